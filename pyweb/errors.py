@@ -1,0 +1,29 @@
+"""Every error pyweb raises. A message names the place, the fact and the way out."""
+
+
+class Error(Exception):
+    """The base of all pyweb errors."""
+
+
+class ModelError(Error):
+    """The model cannot be fetched or read, or contradicts itself."""
+
+
+class InputError(Error):
+    """An argument or a fed array does not suit the model. The session stays usable."""
+
+
+class UnsupportedError(Error):
+    """The model is valid, but uses an operator, attribute or type that pyweb lacks."""
+
+
+class OutOfMemoryError(Error):
+    """A tensor is larger than the device allows, or the device has no memory left."""
+
+
+class DeviceError(Error):
+    """No suitable WebGPU adapter was found, or the device refused a command."""
+
+
+class DeviceLostError(DeviceError):
+    """The device was reset or removed while in use."""

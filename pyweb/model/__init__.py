@@ -1,0 +1,1 @@
+"""Reads ONNX and its external data into a `Graph`, and validates it."""

@@ -1,0 +1,79 @@
+"""A model as pyweb holds it: nodes over named values, and constants that view the model's bytes."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pyweb.tensor.dtypes import Array, DType
+
+
+def private_name(name: str) -> str:
+    """A name that no model can hold: decoded text has no lone surrogate."""
+    return "\ud800" + name
+
+
+INTERNAL = private_name("pyweb")  # the domain of the nodes that passes create
+
+
+@dataclass(frozen=True)
+class ValueInfo:
+    """A graph input or output. An axis is a size, a name, or None; so is an unknown shape."""
+
+    name: str
+    dtype: DType | None
+    shape: tuple[int | str | None, ...] | None
+
+    def __str__(self) -> str:
+        axes = ", ".join("?" if size is None else str(size) for size in self.shape or ())
+        return f"{self.dtype} " + ("of any shape" if self.shape is None else f"[{axes}]")
+
+
+@dataclass(frozen=True)
+class Reference:
+    """In a function's body, an attribute that takes the value of the caller's."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """An omitted input or output is the empty string."""
+
+    op_type: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    domain: str = ""
+    version: int = 1  # of the domain's operator set
+    name: str = ""
+    replaces: tuple["Node", ...] = ()  # the model's own nodes that a pass merged into this one
+
+    def __str__(self) -> str:
+        return f"{self.op_type} node {self.name!r}"
+
+    @property
+    def originals(self) -> tuple["Node", ...]:
+        return self.replaces or (self,)
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    defaults: dict[str, Any]
+    nodes: tuple[Node, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """`nodes` are in an order that can be run. An input with a constant of its name is optional."""
+
+    inputs: tuple[ValueInfo, ...]
+    outputs: tuple[ValueInfo, ...]
+    nodes: tuple[Node, ...]
+    constants: dict[str, Array]
+    functions: dict[tuple[str, str], Function] = field(default_factory=dict)
+
+    def fixed(self) -> dict[str, Array]:
+        """The constants that no feed can replace."""
+        fed = {value.name for value in self.inputs}
+        return {name: array for name, array in self.constants.items() if name not in fed}

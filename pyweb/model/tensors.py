@@ -1,0 +1,81 @@
+"""TensorProto as a NumPy array, which views the model's bytes wherever the encoding allows."""
+
+import math
+
+import numpy as np
+
+from pyweb.errors import Error, ModelError
+from pyweb.model.wire import Message
+from pyweb.sources.source import Source
+from pyweb.tensor import dtypes
+from pyweb.tensor.dtypes import Array, DType
+
+_DIMS, _TYPE, NAME = 1, 2, 8
+_FLOATS, _INT32S, _STRINGS, _INT64S, _DOUBLES, _UINT64S = 4, 5, 6, 7, 10, 11
+_RAW, _EXTERNAL_DATA, _DATA_LOCATION = 9, 13, 14
+_COPIED_BYTES = 256  # so that planning never touches the file for a shape or a scalar
+MAX_RANK = 32
+
+
+async def read_tensor(message: Message, source: Source) -> Array:
+    try:
+        dtype = dtypes.from_code(message.integer(_TYPE))
+        shape = message.integers(_DIMS).tolist()
+        if len(shape) > MAX_RANK or not all(0 <= size < 2**48 for size in shape):
+            raise ModelError(f"its shape {shape[: MAX_RANK + 1]} is not valid")
+        flat = await _elements(message, dtype, math.prod(shape), source)
+        if flat.size != math.prod(shape):
+            raise ModelError(f"its shape is {shape}, but it holds {flat.size} elements")
+    except Error as error:
+        raise type(error)(f"tensor {message.text(NAME)!r}: {str(error).rstrip('.')}.") from None
+    return (flat.copy() if flat.nbytes <= _COPIED_BYTES else flat).reshape(shape)
+
+
+async def _elements(message: Message, dtype: DType, count: int, source: Source) -> Array:
+    if dtype is dtypes.STRING:
+        return np.array(message.texts(_STRINGS), dtype=object)
+    if message.integer(_DATA_LOCATION) == 1:
+        return _from_bytes(await _external(message, count * dtype.numpy.itemsize, source), dtype)
+    if _RAW in message:
+        return _from_bytes(message.chunk(_RAW), dtype)
+    if dtype is dtypes.FLOAT32:
+        return message.reals(_FLOATS)
+    if dtype is dtypes.FLOAT64:
+        return message.reals(_DOUBLES, "<f8")
+    if dtype is dtypes.FLOAT16:
+        return message.integers(_INT32S).astype(np.uint16).view(np.float16)
+    field = {dtypes.INT64: _INT64S, dtypes.UINT32: _UINT64S, dtypes.UINT64: _UINT64S}
+    return message.integers(field.get(dtype, _INT32S)).astype(dtype.numpy)
+
+
+def _from_bytes(data: memoryview, dtype: DType) -> Array:
+    if len(data) % dtype.numpy.itemsize:
+        raise ModelError(f"{len(data)} bytes are not a whole number of {dtype} elements")
+    return np.frombuffer(data, dtype.numpy)
+
+
+async def _external(message: Message, needed: int, source: Source) -> memoryview:
+    entries = {entry.text(1): entry.text(2) for entry in message.messages(_EXTERNAL_DATA)}
+    location = entries.get("location", "")
+    data = (await source.fetch(location)).view
+    try:
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", needed))
+    except ValueError:
+        raise ModelError(f"its offset or length in {location!r} is not a number") from None
+    if offset < 0 or length < 0 or offset + length > len(data):
+        raise ModelError(
+            f"it lies at bytes {offset} to {offset + length} of {location!r}, which has {len(data)}"
+        )
+    return data[offset : offset + length]
+
+
+async def read_sparse_tensor(message: Message, source: Source) -> Array:
+    values, indices = [await read_tensor(message.message(field), source) for field in (1, 2)]
+    shape = message.integers(3).tolist()
+    try:
+        dense = np.zeros(shape, values.dtype)
+        places = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)
+        dense.reshape(-1)[places] = values
+    except (IndexError, TypeError, ValueError, MemoryError) as error:
+        raise ModelError(f"sparse tensor {message.message(1).text(NAME)!r}: {error}.") from None
+    return dense

@@ -1,0 +1,91 @@
+"""Activation functions."""
+
+import math
+
+from pyweb.ops.registry import one_of, op
+from pyweb.tensor.functions import clip, where, widened
+from pyweb.tensor.lazy import Operand, Tensor, apply
+
+
+@op("Relu")
+def relu(x: Tensor) -> Tensor:
+    return apply("max", x, 0)
+
+
+@op("PRelu", since=7)
+def prelu(x: Tensor, slope: Operand) -> Tensor:
+    return where(x < 0, x * slope, x)
+
+
+@op("LeakyRelu")
+def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
+    return prelu(x, alpha)
+
+
+@op("ThresholdedRelu")
+def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return where(x > alpha, x, 0)
+
+
+@op("Elu")
+def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return where(x < 0, alpha * apply("expm1", x), x)
+
+
+@op("Selu", since=6)
+def selu(
+    x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
+) -> Tensor:
+    return gamma * elu(x, alpha=alpha)
+
+
+@op("Celu")
+def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return where(x < 0, alpha * apply("expm1", x / alpha), x)
+
+
+@op("HardSigmoid")
+def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    return clip(alpha * x + beta, 0, 1)
+
+
+@op("HardSwish")
+def hard_swish(x: Tensor) -> Tensor:
+    return x * hard_sigmoid(x, alpha=1 / 6)
+
+
+@op("Softplus")
+def softplus(x: Tensor) -> Tensor:
+    return relu(x) + apply("log1p", apply("exp", -abs(x)))
+
+
+@op("Softsign")
+def softsign(x: Tensor) -> Tensor:
+    return x / (1 + abs(x))
+
+
+@op("Mish")
+def mish(x: Tensor) -> Tensor:
+    return x * apply("tanh", softplus(x))
+
+
+@op("Swish")
+def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return x * apply("sigmoid", alpha * x)
+
+
+@op("Gelu")
+def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
+    one_of("approximate", approximate, "none", "tanh")
+    if approximate == "none":
+        return apply("gelu", x)
+    # (1 + tanh(y)) / 2 is sigmoid(2y), which does not cancel for negative y.
+    w = widened(x)
+    return (w * apply("sigmoid", math.sqrt(8 / math.pi) * (w + 0.044715 * w * w * w))).cast(x.dtype)
+
+
+@op("Shrink")
+def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
+    if not x.dtype.is_float:
+        one_of("the input type", x.dtype)
+    return where(x < -lambd, x + bias, where(x > lambd, x - bias, 0))

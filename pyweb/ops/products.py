@@ -1,0 +1,64 @@
+"""Matrix products and attention."""
+
+from pyweb.model.graph import INTERNAL
+from pyweb.ops.normalization import softmax_axes
+from pyweb.ops.registry import op
+from pyweb.tensor import primitives as p
+from pyweb.tensor.functions import attention, full, matmul, softmax, where
+from pyweb.tensor.lazy import OperandError, Tensor, apply
+
+op("MatMul")(matmul)
+
+
+@op("Gemm", since=7)
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    if a.rank != 2 or b.rank != 2:
+        raise OperandError(f"{a} and {b} are not both matrices")
+    y = matmul(a.permute(1, 0) if transA else a, b.permute(1, 0) if transB else b)
+    y = y if alpha == 1 else y * alpha
+    return y if c is None or beta == 0 else y + (c if beta == 1 else c * beta)
+
+
+@op("Attend", domain=INTERNAL)
+def attend(
+    q: Tensor,
+    kt: Tensor,
+    v: Tensor,
+    scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    divide: bool,
+    axis: int,
+    flatten: bool,
+    zero_nan: bool,
+) -> Tensor:
+    """What the attention pass recognised. Only now, with shapes, can it be told to be attention."""
+    product = matmul(q, kt)
+    scores = product if scale is None else apply("div" if divide else "mul", product, scale)
+    scores = scores if bias is None else scores + bias
+    axes = softmax_axes(scores, axis, flatten)
+    if (
+        min(q.rank, kt.rank, v.rank) >= 2
+        and not any(x.is_empty for x in (q, kt, v, scores))
+        and list(axes) == [scores.rank - 1]
+        and scores.shape[-2:] == product.shape[-2:]
+        and (scale is None or (scale.rank <= 2 and scale.size == 1))
+    ):
+        factor = 1.0
+        if scale is not None and isinstance(scale.op, p.Constant) and scale.op.array.item():
+            factor = scale.op.array.item() ** (-1 if divide else 1)
+        elif scale is not None:
+            q = apply("div" if divide else "mul", q, scale)
+        bias = full((), 0, q.dtype) if bias is None else bias
+        return attention(q, kt.move(-1, -2), v, bias, p.Attention(factor, zero_nan))
+    weights = softmax(scores, axes)
+    return matmul(where(apply("isnan", weights), 0, weights) if zero_nan else weights, v)

@@ -1,0 +1,41 @@
+"""Before opset 17 a layer norm is spelled out in seven nodes; an RMS norm still is, in five.
+
+The scale and bias that follow need no rule: they are fused as any elementwise work is.
+"""
+
+from pyweb.model.graph import INTERNAL, Node
+from pyweb.passes.patterns import Match, Op, Pattern, Value, rewrite
+
+x = Value("x")
+
+
+def _over_its_root_mean_square(y: Pattern) -> Pattern:
+    root = Op("Sqrt", Op("ReduceMean", Op("Pow", y, 2) | y * y).called("square") + Value("epsilon"))
+    return y / root | y * (Op("Reciprocal", root) | Op("Div", 1, root))
+
+
+def _axes(match: Match, label: str) -> list[int]:
+    """The axes of a ReduceMean, if it names them by a constant and keeps them."""
+    node = match.node(label)
+    named = match.constant(node.inputs[1]) if node.inputs[1:] else node.attributes.get("axes")
+    return (
+        sorted(map(int, named)) if named is not None and node.attributes.get("keepdims", 1) else []
+    )
+
+
+def _normalize(match: Match, output: str, centre: bool) -> list[Node]:
+    axes, epsilon = _axes(match, "square"), match.scalar("epsilon")
+    if not axes or epsilon is None or (centre and axes != _axes(match, "mean")):
+        return []
+    attributes = {"axes": axes, "epsilon": epsilon, "centre": centre}
+    return [Node("Normalize", (match["x"],), (output,), attributes, INTERNAL)]
+
+
+@rewrite(_over_its_root_mean_square(x - Op("ReduceMean", x).called("mean")))
+def layer_norm(match: Match, output: str) -> list[Node]:
+    return _normalize(match, output, centre=True)
+
+
+@rewrite(_over_its_root_mean_square(x))
+def rms_norm(match: Match, output: str) -> list[Node]:
+    return _normalize(match, output, centre=False)

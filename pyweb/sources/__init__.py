@@ -1,0 +1,1 @@
+"""A model's bytes, from memory, a file, a URL or the Hugging Face hub."""

@@ -1,0 +1,1 @@
+"""Dtypes, symbolic dimensions, the primitives, and what each means in NumPy."""

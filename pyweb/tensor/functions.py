@@ -1,0 +1,179 @@
+"""Building tensors from the primitives: shapes and types are checked here, once."""
+
+from collections.abc import Iterable, Sequence
+
+from pyweb.errors import InputError
+from pyweb.tensor import dtypes
+from pyweb.tensor import primitives as p
+from pyweb.tensor.dims import Shape, Size, prod, same
+from pyweb.tensor.dtypes import DType
+from pyweb.tensor.lazy import (
+    Operand,
+    OperandError,
+    Tensor,
+    apply,
+    as_tensor,
+    broadcast,
+    common_dtype,
+    make,
+    replaced,
+)
+
+
+def full(shape: Shape, value: Operand, dtype: DType) -> Tensor:
+    return as_tensor(value, dtype).reshape().expand(*shape)
+
+
+def iota(size: Size) -> Tensor:
+    return make(p.Iota(), (), (size,), dtypes.INT32)
+
+
+def along(vector: Tensor, axis: int, rank: int) -> Tensor:
+    """A vector shaped to broadcast along one axis."""
+    return vector.reshape(vector.size, *[1] * (rank - axis - 1))
+
+
+def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
+    return apply("where", condition, a, b)
+
+
+def clip(x: Tensor, low: Operand, high: Operand) -> Tensor:
+    return apply("min", apply("max", x, low), high)
+
+
+def widened(x: Tensor) -> Tensor:
+    """float16 as float32, for a sum that must not overflow on its way to a small result."""
+    return x.cast(dtypes.FLOAT32) if x.dtype is dtypes.FLOAT16 else x
+
+
+def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
+    dtype = common_dtype(*parts)
+    # Exporters stand in for a missing part with an empty vector, whatever the rank.
+    filled = [part for part in parts if not part.is_empty]
+    parts = filled or parts
+    first = parts[0]
+    axis = first.axis(axis)
+    total: Size = 0
+    for part in parts:
+        if part.rank != first.rank or replaced(part.shape, axis, 0) != replaced(
+            first.shape, axis, 0
+        ):
+            raise OperandError(f"{first} and {part} cannot be joined along axis {axis}")
+        total += part.shape[axis]
+    if len(parts) == 1:
+        return first
+    return make(p.Concat(axis), parts, replaced(first.shape, axis, total), dtype)
+
+
+def pad(x: Tensor, axis: int, before: Size, after: Size, value: Operand) -> Tensor:
+    if same(before, 0) and same(after, 0):
+        return x
+    head, tail = (full(replaced(x.shape, axis, n), value, x.dtype) for n in (before, after))
+    return concat([head, x, tail], axis)
+
+
+def gather(data: Tensor, *indices: Tensor) -> Tensor:
+    if len(indices) > data.rank:
+        raise OperandError(f"{len(indices)} indices cannot address {data}")
+    if any(index.dtype not in (dtypes.INT32, dtypes.INT64) for index in indices):
+        raise OperandError(f"the indices are {indices[0]}, not int32 or int64")
+    picked = broadcast(*(index.shape for index in indices))
+    inputs = [data, *(index.expand(*picked) for index in indices)]
+    shape = picked + data.shape[len(indices) :]
+    if data.is_empty and prod(shape) != 0:
+        raise InputError(f"nothing can be picked from {data}")
+    return make(p.Gather(), inputs, shape, data.dtype)
+
+
+def take(data: Tensor, index: Tensor, axis: int) -> Tensor:
+    """The entries of one axis that `index` names; its axes stand in that one's place."""
+    picked = gather(data.move(axis, 0), index)
+    n = index.rank
+    return picked.permute(*range(n, n + axis), *range(n), *range(n + axis, picked.rank))
+
+
+def _axes(x: Tensor, axes: Iterable[int]) -> tuple[int, ...]:
+    return tuple(sorted({x.axis(axis) for axis in axes}))
+
+
+def _floats(*tensors: Tensor) -> DType:
+    if not common_dtype(*tensors).is_float:
+        raise OperandError(f"{tensors[0]} is not of a floating-point type")
+    return tensors[0].dtype
+
+
+def identity_of(function: str, dtype: DType) -> float:
+    """The value that a fold starts from."""
+    low, high = dtype.extremes
+    return {"add": 0, "mul": 1, "max": low, "min": high}[function]
+
+
+def reduce(function: str, x: Tensor, axes: Iterable[int]) -> Tensor:
+    if x.dtype is dtypes.BOOL:
+        return reduce(function, x.cast(dtypes.UINT8), axes).cast(dtypes.BOOL)
+    axes = tuple(axis for axis in _axes(x, axes) if not same(x.shape[axis], 1))
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    if x.is_empty:
+        return full(shape, identity_of(function, x.dtype), x.dtype)
+    return make(p.Reduce(function, axes), [x], shape, x.dtype) if axes else x
+
+
+def mean(x: Tensor, axes: Iterable[int]) -> Tensor:
+    axes = _axes(x, axes)
+    return (reduce("add", widened(x), axes) / prod(x.shape[i] for i in axes)).cast(x.dtype)
+
+
+def normalize(x: Tensor, axes: Iterable[int], epsilon: float, centre: bool = True) -> Tensor:
+    return make(p.Normalize(_axes(x, axes), epsilon, centre), [x], x.shape, _floats(x))
+
+
+def softmax(x: Tensor, axes: Iterable[int], log: bool = False) -> Tensor:
+    return make(p.Softmax(_axes(x, axes), log), [x], x.shape, _floats(x))
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """NumPy's matmul."""
+    dtype = common_dtype(a, b)
+    if a.rank == 0 or b.rank == 0 or a.shape[-1] != b.shape[max(b.rank - 2, 0)]:
+        raise OperandError(f"{a} cannot be multiplied by {b}")
+    if b.rank == 1:
+        product = matmul(a, b.reshape(*b.shape, 1))
+        return product.reshape(*product.shape[:-1])
+    if a.rank == 1:
+        product = matmul(a.reshape(1, *a.shape), b)
+        return product.reshape(*product.shape[:-2], product.shape[-1])
+    shape = (*broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    if a.is_empty or b.is_empty:
+        return full(shape, 0, dtype)
+    return make(p.MatMul(), [a, b], shape, dtype)
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, op: p.Attention) -> Tensor:
+    """The operands have at least two axes, and none is empty."""
+    if q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
+        raise OperandError(f"queries {q}, keys {k} and values {v} do not match")
+    batch = broadcast(*(x.shape[:-2] for x in (q, k, v, bias)))
+    return make(op, [q, k, v, bias], (*batch, q.shape[-2], v.shape[-1]), _floats(q, k, v, bias))
+
+
+def _positions(x: Tensor, window: p.Window) -> Shape:
+    positions = window.positions(x.shape[2:])
+    if any(count < 1 for count in positions):
+        raise OperandError(f"{x} is smaller than a window of {list(window.spans)}")
+    return positions
+
+
+def conv(x: Tensor, w: Tensor, window: p.Window, groups: int) -> Tensor:
+    if groups < 1 or x.shape[1] != w.shape[1] * groups or w.shape[0] % groups != 0:
+        raise OperandError(f"{x} does not suit weights {w} in {groups} groups")
+    shape = (x.shape[0], w.shape[0], *_positions(x, window))
+    if x.is_empty:
+        return full(shape, 0, x.dtype)
+    return make(p.Conv(window, groups), [x, w], shape, _floats(x, w))
+
+
+def pool(function: str, x: Tensor, window: p.Window) -> Tensor:
+    shape = (*x.shape[:2], *_positions(x, window))
+    if x.is_empty:
+        return full(shape, identity_of(function, x.dtype), x.dtype)
+    return make(p.Pool(function, window), [x], shape, _floats(x))

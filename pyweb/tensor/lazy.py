@@ -1,0 +1,297 @@
+"""`Tensor`: a primitive applied to other tensors, not yet computed.
+
+Tensors are built through `make`, which settles on the host what is already known: small constants,
+and arithmetic on shapes. A large constant stays an unevaluated graph over the model's bytes, so a
+transposed or folded weight exists in host memory only while it is uploaded.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from pyweb.tensor import dims, dtypes, scalars
+from pyweb.tensor import primitives as p
+from pyweb.tensor.dims import Dim, Shape, Size, prod, same, same_shape
+from pyweb.tensor.dtypes import Array, DType
+
+Operand: TypeAlias = "Tensor | Dim | float"
+
+SMALL = 64  # the most elements of a tensor that can hold a shape
+
+
+class OperandError(ValueError):
+    """Shapes or types that do not go together. The tracer adds the node."""
+
+
+class Tensor:
+    __slots__ = ("dtype", "inputs", "is_constant", "op", "origin", "shape")
+
+    def __init__(
+        self, op: p.Primitive, inputs: Sequence[Tensor], shape: Shape, dtype: DType
+    ) -> None:
+        self.op = op
+        self.inputs = tuple(inputs)
+        self.shape = shape
+        self.dtype = dtype
+        self.origin: int | None = None  # the position of the node that built it
+        self.is_constant: bool = (
+            not isinstance(op, p.Input | p.Sizes)
+            and dims.is_static((*shape, *_sizes_in(op)))
+            and all(tensor.is_constant for tensor in inputs)
+        )
+
+    def __repr__(self) -> str:
+        return f"{self.dtype} {list(self.shape)}"
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Size:
+        return prod(self.shape)
+
+    @property
+    def is_empty(self) -> bool:
+        return any(same(size, 0) for size in self.shape)
+
+    def axis(self, axis: int, extra: int = 0) -> int:
+        """An axis counted from the front, in a shape with `extra` more axes."""
+        rank = self.rank + extra
+        if not -rank <= axis < rank:
+            raise OperandError(f"axis {axis} does not exist in {self}")
+        return axis % rank
+
+    def reshape(self, *shape: Size) -> Tensor:
+        if same_shape(shape, self.shape):
+            return self
+        if prod(shape) != self.size:
+            raise OperandError(f"{self} cannot be reshaped to {list(shape)}")
+        source = self.inputs[0] if isinstance(self.op, p.Reshape) else self
+        return make(p.Reshape(), [source], shape, self.dtype)
+
+    def permute(self, *order: int) -> Tensor:
+        if sorted(order) != list(range(self.rank)):
+            raise OperandError(f"{list(order)} is no order of the axes of {self}")
+        if list(order) == sorted(order):
+            return self
+        return make(p.Permute(order), [self], tuple(self.shape[i] for i in order), self.dtype)
+
+    def move(self, source: int, target: int) -> Tensor:
+        """Move one axis, keeping the order of the others."""
+        order = list(range(self.rank))
+        order.insert(self.axis(target), order.pop(self.axis(source)))
+        return self.permute(*order)
+
+    def expand(self, *shape: Size) -> Tensor:
+        shape = broadcast(self.shape, shape)
+        if same_shape(shape, self.shape):
+            return self
+        return make(p.Expand(), [self], shape, self.dtype)
+
+    def narrow(self, axis: int, start: Size, count: Size, step: int = 1) -> Tensor:
+        """`count` elements of one axis; the caller keeps them within it."""
+        if same(start, 0) and same(count, self.shape[axis]):
+            return self
+        starts = tuple(start if i == axis else 0 for i in range(self.rank))
+        steps = tuple(step if i == axis else 1 for i in range(self.rank))
+        return make(p.Slice(starts, steps), [self], replaced(self.shape, axis, count), self.dtype)
+
+    def cast(self, dtype: DType) -> Tensor:
+        if dtype is self.dtype:
+            return self
+        return make(p.Elementwise("cast"), [self], self.shape, dtype)
+
+    def __add__(self, other: Operand) -> Tensor:
+        return apply("add", self, other)
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return apply("sub", self, other)
+
+    def __rsub__(self, other: Operand) -> Tensor:
+        return apply("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return apply("mul", self, other)
+
+    def __truediv__(self, other: Operand) -> Tensor:
+        return apply("div", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Tensor:
+        return apply("div", other, self)
+
+    def __neg__(self) -> Tensor:
+        return apply("neg", self)
+
+    def __abs__(self) -> Tensor:
+        return apply("abs", self)
+
+    def __lt__(self, other: Operand) -> Tensor:
+        return apply("lt", self, other)
+
+    def __le__(self, other: Operand) -> Tensor:
+        return apply("le", self, other)
+
+    def __gt__(self, other: Operand) -> Tensor:
+        return apply("lt", other, self)
+
+    def __ge__(self, other: Operand) -> Tensor:
+        return apply("le", other, self)
+
+    def __and__(self, other: Tensor) -> Tensor:
+        return apply("and", self, other)
+
+    def __or__(self, other: Tensor) -> Tensor:
+        return apply("or", self, other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+def _sizes_in(op: p.Primitive) -> Shape:
+    if isinstance(op, p.Conv | p.Pool):
+        return op.window.before + op.window.after
+    return op.starts if isinstance(op, p.Slice) else ()
+
+
+def replaced(shape: Shape, axis: int, size: Size) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def constant(array: Array, name: str | None = None) -> Tensor:
+    return Tensor(p.Constant(array, name), (), array.shape, dtypes.of(array))
+
+
+def sizes(values: Sequence[Size] | Array, dtype: DType = dtypes.INT64) -> Tensor:
+    """A host array of dimensions, which is a constant if all are static."""
+    array = np.array(values, dtype=object)
+    if dims.is_static(array.flat):
+        return constant(array.astype(np.int64).astype(dtype.numpy))
+    return Tensor(p.Sizes(array), (), array.shape, dtype)
+
+
+def as_tensor(value: Operand, dtype: DType) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    if isinstance(value, Dim):
+        return (
+            sizes([value], dtypes.INT64 if dtype.bits == 64 else dtypes.INT32).reshape().cast(dtype)
+        )
+    with np.errstate(over="ignore"):
+        return constant(np.array(value, dtype.numpy))
+
+
+def make(op: p.Primitive, inputs: Sequence[Tensor], shape: Shape, dtype: DType) -> Tensor:
+    if any(size < 0 for size in shape):
+        raise OperandError(f"the result would have the shape {list(shape)}")
+    shape = tuple(0 if size == 0 else size for size in shape)
+    tensor = Tensor(op, inputs, shape, dtype)
+    if tensor.is_empty:
+        if dims.is_static(shape):
+            return constant(np.zeros(tuple(map(int, shape)), dtype.numpy))
+        return Tensor(p.Expand(), [constant(np.zeros((), dtype.numpy))], shape, dtype)
+    if dims.is_static((*shape, *_sizes_in(op))) and math.prod(map(int, shape)) <= SMALL:
+        if all(isinstance(x.op, p.Constant) for x in inputs):
+            return constant(compute(tensor, [compute(x, []) for x in inputs]))
+        if all(isinstance(x.op, p.Constant | p.Sizes) for x in inputs):
+            return _on_sizes(tensor)
+    return tensor
+
+
+def _on_sizes(tensor: Tensor) -> Tensor:
+    """Compute on an array of dimensions, where the primitive can do that symbolically."""
+    op, inputs, dtype = tensor.op, tensor.inputs, tensor.dtype
+    if dtype not in (dtypes.INT64, dtypes.INT32, dtypes.BOOL):
+        return tensor
+    held = [x.op.array.astype(object) for x in inputs if isinstance(x.op, p.Constant | p.Sizes)]
+    function = op.function if isinstance(op, p.Elementwise) else None
+    shape = tuple(map(int, tensor.shape))
+    if isinstance(op, p.Gather):
+        result = op.evaluate(shape, held[0], *(compute(x, []) for x in inputs[1:]))
+    elif function in ("min", "max"):
+        result = np.frompyfunc(dims.minimum if function == "min" else dims.maximum, 2, 1)(*held)
+    elif isinstance(op, p.Reduce) and op.function in ("add", "mul"):
+        result = op.evaluate(shape, *held)
+    elif isinstance(op, p.View | p.Concat) or function in scalars.SYMBOLIC or function == "cast":
+        result = op.evaluate(shape, *held)
+    else:
+        return tensor
+    if dtype is dtypes.BOOL:
+        return constant(np.asarray(result).astype(bool))
+    return sizes(result, dtype)
+
+
+def compute(tensor: Tensor, inputs: Sequence[Array]) -> Array:
+    """One primitive in NumPy. Dynamic dimensions are fixed at their values."""
+    with np.errstate(all="ignore"):
+        result = tensor.op.evaluate(tuple(map(int, tensor.shape)), *inputs)
+        return np.asarray(result).astype(tensor.dtype.numpy, copy=False)
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    result: list[Size] = [1] * rank
+    for shape in shapes:
+        for axis, size in enumerate(shape, rank - len(shape)):
+            held = result[axis]
+            if same(size, 1) or same(held, size):
+                continue
+            # Equality is asked first: dynamic axes that agree need no plan of their own at 1.
+            if same(held, 1):
+                result[axis] = size
+            elif held == size:
+                result[axis] = size if isinstance(size, int) else held
+            elif held == 1:
+                result[axis] = size
+            elif size != 1:
+                listed = " and ".join(str(list(shape)) for shape in shapes)
+                raise OperandError(f"the shapes {listed} do not broadcast")
+    return tuple(result)
+
+
+def common_dtype(*tensors: Tensor) -> DType:
+    if any(tensor.dtype is not tensors[0].dtype for tensor in tensors):
+        raise OperandError(f"{' and '.join(map(str, tensors))} differ in type")
+    return tensors[0].dtype
+
+
+def apply(function: str, *operands: Operand) -> Tensor:
+    """A scalar function over operands of one type; "where" takes a condition before them."""
+    first = 1 if function == "where" else 0
+    dtype = common_dtype(*(x for x in operands[first:] if isinstance(x, Tensor)))
+    if not scalars.accepts(function, dtype):
+        raise OperandError(f"{function} is not defined for {dtype}")
+    inputs = [as_tensor(x, dtype) for x in operands]
+    if first and inputs[0].dtype is not dtypes.BOOL:
+        raise OperandError(f"the condition is {inputs[0]}, not bool")
+    shape = broadcast(*(x.shape for x in inputs))
+    result = dtypes.BOOL if function in scalars.PREDICATES else dtype
+    return make(p.Elementwise(function), inputs, shape, result)
+
+
+def walk(
+    roots: Iterable[Tensor],
+    stop: Callable[[Tensor], bool] = lambda _: False,
+    skip: Container[Tensor] = (),
+) -> list[Tensor]:
+    """Every tensor under the roots, inputs first.
+
+    `stop` sees each tensor before its inputs are read; where it says so, they are not followed.
+    """
+    order: list[Tensor] = []
+    seen: set[Tensor] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        tensor, ready = stack.pop()
+        if ready:
+            order.append(tensor)
+        elif tensor not in seen and tensor not in skip:
+            seen.add(tensor)
+            stack.append((tensor, True))
+            if not stop(tensor):
+                stack.extend((x, False) for x in reversed(tensor.inputs))
+    return order

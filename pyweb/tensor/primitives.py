@@ -1,0 +1,268 @@
+"""The primitives that every operator is written in, each with its meaning in NumPy.
+
+That meaning folds constants, serves the types that WebGPU lacks, is `device="cpu"`, and is the
+oracle for the kernels. `evaluate` takes the result's shape and the inputs; the caller converts what
+it returns to the result's dtype. Primitives compare by identity, since comparing dimensions
+records guards.
+"""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pyweb.errors import InputError
+from pyweb.tensor.dims import Shape, same
+from pyweb.tensor.dtypes import Array
+from pyweb.tensor.scalars import FUNCTIONS
+
+Extents = tuple[int, ...]
+
+
+class Primitive:
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Primitive):
+    """An array that the caller feeds."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Primitive):
+    """A known array. A weight has a name that is unique in its model and stands for its content."""
+
+    array: Array = field(repr=False)
+    name: str | None = None
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return self.array
+
+
+@dataclass(frozen=True, eq=False)
+class Sizes(Primitive):
+    """A small array of integers and symbolic dimensions, such as the result of Shape."""
+
+    array: Array
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return np.array([int(size) for size in self.array.flat], np.int64).reshape(shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Iota(Primitive):
+    """0, 1, 2 and so on."""
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return np.arange(shape[0], dtype=np.int32)
+
+
+@dataclass(frozen=True, eq=False)
+class Elementwise(Primitive):
+    """A scalar function, or "cast", over inputs that broadcast."""
+
+    function: str
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return inputs[0] if self.function == "cast" else FUNCTIONS[self.function](*inputs)
+
+
+class View(Primitive):
+    """Picks and arranges the elements of one input."""
+
+
+@dataclass(frozen=True, eq=False)
+class Reshape(View):
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return inputs[0].reshape(shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Permute(View):
+    order: tuple[int, ...]
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return inputs[0].transpose(self.order)
+
+
+@dataclass(frozen=True, eq=False)
+class Expand(View):
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return np.broadcast_to(inputs[0], shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Slice(View):
+    starts: Shape
+    steps: tuple[int, ...]
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        walks = (slice(int(a), None, b) for a, b in zip(self.starts, self.steps, strict=True))
+        return inputs[0][tuple(walks)][tuple(map(slice, shape))]
+
+
+@dataclass(frozen=True, eq=False)
+class Concat(Primitive):
+    axis: int
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return np.concatenate(inputs, self.axis)
+
+
+@dataclass(frozen=True, eq=False)
+class Gather(Primitive):
+    """`data[i, j, ...]`: index tensors of one shape address the leading axes of the data."""
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        data, *indices = inputs
+        for index, size in zip(indices, data.shape, strict=False):
+            if ((index < -size) | (index >= size)).any():
+                raise InputError(index_fault(size))
+        return np.asarray(data[tuple(indices)], data.dtype)
+
+
+def index_fault(size: int) -> str:
+    return f"an index is outside [{-size}, {size - 1}], the range of the axis it picks from"
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Primitive):
+    """Folds `axes`, which are kept with size 1, by "add", "mul", "min" or "max"."""
+
+    function: str
+    axes: tuple[int, ...]
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        fold = FUNCTIONS[self.function]
+        assert isinstance(fold, np.ufunc)
+        return np.asarray(fold.reduce(_precise(inputs[0]), self.axes, keepdims=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Normalize(Primitive):
+    """Unit mean square over `axes`, after removing the mean if `centre`."""
+
+    axes: tuple[int, ...]
+    epsilon: float
+    centre: bool
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        x = _precise(inputs[0])
+        if self.centre:
+            x = x - x.mean(self.axes, keepdims=True)
+        return np.asarray(x / np.sqrt((x * x).mean(self.axes, keepdims=True) + self.epsilon))
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(Primitive):
+    axes: tuple[int, ...]
+    log: bool = False
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        x = _precise(inputs[0])
+        x = x - x.max(self.axes, keepdims=True)
+        total = np.exp(x).sum(self.axes, keepdims=True)
+        return np.asarray(x - np.log(total) if self.log else np.exp(x) / total)
+
+
+@dataclass(frozen=True, eq=False)
+class MatMul(Primitive):
+    """[..., M, K] by [..., K, N]; the leading axes broadcast."""
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return np.asarray(_wide(inputs[0]) @ _wide(inputs[1]))
+
+
+@dataclass(frozen=True, eq=False)
+class Attention(Primitive):
+    """softmax(q kᵀ scale + bias) v, for q [..., S, D], k [..., T, D], v [..., T, E] and a bias.
+
+    With `zero_nan`, a query whose softmax is undefined (all its keys at -inf) attends to nothing.
+    """
+
+    scale: float
+    zero_nan: bool
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        q, k, v, bias = map(_wide, inputs)
+        weights = Softmax((-1,)).evaluate((), q @ k.swapaxes(-1, -2) * self.scale + bias)
+        if self.zero_nan:
+            weights = np.where(np.isnan(weights), 0, weights)
+        return np.asarray(weights.astype(v.dtype) @ v)
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """A window sliding over the spatial axes of [N, C, ...], with padding before and after."""
+
+    kernel: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    before: Shape
+    after: Shape
+
+    @property
+    def spans(self) -> tuple[int, ...]:
+        return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilations, strict=True))
+
+    @property
+    def is_padded(self) -> bool:
+        return not all(same(pad, 0) for pad in self.before + self.after)
+
+    def positions(self, sizes: Shape) -> Shape:
+        """How many times the window fits along each axis."""
+        axes = zip(sizes, self.before, self.after, self.spans, self.strides, strict=True)
+        return tuple((size + a + b - span) // stride + 1 for size, a, b, span, stride in axes)
+
+    def taps(self, x: Array, counts: Extents, fill: float) -> Iterator[Array]:
+        """For each place in the window, what it sees at every position."""
+        pads = [(int(a), int(b)) for a, b in zip(self.before, self.after, strict=True)]
+        x = np.pad(x, [(0, 0), (0, 0), *pads], constant_values=fill)
+        for tap in itertools.product(*map(range, self.kernel)):
+            axes = zip(tap, self.dilations, self.strides, counts, strict=True)
+            yield x[:, :, *(slice(t * d, t * d + (n - 1) * s + 1, s) for t, d, s, n in axes)]
+
+
+@dataclass(frozen=True, eq=False)
+class Conv(Primitive):
+    """x [N, C, ...] with weights [O, C / groups, ...]."""
+
+    window: Window
+    groups: int
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        x, w = map(_wide, inputs)
+        w = w.reshape(self.groups, len(w) // self.groups, w.shape[1], -1)
+        total = sum(
+            np.ascontiguousarray(w[..., tap]) @ seen.reshape(len(x), self.groups, w.shape[2], -1)
+            for tap, seen in enumerate(self.window.taps(x, shape[2:], 0))
+        )
+        return np.reshape(total, shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Pool(Primitive):
+    """Folds each window by "add" or "max". Padding takes no part."""
+
+    function: str
+    window: Window
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        fill = 0 if self.function == "add" else -np.inf
+        total, *others = self.window.taps(_wide(inputs[0]), shape[2:], fill)
+        for seen in others:
+            total = FUNCTIONS[self.function](total, seen)
+        return total
+
+
+def _wide(x: Array) -> Array:
+    """float16 is accumulated in float32, and BLAS needs the alignment that a mapped file lacks."""
+    return np.require(x, np.float32 if x.dtype == np.float16 else None, "A")
+
+
+def _precise(x: Array) -> Array:
+    return x.astype(np.float64) if x.dtype.kind == "f" else x
