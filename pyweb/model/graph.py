@@ -77,3 +77,7 @@ class Graph:
         """The constants that no feed can replace."""
         fed = {value.name for value in self.inputs}
         return {name: array for name, array in self.constants.items() if name not in fed}
+
+    def describe(self, position: int | None) -> str:
+        """The node at a position, as the model knows it."""
+        return "the model" if position is None else str(self.nodes[position].originals[-1])

@@ -1,0 +1,1 @@
+"""Desktop-only tools. Private: the `pyweb` command is their interface."""

@@ -1,0 +1,1 @@
+"""`pyweb bench`: pyweb beside onnxruntime on one adapter."""

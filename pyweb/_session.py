@@ -1,0 +1,146 @@
+"""`InferenceSession`, with onnxruntime's signatures."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from pyweb._device import Device, DeviceLike, resolve
+from pyweb._options import VARIANTS, SessionOptions
+from pyweb._waiting import block, wait
+from pyweb.errors import InputError
+from pyweb.model.graph import ValueInfo
+from pyweb.runtime.engine import Engine, load_graph
+from pyweb.runtime.plan import HostNode
+from pyweb.sources.source import ModelLike, source_of
+from pyweb.tensor.dtypes import Array
+
+Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """An input or output. `type` reads like "tensor(float)"; an axis is a size, a name or None."""
+
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+@dataclass(frozen=True)
+class Stats:
+    """Totals so far, but for `gpu_bytes`, which is what the session holds now."""
+
+    programs_compiled: int = 0
+    plans_built: int = 0
+    bind_groups_created: int = 0
+    dispatches: int = 0
+    readbacks: int = 0
+    gpu_bytes: int = 0
+    host_nodes: tuple[HostNode, ...] = ()
+
+
+class InferenceSession:
+    """A model, ready to run. Several threads or tasks may run it at once.
+
+    `model` is a path, bytes, a ModelProto, a URL or "hf:owner/repository/file". `device` is
+    "webgpu", "cpu", a `Device`, or "auto", which takes the CPU, with a warning, if there is no
+    adapter. `providers` matters only with "auto": if it starts with "CPUExecutionProvider", the
+    session runs on the CPU. `provider_options` has no effect.
+    """
+
+    def __init__(
+        self,
+        model: ModelLike,
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        device: DeviceLike = "auto",
+    ) -> None:
+        block(self._open(model, sess_options, providers, device))
+
+    @classmethod
+    async def create(
+        cls,
+        model: ModelLike,
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        device: DeviceLike = "auto",
+    ) -> Self:
+        """The same as the constructor, without blocking."""
+        session = cls.__new__(cls)
+        await session._open(model, sess_options, providers, device)
+        return session
+
+    async def _open(
+        self,
+        model: ModelLike,
+        options: SessionOptions | None,
+        providers: Providers | None,
+        device: DeviceLike,
+    ) -> None:
+        if not isinstance(options, SessionOptions | None):
+            kind = f"{type(options).__module__}.{type(options).__name__}"
+            raise InputError(f"sess_options is a {kind}. Pass a pyweb.SessionOptions.")
+        names = [entry if isinstance(entry, str) else entry[0] for entry in providers or ()]
+        if device == "auto" and names[:1] == ["CPUExecutionProvider"]:
+            device = "cpu"
+        source = source_of(model)
+        graph = await load_graph(source)
+        self._device = await resolve(device)
+        variants = options._entries.get(VARIANTS, "") if options else ""
+        gpu = self._device._gpu if self._device else None
+        self._engine = await wait(Engine, source, graph, gpu, variants)
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: None = None,
+    ) -> list[Array]:
+        """The named outputs, or all of them in the model's order."""
+        return block(self._engine.run(output_names, input_feed))
+
+    async def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: None = None,
+    ) -> list[Array]:
+        """The same as `run`, without blocking. Leave the fed arrays unchanged until it returns."""
+        return await self._engine.run(output_names, input_feed)
+
+    def get_inputs(self) -> list[NodeArg]:
+        """The inputs that must be fed. One that has an initializer may be, and is not listed."""
+        graph = self._engine.graph
+        return [_node_arg(value) for value in graph.inputs if value.name not in graph.constants]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return list(map(_node_arg, self._engine.graph.outputs))
+
+    @property
+    def device(self) -> Device | None:
+        """None if the session runs on the CPU."""
+        return self._device
+
+    @property
+    def stats(self) -> Stats:
+        engine, gpu = self._engine, self._engine.replayer
+        if gpu is None:
+            return Stats(plans_built=engine.plans.built, host_nodes=tuple(engine.host_nodes))
+        return Stats(
+            programs_compiled=gpu.programs.compiled,
+            plans_built=engine.plans.built,
+            bind_groups_created=gpu.bind_groups,
+            dispatches=gpu.dispatches,
+            readbacks=gpu.readbacks,
+            gpu_bytes=gpu.buffers.bytes,
+            host_nodes=tuple(engine.host_nodes),
+        )
+
+
+def _node_arg(value: ValueInfo) -> NodeArg:
+    element = value.dtype.onnx_name if value.dtype else "undefined"
+    return NodeArg(value.name, f"tensor({element})", list(value.shape or ()))

@@ -1,0 +1,1 @@
+"""One small protocol for a WebGPU device, and its implementations."""

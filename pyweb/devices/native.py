@@ -1,0 +1,168 @@
+"""The device protocol on wgpu-py."""
+
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from itertools import accumulate
+from typing import Any
+
+import wgpu
+
+from pyweb._waiting import wait
+from pyweb.devices.protocol import Access, Adapter, BindGroup, Buffer, Command, Program, Role, Span
+from pyweb.errors import DeviceError, DeviceLostError, OutOfMemoryError
+
+_USAGES = {
+    "storage": "STORAGE|COPY_SRC|COPY_DST",
+    "uniform": "UNIFORM|COPY_DST",
+    "readback": "MAP_READ|COPY_DST",
+}
+# wgpu-py would grant whatever the adapter has. Asking for WebGPU's defaults means that what runs
+# here also runs in a browser. Only the size of a buffer is left at the adapter's limit.
+_DEFAULT_LIMITS = {
+    "max-storage-buffers-per-shader-stage": 8,
+    "max-compute-invocations-per-workgroup": 256,
+    "max-compute-workgroup-size-x": 256,
+    "max-compute-workgroup-size-y": 256,
+    "max-compute-workgroup-storage-size": 16384,
+    "max-compute-workgroups-per-dimension": 65535,
+    "min-storage-buffer-offset-alignment": 256,
+    "min-uniform-buffer-offset-alignment": 256,
+}
+_PREFERRED = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
+_ADVICE = {
+    "linux": "Install your GPU's Vulkan driver, or a software one:"
+    " apt install libvulkan1 mesa-vulkan-drivers.",
+    "win32": "Update your GPU's driver to one with Direct3D 12 or Vulkan.",
+    "darwin": "WebGPU needs Metal, which a virtual machine may not offer.",
+}
+
+
+def _described(adapter: Any) -> Adapter:
+    info = adapter.info
+    software = info["adapter_type"] == "CPU"
+    return Adapter(info["device"], info["backend_type"], info["description"], software)
+
+
+def _found() -> list[Any]:
+    """Best first. OpenGL is left out: it repeats an adapter that Vulkan serves better."""
+    found = [a for a in wgpu.gpu.enumerate_adapters_sync() if "GL" not in a.info["backend_type"]]
+    ranks = {kind: rank for rank, kind in enumerate(_PREFERRED)}
+    return sorted(found, key=lambda a: ranks.get(a.info["adapter_type"], ranks["Unknown"]))
+
+
+def adapters() -> list[Adapter]:
+    return list(map(_described, _found()))
+
+
+def open_gpu(wanted: str | None) -> "NativeGpu":
+    """The best adapter, or the best whose name and backend contain some text."""
+    found = _found()
+    if not found:
+        advice = _ADVICE.get(sys.platform, _ADVICE["linux"])
+        raise DeviceError(f"no WebGPU adapter was found. {advice}")
+    names = [f"{adapter.name} ({adapter.backend})" for adapter in map(_described, found)]
+    for adapter, name in zip(found, names, strict=True):
+        if (wanted or "").casefold() in name.casefold():
+            with _translated():
+                return NativeGpu(adapter)
+    raise DeviceError(f"no adapter is called {wanted!r}. There is {', '.join(names)}.")
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except (wgpu.GPUError, wgpu.GPUPipelineError, RuntimeError) as error:
+        reason = " ".join(str(error).split())
+        if isinstance(error, MemoryError) or "not enough memory" in reason.lower():
+            raise OutOfMemoryError(f"the device has no memory left: {reason}") from error
+        if "is lost" in reason.lower():
+            raise DeviceLostError(f"the device was lost: {reason}") from error
+        raise DeviceError(f"the device refused a command: {reason}") from error
+
+
+class NativeGpu:
+    def __init__(self, adapter: Any) -> None:
+        self.adapter = _described(adapter)
+        self._device = adapter.request_device_sync(required_limits=_DEFAULT_LIMITS)
+        limits = self._device.limits
+        self.max_binding: int = min(
+            limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], 2**32 - 256
+        )
+        # wgpu-native aborts if a buffer is destroyed between finishing and submitting commands.
+        self._lock = threading.RLock()
+        self._layouts: dict[tuple[Access, ...], tuple[Any, Any]] = {}
+
+    def exclusive(self) -> AbstractContextManager[Any]:
+        return self._lock
+
+    def create_buffer(self, size: int, role: Role) -> Buffer:
+        with _translated():
+            return self._device.create_buffer(size=size, usage=_USAGES[role])
+
+    def destroy(self, buffer: Buffer) -> None:
+        buffer.destroy()
+
+    def write(self, buffer: Buffer, offset: int, data: memoryview) -> None:
+        with _translated():
+            self._device.queue.write_buffer(buffer, offset, data)
+
+    def flush(self) -> None:
+        with _translated():
+            self._device.queue.submit([])
+            self._device.queue.on_submitted_work_done_sync()
+
+    async def compile(self, source: str, bindings: Sequence[Access]) -> Program:
+        return await wait(self._compile, source, tuple(bindings))
+
+    def _compile(self, source: str, bindings: tuple[Access, ...]) -> Program:
+        device = self._device
+        with self._lock, _translated():
+            if bindings not in self._layouts:
+                entries = [
+                    {"binding": place, "visibility": "COMPUTE", "buffer": {"type": access}}
+                    for place, access in enumerate(bindings)
+                ]
+                group = device.create_bind_group_layout(entries=entries)
+                whole = device.create_pipeline_layout(bind_group_layouts=[group])
+                self._layouts[bindings] = group, whole
+            group, whole = self._layouts[bindings]
+            stage = {"module": device.create_shader_module(code=source), "entry_point": "main"}
+            return device.create_compute_pipeline(layout=whole, compute=stage), group
+
+    def bind(self, program: Program, spans: Sequence[Span]) -> BindGroup:
+        entries = [{"binding": i, "resource": span._asdict()} for i, span in enumerate(spans)]
+        with _translated():
+            return self._device.create_bind_group(layout=program[1], entries=entries)
+
+    def submit(self, commands: Sequence[Command], results: Sequence[Span], into: Buffer) -> None:
+        with _translated():
+            encoder = self._device.create_command_encoder()
+            computing = encoder.begin_compute_pass()
+            for (pipeline, _), group, x, y in commands:
+                computing.set_pipeline(pipeline)
+                computing.set_bind_group(0, group)
+                computing.dispatch_workgroups(x, y)
+            computing.end()
+            at = 0
+            for buffer, offset, size in results:
+                encoder.copy_buffer_to_buffer(buffer, offset, into, at, size)
+                at += size
+            self._device.queue.submit([encoder.finish()])
+
+    async def read(self, buffer: Buffer, sizes: Sequence[int]) -> list[bytearray]:
+        return await wait(self._read, buffer, sizes)
+
+    def _read(self, buffer: Buffer, sizes: Sequence[int]) -> list[bytearray]:
+        with _translated():
+            buffer.map_sync("READ_NOSYNC", 0, sum(sizes))
+            try:
+                mapped = buffer.read_mapped(0, sum(sizes), copy=False)
+                ends = accumulate(sizes)
+                return [
+                    bytearray(mapped[end - n : end]) for end, n in zip(ends, sizes, strict=True)
+                ]
+            finally:
+                buffer.unmap()

@@ -1,0 +1,1 @@
+"""What a model becomes, as data. Private: the command line uses it."""

@@ -1,0 +1,1 @@
+"""Chooses a variant for a fused step, and fills its WGSL template."""

@@ -1,0 +1,145 @@
+"""Fused elementwise work: scalar functions over loads, each of which has its own layout.
+
+A view changes the layouts and nothing else, which is why it costs no dispatch.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from pyweb.kernels.layout import Axis, Layout
+from pyweb.tensor.dims import Shape, Size, prod
+from pyweb.tensor.dtypes import DType
+from pyweb.tensor.lazy import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Storage:
+    """The elements behind a load. The memory plan gives it a buffer."""
+
+    dtype: DType
+    size: Size
+    weight: Tensor | None = None  # the constant that fills it
+    is_result: bool = False  # of a kernel that can take elementwise work on
+
+
+class Pick(NamedTuple):
+    """An axis of a gather's data, which an index addresses."""
+
+    size: Size
+    modes: Axis
+    node: int | None  # to blame for a bad index
+
+
+@dataclass(frozen=True, eq=False)
+class Expr:
+    """One element. `op` is a scalar function of `args`, "cast", or one of these:
+
+    - "literal": the bytes in `literal`.
+    - "size": the dimension in `size`.
+    - "position": the address that `layout` gives, as a number.
+    - "load": from `storage` at that address, moved along each of `picks` by the index in `args`.
+    - "result": what the kernel that this expression follows has computed.
+    """
+
+    op: str
+    dtype: DType
+    args: tuple[Expr, ...] = ()
+    layout: Layout | None = None
+    storage: Storage | None = None
+    picks: tuple[Pick, ...] = ()
+    literal: bytes = b""
+    size: Size = 0
+
+    @cached_property
+    def below(self) -> tuple[Expr, ...]:
+        return tuple(dict.fromkeys(part for arg in self.args for part in arg.parts))
+
+    @property
+    def parts(self) -> tuple[Expr, ...]:
+        """Every expression in this one, arguments first."""
+        return (*self.below, self)
+
+    @property
+    def loads(self) -> list[tuple[Storage, Layout]]:
+        return [(x.storage, x.layout) for x in self.parts if x.storage and x.layout]
+
+    @property
+    def storages(self) -> list[Storage]:
+        return list(dict.fromkeys(storage for storage, _ in self.loads))
+
+    @property
+    def checks_indices(self) -> bool:
+        return any(part.picks for part in self.parts)
+
+    @property
+    def has_loop(self) -> bool:
+        """Such work stays out of a kernel's own loops, whose trips some drivers cap."""
+        return any(
+            (x.op in ("mod", "fmod") and x.dtype.is_float)
+            or (x.op in ("div", "mod", "fmod") and x.dtype.bits == 64)
+            or (x.op == "pow" and x.dtype.is_integer)
+            for x in self.parts
+        )
+
+    def rebuilt(self, change: Callable[[Expr], Expr]) -> Expr:
+        done: dict[Expr, Expr] = {}
+        for part in self.parts:
+            args = tuple(done[arg] for arg in part.args)
+            done[part] = change(part if args == part.args else dataclasses.replace(part, args=args))
+        return done[self]
+
+
+class Declined(Exception):
+    """A layout cannot express a view. A dense copy can."""
+
+
+@dataclass(frozen=True, eq=False)
+class Operand:
+    """An expression over a shape, with the positions of the graph's nodes that it stands for."""
+
+    expr: Expr
+    shape: Shape
+    nodes: frozenset[int] = frozenset()
+
+    @staticmethod
+    def of(storage: Storage, shape: Shape, layout: Layout | None = None) -> Operand:
+        return Operand(
+            Expr("load", storage.dtype, (), layout or Layout.dense(shape), storage), shape
+        )
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether it is a plain view of one buffer."""
+        return self.expr.op == "load" and not self.expr.picks
+
+    def _viewed(self, shape: Shape, view: Callable[[Layout], Layout | None]) -> Operand:
+        def change(part: Expr) -> Expr:
+            if part.layout is None:
+                return part
+            if (layout := view(part.layout)) is None:
+                raise Declined
+            return dataclasses.replace(part, layout=layout)
+
+        return Operand(self.expr.rebuilt(change), shape, self.nodes)
+
+    def group(self, *groups: Sequence[int]) -> Operand:
+        shape = tuple(prod(self.shape[axis] for axis in group) for group in groups)
+        return self._viewed(shape, lambda layout: layout.grouped(groups))
+
+    def permute(self, order: Sequence[int]) -> Operand:
+        return self.group(*([axis] for axis in order))
+
+    def expand(self, shape: Shape) -> Operand:
+        return self._viewed(shape, lambda layout: layout.expanded(self.shape, shape))
+
+    def reshape(self, shape: Shape) -> Operand:
+        return self._viewed(shape, lambda layout: layout.reshaped(shape))
+
+    def narrow(self, axis: int, start: Size, count: Size, step: int = 1) -> Operand:
+        shape = (*self.shape[:axis], count, *self.shape[axis + 1 :])
+        return self._viewed(shape, lambda layout: layout.sliced(axis, start, count, step))

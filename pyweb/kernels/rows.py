@@ -1,0 +1,43 @@
+"""Variants of the kernels that fold rows of an operand `x` [rows, length]."""
+
+from pyweb.kernels.choice import Choice, Preferences
+from pyweb.kernels.formulas import quad, register
+from pyweb.kernels.step import Step
+from pyweb.tensor.dims import ceil_div, divides, same
+
+_SERIAL_LENGTH = 16384  # beyond it one invocation's loops near a driver's cap, and lose precision
+
+
+def rows(step: Step, preferences: Preferences) -> Choice:
+    x = step.operands["x"]
+    count, length = x.shape
+    variant, reason = _variant(step, preferences)
+    constants = step.attributes | {
+        "team": 64 if variant == "workgroup" else 1,
+        "ragged": not divides(4, length),
+        "T": register(x.expr.dtype),
+        "Quad": quad(x.expr.dtype),
+    }
+    workgroups = count if variant == "workgroup" else ceil_div(count, 64)
+    return Choice(variant, reason, step.kernel, workgroups, constants, {"M": count, "N": length})
+
+
+def _variant(step: Step, preferences: Preferences) -> tuple[str, str]:
+    x = step.operands["x"]
+    length = x.shape[1]
+    if length > _SERIAL_LENGTH:
+        return "workgroup", f"rows are longer than {_SERIAL_LENGTH}"
+    if step.kernel in preferences.forced:
+        return preferences.forced[step.kernel], "forced"
+    if preferences.software:
+        return "serial", "software adapter"
+    if isinstance(length, int) and length <= 32:
+        return "serial", "rows are short"
+    leading = [layout.axes[0] for _, layout in x.expr.loads]
+    if (
+        isinstance(length, int)
+        and length <= 256
+        and any(a and same(a[-1].stride, 1) for a in leading)
+    ):
+        return "serial", "neighbouring rows lie side by side"
+    return "workgroup", "hardware adapter"

@@ -1,0 +1,71 @@
+"""A program key as WGSL: its template, its fused expressions, and the functions that they call."""
+
+import functools
+import re
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+from minijinja import Environment
+
+from pyweb.kernels.formulas import literal, operand_functions, quad, register, store_function, term
+from pyweb.kernels.key import Binding, ProgramKey
+from pyweb.tensor.dtypes import FLOAT32
+
+_FOLDER = files("pyweb.shaders") / "wgsl"
+_FUNCTION = re.compile(r"^fn (\w+)\((?:[^\n]*\}$|.*?^\}$)", re.MULTILINE | re.DOTALL)
+_CALL = re.compile(r"(\w+)\(")
+
+_templates = Environment(
+    loader=lambda name: (_FOLDER / name).read_text("utf-8"),
+    undefined_behavior="strict",
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+
+
+def render(key: ProgramKey) -> str:
+    bindings = _templates.render_template(
+        "parts/bindings.wgsl",
+        inputs=[_described(binding) for binding in key.inputs],
+        output=_described(key.output),
+        uniforms=key.uniforms,
+        reports_faults=key.reports_faults,
+    )
+    operands = [operand_functions(name, formula) for name, formula in key.operands]
+    values = {name: _constant(value) for name, value in key.constants}
+    values |= {name: term(size) for name, size in key.sizes}
+    kernel = _templates.render_template(f"{key.template}.wgsl", **values)
+    text = "\n".join([bindings, *operands, store_function(key.store), kernel])
+    return "\n\n".join([text, *_called_by(text)])
+
+
+def _constant(value: Any) -> Any:
+    return literal(np.float32(value).tobytes(), FLOAT32) if isinstance(value, float) else value
+
+
+def _described(binding: Binding) -> dict[str, Any]:
+    dtype = binding.dtype
+    types = {"name": dtype.name, "register": register(dtype), "quad": quad(dtype)}
+    return types | {"bits": dtype.bits, "vector": binding.vector}
+
+
+@functools.cache
+def _library() -> dict[str, str]:
+    names = [f"math/{file.name}" for file in (_FOLDER / "math").iterdir()]
+    text = "\n".join(map(_templates.render_template, names))
+    return {match[1]: match[0] for match in _FUNCTION.finditer(text)}
+
+
+def _called_by(text: str) -> list[str]:
+    """Only the functions in use are compiled: the whole library would double the time."""
+    library = _library()
+    needed: dict[str, str] = {}
+    unread = [text]
+    while unread:
+        for name in _CALL.findall(unread.pop()):
+            if name in library and name not in needed:
+                needed[name] = library[name]
+                unread.append(library[name])
+    return list(needed.values())

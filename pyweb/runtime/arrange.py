@@ -1,0 +1,185 @@
+"""Arranges the operands of each heavy primitive as its kernel expects them, and launches it.
+
+Windows work channels-last. Their results stay that way, as views, so a network transposes at most
+once on the way in and once on the way out.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from pyweb.kernels.expr import Operand, Storage
+from pyweb.kernels.layout import Layout, varies
+from pyweb.runtime.steps import Steps, cast, natural_order
+from pyweb.runtime.weights import Weights
+from pyweb.tensor import primitives as p
+from pyweb.tensor.dims import same
+from pyweb.tensor.lazy import Tensor
+
+_FEW_CHANNELS = 8  # fewer, as in an image, are read where they lie
+
+
+def node_of(tensor: Tensor) -> frozenset[int]:
+    return frozenset() if tensor.origin is None else frozenset({tensor.origin})
+
+
+def follows_a_kernel(x: Operand) -> bool:
+    """Then storing it is free: it becomes that kernel's epilogue."""
+    return not x.is_direct and any(storage.is_result for storage in x.expr.storages)
+
+
+def _result(tensor: Tensor, storage: Storage, order: Sequence[int] | None = None) -> Operand:
+    return cast(Operand.of(storage, tensor.shape, Layout.dense(tensor.shape, order)), tensor.dtype)
+
+
+def _channels_last(rank: int) -> list[int]:
+    return [0, *range(2, rank), 1]
+
+
+class Arranger:
+    def __init__(
+        self, steps: Steps, weights: Weights, operand: Callable[[Tensor], Operand]
+    ) -> None:
+        self._steps = steps
+        self._weights = weights
+        self._operand = operand
+        self._transposed: dict[Tensor, Operand] = {}
+
+    def _direct(self, tensor: Tensor) -> Operand:
+        return self._steps.direct(self._operand(tensor))
+
+    def _inlined(self, x: Operand, passes: int) -> Operand:
+        """An operand that a kernel evaluates inside its loops, `passes` times over."""
+        costly = follows_a_kernel(x) or x.expr.checks_indices
+        return self._steps.direct(x) if x.expr.has_loop or (passes > 1 and costly) else x
+
+    def matmul(self, tensor: Tensor) -> Operand:
+        left, right = tensor.inputs
+        *batch, rows, columns = tensor.shape
+        depth = right.shape[-2]
+        leading = range(len(batch))
+        m, n = len(batch), len(batch) + 1
+        a = self._direct(left).expand((*batch, rows, depth))
+        if right.is_constant and all(same(size, 1) for size in right.shape[:-2]):
+            b = self._weights.packed(right.reshape(1, depth, columns))
+        else:
+            b = self._direct(right).expand((*batch, depth, columns)).group(leading, [m], [n])
+        assert b.expr.layout
+        if varies(b.expr.layout.axes[0]):
+            a = a.group(leading, [m], [n])
+        else:  # one matrix for the whole batch, whose rows then fill the same tiles
+            a, b = a.group([], [*leading, m], [n]), b.narrow(0, 0, 1)
+        shape, operands = (*a.shape[:2], columns), {"a": a, "b": b}
+        storage = self._steps.launch("matmul", shape, tensor.dtype, operands, node_of(tensor))
+        return _result(tensor, storage)
+
+    def _image(self, x: Tensor, transposed: bool) -> Operand:
+        """[batch, channels, spatial axes] as a view of a buffer, channels-last if asked."""
+        image = self._transposed.get(x) or self._direct(x)
+        assert image.expr.layout
+        channels = image.expr.layout.axes[1]
+        if transposed and channels and not same(channels[-1].stride, 1):
+            image = self._transposed[x] = self._steps.dense(image, _channels_last(x.rank))
+        return image
+
+    def _filters(self, w: Tensor, groups: int, depthwise: bool) -> Operand:
+        """[groups, taps × channels in, channels out]."""
+        outputs, channels, *kernel = w.shape
+        split = (groups, outputs // groups, channels, math.prod(map(int, kernel)))
+        if not w.is_constant:
+            filters = self._steps.viewed(self._direct(w), lambda x: x.reshape(split))
+            return filters.group([0], [3, 2], [1])
+        matrices = w.reshape(*split).permute(0, 3, 2, 1)
+        matrices = matrices.reshape(groups, split[3] * channels, split[1])
+        return self._weights.packed(matrices, panels=not depthwise)
+
+    def conv(self, tensor: Tensor, op: p.Conv) -> Operand:
+        x, w = tensor.inputs
+        window, order = op.window, _channels_last(x.rank)
+        outputs, channels = w.shape[:2]
+        pixels = tensor.size // outputs
+        depthwise = op.groups > 1 and same(channels, 1)
+        few = isinstance(channels, int) and channels < _FEW_CHANNELS
+        image = self._image(x, transposed=depthwise or not few).permute(order)
+        b = self._filters(w, 1 if depthwise else op.groups, depthwise)
+        if depthwise:  # each channel is repeated for every output that it feeds
+            axes = [[axis] for axis in range(x.rank)]
+            repeated = image.group(*axes, []).expand((*image.shape, outputs // op.groups))
+            a = repeated.group(*axes[:-1], [x.rank - 1, x.rank])
+            kernel, shape = "depthwise", [pixels, outputs]
+        elif op.groups == math.prod(window.kernel) == 1 and not window.is_padded:
+            for axis, (count, stride) in enumerate(
+                zip(tensor.shape[2:], window.strides, strict=True)
+            ):
+                if stride > 1:
+                    image = self._steps.narrowed(image, 1 + axis, 0, count, stride)
+            a = image.group([], range(x.rank - 1), [x.rank - 1])
+            kernel, shape = "matmul", [1, pixels, outputs]
+        else:
+            a, kernel, shape = image, "conv", [pixels, op.groups, outputs // op.groups]
+        storage = self._steps.launch(
+            kernel,
+            tuple(shape),
+            tensor.dtype,
+            {"a": a, "b": b},
+            node_of(tensor),
+            window=window,
+            channels=channels,
+        )
+        return _result(tensor, storage, order)
+
+    def pool(self, tensor: Tensor, op: p.Pool) -> Operand:
+        order, channels = _channels_last(tensor.rank), tensor.shape[1]
+        storage = self._steps.launch(
+            "pool",
+            (tensor.size // channels, channels),
+            tensor.dtype,
+            {"a": self._image(tensor.inputs[0], transposed=False).permute(order)},
+            node_of(tensor),
+            window=op.window,
+            function=op.function,
+        )
+        return _result(tensor, storage, order)
+
+    def attention(self, tensor: Tensor, op: p.Attention) -> Operand:
+        *batch, queries, width = tensor.shape
+        rank = tensor.rank
+        groups = (range(rank - 3), range(rank - 2)[-1:], [rank - 2], [rank - 1])
+        q, k, v = (self._direct(x).expand((*batch, *x.shape[-2:])) for x in tensor.inputs[:3])
+        bias = self._inlined(self._operand(tensor.inputs[3]), passes=1)
+        q, k, v, bias = self._steps.fitted([q, k, v, bias])
+        bias = bias.expand((*batch, queries, k.shape[-2]))
+        named = {"q": q, "k": k, "v": v, "bias": bias}
+        operands = {name: x.group(*groups) for name, x in named.items()}
+        # Heads that were split from one projection are joined again by the next. Keep them so.
+        nesting = natural_order(operands["q"])
+        order = (0, 2, 1, 3) if nesting.index(2) < nesting.index(1) else (0, 1, 2, 3)
+        storage = self._steps.launch(
+            "attention",
+            (*operands["q"].shape[:3], width),
+            tensor.dtype,
+            operands,
+            node_of(tensor),
+            order,
+            scale=float(op.scale),
+            zero_nan=op.zero_nan,
+        )
+        return _result(tensor, storage, [axis for group in order for axis in groups[group]])
+
+    def rows(self, tensor: Tensor, op: p.Reduce | p.Normalize | p.Softmax) -> Operand:
+        x = self._inlined(self._operand(tensor.inputs[0]), 1 if isinstance(op, p.Reduce) else 3)
+        nesting = natural_order(x)
+        kept = [axis for axis in nesting if axis not in op.axes]
+        folded = [axis for axis in nesting if axis in op.axes]
+        x = x.group(kept, folded)
+        attributes: dict[str, object]
+        if isinstance(op, p.Reduce):
+            kernel, shape, attributes = "reduce", x.shape[:1], {"function": op.function}
+        elif isinstance(op, p.Softmax):
+            kernel, shape, attributes = "softmax", x.shape, {"log": op.log}
+        else:
+            kernel, shape = "normalize", x.shape
+            attributes = {"epsilon": float(op.epsilon), "centre": op.centre}
+        storage = self._steps.launch(
+            kernel, shape, tensor.dtype, {"x": x}, node_of(tensor), None, **attributes
+        )
+        return _result(tensor, storage, kept + folded)

@@ -1,0 +1,1 @@
+"""The WGSL templates, as package data."""

@@ -1,0 +1,9 @@
+// Conv in which each output channel sees one input channel: a [batch, spatial axes, channels] with
+// weights b [1, taps, channels]. An invocation loads each weight once for all of its pixels.
+// Chosen on every adapter.
+
+fn nothing() -> f32 { return 0.0; }
+fn weight_of(tap: u32, channel: u32) -> vec4<f32> { return b_four(b_at0(0u) + b_at1(tap), channel); }
+fn fold(total: vec4<f32>, seen: vec4<f32>, weight: vec4<f32>) -> vec4<f32> { return total + seen * weight; }
+
+{% include "parts/per_channel.wgsl" %}

@@ -1,0 +1,23 @@
+// Dense or grouped Conv of a [batch, spatial axes, channels] with weights b [groups, taps × C, N],
+// for C channels in and N out of each group. It is a tiled product whose left rows are windows,
+// gathered as the tiles are loaded. An invocation computes four channels of 4 or 8 pixels.
+// Chosen on hardware.
+{% include "parts/window.wgsl" %}
+
+fn row_of(group: u32, pixel: u32) -> Corner { return corner_of(pixel); }
+
+fn elements_of(corner: Corner, group: u32, k: u32) -> vec4<f32> {
+{% if ragged %}
+    return vec4(
+  {% for j in range(4) %}
+        tap_one(tap_of(corner, (k + {{ j }}u) / {{ C }}), group * {{ C }} + (k + {{ j }}u) % {{ C }}),
+  {% endfor %}
+    );
+{% else %}
+    return tap_four(tap_of(corner, k / {{ C }}), group * {{ C }} + k % {{ C }}, 0.0);
+{% endif %}
+}
+
+fn finish(group: u32, pixel: u32, column: u32, sum: vec4<f32>) { store(pixel, group, column, sum); }
+
+{% include "parts/tiled.wgsl" %}

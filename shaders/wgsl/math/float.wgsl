@@ -1,0 +1,57 @@
+// Arithmetic on f32, with IEEE 754's answers for NaN and infinity. A shader compiler may assume
+// that neither exists, so they are recognised by their bits. Chromium rejects them as constants.
+
+fn from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
+fn nan() -> f32 { return from_bits(0x7fc00000u); }
+fn infinity() -> f32 { return from_bits(0x7f800000u); }
+fn magnitude(x: f32) -> u32 { return bitcast<u32>(x) & 0x7fffffffu; }
+fn isnan_f32(x: f32) -> bool { return magnitude(x) > 0x7f800000u; }
+fn is_finite(x: f32) -> bool { return magnitude(x) < 0x7f800000u; }
+fn unordered(a: f32, b: f32) -> bool { return max(magnitude(a), magnitude(b)) > 0x7f800000u; }
+fn with_sign_of(x: f32, y: f32) -> f32 { return from_bits(magnitude(x) | (bitcast<u32>(y) & 0x80000000u)); }
+
+fn add_f32(a: f32, b: f32) -> f32 { return a + b; }
+fn sub_f32(a: f32, b: f32) -> f32 { return a - b; }
+fn mul_f32(a: f32, b: f32) -> f32 { return a * b; }
+fn div_f32(a: f32, b: f32) -> f32 { return a / b; }
+fn neg_f32(x: f32) -> f32 { return from_bits(bitcast<u32>(x) ^ 0x80000000u); }
+fn abs_f32(x: f32) -> f32 { return from_bits(magnitude(x)); }
+fn sqrt_f32(x: f32) -> f32 { return sqrt(x); }
+fn floor_f32(x: f32) -> f32 { return floor(x); }
+fn ceil_f32(x: f32) -> f32 { return ceil(x); }
+fn round_f32(x: f32) -> f32 { return round(x); }
+fn min_f32(a: f32, b: f32) -> f32 { return select(min(a, b), nan(), unordered(a, b)); }
+fn max_f32(a: f32, b: f32) -> f32 { return select(max(a, b), nan(), unordered(a, b)); }
+fn lt_f32(a: f32, b: f32) -> bool { return (a < b) & !unordered(a, b); }
+fn le_f32(a: f32, b: f32) -> bool { return (a <= b) & !unordered(a, b); }
+fn eq_f32(a: f32, b: f32) -> bool { return (a == b) & !unordered(a, b); }
+
+fn add_identity_f32() -> f32 { return 0.0; }
+fn mul_identity_f32() -> f32 { return 1.0; }
+fn min_identity_f32() -> f32 { return infinity(); }
+fn max_identity_f32() -> f32 { return from_bits(0xff800000u); }
+
+// A finite magnitude as significand × 2^(exponent - 150).
+fn decomposed(x: f32) -> vec2<u32> {
+    let exponent = magnitude(x) >> 23u;
+    return vec2((magnitude(x) & 0x7fffffu) | select(0x800000u, 0u, exponent == 0u), max(exponent, 1u));
+}
+
+// Exact, by long division of the significands. WGSL's % rounds its quotient.
+fn fmod_f32(a: f32, b: f32) -> f32 {
+    if (!is_finite(a) || isnan_f32(b) || magnitude(b) == 0u) { return nan(); }
+    if (magnitude(a) < magnitude(b)) { return a; }
+    let top = decomposed(a);
+    let bottom = decomposed(b);
+    var rest = top.x % bottom.x;
+    for (var left = top.y - bottom.y; left > 0u; left -= min(left, 8u)) {
+        rest = (rest << min(left, 8u)) % bottom.x;
+    }
+    return with_sign_of(f32(rest) * 0x1p-23f * from_bits(bottom.y << 23u), a);
+}
+
+fn mod_f32(a: f32, b: f32) -> f32 {
+    let rest = fmod_f32(a, b);
+    if (magnitude(rest) == 0u) { return with_sign_of(0.0, b); }
+    return select(rest, rest + b, (rest < 0.0) != (b < 0.0));
+}

@@ -1,0 +1,13 @@
+// a [batches, M, K] by b [batches, K, N]. An invocation computes four columns of up to 32 rows in
+// registers, with no barrier. Chosen on software adapters.
+{% from "parts/registers.wgsl" import place, accumulate, finish %}
+
+@compute @workgroup_size({{ across }}, {{ down }})
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_id) local: vec3<u32>) {
+{{ place() }}
+{% for r in range(each) %}
+    let row{{ r }} = a_at0(batch) + a_at1(row + {{ r }}u);
+{% endfor %}
+{{ accumulate(K, "0u", "a_four(row@, k)", "a_one(row@, k)") }}
+{{ finish("batch, row + r, column") }}
+}

@@ -1,0 +1,34 @@
+// Scales each row of x [M, N] to unit mean square, after removing its mean if it is to be centred.
+// See parts/rows.wgsl for the two variants.
+{% set folds = ["add"] %}
+{% include "parts/rows.wgsl" %}
+
+@compute @workgroup_size(64)
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
+    let row = row_of(group, local);
+    if (row >= {{ M }}) { return; }
+    let first = first_of(local);
+{% if centre %}
+    // Summing distances from one element keeps the digits of a row that lies far from zero.
+    let pivot = x_quad(row, 0u).x;
+    var sum = vec4<f32>();
+    for (var i = first; i < {{ N }}; i += STRIDE) { sum += masked(x_quad(row, i) - pivot, i, 0.0); }
+    let mean = pivot + team_add(sum, local) / f32({{ N }});
+{% else %}
+    let mean = 0.0;
+{% endif %}
+    var rest = vec4<f32>();
+    var squares = vec4<f32>();
+    for (var i = first; i < {{ N }}; i += STRIDE) {
+        let v = masked(x_quad(row, i) - mean, i, 0.0);
+        rest += v;
+        squares += v * v;
+    }
+    // What rounding left of the mean.
+    let left = {{ "team_add(rest, local) / f32(" ~ N ~ ")" if centre else "0.0" }};
+    let variance = team_add(squares, local) / f32({{ N }}) - left * left;
+    let scale = 1.0 / sqrt(max_f32(variance, 0.0) + {{ epsilon }});
+    for (var i = first; i < {{ N }}; i += STRIDE) {
+        store(row, i, (x_quad(row, i) - mean) * scale - left * scale);
+    }
+}

@@ -1,0 +1,74 @@
+// Every program starts with this: its uniforms, its buffers, and how to read and write them.
+// Addresses count elements. WGSL loads and stores whole words, so types narrower than a word are
+// packed, and are written only as aligned quads, which no two invocations share.
+
+alias int64 = vec2<u32>;  // low word, high word
+alias uint64 = vec2<u32>;
+
+struct Uniforms {
+{% for i in range([uniforms, 1] | max) %}
+    s{{ i }}: u32,
+{% endfor %}
+}
+{% macro element(b) -%}
+{% if b.bits == 32 %}{{ b.quad if b.vector else b.register }}
+{%- elif b.bits == 64 or (b.bits == 16 and b.vector) %}vec2<u32>
+{%- else %}u32{% endif %}
+{%- endmacro %}
+
+@group(0) @binding(0) var<uniform> u: Uniforms;
+@group(0) @binding(1) var<storage, read_write> output: array<{{ element(output) }}>;
+{% if reports_faults %}
+@group(0) @binding({{ 2 + inputs | length }}) var<storage, read_write> fault: atomic<u32>;
+{% endif %}
+{% for b in inputs %}
+{% set i = loop.index0 %}
+
+@group(0) @binding({{ 2 + i }}) var<storage, read> input{{ i }}: array<{{ element(b) }}>;
+fn read{{ i }}(at: u32) -> {{ b.register }} {
+  {% if b.bits >= 32 %}
+    return input{{ i }}{{ "[at >> 2u][at & 3u]" if b.vector else "[at]" }};
+  {% elif b.name == "float16" %}
+    let word = input{{ i }}{{ "[at >> 2u][(at >> 1u) & 1u]" if b.vector else "[at >> 1u]" }};
+    return unpack2x16float(word >> (16u * (at & 1u))).x;
+  {% else %}
+    let word = input{{ i }}[at / {{ 32 // b.bits }}u];
+    return as_{{ b.name }}({{ "i32" if b.register == "i32" else "u32" }}(word >> (at % {{ 32 // b.bits }}u * {{ b.bits }}u)));
+  {% endif %}
+}
+  {% if b.vector %}
+fn read{{ i }}_quad(at: u32) -> {{ b.quad }} {
+    let four = input{{ i }}[at >> 2u];
+    return {{ "four" if b.bits == 32 else "vec4(unpack2x16float(four.x), unpack2x16float(four.y))" }};
+}
+  {% endif %}
+{% endfor %}
+
+{% if output.vector %}
+fn write_quad(at: u32, v: {{ output.quad }}) {
+  {% if output.bits == 32 %}
+    output[at >> 2u] = v;
+  {% elif output.bits == 64 %}
+    {% for j in range(4) %}
+    output[at + {{ j }}u] = v[{{ j }}];
+    {% endfor %}
+  {% else %}
+    {% if output.name == "float16" %}
+    let bits = vec4(half_bits(v.x), half_bits(v.y), half_bits(v.z), half_bits(v.w));
+    {% else %}
+    let bits = vec4<u32>(v) & vec4({{ 2 ** output.bits - 1 }}u);
+    {% endif %}
+    {% if output.bits == 16 %}
+    output[at >> 2u] = bits.xz | (bits.yw << vec2(16u));
+    {% else %}
+    output[at >> 2u] = bits.x | (bits.y << 8u) | (bits.z << 16u) | (bits.w << 24u);
+    {% endif %}
+  {% endif %}
+}
+{% else %}
+fn write_one(at: u32, v: {{ output.register }}) { output[at] = v; }
+{% endif %}
+
+// A grid has at most 65,535 workgroups along an axis, so their flat index is folded into two.
+// The last fold overshoots: every kernel checks its outermost coordinate.
+fn flat(group: vec3<u32>) -> u32 { return group.x + group.y * 32768u; }

@@ -1,0 +1,45 @@
+{# What MatMul and Conv share on software adapters: an invocation keeps `each` rows of four columns
+   in registers. Such an adapter runs eight invocations as one vector. A load that all of them share
+   is one scalar load, and any other is eight, so rows come from the workgroup's index alone. #}
+
+{% macro place() %}
+    let tile = flat(group);
+    let batch = tile / {{ column_tiles }} / {{ row_tiles }};
+    let row = (tile / {{ column_tiles }} % {{ row_tiles }} * {{ down }}u{{ " + local.y" if down > 1 }}) * {{ each }}u;
+    let column = (tile % {{ column_tiles }} * {{ across }}u + local.x) * 4u;
+    if (batch >= {{ batches }}) { return; }
+    let matrix = b_at0(batch);
+  {% for r in range(each) %}
+    var sum{{ r }} = vec4<f32>();
+  {% endfor %}
+{% endmacro %}
+
+{# Adds `count` products to every sum. `four` and `one` read element k of row @, and `first` is the
+   row of b that goes with k = 0. #}
+{% macro accumulate(count, first, four, one) %}
+    var k = 0u;
+    for (; k + 4u <= {{ count }}; k += 4u) {
+  {% for j in range(4) %}
+        let b{{ j }} = b_four(matrix + b_at1({{ first }} + k + {{ j }}u), column);
+  {% endfor %}
+  {% for r in range(each) %}
+        let a{{ r }} = {{ four | replace("@", r ~ "") }};
+        sum{{ r }} = fma(vec4(a{{ r }}.w), b3, fma(vec4(a{{ r }}.z), b2, fma(vec4(a{{ r }}.y), b1, fma(vec4(a{{ r }}.x), b0, sum{{ r }}))));
+  {% endfor %}
+    }
+  {% if ragged %}
+    for (; k < {{ count }}; k++) {
+        let b = b_four(matrix + b_at1({{ first }} + k), column);
+    {% for r in range(each) %}
+        sum{{ r }} = fma(vec4({{ one | replace("@", r ~ "") }}), b, sum{{ r }});
+    {% endfor %}
+    }
+  {% endif %}
+{% endmacro %}
+
+{# Storing in a loop compiles the epilogue once, not once a row. #}
+{% macro finish(coordinates) %}
+    var sums = array({% for r in range(each) %}sum{{ r }}, {% endfor %});
+    if (column >= {{ N }} || row >= {{ M }}) { return; }
+    for (var r = 0u; r < min({{ each }}u, {{ M }} - row); r++) { store({{ coordinates }}, sums[r]); }
+{% endmacro %}

@@ -1,0 +1,43 @@
+// What the kernels over rows of x [M, N] share. A team folds one row, a quad at a time.
+// "serial": the team is one invocation, and needs no barrier. For software adapters and short rows.
+// "workgroup": the team is 64 invocations, whose loads coalesce. For hardware and long rows.
+
+const STRIDE = {{ team * 4 }}u;
+
+{% if team > 1 %}
+var<workgroup> partial: array<{{ T }}, 64>;
+
+fn row_of(group: vec3<u32>, local: u32) -> u32 { return flat(group); }
+fn first_of(local: u32) -> u32 { return local * 4u; }
+{% else %}
+fn row_of(group: vec3<u32>, local: u32) -> u32 { return flat(group) * 64u + local; }
+fn first_of(local: u32) -> u32 { return 0u; }
+{% endif %}
+
+// The quad at `i`, with `fill` for what lies beyond the row.
+fn masked(v: {{ Quad }}, i: u32, fill: {{ T }}) -> {{ Quad }} {
+{% if ragged %}
+    return {{ Quad }}(v[0]{% for j in range(1, 4) %}, select(fill, v[{{ j }}], i + {{ j }}u < {{ N }}){% endfor %});
+{% else %}
+    return v;
+{% endif %}
+}
+
+{% for f in folds %}
+// Folds the quads of a whole team. Every member gets the result.
+fn team_{{ f }}(v: {{ Quad }}, local: u32) -> {{ T }} {
+    let own = {{ f }}_{{ T }}({{ f }}_{{ T }}(v[0], v[1]), {{ f }}_{{ T }}(v[2], v[3]));
+  {% if team > 1 %}
+    workgroupBarrier();
+    partial[local] = own;
+    {% for half in [32, 16, 8, 4, 2, 1] %}
+    workgroupBarrier();
+    if (local < {{ half }}u) { partial[local] = {{ f }}_{{ T }}(partial[local], partial[local + {{ half }}u]); }
+    {% endfor %}
+    workgroupBarrier();
+    return partial[0];
+  {% else %}
+    return own;
+  {% endif %}
+}
+{% endfor %}

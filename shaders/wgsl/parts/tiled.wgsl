@@ -1,0 +1,63 @@
+// What MatMul and Conv share on hardware. A workgroup computes a tile of the product. For each
+// stretch of K it copies both factors to workgroup memory, with coalesced loads, and each invocation
+// then adds to its rows of four columns. Its rows are interleaved with its neighbours', and those of
+// `left` are padded, so that reads fall on different banks.
+{% set threads = across * down %}
+{% set height = down * each %}
+{% set quads = 8 if height <= 32 else 4 %}
+
+var<workgroup> left: array<array<vec4<f32>, {{ quads + 1 }}>, {{ height }}>;
+var<workgroup> right: array<array<vec4<f32>, {{ across }}>, {{ quads * 4 }}>;
+
+@compute @workgroup_size({{ across }}, {{ down }})
+fn main(
+    @builtin(workgroup_id) group: vec3<u32>,
+    @builtin(local_invocation_id) local: vec3<u32>,
+    @builtin(local_invocation_index) index: u32,
+) {
+    let tile = flat(group);
+    let batch = tile / {{ column_tiles }} / {{ row_tiles }};
+    let top = tile / {{ column_tiles }} % {{ row_tiles }} * {{ height }}u;
+    let column = (tile % {{ column_tiles }} * {{ across }}u + local.x) * 4u;
+    if (batch >= {{ batches }}) { return; }
+    let matrix = b_at0(batch);
+    let quad = index % {{ quads }}u;
+{% for n in range(height * quads // threads) %}
+    let line{{ n }} = index / {{ quads }}u + {{ n * threads // quads }}u;
+    let source{{ n }} = row_of(batch, min(top + line{{ n }}, {{ M }} - 1u));
+{% endfor %}
+{% for r in range(each) %}
+    var sum{{ r }} = vec4<f32>();
+{% endfor %}
+
+    for (var start = 0u; start < {{ K }}; start += {{ quads * 4 }}u) {
+        let k = start + quad * 4u;
+        let within = vec4(k) + vec4(0u, 1u, 2u, 3u) < vec4({{ K }});
+{% for n in range(height * quads // threads) %}
+        left[line{{ n }}][quad] = select(vec4<f32>(), elements_of(source{{ n }}, batch, k), within);
+{% endfor %}
+{% for n in range(quads * 4 // down) %}
+        let k{{ n }} = start + local.y + {{ n * down }}u;
+        right[k{{ n }} - start][local.x] = select(vec4<f32>(), b_four(matrix + b_at1(k{{ n }}), column), k{{ n }} < {{ K }});
+{% endfor %}
+        workgroupBarrier();
+{% for q in range(quads) %}
+        {
+  {% for j in range(4) %}
+            let b{{ j }} = right[{{ q * 4 + j }}][local.x];
+  {% endfor %}
+  {% for r in range(each) %}
+            let a{{ r }} = left[local.y + {{ r * down }}u][{{ q }}];
+            sum{{ r }} = fma(vec4(a{{ r }}.w), b3, fma(vec4(a{{ r }}.z), b2, fma(vec4(a{{ r }}.y), b1, fma(vec4(a{{ r }}.x), b0, sum{{ r }}))));
+  {% endfor %}
+        }
+{% endfor %}
+        workgroupBarrier();
+    }
+
+    if (column >= {{ N }}) { return; }
+    let row = top + local.y;
+{% for r in range(each) %}
+    if (row + {{ r * down }}u < {{ M }}) { finish(batch, row + {{ r * down }}u, column, sum{{ r }}); }
+{% endfor %}
+}

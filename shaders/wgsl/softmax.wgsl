@@ -1,0 +1,24 @@
+// Softmax, or its logarithm, of each row of x [M, N]. See parts/rows.wgsl for the two variants.
+{% set folds = ["max", "add"] %}
+{% include "parts/rows.wgsl" %}
+
+@compute @workgroup_size(64)
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
+    let row = row_of(group, local);
+    if (row >= {{ M }}) { return; }
+    let first = first_of(local);
+    let none = max_identity_f32();
+    var tops = vec4(none);
+    for (var i = first; i < {{ N }}; i += STRIDE) { tops = max(tops, masked(x_quad(row, i), i, none)); }
+    let top = team_max(tops, local);
+    var sum = vec4<f32>();
+    for (var i = first; i < {{ N }}; i += STRIDE) { sum += masked(exp_quad(x_quad(row, i) - top), i, 0.0); }
+    let total = team_add(sum, local);
+{% if log %}
+    let shift = log_f32(total);
+    for (var i = first; i < {{ N }}; i += STRIDE) { store(row, i, x_quad(row, i) - top - shift); }
+{% else %}
+    let scale = 1.0 / total;
+    for (var i = first; i < {{ N }}; i += STRIDE) { store(row, i, exp_quad(x_quad(row, i) - top) * scale); }
+{% endif %}
+}
