@@ -5,14 +5,8 @@ import warnings
 from typing import Literal, Self
 
 from pyweb._waiting import wait
-from pyweb.devices.protocol import Adapter, Gpu
+from pyweb.devices.protocol import Gpu
 from pyweb.errors import DeviceError, InputError
-
-
-def adapters() -> list[Adapter]:
-    from pyweb.devices import native
-
-    return native.adapters()
 
 
 class Device:

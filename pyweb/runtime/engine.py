@@ -39,11 +39,12 @@ class Engine:
             )
             raise UnsupportedError(f"{source.name} uses what pyweb does not support: {listed}.")
         preferences = Preferences.parse(variants, bool(gpu and gpu.adapter.is_software))
+        self.model_nodes = len(graph.nodes)
         self.graph = optimize(graph)
         self.plans = PlanCache()
         self.replayer = Replayer(gpu, source, self.graph.describe) if gpu else None
         self.host_nodes: dict[HostNode, None] = {}
-        self._source = source
+        self.source = source
         self._preferences = preferences if gpu else None
         self._lock = threading.Lock()
         source.release()
@@ -53,7 +54,7 @@ class Engine:
         with self._lock:
             if found := self.plans.find(request, feeds):
                 return found
-            self._source.check()
+            self.source.check()
             plan = build_plan(self.graph, feeds, outputs, self._preferences)
             registers = self.plans.add(request, feeds, plan)
             self.host_nodes |= dict.fromkeys(plan.host_nodes)
@@ -86,7 +87,7 @@ class Engine:
         ]
 
     def _run_on_host(self, stage: HostStage, arrays: dict[int, Array]) -> None:
-        self._source.check()
+        self.source.check()
         given = {tensor: arrays[number] for tensor, number in stage.inputs.items()}
         results = evaluate(list(stage.results), given, lambda x: self.graph.describe(x.origin))
         for number, result in zip(stage.results.values(), results, strict=True):

@@ -20,7 +20,7 @@ class Blob:
 
 class MappedFile(Blob):
     def __init__(self, path: Path) -> None:
-        self._path = path.absolute()
+        self.path = path.absolute()
         try:
             with path.open("rb") as file:
                 self._opened = os.fstat(file.fileno())
@@ -35,13 +35,13 @@ class MappedFile(Blob):
         # A file that was deleted or replaced stays intact under the map. One that was rewritten
         # does not, and reading past its new end would kill the process.
         try:
-            now, then = self._path.stat(), self._opened
+            now, then = self.path.stat(), self._opened
         except OSError:
             return
         changed = (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns)
         if changed and os.path.samestat(now, then):
             raise ModelError(
-                f"{str(self._path)!r} was rewritten after the session opened it."
+                f"{str(self.path)!r} was rewritten after the session opened it."
                 " Create a new session."
             )
 

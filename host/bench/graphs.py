@@ -1,0 +1,135 @@
+"""The built-in suite: single kernels, and two networks with seeded weights. Nothing is downloaded."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+Workload = tuple[bytes, dict[str, Any]]
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self._random = np.random.default_rng(0)
+        self._nodes: list[Any] = []
+        self._constants: list[Any] = []
+        self._feeds: dict[str, Any] = {}
+
+    def input(self, *shape: int) -> str:
+        name = f"x{len(self._feeds)}"
+        self._feeds[name] = self._random.standard_normal(shape, np.float32)
+        return name
+
+    def constant(self, array: Any) -> str:
+        name = f"c{len(self._constants)}"
+        self._constants.append(numpy_helper.from_array(array, name))
+        return name
+
+    def weight(self, *shape: int, fan_in: int = 100) -> str:
+        return self.constant(self._random.standard_normal(shape, np.float32) / math.sqrt(fan_in))
+
+    def __call__(self, op_type: str, *inputs: str, **attributes: Any) -> str:
+        name = f"t{len(self._nodes)}"
+        self._nodes.append(helper.make_node(op_type, inputs, [name], **attributes))
+        return name
+
+    def linear(self, x: str, depth: int, width: int) -> str:
+        product = self("MatMul", x, self.weight(depth, width, fan_in=depth))
+        return self("Add", product, self.weight(width))
+
+    def conv(self, x: str, shape: Sequence[int], group: int = 1, stride: int = 1) -> str:
+        """`shape` is that of the weights."""
+        weights = self.weight(*shape, fan_in=math.prod(shape[1:]))
+        pads, strides = [k // 2 for k in shape[2:]] * 2, [stride] * len(shape[2:])
+        bias = self.weight(shape[0])
+        return self("Conv", x, weights, bias, group=group, pads=pads, strides=strides)
+
+    def attention(self, q: str, kt: str, v: str, depth: int) -> str:
+        scale = self.constant(np.array(math.sqrt(depth), np.float32))
+        return self("MatMul", self("Softmax", self("Div", self("MatMul", q, kt), scale)), v)
+
+    def finish(self, output: str) -> Workload:
+        value = helper.make_tensor_value_info
+        inputs = [value(name, TensorProto.FLOAT, x.shape) for name, x in self._feeds.items()]
+        outputs = [value(output, TensorProto.FLOAT, None)]
+        graph = helper.make_graph(self._nodes, "bench", inputs, outputs, self._constants)
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+        return model.SerializeToString(), self._feeds
+
+
+def _matmul(m: int, k: int, n: int) -> Workload:
+    g = _Graph()
+    return g.finish(g("MatMul", g.input(m, k), g.weight(k, n, fan_in=k)))
+
+
+def _conv(image: Sequence[int], weights: Sequence[int]) -> Workload:
+    g = _Graph()
+    return g.finish(g.conv(g.input(*image), weights, image[1] // weights[1]))
+
+
+def _unary(op_type: str, *shape: int, **attributes: Any) -> Workload:
+    g = _Graph()
+    return g.finish(g(op_type, g.input(*shape), **attributes))
+
+
+def _attention(tokens: int) -> Workload:
+    g = _Graph()
+    q, k, v = (g.input(1, 8, tokens, 64) for _ in range(3))
+    return g.finish(g.attention(q, g("Transpose", k, perm=[0, 1, 3, 2]), v, 64))
+
+
+def _bert(layers: int = 6, tokens: int = 128, width: int = 384, heads: int = 12) -> Workload:
+    g = _Graph()
+    split = g.constant(np.array([1, tokens, heads, width // heads], np.int64))
+    joined = g.constant(np.array([1, tokens, width], np.int64))
+    ones = g.constant(np.ones(width, np.float32))
+    x = g.input(1, tokens, width)
+    for _ in range(layers):
+        q, kt, v = (
+            g("Transpose", g("Reshape", g.linear(x, width, width), split), perm=order)
+            for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
+        )
+        mixed = g("Transpose", g.attention(q, kt, v, width // heads), perm=[0, 2, 1, 3])
+        x = g("Add", x, g.linear(g("Reshape", mixed, joined), width, width))
+        x = g("LayerNormalization", x, ones, g.weight(width))
+        x = g("Add", x, g.linear(g("Gelu", g.linear(x, width, 4 * width)), 4 * width, width))
+        x = g("LayerNormalization", x, ones, g.weight(width))
+    return g.finish(x)
+
+
+def _resnet(stages: Sequence[int] = (3, 4, 6, 3)) -> Workload:
+    g = _Graph()
+    x = g("Relu", g.conv(g.input(1, 3, 224, 224), (64, 3, 7, 7), stride=2))
+    x, channels = g("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4), 64
+    for stage, blocks in enumerate(stages):
+        narrow = 64 << stage
+        for block in range(blocks):
+            stride = 2 if stage and not block else 1
+            y = g("Relu", g.conv(x, (narrow, channels, 1, 1)))
+            y = g("Relu", g.conv(y, (narrow, narrow, 3, 3), stride=stride))
+            y = g.conv(y, (4 * narrow, narrow, 1, 1))
+            shortcut = x if block else g.conv(x, (4 * narrow, channels, 1, 1), stride=stride)
+            x, channels = g("Relu", g("Add", y, shortcut)), 4 * narrow
+    return g.finish(g.linear(g("Flatten", g("GlobalAveragePool", x)), channels, 1000))
+
+
+SUITE: dict[str, Callable[[], Workload]] = {
+    "matmul 512x512x512": lambda: _matmul(512, 512, 512),
+    "matmul 1024x1024x1024": lambda: _matmul(1024, 1024, 1024),
+    "matmul 128x384x1536": lambda: _matmul(128, 384, 1536),
+    "matmul 197x771x3001": lambda: _matmul(197, 771, 3001),
+    "gemv 2048x2048": lambda: _matmul(1, 2048, 2048),
+    "conv 3x3, 128 channels": lambda: _conv((1, 128, 28, 28), (128, 128, 3, 3)),
+    "conv 128 wide, 16 groups": lambda: _conv((1, 768, 99), (768, 48, 128)),
+    "conv 1 wide, 4 groups": lambda: _conv((1, 768, 128), (3072, 192, 1)),
+    "conv 3x3, depthwise": lambda: _conv((1, 144, 56, 56), (144, 1, 3, 3)),
+    "transpose 2048x2048": lambda: _unary("Transpose", 2048, 2048),
+    "transpose to channels-last": lambda: _unary("Transpose", 4, 64, 112, 112, perm=[0, 2, 3, 1]),
+    "transpose heads": lambda: _unary("Transpose", 8, 512, 12, 64, perm=[0, 2, 1, 3]),
+    "softmax 2048x1024": lambda: _unary("Softmax", 2048, 1024),
+    "attention 512 tokens": lambda: _attention(512),
+    "bert-shaped": _bert,
+    "resnet-shaped": _resnet,
+}

@@ -1,0 +1,31 @@
+"""The `pyweb` command. Each subcommand is a module with `configure` and `execute`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+import pyweb
+
+from . import devices, explain, run
+from .bench import command as bench
+from .text import printable
+
+_COMMANDS = {"devices": devices, "run": run, "explain": explain, "bench": bench}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="pyweb", description="Run ONNX models on WebGPU.")
+    parser.add_argument("--version", action="version", version=version("pyweb"))
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        summary = str(module.__doc__).splitlines()[0]
+        module.configure(commands.add_parser(name, help=summary, description=module.__doc__))
+    arguments = parser.parse_args(argv)
+    try:
+        return int(_COMMANDS[arguments.command].execute(arguments) or 0)
+    except (pyweb.Error, OSError) as error:
+        print(f"pyweb: {type(error).__name__}: {printable(str(error))}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,23 @@
+"""List the WebGPU adapters, best first."""
+
+import argparse
+
+import pyweb
+from pyweb.diagnostics.adapters import adapters
+
+from .text import SOFTWARE_NOTICE, table
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """It takes no arguments."""
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    best = pyweb.Device()
+    rows = [
+        (x.name, "software" if x.is_software else "hardware", x.backend, x.driver)
+        for x in adapters()
+    ]
+    print(table(rows, ["adapter", "kind", "backend", "driver"]))
+    if best.is_software:
+        print(f"\n{SOFTWARE_NOTICE}")

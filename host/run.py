@@ -1,0 +1,62 @@
+"""Run a model once, and summarise its outputs."""
+
+import argparse
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import pyweb
+
+from .arrays import write_npz
+from .options import add_device_argument, add_session_arguments, feeds_for, open_session
+from .text import table
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_session_arguments(parser)
+    add_device_argument(parser)
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="save outputs as .npz")
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    if arguments.output:
+        _check_target(arguments.output, [arguments.model, *arguments.input])
+    session = open_session(arguments)
+    feeds = feeds_for(session, arguments)
+    start = time.perf_counter()
+    results = session.run(None, feeds)
+    seconds = time.perf_counter() - start
+    outputs = {value.name: x for value, x in zip(session.get_outputs(), results, strict=True)}
+    if arguments.output:
+        write_npz(arguments.output, outputs)
+    fed = "input" if arguments.input else "generated input"
+    rows = [_summary(fed, *entry) for entry in feeds.items()]
+    rows += [_summary("output", *entry) for entry in outputs.items()]
+    print(table(rows, ["", "name", "type", "shape", "min", "mean", "max"]))
+    device, stats = session.device.name if session.device else "the CPU", session.stats
+    print(
+        f"\nRan on {device} in {seconds:.3f} s, compiling included:"
+        f" {stats.dispatches} dispatches, {len(stats.host_nodes)} nodes on the host."
+    )
+
+
+def _check_target(target: Path, sources: list[str]) -> None:
+    if not target.parent.is_dir():
+        raise pyweb.InputError(f"there is no folder {str(target.parent)!r} to save in.")
+    paths = {
+        Path(text).resolve() for source in sources for text in (source, source.partition("=")[2])
+    }
+    if target.resolve() in paths:
+        raise pyweb.InputError(f"saving to {str(target)!r} would overwrite the model or an input.")
+
+
+def _summary(role: str, name: str, array: Any) -> list[str]:
+    figures = [""] * 3
+    if array.size and array.dtype.kind not in "OUS":
+        with np.errstate(all="ignore"):
+            figures = [
+                f"{fold(array.astype(np.float64)):.6g}" for fold in (np.min, np.mean, np.max)
+            ]
+    return [role, name, array.dtype.name, str(list(array.shape)), *figures]

@@ -1,0 +1,21 @@
+"""Text for a terminal."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tabulate import tabulate
+
+SOFTWARE_NOTICE = (
+    "This is a software adapter. It proves results and compares kernels, but is no way to deploy:"
+    " onnxruntime's CPU provider is faster on the same cores."
+)
+
+
+def printable(text: str) -> str:
+    """A name from a model stays on its line, and cannot steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def table(rows: Iterable[Sequence[Any]], headers: Sequence[str], **options: Any) -> str:
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    return tabulate(cells, headers, disable_numparse=True, **options)
