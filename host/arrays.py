@@ -60,7 +60,7 @@ def generated_feeds(inputs: Sequence[pyweb.NodeArg], sizes: Mapping[str, int]) -
     for name in sizes:
         if name not in axes:
             raise pyweb.InputError(f"the model has no dynamic axis {name!r}. It has {axes}.")
-    chosen: dict[str | None, int] = {**sizes}
+    chosen: dict[str | None, int] = dict(sizes.items())
     for value in inputs:
         for place, axis in enumerate(value.shape):
             if isinstance(axis, str):

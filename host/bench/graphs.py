@@ -1,4 +1,4 @@
-"""The built-in suite: single kernels, and two networks with seeded weights. Nothing is downloaded."""
+"""The built-in suite: single kernels, and two seeded networks. Nothing is downloaded."""
 
 import math
 from collections.abc import Callable, Sequence

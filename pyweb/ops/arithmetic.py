@@ -20,7 +20,10 @@ def _binary(name: str, function: str) -> None:
     op(name)(lambda a, b: apply(function, a, b))
 
 
-for _name in "Abs Neg Exp Log Sqrt Sin Cos Tanh Sigmoid Erf Floor Ceil Round IsNaN Not".split():
+for _name in (
+    *("Abs", "Neg", "Exp", "Log", "Sqrt", "Sin", "Cos", "Tanh", "Sigmoid", "Erf"),
+    *("Floor", "Ceil", "Round", "IsNaN", "Not"),
+):
     _unary(_name, _name.lower())
 for _name in ("Add", "Sub", "Mul", "Div", "And", "Or", "Xor"):
     _binary(_name, _name.lower())

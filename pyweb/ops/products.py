@@ -21,9 +21,9 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    if a.rank != 2 or b.rank != 2:
-        raise OperandError(f"{a} and {b} are not both matrices")
-    y = matmul(a.permute(1, 0) if transA else a, b.permute(1, 0) if transB else b)
+    if b.rank != 2:
+        raise OperandError(f"{b} is not a matrix")
+    y = matmul(a.move(-1, -2) if transA and a.rank > 1 else a, b.permute(1, 0) if transB else b)
     y = y if alpha == 1 else y * alpha
     return y if c is None or beta == 0 else y + (c if beta == 1 else c * beta)
 

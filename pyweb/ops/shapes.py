@@ -126,12 +126,12 @@ def pad(
         map(x.axis, chosen), amounts, amounts[len(chosen) :], strict=False
     ):
         head, tail = (-amount if amount < 0 else 0 for amount in (before, after))
-        x = x.narrow(axis, head, x.shape[axis] - head - tail)
         before, after = before + head, after + tail
-        if mode == "constant":
+        if mode == "constant":  # negative pads may cut into the padding of the other end
             x = functions.pad(x, axis, before, after, value)
-        elif not same(before + after, 0):
-            size = x.shape[axis]
+        size = x.shape[axis] - head - tail
+        x = x.narrow(axis, head, size)
+        if mode != "constant" and not same(before + after, 0):
             x = take(x, _folded(iota(before + size + after) - before, size, mode), axis)
     return x
 

@@ -1,7 +1,7 @@
 """Graph to graph. One pass a file, with its rule in the docstring."""
 
 from pyweb.model.graph import Graph
-from pyweb.passes import attention, convolution, gelu, norms
+from pyweb.passes import attention, convolution, gelu, norms, softmax
 from pyweb.passes.constants import fold_constants
 from pyweb.passes.dead_code import prune
 from pyweb.passes.patterns import apply_rewrites
@@ -10,6 +10,7 @@ _REWRITES = (
     norms.layer_norm,
     norms.rms_norm,
     gelu.gelu,
+    softmax.softmax,
     attention.attention,
     convolution.padded_conv,
     convolution.conv_batch_norm,

@@ -27,7 +27,7 @@ def inline_functions(graph: Graph) -> Graph:
 
 def _body(function: Function, call: Node, number: int) -> Iterator[Node]:
     names = {"": ""} | dict(
-        zip(function.inputs, itertools.chain(call.inputs, itertools.repeat("")))
+        zip(function.inputs, itertools.chain(call.inputs, itertools.repeat("")), strict=False)
     )
     given = function.defaults | call.attributes
 

@@ -14,18 +14,9 @@ def _over_its_root_mean_square(y: Pattern) -> Pattern:
     return y / root | y * (Op("Reciprocal", root) | Op("Div", 1, root))
 
 
-def _axes(match: Match, label: str) -> list[int]:
-    """The axes of a ReduceMean, if it names them by a constant and keeps them."""
-    node = match.node(label)
-    named = match.constant(node.inputs[1]) if node.inputs[1:] else node.attributes.get("axes")
-    return (
-        sorted(map(int, named)) if named is not None and node.attributes.get("keepdims", 1) else []
-    )
-
-
 def _normalize(match: Match, output: str, centre: bool) -> list[Node]:
-    axes, epsilon = _axes(match, "square"), match.scalar("epsilon")
-    if not axes or epsilon is None or (centre and axes != _axes(match, "mean")):
+    axes, epsilon = match.kept_axes("square"), match.scalar("epsilon")
+    if not axes or epsilon is None or (centre and axes != match.kept_axes("mean")):
         return []
     attributes = {"axes": axes, "epsilon": epsilon, "centre": centre}
     return [Node("Normalize", (match["x"],), (output,), attributes, INTERNAL)]

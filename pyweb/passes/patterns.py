@@ -12,6 +12,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from pyweb.model.graph import Graph, Node
 from pyweb.tensor.dtypes import Array
 
@@ -23,6 +25,7 @@ class Index:
 
     def __init__(self, graph: Graph) -> None:
         self.constants = graph.fixed()
+        self.positions = {node: position for position, node in enumerate(graph.nodes)}
         self.producers: dict[str, Node] = {}
         self.readers = Counter(name for node in graph.nodes for name in node.inputs)
         self.readers.update(value.name for value in graph.outputs)
@@ -43,6 +46,14 @@ class Match:
 
     def constant(self, name: str) -> Array | None:
         return self.index.constants.get(name)
+
+    def kept_axes(self, label: str) -> list[int]:
+        """The axes of a reduction, if it names them by a constant and keeps them."""
+        node = self.node(label)
+        named = self.constant(node.inputs[1]) if node.inputs[1:] else node.attributes.get("axes")
+        if named is None or not node.attributes.get("keepdims", 1):
+            return []
+        return sorted(np.ravel(named).tolist())
 
     def scalar(self, label: str) -> float | None:
         array = self.constant(self[label])
@@ -173,6 +184,7 @@ def _replacement(node: Node, index: Index, rewrites: Sequence[Rewrite]) -> list[
     for rule in rewrites:
         for match in rule.pattern.matches(output, Match(index, {}, ())):
             if made := rule.replace(match, output):
-                merged = tuple(dict.fromkeys(x for old in match.nodes for x in old.originals))
+                originals = {x for old in match.nodes for x in old.originals}
+                merged = tuple(sorted(originals, key=index.positions.__getitem__))
                 return [dataclasses.replace(new, name=node.name, replaces=merged) for new in made]
     return [node]

@@ -48,7 +48,7 @@ class _Entry:
 
 
 class PlanCache:
-    """A request is what no guard covers: the outputs wanted, and the names and ranks of the feeds."""
+    """A request is what no guard covers: the outputs wanted, and the feeds' names and ranks."""
 
     def __init__(self) -> None:
         self.built = 0

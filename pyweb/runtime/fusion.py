@@ -15,7 +15,7 @@ from pyweb.kernels.layout import Layout, varies
 from pyweb.kernels.step import MAX_INPUTS, Step
 from pyweb.runtime.arrange import Arranger, follows_a_kernel, node_of
 from pyweb.runtime.merge import merge_epilogues
-from pyweb.runtime.steps import Steps
+from pyweb.runtime.steps import Steps, cast
 from pyweb.runtime.weights import Weights
 from pyweb.tensor import dtypes
 from pyweb.tensor import primitives as p
@@ -35,8 +35,8 @@ def fuse(
     outputs: Sequence[Tensor], given: Mapping[Tensor, Storage], weights: Weights
 ) -> tuple[list[Step], list[Storage]]:
     """The steps that compute the outputs, and the storage that each output fills from its start."""
-    fuser = _Fuser(given, weights)
     order = walk(outputs, stop=_is_weight, skip=given)
+    fuser = _Fuser(given, weights, {x.origin for x in order if not isinstance(x.op, p.View)})
     shared = _shared(order, outputs)
     for tensor in order:
         if isinstance(tensor.op, p.MatMul):
@@ -102,8 +102,11 @@ def _nodes(operands: Sequence[Operand]) -> frozenset[int]:
 
 
 class _Fuser:
-    def __init__(self, given: Mapping[Tensor, Storage], weights: Weights) -> None:
+    def __init__(
+        self, given: Mapping[Tensor, Storage], weights: Weights, computing: set[int | None]
+    ) -> None:
         self.steps = Steps()
+        self._computing = computing  # nodes that are more than views, and are credited for that
         self._weights = weights
         self._arranger = Arranger(self.steps, weights, self.operand)
         self._operands = {x: Operand.of(storage, x.shape) for x, storage in given.items()}
@@ -125,7 +128,8 @@ class _Fuser:
 
     def lower(self, tensor: Tensor, shared: bool) -> None:
         x = self._lowered(tensor)
-        if isinstance(tensor.op, _FUSIBLE) and not tensor.is_constant:
+        incidental = isinstance(tensor.op, p.View) and tensor.origin in self._computing
+        if isinstance(tensor.op, _FUSIBLE) and not tensor.is_constant and not incidental:
             x = dataclasses.replace(x, nodes=x.nodes | node_of(tensor))
         if shared and not (_is_light(x) and _is_sparse(x)):
             x = self.steps.direct(x)
@@ -214,6 +218,13 @@ class _Fuser:
         place = _position(replaced((1,) * len(shape), axis, shape[axis])).expand(shape)
         return Operand(_chosen(place.expr, ends[1:], choices), shape, _nodes(parts))
 
+    def _stacked(self, indices: list[Operand]) -> list[Operand]:
+        """The same indices, as views of one buffer."""
+        shape = indices[0].shape
+        rows = [cast(x, dtypes.INT64).group([], range(len(shape))) for x in indices]
+        stack = self.steps.dense(self._concat(rows, 0, rows[0].shape))
+        return [stack.narrow(0, row, 1).reshape(shape) for row in range(len(rows))]
+
     def _gather(self, tensor: Tensor) -> Operand:
         source, *others = tensor.inputs
         if source in self._tables:
@@ -221,7 +232,10 @@ class _Fuser:
             data = self._weights.packed(matrix.reshape(1, *matrix.shape)).group([2], [1])
         else:
             data = self.steps.direct(self.operand(source))
-        data, *indices = self.steps.fitted([data, *map(self.operand, others)])
+        indices = list(map(self.operand, others))
+        if len(indices) >= MAX_INPUTS:
+            indices = self._stacked(indices)
+        data, *indices = self.steps.fitted([data, *indices])
         load, picked = data.expr, len(indices)
         assert load.layout
         picks = tuple(

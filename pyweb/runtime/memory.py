@@ -1,4 +1,4 @@
-"""Gives each storage a slot of the buffer pool. Storages that are never alive together share one."""
+"""Gives each storage a slot of the buffer pool. Those never alive together share one."""
 
 from collections.abc import Sequence
 

@@ -34,8 +34,7 @@ class _Bound:
     uniforms: Span
     groups: dict[int, tuple[list[Span], BindGroup]] = field(default_factory=dict)
     commands: list[Command] = field(default_factory=list)
-    registers: list[int] | None = None
-    places: list[Span] = field(default_factory=list)
+    registers: list[int] | None = None  # that the commands were made for
 
 
 class Replayer:
@@ -97,12 +96,9 @@ class Replayer:
         if stage not in self._bound:
             self._bound[stage] = self._load(stage, programs)
         bound = self._bound[stage]
-        if bound.registers is not registers:
-            for slot, sizes in enumerate(stage.slots):
-                self.buffers.reserve(slot, max(registers[size] for size in sizes))
-        places = [self.buffers.places[slot] for slot in range(len(stage.slots))]
-        if bound.registers is registers and bound.places == places:
+        if bound.registers is registers:
             return bound.commands
+        self._reserve([max(registers[size] for size in sizes) for sizes in stage.slots])
         bound.registers = None
         words = np.zeros(bound.starts[-1], np.uint32)
         bound.commands = []
@@ -115,8 +111,21 @@ class Replayer:
             grid = min(count, _GRID_WIDTH), -(-count // _GRID_WIDTH)
             bound.commands.append(Command(programs[index], self._group(stage, bound, index), *grid))
         self.buffers.write(bound.uniforms.buffer, words)
-        bound.registers, bound.places = registers, places
+        bound.registers = registers
         return bound.commands
+
+    def _reserve(self, sizes: list[int]) -> None:
+        """All stages are bound again when a buffer grows, so a size seen before costs nothing."""
+        before = dict(self.buffers.places)
+        try:
+            for slot, size in enumerate(sizes):
+                self.buffers.reserve(slot, size)
+        finally:
+            if any(self.buffers.places[place] is not span for place, span in before.items()):
+                for stage, bound in self._bound.items():
+                    bound.registers = None
+                    for index in bound.groups:
+                        self._group(stage, bound, index)
 
     def _group(self, stage: GpuStage, bound: _Bound, index: int) -> BindGroup:
         dispatch = stage.dispatches[index]

@@ -214,9 +214,11 @@ def _on_sizes(tensor: Tensor) -> Tensor:
         result = op.evaluate(shape, held[0], *(compute(x, []) for x in inputs[1:]))
     elif function in ("min", "max"):
         result = np.frompyfunc(dims.minimum if function == "min" else dims.maximum, 2, 1)(*held)
-    elif isinstance(op, p.Reduce) and op.function in ("add", "mul"):
-        result = op.evaluate(shape, *held)
-    elif isinstance(op, p.View | p.Concat) or function in scalars.SYMBOLIC or function == "cast":
+    elif (
+        isinstance(op, p.View | p.Concat)
+        or (isinstance(op, p.Reduce) and op.function in ("add", "mul"))
+        or function in (*scalars.SYMBOLIC, "cast")
+    ):
         result = op.evaluate(shape, *held)
     else:
         return tensor

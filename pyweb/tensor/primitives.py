@@ -165,8 +165,10 @@ class Softmax(Primitive):
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         x = _precise(inputs[0])
         x = x - x.max(self.axes, keepdims=True)
-        total = np.exp(x).sum(self.axes, keepdims=True)
-        return np.asarray(x - np.log(total) if self.log else np.exp(x) / total)
+        # The largest term is 1. Kept apart, it does not swallow the others before the logarithm.
+        rest = np.where(x == 0, 0, np.exp(x)).sum(self.axes, keepdims=True)
+        rest += (x == 0).sum(self.axes, keepdims=True) - 1
+        return np.asarray(x - np.log1p(rest) if self.log else np.exp(x) / (1 + rest))
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,12 +12,20 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     for (var i = first; i < {{ N }}; i += STRIDE) { tops = max(tops, masked(x_quad(row, i), i, none)); }
     let top = team_max(tops, local);
     var sum = vec4<f32>();
-    for (var i = first; i < {{ N }}; i += STRIDE) { sum += masked(exp_quad(x_quad(row, i) - top), i, 0.0); }
-    let total = team_add(sum, local);
 {% if log %}
-    let shift = log_f32(total);
+    // The largest term is 1. Kept apart, it does not swallow the others before the logarithm.
+    var ones = vec4<f32>();
+    for (var i = first; i < {{ N }}; i += STRIDE) {
+        let terms = masked(exp_quad(x_quad(row, i) - top), i, 0.0);
+        let largest = masked(select(vec4<f32>(), vec4(1.0), x_quad(row, i) == vec4(top)), i, 0.0);
+        ones += largest;
+        sum += terms * (1.0 - largest);
+    }
+    let shift = log1p_f32(team_add(sum, local) + max(team_add(ones, local) - 1.0, 0.0));
     for (var i = first; i < {{ N }}; i += STRIDE) { store(row, i, x_quad(row, i) - top - shift); }
 {% else %}
+    for (var i = first; i < {{ N }}; i += STRIDE) { sum += masked(exp_quad(x_quad(row, i) - top), i, 0.0); }
+    let total = team_add(sum, local);
     let scale = 1.0 / total;
     for (var i = first; i < {{ N }}; i += STRIDE) { store(row, i, exp_quad(x_quad(row, i) - top) * scale); }
 {% endif %}

@@ -1,0 +1,153 @@
+"""Small graphs that reach every kernel variant on ragged sizes. Both hosts run them."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tests.graphs import ints, model_of, noise, ort, reference
+
+
+@dataclass
+class KernelCase:
+    kernel: str  # and its variant, which the case must reach
+    about: str
+    body: str
+    feeds: dict
+    constants: dict = field(default_factory=dict)
+    axes: dict | None = None
+
+    @property
+    def name(self):
+        return f"{self.kernel} {self.about}"
+
+    @property
+    def variants(self):
+        return "" if self.kernel.endswith(("/direct", "/flat")) else self.kernel.replace("/", "=")
+
+    @property
+    def model(self):
+        return model_of(self.body, self.feeds, self.constants, axes=self.axes)
+
+    @property
+    def expected(self):
+        """The reference evaluator's windows are slow, and it computes float16 in float16."""
+        if not any(x.dtype == np.float16 for x in self.feeds.values()):
+            return (ort if "Conv" in self.body or "Pool" in self.body else reference)(
+                self.model, self.feeds
+            )
+        feeds, constants = (
+            {
+                name: x.astype(np.float32) if x.dtype == np.float16 else x
+                for name, x in arrays.items()
+            }
+            for arrays in (self.feeds, self.constants)
+        )
+        return [y.astype(np.float16) for y in ort(model_of(self.body, feeds, constants), feeds)]
+
+
+def _matmuls(kernel):
+    plain = "y = MatMul(a, b)"
+    fused = "p = MatMul(a, b) s = Add(p, bias) r = Add(s, skip) y = Relu(r)"
+    yield KernelCase(
+        kernel,
+        "ragged weights with an epilogue",
+        fused,
+        {"a": noise(2, 19, 37), "skip": noise(2, 19, 67)},
+        {"b": noise(37, 67), "bias": noise(67)},
+    )
+    yield KernelCase(kernel, "panels", plain, {"a": noise(3, 72)}, {"b": noise(72, 96)})
+    yield KernelCase(kernel, "batches", plain, {"a": noise(2, 1, 5, 9), "b": noise(3, 9, 2)})
+    dynamic = {"a": ["m", "k"], "b": ["k", "n"]}
+    yield KernelCase(kernel, "dynamic", plain, {"a": noise(7, 6), "b": noise(6, 35)}, axes=dynamic)
+    transposed = "y = Gemm <transA = 1, transB = 1> (a, b)"
+    yield KernelCase(kernel, "transposed", transposed, {"a": noise(10, 3), "b": noise(13, 10)})
+    half = {"a": noise(5, 12, dtype=np.float16)}, {"b": noise(12, 7, dtype=np.float16)}
+    yield KernelCase(kernel, "float16", plain, *half)
+
+
+def _conv(kernel, about, attributes, image, weights, dtype=np.float32, axes=None):
+    body = f"c = Conv <{attributes}> (x, w, b) y = Relu(c)"
+    constants = {"w": noise(*weights, dtype=dtype), "b": noise(weights[0], dtype=dtype)}
+    return KernelCase(kernel, about, body, {"x": noise(*image, dtype=dtype)}, constants, axes)
+
+
+def _convs(kernel):
+    yield _conv(
+        kernel, "image", "pads = [1, 2, 0, 1], strides = [2, 1]", (1, 3, 5, 4), (35, 3, 3, 2)
+    )
+    yield _conv(kernel, "aligned", "pads = [1, 1, 1, 1]", (2, 12, 5, 7), (8, 12, 3, 3))
+    yield _conv(kernel, "odd groups", "group = 2, dilations = [2]", (1, 12, 17), (10, 6, 3))
+    yield _conv(kernel, "3-D float16", "group = 1", (1, 2, 3, 4, 5), (4, 2, 2, 2, 3), np.float16)
+    same = 'auto_pad = "SAME_LOWER", strides = [2, 2]'
+    yield _conv(kernel, "dynamic", same, (2, 8, 8, 8), (5, 8, 3, 3), axes={"x": ["n", 8, "h", "w"]})
+    feeds = {"x": noise(1, 8, 9), "w": noise(6, 4, 2)}
+    yield KernelCase(kernel, "fed weights", "y = Conv <group = 2> (x, w)", feeds)
+
+
+def _transposes(kernel):
+    for shape, perm, dtype in [
+        ((37, 70), [1, 0], np.float32),
+        ((2, 5, 1, 6, 7), [0, 3, 2, 4, 1], np.int64),
+        ((8, 33), [1, 0], bool),
+        ((3, 36, 5), [0, 2, 1], np.int8),
+    ]:
+        feeds = {"x": noise(*shape, dtype=dtype)}
+        yield KernelCase(kernel, np.dtype(dtype).name, f"y = Transpose <perm = {perm}> (x)", feeds)
+
+
+def _attentions(kernel):
+    body = """
+        kt = Transpose <perm = [0, 1, 3, 2]> (k) p = MatMul(q, kt) s = Div(p, root)
+        b = Add(s, bias) w = Softmax(b) y = MatMul(w, v)
+    """
+    for about, (queries, keys, depth, width), bias in [
+        ("ragged", (67, 21, 6, 5), (2, 1, 67, 21)),
+        ("one query", (1, 36, 16, 16), (1, 3, 1, 36)),
+    ]:
+        feeds = {
+            "q": noise(2, 3, queries, depth),
+            "k": noise(2, 3, keys, depth, seed=1),
+            "v": noise(2, 1, keys, width),
+            "bias": noise(*bias),
+        }
+        yield KernelCase(kernel, about, body, feeds, {"root": np.float32(2.5)})
+
+
+def _rows(variant):
+    x = {"x": noise(3, 301, 5)}
+    for op, dtype in [("Sum", np.float32), ("Max", np.int64), ("Min", np.int8)]:
+        feeds = {"x": noise(3, 301, 5, dtype=dtype)}
+        body = f"y = Reduce{op}(x, axes)"
+        yield KernelCase(f"reduce/{variant}", op, body, feeds, {"axes": ints(1)})
+    for op in ("Softmax", "LogSoftmax"):
+        yield KernelCase(f"softmax/{variant}", op, f"y = {op} <axis = 1> (x)", x)
+    affine = {"scale": noise(301, 5), "shift": noise(301, 5, seed=1)}
+    body = "y = LayerNormalization <axis = 1> (x, scale, shift)"
+    yield KernelCase(f"normalize/{variant}", "layer", body, x, affine)
+
+
+def _others():
+    depthwise = "depthwise/direct"
+    yield _conv(depthwise, "3x3", "group = 6, pads = [1, 1, 1, 1]", (2, 6, 5, 7), (6, 1, 3, 3))
+    yield _conv(depthwise, "multiplier", "group = 4, dilations = [2]", (1, 4, 19), (12, 1, 3))
+    for op in ("MaxPool", "AveragePool"):
+        body = f"y = {op} <kernel_shape = [3, 2], pads = [1, 0, 1, 1], strides = [2, 1]> (x)"
+        yield KernelCase("pool/direct", op, body, {"x": noise(2, 5, 8, 7)})
+    feeds = {"x": noise(9, 5), "i": ints(8, -9, 3)}
+    yield KernelCase("pointwise/flat", "gather", "g = Gather(x, i) y = Gelu(g)", feeds)
+
+
+KERNEL_CASES = [
+    *(case for v in ("tiled", "gemv", "registers") for case in _matmuls(f"matmul/{v}")),
+    KernelCase(
+        "matmul/tiled",
+        "large tiles",
+        "y = MatMul(a, b)",
+        {"a": noise(701, 18), "b": noise(18, 771)},
+    ),
+    *(case for v in ("tiled", "registers") for case in _convs(f"conv/{v}")),
+    *(case for v in ("tiled", "registers") for case in _transposes(f"transpose/{v}")),
+    *(case for v in ("tiled", "registers") for case in _attentions(f"attention/{v}")),
+    *(case for v in ("workgroup", "serial") for case in _rows(v)),
+    *_others(),
+]

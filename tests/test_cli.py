@@ -1,0 +1,115 @@
+"""The `pyweb` command."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from pyweb.host.bench import measure
+from pyweb.host.cli import main
+
+import pyweb
+from tests.graphs import assert_close, model_of, noise, reference
+
+FEEDS = {"a": noise(2, 8), "b": noise(2, 4)}
+MODEL = model_of(
+    "p = MatMul(a, w) s = Sub(p, b) file = Relu(s)",
+    FEEDS,
+    {"w": noise(8, 4)},
+    ["file"],
+    {"a": ["rows", 8], "b": ["rows", 4]},
+)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(MODEL, "model.onnx")
+    np.savez("both.npz", **FEEDS)
+    np.save("first.npy", FEEDS["a"])
+    np.save("b.npy", FEEDS["b"])
+    onnx.save_tensor(onnx.numpy_helper.from_array(FEEDS["b"], "b"), "input_0.pb")
+
+
+def test_devices(capsys):
+    assert main(["devices"]) == 0
+    assert pyweb.Device().name in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        "-i both.npz",
+        "-i b=b.npy -i a=first.npy",
+        "-i b.npy -i first.npy",
+        "-i input_0.pb -i first.npy",
+    ],
+)
+def test_run_reads_inputs_and_saves_outputs(inputs, capsys):
+    assert main(f"run model.onnx {inputs} -o out.npz".split()) == 0
+    assert_close([np.load("out.npz")["file"]], reference(MODEL, FEEDS))
+    assert "[2, 4]" in capsys.readouterr().out
+
+
+def test_run_generates_inputs(capsys):
+    assert main(["run", "model.onnx", "--dim", "rows=5"]) == 0
+    assert "[5, 4]" in capsys.readouterr().out
+
+
+def test_explain(capsys):
+    assert main(["explain", "model.onnx", "--variants", "hardware"]) == 0
+    text = capsys.readouterr().out
+    for part in ("3 nodes become 1 dispatch", "matmul/gemv", "MatMul Sub Relu", "at most 4 rows"):
+        assert part in text
+    assert main(["explain", "model.onnx", "--device", "cpu"]) == 0
+    assert 'the device is "cpu"' in capsys.readouterr().out
+    assert main(["explain", "model.onnx", "--wgsl", "1"]) == 0
+    assert "@compute" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("run absent.onnx", "absent.onnx"),
+        ("run b.npy", "not valid ONNX"),
+        ("run model.onnx -i first.npy", "'b' (float32 [rows, 4]) is missing"),
+        ("run model.onnx -i c=b.npy", "no input 'c'"),
+        ("run model.onnx -i a=b.npy -i b.npy", "is float32 [2, 4]"),
+        ("run model.onnx -i both.npz -i b.npy", "given twice"),
+        ("run model.onnx -i model.onnx", "is no .npy"),
+        ("run model.onnx -i absent.npy", "absent.npy"),
+        ("run model.onnx -i both.npz -o both.npz", "would overwrite"),
+        ("run model.onnx --dim row=2", "no dynamic axis 'row'"),
+        ("explain strange.onnx", "One\\nTwo (node 'a'), Three (node 'y')"),
+        ("bench -k nothing", "no case"),
+    ],
+)
+def test_a_failure_is_one_line(command, cause, capsys):
+    strange = model_of("a = One(x) y = Three(a)", {"x": noise(1)})
+    strange.graph.node[0].op_type = "One\nTwo"
+    onnx.save(strange, "strange.onnx")
+    assert main(command.split()) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
+
+
+@pytest.mark.parametrize("what", [["model.onnx"], ["-k", "gemv"]])
+def test_bench_checks_then_times(what, tmp_path, capsys):
+    assert main(["bench", *what, "--repeats", "2", "--json", "out.json"]) == 0
+    report = json.loads((tmp_path / "out.json").read_text())
+    (case,) = report["cases"]
+    assert case["errors"]["pyweb"] < 1e-4
+    assert len(case["timings"]["pyweb"]["samples"]) == 2
+    assert (case["ratio"] is None) == ("peer" in case["problems"])
+    assert ("no way to deploy" in capsys.readouterr().out) == report["software"]
+
+
+def test_bench_does_not_time_a_wrong_result(tmp_path, monkeypatch):
+    monkeypatch.setattr(pyweb.InferenceSession, "run", lambda *_: [noise(1, 4)])
+    assert main(["bench", "model.onnx", "--json", "out.json"]) == 1
+    (case,) = json.loads((tmp_path / "out.json").read_text())["cases"]
+    assert "pyweb" not in case["timings"]
+
+
+def test_a_nan_never_passes_the_check():
+    assert measure.error_of([np.float32([1, np.nan])], [np.float32([1, 2])]) == np.inf

@@ -1,0 +1,130 @@
+"""Where models come from, and what is said when they are not models."""
+
+import tracemalloc
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+import pyweb
+from tests.graphs import assert_close, model_of, noise, reference, session_of
+
+FEEDS = {"x": noise(2, 40)}
+
+
+def linear():
+    return model_of("y = MatMul(x, w)", FEEDS, {"w": noise(40, 30)})
+
+
+def assert_runs(source):
+    assert_close(session_of(source).run(None, FEEDS), reference(linear(), FEEDS))
+
+
+@pytest.fixture
+def external(tmp_path):
+    path = tmp_path / "modèle one.onnx"
+    onnx.save(linear(), path, save_as_external_data=True, location="the weights.bin")
+    return path
+
+
+def test_a_proto_bytes_and_a_path(tmp_path):
+    path = tmp_path / "model.onnx"
+    onnx.save(linear(), path)
+    for source in (linear(), path.read_bytes(), path, str(path)):
+        assert_runs(source)
+
+
+def test_external_data_beside_a_path_and_a_url(external, server):
+    assert_runs(external)
+    assert_runs(f"{server}/mod%C3%A8le%20one.onnx")
+
+
+def test_the_hub(external, monkeypatch):
+    asked = []
+
+    def download(repository, file):
+        asked.append((repository, file))
+        return external.parent / file.removeprefix("onnx/")
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    assert_runs(f"hf:owner/name/onnx/{external.name}")
+    assert asked == [
+        ("owner/name", f"onnx/{external.name}"),
+        ("owner/name", "onnx/the weights.bin"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"), [("/absent.onnx", "404"), ("/cut/model.onnx", "incomplete"), ("/", "HTML")]
+)
+def test_a_failed_download(tmp_path, server, path, cause):
+    onnx.save(linear(), tmp_path / "model.onnx")
+    with pytest.raises(pyweb.ModelError, match=cause):
+        session_of(server + path)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        (b"<!doctype html>", "HTML"),
+        (b"PK\x03\x04checkpoint", "zip"),
+        (linear().SerializeToString()[:900], "cut off"),
+        (numpy_helper.from_array(noise(3)).SerializeToString(), "no graph"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_is_not_a_model(tmp_path, content, cause):
+    path = tmp_path / "model.onnx"
+    path.write_bytes(content)
+    with pytest.raises(pyweb.ModelError, match=f"model.onnx.*{cause}"):
+        session_of(path)
+
+
+def test_a_missing_file_a_folder_and_a_number(tmp_path):
+    for source, cause in [(tmp_path / "absent", "No such"), (tmp_path, "directory"), (7, "int")]:
+        with pytest.raises(pyweb.ModelError, match=cause):
+            session_of(source)
+
+
+def test_external_data_that_is_missing_or_elsewhere(external):
+    with pytest.raises(pyweb.ModelError, match="Pass the model's path"):
+        session_of(external.read_bytes())
+    (external.parent / "the weights.bin").unlink()
+    with pytest.raises(pyweb.ModelError, match=r"the weights\.bin"):
+        session_of(external)
+    external.write_bytes(external.read_bytes().replace(b"the weights.bin", b"../aweights.bin"))
+    with pytest.raises(pyweb.ModelError, match="not inside the model's folder"):
+        session_of(external)
+
+
+def test_a_file_rewritten_under_a_session_is_noticed(external):
+    session = session_of(external)
+    (external.parent / "the weights.bin").write_bytes(b"short")
+    with pytest.raises(pyweb.ModelError, match="rewritten"):
+        session.run(None, FEEDS)
+
+
+@pytest.mark.parametrize("element", [*range(1, 8), *range(9, 14)], ids=TensorProto.DataType.Name)
+def test_tensors_in_typed_fields(element):
+    array = (noise(3, 5) * 40).astype(np.int64).astype(helper.tensor_dtype_to_np_dtype(element))
+    model = model_of("y = Identity(w)", {})
+    model.graph.initializer.append(helper.make_tensor("w", element, array.shape, array.ravel()))
+    assert_close(session_of(model).run(None, {}), [array])
+
+
+def test_weights_are_not_copied_on_the_host(tmp_path):
+    weights = {f"w{i}": noise(512, 512, seed=i) for i in range(24)}
+    feeds = {"t0": noise(1, 512)}
+    body = " ".join(f"t{i + 1} = MatMul(t{i}, w{i})" for i in range(24))
+    onnx.save(model_of(body, feeds, weights, ["t24"]), tmp_path / "model.onnx")
+    session_of(linear()).run(None, FEEDS)  # whatever is imported lazily
+    tracemalloc.start()
+    try:
+        session_of(tmp_path / "model.onnx").run(None, feeds)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < sum(w.nbytes for w in weights.values()) / 5
