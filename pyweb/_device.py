@@ -1,26 +1,40 @@
 """A WebGPU device that sessions can share."""
 
-import threading
+import importlib
 import warnings
-from typing import Literal, Self
+from types import ModuleType
+from typing import Any, Literal, Self
 
-from pyweb._waiting import wait
+from pyweb._waiting import IN_BROWSER, block
 from pyweb.devices.protocol import Gpu
 from pyweb.errors import DeviceError, InputError
+
+
+def _implementation() -> ModuleType:
+    return importlib.import_module(f"pyweb.devices.{'browser' if IN_BROWSER else 'native'}")
 
 
 class Device:
     """Opens the best adapter, or the best whose name contains the text `adapter`."""
 
     def __init__(self, adapter: str | None = None) -> None:
-        from pyweb.devices import native
-
-        self._gpu: Gpu = native.open_gpu(adapter)
+        self._gpu: Gpu = block(_implementation().open_gpu(adapter))
 
     @classmethod
     async def create(cls, adapter: str | None = None) -> Self:
         """The same without blocking."""
-        return await wait(cls, adapter)
+        return cls._of(await _implementation().open_gpu(adapter))
+
+    @classmethod
+    def wrap(cls, device: Any) -> Self:
+        """An application's own device: a `GPUDevice` of the browser, or of wgpu-py."""
+        return cls._of(_implementation().wrap(device))
+
+    @classmethod
+    def _of(cls, gpu: Gpu) -> Self:
+        device = cls.__new__(cls)
+        device._gpu = gpu
+        return device
 
     @property
     def name(self) -> str:
@@ -41,15 +55,8 @@ DeviceLike = Device | Literal["auto", "webgpu", "cpu"]
 class _Default:
     """The device of all sessions that name none."""
 
-    lock = threading.Lock()
     device: Device | None = None
     warned = False
-
-    @classmethod
-    def open(cls) -> Device:
-        with cls.lock:
-            cls.device = cls.device or Device()
-            return cls.device
 
 
 async def resolve(device: DeviceLike) -> Device | None:
@@ -58,12 +65,14 @@ async def resolve(device: DeviceLike) -> Device | None:
         return device
     if device not in ("auto", "webgpu", "cpu"):
         raise InputError(f'{device!r} is no device. Use "auto", "webgpu", "cpu" or a pyweb.Device.')
+    if device == "cpu":
+        return None
     try:
-        return None if device == "cpu" else await wait(_Default.open)
+        _Default.device = _Default.device or await Device.create()
     except DeviceError as error:
         if device == "webgpu":
             raise
         if not _Default.warned:
             _Default.warned = True
             warnings.warn(f"pyweb runs on the CPU: {error}", RuntimeWarning, stacklevel=1)
-        return None
+    return _Default.device

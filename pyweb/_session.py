@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from pyweb import _display
 from pyweb._device import Device, DeviceLike, resolve
 from pyweb._options import VARIANTS, SessionOptions
 from pyweb._waiting import block, wait
@@ -11,7 +12,8 @@ from pyweb.errors import InputError
 from pyweb.model.graph import ValueInfo
 from pyweb.runtime.engine import Engine, load_graph
 from pyweb.runtime.plan import HostNode
-from pyweb.sources.source import ModelLike, source_of
+from pyweb.sources.locate import ModelLike, source_of
+from pyweb.sources.source import Progress
 from pyweb.tensor.dtypes import Array
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
@@ -45,7 +47,8 @@ class InferenceSession:
     `model` is a path, bytes, a ModelProto, a URL or "hf:owner/repository/file". `device` is
     "webgpu", "cpu", a `Device`, or "auto", which takes the CPU, with a warning, if there is no
     adapter. `providers` matters only with "auto": if it starts with "CPUExecutionProvider", the
-    session runs on the CPU. `provider_options` has no effect.
+    session runs on the CPU. `provider_options` has no effect. While a URL downloads,
+    `progress(url, bytes_so_far, total_or_none)` is called in place of the default display.
     """
 
     def __init__(
@@ -56,8 +59,9 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
         device: DeviceLike = "auto",
+        progress: Progress | None = None,
     ) -> None:
-        block(self._open(model, sess_options, providers, device))
+        block(self._open(model, sess_options, providers, device, progress))
 
     @classmethod
     async def create(
@@ -68,10 +72,11 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
         device: DeviceLike = "auto",
+        progress: Progress | None = None,
     ) -> Self:
         """The same as the constructor, without blocking."""
         session = cls.__new__(cls)
-        await session._open(model, sess_options, providers, device)
+        await session._open(model, sess_options, providers, device, progress)
         return session
 
     async def _open(
@@ -80,6 +85,7 @@ class InferenceSession:
         options: SessionOptions | None,
         providers: Providers | None,
         device: DeviceLike,
+        progress: Progress | None,
     ) -> None:
         if not isinstance(options, SessionOptions | None):
             kind = f"{type(options).__module__}.{type(options).__name__}"
@@ -87,7 +93,7 @@ class InferenceSession:
         names = [entry if isinstance(entry, str) else entry[0] for entry in providers or ()]
         if device == "auto" and names[:1] == ["CPUExecutionProvider"]:
             device = "cpu"
-        source = source_of(model)
+        source = source_of(model, progress)
         graph = await load_graph(source)
         self._device = await resolve(device)
         variants = options._entries.get(VARIANTS, "") if options else ""
@@ -119,6 +125,30 @@ class InferenceSession:
 
     def get_outputs(self) -> list[NodeArg]:
         return list(map(_node_arg, self._engine.graph.outputs))
+
+    def close(self) -> None:
+        """Free the GPU memory now, and not when the session is collected. `with` calls it too."""
+        self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _repr_html_(self) -> str:
+        graph, stats = self._engine.graph, self.stats
+        rows: list[tuple[str, object, object]] = [
+            *(("input", x.name, x) for x in graph.inputs if x.name not in graph.constants),
+            *(("output", x.name, x) for x in graph.outputs),
+            ("cached", f"{stats.plans_built} plans", f"{stats.programs_compiled} programs"),
+            ("so far", f"{stats.dispatches} dispatches", f"{stats.readbacks} readbacks"),
+            ("GPU memory", f"{stats.gpu_bytes / 1e6:.1f} MB", ""),
+        ]
+        if self._device:
+            rows += [("on the host", f"{x.op_type} {x.name}", x.reason) for x in stats.host_nodes]
+        where = self._device.name if self._device else "the CPU"
+        return _display.table(f"{self._engine.model_nodes} nodes on {where}", rows)
 
     @property
     def device(self) -> Device | None:

@@ -1,29 +1,48 @@
 """One asynchronous core behind both the `await` API and the blocking one.
 
-Code that must wait calls `await wait(...)`. Under an event loop the call moves to a thread. Under
-`block` it runs in place, so the coroutine never suspends and needs no loop of its own. That is why
-the blocking API also works inside a running loop, as in Jupyter.
+Code that must wait does so through `wait` or `promised`. Under `block` both finish in place, so the
+coroutine never suspends and needs no loop of its own. That is why the blocking API also works
+inside a running loop, as in Jupyter.
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine
+import sys
+from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
+from pyweb.errors import Error
+
 T = TypeVar("T")
+
+IN_BROWSER = sys.platform == "emscripten"
 
 _blocking: ContextVar[bool] = ContextVar("blocking", default=False)
 
 
 async def wait(call: Callable[..., T], *args: Any) -> T:
-    """Make a blocking call without stalling the caller's event loop."""
-    if _blocking.get():
+    """Make a slow call without stalling the caller's event loop. Pyodide has no threads for it."""
+    if IN_BROWSER or _blocking.get():
         return call(*args)
     return await asyncio.to_thread(call, *args)
 
 
+async def promised(start: Callable[..., Awaitable[T]], *args: Any) -> T:
+    """Call a JavaScript function, and wait for its promise."""
+    from pyodide.ffi import can_run_sync, run_sync
+
+    if not _blocking.get():
+        return await start(*args)
+    if not can_run_sync():
+        raise Error(
+            "Python cannot block here, because this call or browser has no stack switching."
+            " Use await InferenceSession.create(...) and await session.run_async(...)."
+        )
+    return cast(T, run_sync(start(*args)))
+
+
 def block(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine that waits only through `wait` to its end."""
+    """Run a coroutine that waits only through this module to its end."""
     token = _blocking.set(True)
     try:
         coroutine.send(None)

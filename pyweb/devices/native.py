@@ -10,7 +10,18 @@ from typing import Any
 import wgpu
 
 from pyweb._waiting import wait
-from pyweb.devices.protocol import Access, Adapter, BindGroup, Buffer, Command, Program, Role, Span
+from pyweb.devices.protocol import (
+    Access,
+    Adapter,
+    BindGroup,
+    Buffer,
+    Command,
+    Program,
+    Recording,
+    Role,
+    Shader,
+    Span,
+)
 from pyweb.errors import DeviceError, DeviceLostError, OutOfMemoryError
 
 _USAGES = {
@@ -56,8 +67,18 @@ def adapters() -> list[Adapter]:
     return list(map(_described, _found()))
 
 
-def open_gpu(wanted: str | None) -> "NativeGpu":
+async def open_gpu(wanted: str | None) -> "NativeGpu":
     """The best adapter, or the best whose name and backend contain some text."""
+    return NativeGpu(await wait(_open, wanted))
+
+
+def wrap(device: Any) -> "NativeGpu":
+    if not isinstance(device, wgpu.GPUDevice):
+        raise DeviceError(f"a {type(device).__name__} is not a wgpu.GPUDevice.")
+    return NativeGpu(device)
+
+
+def _open(wanted: str | None) -> Any:
     found = _found()
     if not found:
         advice = _ADVICE.get(sys.platform, _ADVICE["linux"])
@@ -66,7 +87,10 @@ def open_gpu(wanted: str | None) -> "NativeGpu":
     for adapter, name in zip(found, names, strict=True):
         if (wanted or "").casefold() in name.casefold():
             with _translated():
-                return NativeGpu(adapter)
+                features = list({"timestamp-query"} & adapter.features)
+                return adapter.request_device_sync(
+                    required_features=features, required_limits=_DEFAULT_LIMITS
+                )
     raise DeviceError(f"no adapter is called {wanted!r}. There is {', '.join(names)}.")
 
 
@@ -83,10 +107,19 @@ def _translated() -> Iterator[None]:
         raise DeviceError(f"the device refused a command: {reason}") from error
 
 
+def _dispatch(computing: Any, commands: Sequence[Command]) -> None:
+    for (pipeline, _), group, x, y in commands:
+        computing.set_pipeline(pipeline)
+        computing.set_bind_group(0, group)
+        computing.dispatch_workgroups(x, y)
+    computing.end()
+
+
 class NativeGpu:
-    def __init__(self, adapter: Any) -> None:
-        self.adapter = _described(adapter)
-        self._device = adapter.request_device_sync(required_limits=_DEFAULT_LIMITS)
+    def __init__(self, device: Any) -> None:
+        self.adapter = _described(device.adapter)
+        self.can_time = "timestamp-query" in device.features
+        self._device = device
         limits = self._device.limits
         self.max_binding: int = min(
             limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], 2**32 - 256
@@ -109,13 +142,16 @@ class NativeGpu:
         with _translated():
             self._device.queue.write_buffer(buffer, offset, data)
 
-    def flush(self) -> None:
-        with _translated():
+    async def flush(self) -> None:
+        await wait(self._flush)
+
+    def _flush(self) -> None:
+        with self._lock, _translated():
             self._device.queue.submit([])
             self._device.queue.on_submitted_work_done_sync()
 
-    async def compile(self, source: str, bindings: Sequence[Access]) -> Program:
-        return await wait(self._compile, source, tuple(bindings))
+    async def compile(self, shaders: Sequence[Shader]) -> list[Program]:
+        return [await wait(self._compile, *shader) for shader in shaders]
 
     def _compile(self, source: str, bindings: tuple[Access, ...]) -> Program:
         device = self._device
@@ -137,19 +173,30 @@ class NativeGpu:
         with _translated():
             return self._device.create_bind_group(layout=program[1], entries=entries)
 
-    def submit(self, commands: Sequence[Command], results: Sequence[Span], into: Buffer) -> None:
+    def record(self, commands: Sequence[Command]) -> Recording:
+        return commands
+
+    def submit(self, recording: Recording, results: Sequence[Span], into: Buffer) -> None:
         with _translated():
             encoder = self._device.create_command_encoder()
-            computing = encoder.begin_compute_pass()
-            for (pipeline, _), group, x, y in commands:
-                computing.set_pipeline(pipeline)
-                computing.set_bind_group(0, group)
-                computing.dispatch_workgroups(x, y)
-            computing.end()
+            _dispatch(encoder.begin_compute_pass(), recording)
             at = 0
             for buffer, offset, size in results:
                 encoder.copy_buffer_to_buffer(buffer, offset, into, at, size)
                 at += size
+            self._device.queue.submit([encoder.finish()])
+
+    def stamp(self, recording: Recording, into: Buffer) -> None:
+        with _translated():
+            queries = self._device.create_query_set(type="timestamp", count=2)
+            resolved = self._device.create_buffer(size=16, usage="QUERY_RESOLVE|COPY_SRC")
+            writes = {"beginning_of_pass_write_index": 0, "end_of_pass_write_index": 1}
+            encoder = self._device.create_command_encoder()
+            for place, command in enumerate(recording):
+                timed = encoder.begin_compute_pass(timestamp_writes=writes | {"query_set": queries})
+                _dispatch(timed, [command])
+                encoder.resolve_query_set(queries, 0, 2, resolved, 0)
+                encoder.copy_buffer_to_buffer(resolved, 0, into, 16 * place, 16)
             self._device.queue.submit([encoder.finish()])
 
     async def read(self, buffer: Buffer, sizes: Sequence[int]) -> list[bytearray]:

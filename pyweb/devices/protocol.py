@@ -1,4 +1,4 @@
-"""What the runtime needs of a device. Only compiling and reading back wait."""
+"""What the runtime needs of a device. Only compiling, flushing and reading back wait."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 Buffer: TypeAlias = Any
 Program: TypeAlias = Any
 BindGroup: TypeAlias = Any
+Recording: TypeAlias = Any
 Role = Literal["storage", "uniform", "readback"]
 Access = Literal["uniform", "storage", "read-only-storage"]
 
@@ -28,6 +29,11 @@ class Span(NamedTuple):
     size: int
 
 
+class Shader(NamedTuple):
+    source: str
+    bindings: tuple[Access, ...]
+
+
 class Command(NamedTuple):
     program: Program
     group: BindGroup
@@ -38,9 +44,10 @@ class Command(NamedTuple):
 class Gpu(Protocol):
     adapter: Adapter
     max_binding: int  # bytes
+    can_time: bool
 
     def exclusive(self) -> AbstractContextManager[Any]:
-        """Held around everything below but `compile` and `read`, and never while waiting."""
+        """Held around every call below that does not wait, and never while waiting."""
 
     def create_buffer(self, size: int, role: Role) -> Buffer: ...
 
@@ -49,14 +56,20 @@ class Gpu(Protocol):
     def write(self, buffer: Buffer, offset: int, data: memoryview) -> None:
         """The offset and the length are multiples of 4."""
 
-    def flush(self) -> None:
+    async def flush(self) -> None:
         """Let go of the copies that `write` has made."""
 
-    async def compile(self, source: str, bindings: Sequence[Access]) -> Program: ...
+    async def compile(self, shaders: Sequence[Shader]) -> list[Program]: ...
 
     def bind(self, program: Program, spans: Sequence[Span]) -> BindGroup: ...
 
-    def submit(self, commands: Sequence[Command], results: Sequence[Span], into: Buffer) -> None:
+    def record(self, commands: Sequence[Command]) -> Recording:
+        """The commands in the form that is cheapest to submit again and again."""
+
+    def submit(self, recording: Recording, results: Sequence[Span], into: Buffer) -> None:
         """Run the commands, then copy the results one after another into a readback buffer."""
+
+    def stamp(self, recording: Recording, into: Buffer) -> None:
+        """Run the commands, and copy when each began and ended, as 64-bit nanoseconds."""
 
     async def read(self, buffer: Buffer, sizes: Sequence[int]) -> list[bytearray]: ...

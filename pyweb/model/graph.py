@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pyweb.tensor.dtypes import Array, DType
+from pyweb.tensor.primitives import Stored
 
 
 def private_name(name: str) -> str:
@@ -70,10 +71,10 @@ class Graph:
     inputs: tuple[ValueInfo, ...]
     outputs: tuple[ValueInfo, ...]
     nodes: tuple[Node, ...]
-    constants: dict[str, Array]
+    constants: dict[str, Array | Stored]
     functions: dict[tuple[str, str], Function] = field(default_factory=dict)
 
-    def fixed(self) -> dict[str, Array]:
+    def fixed(self) -> dict[str, Array | Stored]:
         """The constants that no feed can replace."""
         fed = {value.name for value in self.inputs}
         return {name: array for name, array in self.constants.items() if name not in fed}

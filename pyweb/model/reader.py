@@ -5,8 +5,9 @@ from typing import Any
 from pyweb.errors import Error, ModelError, UnsupportedError
 from pyweb.model.graph import Function, Graph, Node, Reference, ValueInfo
 from pyweb.model.order import in_order
-from pyweb.model.tensors import NAME, read_sparse_tensor, read_tensor
-from pyweb.model.wire import Message, WireError
+from pyweb.model.tensors import NAME, RAW, read_sparse_tensor, read_tensor, read_weight
+from pyweb.model.wire import Extent, Message, WireError, skim
+from pyweb.sources.blob import Blob
 from pyweb.sources.source import Source
 from pyweb.tensor import dtypes
 
@@ -16,17 +17,28 @@ _LOOKALIKES = {
     b"PK\x03\x04": "it is a zip archive, such as a PyTorch checkpoint. Export it to ONNX",
     b"{": "it is JSON",
 }
+_WEIGHTS = (7, 5, RAW)  # the graph, its initializers, their bytes
 _OTHER_TYPES = {4: "a sequence", 5: "a map", 8: "a sparse tensor", 9: "an optional"}
 
 
 async def read_model(source: Source) -> Graph:
-    data = (await source.fetch()).view
+    blob = await source.fetch()
     try:
-        return await _model(Message(data), source)
+        graph = await _parsed(blob, source)
+    except ModelError:
+        await source.conclude(valid=False)
+        raise
+    await source.conclude(valid=True)
+    return graph
+
+
+async def _parsed(blob: Blob, source: Source) -> Graph:
+    try:
+        return await _model(await skim(Extent(blob, 0, blob.size), _WEIGHTS), source)
     except WireError as error:
-        start = bytes(data[:64]).removeprefix(b"\xef\xbb\xbf").lstrip()
+        start = bytes(await blob.read(0, 64)).removeprefix(b"\xef\xbb\xbf").lstrip()
         hints = [hint for magic, hint in _LOOKALIKES.items() if start.startswith(magic)]
-        reason = hints[0] if hints else error if data else "it is empty"
+        reason = hints[0] if hints else error if blob.size else "it is empty"
         raise ModelError(f"{source.name} is not valid ONNX: {reason}.") from None
 
 
@@ -35,7 +47,7 @@ async def _model(model: Message, source: Source) -> Graph:
         raise WireError("it holds no graph")
     graph = model.message(7)
     constants = {
-        tensor.text(NAME): await read_tensor(tensor, source) for tensor in graph.messages(5)
+        tensor.text(NAME): await read_weight(tensor, source) for tensor in graph.messages(5)
     }
     for sparse in graph.messages(15):
         constants[sparse.message(1).text(NAME)] = await read_sparse_tensor(sparse, source)

@@ -5,25 +5,45 @@ import math
 import numpy as np
 
 from pyweb.errors import Error, ModelError
-from pyweb.model.wire import Message
+from pyweb.model.wire import LARGE, Extent, Message
+from pyweb.sources.blob import Bytes
 from pyweb.sources.source import Source
 from pyweb.tensor import dtypes
 from pyweb.tensor.dtypes import Array, DType
+from pyweb.tensor.primitives import Stored
 
 _DIMS, _TYPE, NAME = 1, 2, 8
 _FLOATS, _INT32S, _STRINGS, _INT64S, _DOUBLES, _UINT64S = 4, 5, 6, 7, 10, 11
-_RAW, _EXTERNAL_DATA, _DATA_LOCATION = 9, 13, 14
+RAW, _EXTERNAL_DATA, _DATA_LOCATION = 9, 13, 14
 _COPIED_BYTES = 256  # so that planning never touches the file for a shape or a scalar
 MAX_RANK = 32
 
 
 async def read_tensor(message: Message, source: Source) -> Array:
+    array = await read_weight(message, source)
+    if isinstance(array, Stored):
+        data = await array.read(0, math.prod(array.shape) * array.dtype.itemsize)
+        return np.frombuffer(data, array.dtype).reshape(array.shape)
+    return array
+
+
+async def read_weight(message: Message, source: Source) -> Array | Stored:
+    """A large one is left where it is, if reading it would mean copying it."""
     try:
         dtype = dtypes.from_code(message.integer(_TYPE))
         shape = message.integers(_DIMS).tolist()
         if len(shape) > MAX_RANK or not all(0 <= size < 2**48 for size in shape):
             raise ModelError(f"its shape {shape[: MAX_RANK + 1]} is not valid")
-        flat = await _elements(message, dtype, math.prod(shape), source)
+        needed = math.prod(shape) * dtype.numpy.itemsize
+        raw = None if dtype is dtypes.STRING else await _raw(message, needed, source)
+        if isinstance(raw, Extent):
+            blob, start, end = raw
+            if end - start == needed > LARGE and not isinstance(blob, Bytes):
+                return Stored(
+                    dtype.numpy, tuple(shape), lambda a, b: blob.read(start + a, start + b)
+                )
+            raw = await blob.read(start, end)
+        flat = _typed(message, dtype) if raw is None else _from_bytes(raw, dtype)
         if flat.size != math.prod(shape):
             raise ModelError(f"its shape is {shape}, but it holds {flat.size} elements")
     except Error as error:
@@ -31,13 +51,15 @@ async def read_tensor(message: Message, source: Source) -> Array:
     return (flat.copy() if flat.nbytes <= _COPIED_BYTES else flat).reshape(shape)
 
 
-async def _elements(message: Message, dtype: DType, count: int, source: Source) -> Array:
+async def _raw(message: Message, needed: int, source: Source) -> memoryview | Extent | None:
+    if message.integer(_DATA_LOCATION) == 1:
+        return await _external(message, needed, source)
+    return message.content(RAW) if RAW in message else None
+
+
+def _typed(message: Message, dtype: DType) -> Array:
     if dtype is dtypes.STRING:
         return np.array(message.texts(_STRINGS), dtype=object)
-    if message.integer(_DATA_LOCATION) == 1:
-        return _from_bytes(await _external(message, count * dtype.numpy.itemsize, source), dtype)
-    if _RAW in message:
-        return _from_bytes(message.chunk(_RAW), dtype)
     if dtype is dtypes.FLOAT32:
         return message.reals(_FLOATS)
     if dtype is dtypes.FLOAT64:
@@ -54,19 +76,19 @@ def _from_bytes(data: memoryview, dtype: DType) -> Array:
     return np.frombuffer(data, dtype.numpy)
 
 
-async def _external(message: Message, needed: int, source: Source) -> memoryview:
+async def _external(message: Message, needed: int, source: Source) -> Extent:
     entries = {entry.text(1): entry.text(2) for entry in message.messages(_EXTERNAL_DATA)}
     location = entries.get("location", "")
-    data = (await source.fetch(location)).view
+    blob = await source.fetch(location)
     try:
         offset, length = int(entries.get("offset", 0)), int(entries.get("length", needed))
     except ValueError:
         raise ModelError(f"its offset or length in {location!r} is not a number") from None
-    if offset < 0 or length < 0 or offset + length > len(data):
+    if offset < 0 or length < 0 or offset + length > blob.size:
         raise ModelError(
-            f"it lies at bytes {offset} to {offset + length} of {location!r}, which has {len(data)}"
+            f"it lies at bytes {offset} to {offset + length} of {location!r}, which has {blob.size}"
         )
-    return data[offset : offset + length]
+    return Extent(blob, offset, offset + length)
 
 
 async def read_sparse_tensor(message: Message, source: Source) -> Array:

@@ -34,7 +34,7 @@ def padded_conv(match: Match, output: str) -> list[Node]:
 def conv_batch_norm(match: Match, output: str) -> list[Node]:
     conv, norm = match.node("conv"), match.node("norm")
     parts = (match["w"], *norm.inputs[1:], *filter(None, conv.inputs[2:]))
-    arrays = [match.constant(name) for name in parts]
+    arrays = [match.index.constants.get(name) for name in parts]
     if (
         match.index.readers[match["conv"]] > 1
         or len(norm.inputs) != 5

@@ -45,7 +45,8 @@ class Match:
         return self.index.producers[self[label]]
 
     def constant(self, name: str) -> Array | None:
-        return self.index.constants.get(name)
+        array = self.index.constants.get(name)
+        return array if isinstance(array, np.ndarray) else None
 
     def kept_axes(self, label: str) -> list[int]:
         """The axes of a reduction, if it names them by a constant and keeps them."""

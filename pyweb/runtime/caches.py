@@ -1,12 +1,12 @@
 """The two caches. Each forgets what was used least recently."""
 
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from pyweb.devices.protocol import Access, Gpu, Program
+from pyweb.devices.protocol import Access, Gpu, Program, Shader
 from pyweb.kernels.key import ProgramKey
 from pyweb.kernels.wgsl import render
 from pyweb.runtime.plan import Plan
@@ -22,21 +22,28 @@ class ProgramCache:
         self._gpu = gpu
         self._programs: OrderedDict[ProgramKey, Program] = OrderedDict()
 
-    async def get(self, key: ProgramKey) -> Program:
+    async def get(self, keys: Sequence[ProgramKey]) -> list[Program]:
+        """Those that are missing are compiled together."""
         with self._gpu.exclusive():
-            if key in self._programs:
+            found = {key: self._programs.get(key) for key in keys}
+        missing = [key for key, program in found.items() if program is None]
+        if missing:
+            found |= zip(missing, await self._gpu.compile(list(map(_shader, missing))), strict=True)
+        with self._gpu.exclusive():
+            self.compiled += len(missing)
+            for key, program in found.items():
+                self._programs[key] = program
                 self._programs.move_to_end(key)
-                return self._programs[key]
-        bindings: list[Access] = ["uniform", "storage"]
-        bindings += ["read-only-storage" for _ in key.inputs]
-        bindings += ["storage"] if key.reports_faults else []
-        program = await self._gpu.compile(render(key), bindings)
-        with self._gpu.exclusive():
-            self.compiled += 1
-            self._programs[key] = program
             while len(self._programs) > MAX_PROGRAMS:
                 self._programs.popitem(last=False)
-        return program
+        return [found[key] for key in keys]
+
+
+def _shader(key: ProgramKey) -> Shader:
+    bindings: list[Access] = ["uniform", "storage"]
+    bindings += ["read-only-storage" for _ in key.inputs]
+    bindings += ["storage"] if key.reports_faults else []
+    return Shader(render(key), tuple(bindings))
 
 
 @dataclass

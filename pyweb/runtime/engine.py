@@ -8,7 +8,7 @@ import numpy as np
 
 from pyweb._waiting import wait
 from pyweb.devices.protocol import Gpu
-from pyweb.errors import OutOfMemoryError, UnsupportedError
+from pyweb.errors import Error, OutOfMemoryError, UnsupportedError
 from pyweb.kernels.choice import Preferences
 from pyweb.model.graph import Graph
 from pyweb.model.reader import read_model
@@ -20,10 +20,10 @@ from pyweb.runtime.caches import PlanCache
 from pyweb.runtime.feeds import checked_feeds, checked_outputs
 from pyweb.runtime.plan import GpuStage, HostNode, HostStage, Plan
 from pyweb.runtime.planner import build_plan
-from pyweb.runtime.replay import Replayer
+from pyweb.runtime.replay import Replayer, Timings
 from pyweb.sources.source import Source
 from pyweb.tensor.dtypes import Array
-from pyweb.tensor.host import evaluate
+from pyweb.tensor.host import evaluate, fetched
 
 
 async def load_graph(source: Source) -> Graph:
@@ -45,6 +45,8 @@ class Engine:
         self.replayer = Replayer(gpu, source, self.graph.describe) if gpu else None
         self.host_nodes: dict[HostNode, None] = {}
         self.source = source
+        self.gpu = gpu
+        self._closed = False
         self._preferences = preferences if gpu else None
         self._lock = threading.Lock()
         source.release()
@@ -63,7 +65,11 @@ class Engine:
                 self.replayer.retain({stage for stage in stages if isinstance(stage, GpuStage)})
             return plan, registers
 
-    async def run(self, names: Sequence[str] | None, given: Mapping[str, Any]) -> list[Array]:
+    async def run(
+        self, names: Sequence[str] | None, given: Mapping[str, Any], timings: Timings | None = None
+    ) -> list[Array]:
+        if self._closed:
+            raise Error("the session is closed.")
         outputs, feeds = checked_outputs(self.graph, names), checked_feeds(self.graph, given)
         try:
             plan, registers = self.plan(outputs, feeds)
@@ -71,9 +77,9 @@ class Engine:
             for stage in plan.stages:
                 if isinstance(stage, GpuStage):
                     assert self.replayer
-                    await self.replayer.run(stage, registers, arrays)
+                    await self.replayer.run(stage, registers, arrays, timings)
                 elif isinstance(stage, HostStage):
-                    await wait(self._run_on_host, stage, arrays)
+                    await self._run_on_host(stage, arrays)
                 else:
                     elements = np.array([registers[x] for x in stage.elements], np.int64)
                     shape = [registers[axis] for axis in stage.shape]
@@ -86,9 +92,16 @@ class Engine:
             for place, x in enumerate(plan.outputs)
         ]
 
-    def _run_on_host(self, stage: HostStage, arrays: dict[int, Array]) -> None:
+    def close(self) -> None:
+        self._closed = True
+        if self.replayer:
+            self.replayer.close()
+
+    async def _run_on_host(self, stage: HostStage, arrays: dict[int, Array]) -> None:
         self.source.check()
+        roots = list(stage.results)
         given = {tensor: arrays[number] for tensor, number in stage.inputs.items()}
-        results = evaluate(list(stage.results), given, lambda x: self.graph.describe(x.origin))
+        given |= await fetched(roots, given)
+        results = await wait(evaluate, roots, given, lambda x: self.graph.describe(x.origin))
         for number, result in zip(stage.results.values(), results, strict=True):
             arrays[number] = np.array(result, order="C")

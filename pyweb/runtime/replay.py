@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pyweb.devices.protocol import BindGroup, Command, Gpu, Program, Span
-from pyweb.errors import InputError
+from pyweb.devices.protocol import BindGroup, Command, Gpu, Program, Recording, Span
+from pyweb.errors import DeviceError, InputError
 from pyweb.runtime.buffers import Buffers, padded
 from pyweb.runtime.caches import ProgramCache
-from pyweb.runtime.plan import GpuStage
+from pyweb.runtime.plan import Dispatch, GpuStage
 from pyweb.sources.source import Source
 from pyweb.tensor.dtypes import Array
 from pyweb.tensor.primitives import index_fault
@@ -23,6 +23,8 @@ _UNIFORM_WORDS = 64  # WebGPU aligns uniform bindings to 256 bytes
 _GRID_WIDTH = 32768  # as `flat` in the shaders has it
 _NO_FAULT = np.array([2**32 - 1], np.uint32)
 _KEPT_READBACK = 2**20  # a larger buffer costs more to hold than to create again
+
+Timings = list[tuple[Dispatch, float]]  # in seconds
 
 
 @dataclass
@@ -33,8 +35,8 @@ class _Bound:
     starts: list[int]  # of each dispatch's uniforms, in words; the last is their end
     uniforms: Span
     groups: dict[int, tuple[list[Span], BindGroup]] = field(default_factory=dict)
-    commands: list[Command] = field(default_factory=list)
-    registers: list[int] | None = None  # that the commands were made for
+    recording: Recording = None
+    registers: list[int] | None = None  # that the recording was made for
 
 
 class Replayer:
@@ -50,22 +52,33 @@ class Replayer:
         with gpu.exclusive():
             self._fault = self.buffers.create(4, "storage")
 
-    async def run(self, stage: GpuStage, registers: list[int], arrays: dict[int, Array]) -> None:
-        bound = self._bound.get(stage)
-        if bound:
-            programs = bound.programs
-        else:
-            programs = [await self.programs.get(x.program) for x in stage.dispatches]
+    async def run(
+        self,
+        stage: GpuStage,
+        registers: list[int],
+        arrays: dict[int, Array],
+        timings: Timings | None,
+    ) -> None:
         shapes = [[registers[axis] for axis in result.shape] for result in stage.results]
         counts = list(map(math.prod, shapes))
         sizes = [
             padded(n * x.dtype.bits // 8, 8) for n, x in zip(counts, stage.results, strict=True)
         ]
         sizes += [4] if stage.faults else []
-        with self._gpu.exclusive():
-            commands = self._commands(stage, programs, registers)
-            readback = self._submit(stage, commands, arrays, sizes)
-        chunks = await self._read(readback, sizes)
+
+        def submit(recording: Recording, into: Span) -> None:
+            sources = [
+                *(self.buffers.places[result.place] for result in stage.results),
+                self._fault,
+            ]
+            results = [
+                Span(span.buffer, 0, size) for span, size in zip(sources, sizes, strict=False)
+            ]
+            self._gpu.submit(recording, results, into.buffer)
+
+        if timings is not None and stage.dispatches:
+            timings += await self._timed(stage, registers, arrays)
+        chunks = await self._execute(stage, registers, arrays, sizes, submit)
         if stage.faults and chunks[-1] != _NO_FAULT.tobytes():
             node, size = stage.faults[int.from_bytes(chunks[-1], "little")]
             raise InputError(f"{self._describe(node)}: {index_fault(registers[size])}.")
@@ -79,40 +92,100 @@ class Replayer:
                 self.buffers.destroy(self._bound.pop(stage).uniforms)
             self.buffers.keep_weights({name for stage in stages for name in stage.weights})
 
-    def _load(self, stage: GpuStage, programs: list[Program]) -> _Bound:
+    def close(self) -> None:
+        with self._gpu.exclusive():
+            self._bound.clear()
+            self.buffers.close()
+
+    async def _timed(
+        self, stage: GpuStage, registers: list[int], arrays: dict[int, Array]
+    ) -> Timings:
+        if not self._gpu.can_time:
+            raise DeviceError(f"{self._gpu.adapter.name} offers no timestamp queries.")
+        sizes = [16 * len(stage.dispatches)]
+        (chunk,) = await self._execute(
+            stage,
+            registers,
+            arrays,
+            sizes,
+            lambda commands, into: self._gpu.stamp(commands, into.buffer),
+        )
+        starts, ends = np.frombuffer(chunk, np.int64).reshape(-1, 2).T
+        return list(
+            zip(stage.dispatches, (np.maximum(ends - starts, 0) / 1e9).tolist(), strict=True)
+        )
+
+    async def _execute(
+        self,
+        stage: GpuStage,
+        registers: list[int],
+        arrays: dict[int, Array],
+        sizes: Sequence[int],
+        submit: Callable[[Recording, Span], None],
+    ) -> list[bytearray]:
+        while True:  # an overlapping run may evict the stage between its loading and its turn
+            with self._gpu.exclusive():
+                if bound := self._bound.get(stage):
+                    recording = self._recording(stage, bound, registers)
+                    for array, slot in stage.inputs:
+                        self.buffers.write(self.buffers.places[slot].buffer, arrays[array])
+                    if stage.faults:
+                        self.buffers.write(self._fault.buffer, _NO_FAULT)
+                    readback = self._readback(sum(sizes))
+                    submit(recording, readback)
+                    self.dispatches += len(stage.dispatches)
+                    self.readbacks += 1
+                    break
+            await self._load(stage)
+        # After a failure or a cancellation the buffer may still be mapped, so it is only dropped.
+        chunks = await self._gpu.read(readback.buffer, sizes)
+        with self._gpu.exclusive():
+            self.buffers.take_back(readback)
+            unwanted: Span | None = readback
+            if readback.size <= _KEPT_READBACK:
+                unwanted, self._spare = self._spare, readback
+            if unwanted:
+                self.buffers.destroy(unwanted)
+        return chunks
+
+    def _readback(self, size: int) -> Span:
+        if self._spare and self._spare.size >= size:
+            span, self._spare = self._spare, None
+            return self.buffers.lend(span)
+        return self.buffers.lend(self.buffers.create(size, "readback"))
+
+    async def _load(self, stage: GpuStage) -> None:
+        self.buffers.check_open()
+        programs = await self.programs.get([dispatch.program for dispatch in stage.dispatches])
         for name, weight in stage.weights.items():
             if name not in self.buffers.places:
                 self._source.check()
-                self.buffers.upload(name, weight)
+                await self.buffers.upload(name, weight)
                 self._source.release()
         starts = [0]
         for dispatch in stage.dispatches:
             starts.append(starts[-1] + padded(len(dispatch.uniforms) or 1, _UNIFORM_WORDS))
-        return _Bound(programs, starts, self.buffers.create(4 * max(starts[-1], 1), "uniform"))
+        with self._gpu.exclusive():
+            if stage not in self._bound and stage.weights.keys() <= self.buffers.places.keys():
+                uniforms = self.buffers.create(4 * max(starts[-1], 1), "uniform")
+                self._bound[stage] = _Bound(programs, starts, uniforms)
 
-    def _commands(
-        self, stage: GpuStage, programs: list[Program], registers: list[int]
-    ) -> list[Command]:
-        if stage not in self._bound:
-            self._bound[stage] = self._load(stage, programs)
-        bound = self._bound[stage]
+    def _recording(self, stage: GpuStage, bound: _Bound, registers: list[int]) -> Recording:
         if bound.registers is registers:
-            return bound.commands
+            return bound.recording
         self._reserve([max(registers[size] for size in sizes) for sizes in stage.slots])
         bound.registers = None
         words = np.zeros(bound.starts[-1], np.uint32)
-        bound.commands = []
-        for index, (dispatch, start) in enumerate(
-            zip(stage.dispatches, bound.starts, strict=False)
-        ):
+        commands = []
+        for index, dispatch in enumerate(stage.dispatches):
             values = [registers[register] % 2**32 for register in dispatch.uniforms]
-            words[start : start + len(values)] = values
+            words[bound.starts[index] :][: len(values)] = values
             count = registers[dispatch.workgroups]
             grid = min(count, _GRID_WIDTH), -(-count // _GRID_WIDTH)
-            bound.commands.append(Command(programs[index], self._group(stage, bound, index), *grid))
+            commands.append(Command(bound.programs[index], self._group(stage, bound, index), *grid))
         self.buffers.write(bound.uniforms.buffer, words)
-        bound.registers = registers
-        return bound.commands
+        bound.recording, bound.registers = self._gpu.record(commands), registers
+        return bound.recording
 
     def _reserve(self, sizes: list[int]) -> None:
         """All stages are bound again when a buffer grows, so a size seen before costs nothing."""
@@ -138,38 +211,3 @@ class Replayer:
             bound.groups[index] = spans, group
             self.bind_groups += 1
         return bound.groups[index][1]
-
-    def _submit(
-        self, stage: GpuStage, commands: list[Command], arrays: dict[int, Array], sizes: list[int]
-    ) -> Span:
-        places = self.buffers.places
-        for array, slot in stage.inputs:
-            self.buffers.write(places[slot].buffer, arrays[array])
-        if stage.faults:
-            self.buffers.write(self._fault.buffer, _NO_FAULT)
-        sources = [*(places[result.place] for result in stage.results), self._fault]
-        results = [Span(span.buffer, 0, size) for span, size in zip(sources, sizes, strict=False)]
-        if self._spare and self._spare.size >= sum(sizes):
-            readback, self._spare = self._spare, None
-        else:
-            readback = self.buffers.create(sum(sizes), "readback")
-        self._gpu.submit(commands, results, readback.buffer)
-        self.buffers.submitted()
-        self.dispatches += len(commands)
-        self.readbacks += 1
-        return readback
-
-    async def _read(self, readback: Span, sizes: Sequence[int]) -> list[bytearray]:
-        try:
-            chunks = await self._gpu.read(readback.buffer, sizes)
-        except BaseException:
-            # After a cancellation a thread may still map it, so it is dropped, not destroyed.
-            self.buffers.bytes -= readback.size
-            raise
-        with self._gpu.exclusive():
-            unwanted: Span | None = readback
-            if readback.size <= _KEPT_READBACK:
-                unwanted, self._spare = self._spare, readback
-            if unwanted:
-                self.buffers.destroy(unwanted)
-        return chunks

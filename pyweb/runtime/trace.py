@@ -67,5 +67,5 @@ def _inputs(
                 size = named[label]
             shape.append(size if symbolic else int(size))
             position += 1
-        inputs[name] = Tensor(Input(name), (), tuple(shape), dtypes.of(array))
+        inputs[name] = Tensor(Input(name), (), tuple(shape), dtypes.of(array.dtype))
     return inputs

@@ -7,8 +7,9 @@ Conv variant reads one stretch of memory front to back.
 from pyweb.kernels.expr import Expr, Operand, Storage
 from pyweb.kernels.layout import Layout, Mode, coalesced
 from pyweb.tensor import functions
-from pyweb.tensor.host import evaluate, fingerprint
+from pyweb.tensor.host import fingerprint
 from pyweb.tensor.lazy import Tensor
+from pyweb.tensor.primitives import Constant
 
 _PANEL = 32
 _MOST_WASTE = 1.03
@@ -23,8 +24,8 @@ class Weights:
         return self.storages.setdefault(fingerprint(tensor), storage)
 
     def plain(self, tensor: Tensor) -> Operand:
-        if tensor.size == 1:
-            literal = Expr("literal", tensor.dtype, literal=evaluate([tensor])[0].tobytes())
+        if tensor.size == 1 and isinstance(tensor.op, Constant):
+            literal = Expr("literal", tensor.dtype, literal=tensor.op.array.tobytes())
             return Operand(literal, tensor.shape)
         return Operand.of(self._storage(tensor), tensor.shape)
 

@@ -1,24 +1,33 @@
-"""Bytes that weights are read from in place."""
+"""The bytes of one file."""
 
 import mmap
 import os
+from abc import ABC, abstractmethod
 from pathlib import Path
 
+from pyweb._waiting import IN_BROWSER
 from pyweb.errors import ModelError
 
 
-class Blob:
+class Blob(ABC):
+    size: int
+
+    @abstractmethod
+    async def read(self, start: int, end: int) -> memoryview: ...
+
+
+class Bytes(Blob):
+    """A blob in the address space, which is read in place."""
+
     def __init__(self, data: bytes | mmap.mmap) -> None:
-        self.view = memoryview(data)
+        self.size = len(data)
+        self._view = memoryview(data)
 
-    def check(self) -> None:
-        """Raise if the bytes are no longer those that were opened."""
-
-    def release(self) -> None:
-        """Give back the memory of what has been read. It can be read again."""
+    async def read(self, start: int, end: int) -> memoryview:
+        return self._view[start:end]
 
 
-class MappedFile(Blob):
+class MappedFile(Bytes):
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         try:
@@ -32,6 +41,7 @@ class MappedFile(Blob):
         super().__init__(self._map)
 
     def check(self) -> None:
+        """Raise if the bytes are no longer those that were opened."""
         # A file that was deleted or replaced stays intact under the map. One that was rewritten
         # does not, and reading past its new end would kill the process.
         try:
@@ -46,5 +56,6 @@ class MappedFile(Blob):
             )
 
     def release(self) -> None:
-        if hasattr(mmap, "MADV_DONTNEED"):
+        """Give back the memory of what has been read. It can be read again."""
+        if hasattr(mmap, "MADV_DONTNEED") and not IN_BROWSER:
             self._map.madvise(mmap.MADV_DONTNEED)

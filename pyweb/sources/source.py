@@ -1,24 +1,14 @@
 """Where a model comes from, and with it the external data that lies beside it."""
 
-import os
-import posixpath
-import tempfile
 import urllib.parse
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
-from typing import Protocol, TypeAlias, runtime_checkable
 
-from pyweb._waiting import wait
 from pyweb.errors import ModelError
-from pyweb.sources.blob import Blob, MappedFile
+from pyweb.sources.blob import Blob, Bytes, MappedFile
 
-
-@runtime_checkable
-class Proto(Protocol):
-    def SerializeToString(self) -> bytes: ...
-
-
-ModelLike: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Proto
+Progress = Callable[[str, int, int | None], object]  # a URL, the bytes so far, and their total
 
 
 class Source(ABC):
@@ -36,13 +26,19 @@ class Source(ABC):
             )
         return self._blobs[location]
 
+    async def conclude(self, valid: bool) -> None:  # noqa: B027
+        """Told once whether what was fetched is a model, and so worth keeping."""
+
     def check(self) -> None:
-        for blob in self._blobs.values():
-            blob.check()
+        for file in self._files():
+            file.check()
 
     def release(self) -> None:
-        for blob in self._blobs.values():
-            blob.release()
+        for file in self._files():
+            file.release()
+
+    def _files(self) -> list[MappedFile]:
+        return [blob for blob in self._blobs.values() if isinstance(blob, MappedFile)]
 
     @abstractmethod
     async def _open(self, location: str | None) -> Blob: ...
@@ -55,7 +51,11 @@ def _inside(location: str) -> str:
     return path.as_posix()
 
 
-class _Memory(Source):
+def beside(url: str, location: str) -> str:
+    return urllib.parse.urljoin(url, urllib.parse.quote(location))
+
+
+class Memory(Source):
     def __init__(self, data: bytes) -> None:
         super().__init__("the model")
         self._data = data
@@ -66,86 +66,13 @@ class _Memory(Source):
                 f"the model keeps weights in {location!r}, which bytes have no folder to look in."
                 " Pass the model's path."
             )
-        return Blob(self._data)
+        return Bytes(self._data)
 
 
-class _File(Source):
+class File(Source):
     def __init__(self, path: Path) -> None:
         super().__init__(repr(str(path)))
         self._path = path
 
     async def _open(self, location: str | None) -> Blob:
         return MappedFile(self._path if location is None else self._path.parent / location)
-
-
-class _Url(Source):
-    def __init__(self, url: str) -> None:
-        super().__init__(url)
-        self._folder = tempfile.TemporaryDirectory(prefix="pyweb-", ignore_cleanup_errors=True)
-
-    async def _open(self, location: str | None) -> Blob:
-        url = self.name
-        if location is not None:
-            url = urllib.parse.urljoin(url, urllib.parse.quote(location))
-        path = Path(self._folder.name, str(len(self._blobs)))
-        await wait(_download, url, path)
-        return MappedFile(path) if path.stat().st_size else Blob(b"")
-
-
-def _download(url: str, path: Path) -> None:
-    from http.client import HTTPException
-    from urllib.request import urlretrieve
-
-    from tqdm.auto import tqdm
-
-    with tqdm(desc=posixpath.basename(url), unit="B", unit_scale=True, disable=None) as bar:
-
-        def report(blocks: int, block_size: int, total: int) -> None:
-            bar.total = total if total > 0 else None
-            bar.update(blocks * block_size - bar.n)
-
-        try:
-            urlretrieve(url, path, report)
-        except (OSError, HTTPException, ValueError) as error:
-            raise ModelError(f"{url} cannot be downloaded: {error}.") from None
-
-
-class _Hub(Source):
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        parts = name.removeprefix("hf:").split("/", 2)
-        if len(parts) < 3 or not all(parts):
-            raise ModelError(f"{name!r} names no file. Write hf:owner/repository/path.onnx.")
-        self._repository, self._file = "/".join(parts[:2]), parts[2]
-
-    async def _open(self, location: str | None) -> Blob:
-        file = self._file
-        if location is not None:
-            file = posixpath.join(posixpath.dirname(file), location)
-        return MappedFile(await wait(self._download, file))
-
-    def _download(self, file: str) -> Path:
-        from huggingface_hub import hf_hub_download
-
-        try:
-            return Path(hf_hub_download(self._repository, file))
-        except Exception as error:  # the hub's errors share no narrower base
-            reason = " ".join(str(error).split())
-            raise ModelError(f"hf:{self._repository}/{file} cannot be fetched: {reason}") from error
-
-
-def source_of(model: ModelLike) -> Source:
-    if isinstance(model, str) and model.startswith(("http://", "https://")):
-        return _Url(model)
-    if isinstance(model, str) and model.startswith("hf:"):
-        return _Hub(model)
-    if isinstance(model, str | os.PathLike):
-        return _File(Path(model))
-    if isinstance(model, bytes | bytearray | memoryview):
-        return _Memory(bytes(model))
-    if isinstance(model, Proto):
-        return _Memory(model.SerializeToString())
-    raise ModelError(
-        f"a {type(model).__name__} is not a model."
-        " Pass a path, bytes, a ModelProto, a URL or hf:owner/repository/file."
-    )

@@ -88,5 +88,5 @@ def from_code(code: int) -> DType:
     raise UnsupportedError(f"the element type {_LACKING.get(code, code)} is not supported")
 
 
-def of(array: Array) -> DType:
-    return _BY_NUMPY[array.dtype]
+def of(dtype: np.dtype[Any]) -> DType:
+    return _BY_NUMPY[dtype]

@@ -1,10 +1,13 @@
 """Computing lazy tensors on the host, with NumPy."""
 
 import hashlib
+import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+
+import numpy as np
 
 from pyweb.errors import InputError, UnsupportedError
 from pyweb.tensor import dims
@@ -37,6 +40,17 @@ def evaluate(
             if not uses[x]:
                 del values[x]
     return [values[root] for root in roots]
+
+
+async def fetched(roots: Sequence[Tensor], skip: Container[Tensor] = ()) -> dict[Tensor, Array]:
+    """The deferred weights under the roots, to be given to `evaluate`."""
+    arrays = {}
+    for leaf in walk(roots, skip=skip):
+        if isinstance(leaf.op, p.Deferred):
+            data = leaf.op.data
+            content = await data.read(0, math.prod(data.shape) * data.dtype.itemsize)
+            arrays[leaf] = np.frombuffer(content, data.dtype).reshape(data.shape)
+    return arrays
 
 
 @contextmanager

@@ -162,8 +162,9 @@ def replaced(shape: Shape, axis: int, size: Size) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
-def constant(array: Array, name: str | None = None) -> Tensor:
-    return Tensor(p.Constant(array, name), (), array.shape, dtypes.of(array))
+def constant(array: Array | p.Stored, name: str | None = None) -> Tensor:
+    op = p.Deferred(array, name) if isinstance(array, p.Stored) else p.Constant(array, name)
+    return Tensor(op, (), array.shape, dtypes.of(array.dtype))
 
 
 def sizes(values: Sequence[Size] | Array, dtype: DType = dtypes.INT64) -> Tensor:

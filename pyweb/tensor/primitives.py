@@ -7,12 +7,13 @@ records guards.
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from pyweb.errors import InputError
+from pyweb.errors import InputError, UnsupportedError
 from pyweb.tensor.dims import Shape, same
 from pyweb.tensor.dtypes import Array
 from pyweb.tensor.scalars import FUNCTIONS
@@ -41,6 +42,26 @@ class Constant(Primitive):
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         return self.array
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """An array whose bytes are outside the address space, and are read when they are needed."""
+
+    dtype: np.dtype[Any]
+    shape: Extents
+    read: Callable[[int, int], Awaitable[memoryview]]
+
+
+@dataclass(frozen=True, eq=False)
+class Deferred(Primitive):
+    """A weight that must be fetched before it is computed with."""
+
+    data: Stored = field(repr=False)
+    name: str | None
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        raise UnsupportedError(f"a shape depends on the content of the large weight {self.name!r}")
 
 
 @dataclass(frozen=True, eq=False)

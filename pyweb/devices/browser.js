@@ -1,0 +1,166 @@
+// The browser half of devices/browser.py. A call from Python costs about as much as twenty
+// dispatches, so every loop over dispatches is on this side.
+
+class Gpu {
+  // WebGPU reports most errors later. Each is kept until the next readback, which throws it.
+  #checks = [];
+  #lost = null;
+  #layouts = new Map();
+
+  static async open() {
+    const adapter = await globalThis.navigator?.gpu?.requestAdapter({
+      powerPreference: "high-performance",
+    });
+    if (!adapter) return undefined;
+    const { maxBufferSize, maxStorageBufferBindingSize } = adapter.limits;
+    const device = await adapter.requestDevice({
+      requiredLimits: { maxBufferSize, maxStorageBufferBindingSize },
+      requiredFeatures: ["timestamp-query"].filter((name) => adapter.features.has(name)),
+    });
+    return new Gpu(device);
+  }
+
+  constructor(device) {
+    const info = device.adapterInfo;
+    this.device = device;
+    this.name = info.description || `${info.vendor} ${info.architecture}`.trim() || "WebGPU";
+    this.isSoftware = info.isFallbackAdapter || /swiftshader|llvmpipe/i.test(this.name);
+    this.canTime = device.features.has("timestamp-query");
+    this.maxBinding = Math.min(
+      device.limits.maxBufferSize,
+      device.limits.maxStorageBufferBindingSize,
+      2 ** 32 - 256,
+    );
+    device.lost.then(({ message }) => (this.#lost = message));
+  }
+
+  #checked(filter, work) {
+    this.device.pushErrorScope(filter);
+    try {
+      return work();
+    } finally {
+      this.#checks.push(this.device.popErrorScope().then((error) => error && [filter, error]));
+    }
+  }
+
+  async #settled(work) {
+    const checks = this.#checks.splice(0);
+    const [outcome] = await Promise.allSettled([work]);
+    const failure = (await Promise.all(checks)).find(Boolean);
+    const fail = (name, message) => Object.assign(new Error(message), { name });
+    if (this.#lost !== null) throw fail("lost", this.#lost);
+    if (failure) throw fail(failure[0], failure[1].message);
+    if (outcome.status === "rejected") throw outcome.reason;
+    return outcome.value;
+  }
+
+  createBuffer(size, role) {
+    const { STORAGE, UNIFORM, MAP_READ, COPY_SRC, COPY_DST } = GPUBufferUsage;
+    const usage = { storage: STORAGE | COPY_SRC, uniform: UNIFORM, readback: MAP_READ }[role];
+    return this.#checked("out-of-memory", () =>
+      this.device.createBuffer({ size, usage: usage | COPY_DST }),
+    );
+  }
+
+  write(buffer, offset, memory) {
+    const view = memory.getBuffer("u8");
+    try {
+      this.device.queue.writeBuffer(buffer, offset, view.data);
+    } finally {
+      view.release();
+    }
+  }
+
+  flush() {
+    return this.#settled(this.device.queue.onSubmittedWorkDone());
+  }
+
+  #layout(bindings) {
+    const key = bindings.join();
+    if (!this.#layouts.has(key)) {
+      const entries = bindings.map((type, binding) => ({
+        binding,
+        visibility: GPUShaderStage.COMPUTE,
+        buffer: { type },
+      }));
+      const group = this.device.createBindGroupLayout({ entries });
+      this.#layouts.set(key, [group, this.device.createPipelineLayout({ bindGroupLayouts: [group] })]);
+    }
+    return this.#layouts.get(key);
+  }
+
+  compile(shaders) {
+    const programs = shaders.map(async ([code, bindings]) => {
+      const [group, layout] = this.#layout(bindings);
+      const module = this.#checked("validation", () => this.device.createShaderModule({ code }));
+      const pipeline = await this.device.createComputePipelineAsync({ layout, compute: { module } });
+      return { pipeline, group };
+    });
+    return this.#settled(Promise.all(programs));
+  }
+
+  bind(program, spans) {
+    const entries = spans.map(([buffer, offset, size], binding) => ({
+      binding,
+      resource: { buffer, offset, size },
+    }));
+    return this.device.createBindGroup({ layout: program.group, entries });
+  }
+
+  #dispatch(encoder, commands, timestampWrites) {
+    const pass = encoder.beginComputePass({ timestampWrites });
+    for (const [program, group, x, y] of commands) {
+      pass.setPipeline(program.pipeline);
+      pass.setBindGroup(0, group);
+      pass.dispatchWorkgroups(x, y);
+    }
+    pass.end();
+  }
+
+  submit(commands, results, into) {
+    this.#checked("validation", () => {
+      const encoder = this.device.createCommandEncoder();
+      this.#dispatch(encoder, commands);
+      let at = 0;
+      for (const [buffer, offset, size] of results) {
+        encoder.copyBufferToBuffer(buffer, offset, into, at, size);
+        at += size;
+      }
+      this.device.queue.submit([encoder.finish()]);
+    });
+  }
+
+  stamp(commands, into) {
+    this.#checked("validation", () => {
+      const querySet = this.device.createQuerySet({ type: "timestamp", count: 2 });
+      const usage = GPUBufferUsage.QUERY_RESOLVE | GPUBufferUsage.COPY_SRC;
+      const resolved = this.device.createBuffer({ size: 16, usage });
+      const encoder = this.device.createCommandEncoder();
+      commands.forEach((command, index) => {
+        const writes = { querySet, beginningOfPassWriteIndex: 0, endOfPassWriteIndex: 1 };
+        this.#dispatch(encoder, [command], writes);
+        encoder.resolveQuerySet(querySet, 0, 2, resolved, 0);
+        encoder.copyBufferToBuffer(resolved, 0, into, 16 * index, 16);
+      });
+      this.device.queue.submit([encoder.finish()]);
+      resolved.destroy();
+      querySet.destroy();
+    });
+  }
+
+  // Pyodide keeps the proxy of `targets`, a list of bytearrays, until the promise settles.
+  async read(buffer, size, targets) {
+    await this.#settled(buffer.mapAsync(GPUMapMode.READ, 0, size));
+    const mapped = new Uint8Array(buffer.getMappedRange(0, size));
+    for (let index = 0, at = 0; index < targets.length; index++) {
+      const target = targets.get(index);
+      const view = target.getBuffer("u8");
+      view.data.set(mapped.subarray(at, (at += view.data.length)));
+      view.release();
+      target.destroy();
+    }
+    buffer.unmap();
+  }
+}
+
+Gpu;

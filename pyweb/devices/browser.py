@@ -1,0 +1,100 @@
+"""The device protocol on `navigator.gpu`, through Pyodide's FFI. `browser.js` is its other half."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from importlib.resources import files
+from typing import Any
+
+from pyodide.code import run_js
+from pyodide.ffi import JsException, to_js
+
+from pyweb._waiting import promised
+from pyweb.devices.protocol import (
+    Adapter,
+    BindGroup,
+    Buffer,
+    Command,
+    Program,
+    Recording,
+    Role,
+    Shader,
+    Span,
+)
+from pyweb.errors import DeviceError, DeviceLostError, OutOfMemoryError
+
+_Gpu = run_js(files("pyweb.devices").joinpath("browser.js").read_text("utf-8"))
+
+
+async def _settled(start: Any, *args: Any) -> Any:
+    try:
+        return await promised(start, *args)
+    except JsException as error:
+        reason = " ".join(str(error.message).split())
+        if error.name == "lost":
+            raise DeviceLostError(f"the device was lost: {reason}") from None
+        if error.name == "out-of-memory":
+            raise OutOfMemoryError(f"the device has no memory left: {reason}") from None
+        raise DeviceError(f"the device refused a command: {reason}") from None
+
+
+async def open_gpu(wanted: str | None) -> "BrowserGpu":
+    opened = await _settled(_Gpu.open)
+    if opened is None:
+        raise DeviceError(
+            "no WebGPU adapter was found. Use a browser with WebGPU, on https or localhost."
+            " Chromium on Linux may need --enable-unsafe-webgpu."
+        )
+    if (wanted or "").casefold() not in opened.name.casefold():
+        raise DeviceError(f"no adapter is called {wanted!r}. There is {opened.name}.")
+    return BrowserGpu(opened)
+
+
+def wrap(device: Any) -> "BrowserGpu":
+    if not hasattr(device, "createComputePipelineAsync"):
+        raise DeviceError(f"a {type(device).__name__} is not a GPUDevice.")
+    return BrowserGpu(_Gpu.new(device))
+
+
+class BrowserGpu:
+    def __init__(self, gpu: Any) -> None:
+        self.adapter = Adapter(gpu.name, "browser", "", bool(gpu.isSoftware))
+        self.max_binding = int(gpu.maxBinding)
+        self.can_time = bool(gpu.canTime)
+        self._gpu = gpu
+        # Looking a method up is a crossing too.
+        self._write, self._submit, self._read = gpu.write, gpu.submit, gpu.read
+
+    def exclusive(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def create_buffer(self, size: int, role: Role) -> Buffer:
+        return self._gpu.createBuffer(size, role)
+
+    def destroy(self, buffer: Buffer) -> None:
+        buffer.destroy()
+
+    def write(self, buffer: Buffer, offset: int, data: memoryview) -> None:
+        self._write(buffer, offset, data)
+
+    async def flush(self) -> None:
+        await _settled(self._gpu.flush)
+
+    async def compile(self, shaders: Sequence[Shader]) -> list[Program]:
+        return list(await _settled(self._gpu.compile, to_js(shaders)))
+
+    def bind(self, program: Program, spans: Sequence[Span]) -> BindGroup:
+        return self._gpu.bind(program, to_js(spans))
+
+    def record(self, commands: Sequence[Command]) -> Recording:
+        return to_js(commands)
+
+    def submit(self, recording: Recording, results: Sequence[Span], into: Buffer) -> None:
+        self._submit(recording, to_js(results), into)
+
+    def stamp(self, recording: Recording, into: Buffer) -> None:
+        self._gpu.stamp(recording, into)
+
+    async def read(self, buffer: Buffer, sizes: Sequence[int]) -> list[bytearray]:
+        targets = list(map(bytearray, sizes))
+        await _settled(self._read, buffer, sum(sizes), targets)
+        return targets

@@ -1,0 +1,59 @@
+"""What a caller may pass as a model, and the source that each form leads to."""
+
+import os
+import urllib.parse
+from pathlib import Path
+from typing import Protocol, TypeAlias, runtime_checkable
+
+from pyweb._waiting import IN_BROWSER
+from pyweb.errors import ModelError
+from pyweb.sources.source import File, Memory, Progress, Source
+
+
+@runtime_checkable
+class Proto(Protocol):
+    def SerializeToString(self) -> bytes: ...
+
+
+ModelLike: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Proto
+
+
+def source_of(model: ModelLike | Source, progress: Progress | None) -> Source:
+    if isinstance(model, Source):
+        return model
+    if isinstance(model, str) and model.startswith(("http://", "https://", "hf:")):
+        return _remote(model, progress)
+    if isinstance(model, str | os.PathLike):
+        return File(Path(model))
+    if isinstance(model, bytes | bytearray | memoryview):
+        return Memory(bytes(model))
+    if isinstance(model, Proto):
+        return Memory(model.SerializeToString())
+    raise ModelError(
+        f"a {type(model).__name__} is not a model."
+        " Pass a path, bytes, a ModelProto, a URL or hf:owner/repository/file."
+    )
+
+
+def _on_hub(name: str) -> tuple[str, str]:
+    parts = name.removeprefix("hf:").split("/", 2)
+    if len(parts) < 3 or not all(parts):
+        raise ModelError(f"{name!r} names no file. Write hf:owner/repository/path.onnx.")
+    return "/".join(parts[:2]), parts[2]
+
+
+def url_of(name: str) -> str:
+    if not name.startswith("hf:"):
+        return name
+    repository, file = map(urllib.parse.quote, _on_hub(name))
+    return f"https://huggingface.co/{repository}/resolve/main/{file}"
+
+
+def _remote(name: str, progress: Progress | None) -> Source:
+    if IN_BROWSER:
+        from pyweb.sources.browser import BrowserSource
+
+        return BrowserSource(url_of(name), progress)
+    from pyweb.sources.desktop import Hub, Url
+
+    return Hub(*_on_hub(name)) if name.startswith("hf:") else Url(name, progress)
