@@ -1,19 +1,28 @@
 # Every target installs what it needs: Python packages into .venv, and Debian packages with apt.
 BIN := .venv/bin
+OLDER := .browsers/older/usr/lib/chromium/chromium
 
-.PHONY: run test lint bench models test-models adapter chromium
+.PHONY: run demo test lint conformance bench models test-models runtime adapter
 
 run: .venv/extra-examples adapter
 	$(BIN)/python examples/search.py
 
-test: lint adapter chromium
-	$(BIN)/pytest -q -n 2
+demo: .venv/extra-browser
+	$(BIN)/pyweb site site
+	$(BIN)/pyweb serve site
 
-lint: .venv/extra-test
+test: lint adapter $(OLDER)
+	$(BIN)/pytest -q -n 2 --dist loadgroup
+
+lint: .venv/extra-test node_modules
+	npm run --silent lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+conformance: .venv/extra-test adapter $(OLDER)
+	$(BIN)/pyweb conformance --browser native --browser chromium --browser $(OLDER)
 
 bench: .venv/extra-bench adapter
 	$(BIN)/pyweb bench
@@ -23,6 +32,14 @@ models: .venv/extra-models
 
 test-models: .venv/extra-test models adapter
 	$(BIN)/pytest -q -m models
+
+# What `npm pack` ships beside the JavaScript.
+runtime: .venv/extra-browser
+	$(BIN)/pyweb site runtime --runtime-only
+
+node_modules: package-lock.json
+	npm ci --silent
+	touch $@
 
 $(BIN)/pip:
 	python3 -m venv .venv || { scripts/apt-install python3-venv && python3 -m venv .venv; }
@@ -35,5 +52,5 @@ $(BIN)/pip:
 adapter: .venv/extra-examples
 	$(BIN)/pyweb devices >/dev/null 2>&1 || scripts/apt-install libvulkan1 mesa-vulkan-drivers
 
-chromium:
-	command -v chromium >/dev/null || scripts/apt-install chromium
+$(OLDER):
+	scripts/older-chromium .browsers/older

@@ -7,11 +7,21 @@ from importlib.metadata import version
 
 import pyweb
 
-from . import devices, explain, run
+from . import devices, explain, run, serve
 from .bench import command as bench
+from .conformance import command as conformance
+from .site import command as site
 from .text import printable
 
-_COMMANDS = {"devices": devices, "run": run, "explain": explain, "bench": bench}
+_COMMANDS = {
+    "devices": devices,
+    "run": run,
+    "explain": explain,
+    "bench": bench,
+    "conformance": conformance,
+    "site": site,
+    "serve": serve,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

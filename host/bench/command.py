@@ -6,8 +6,8 @@ Results are checked against onnxruntime's CPU provider before they are timed.
 import argparse
 import dataclasses
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,9 @@ import pyweb
 from pyweb.diagnostics.sources import local_path
 
 from ..options import add_session_arguments, feeds_for, positive, session_options
-from ..text import SOFTWARE_NOTICE, printable, table
+from ..site.command import add_precompile_argument
+from ..text import SOFTWARE_NOTICE
+from ..tools import needing
 from .graphs import SUITE
 from .models import MODELS, RealModel
 
@@ -29,21 +31,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--models", action="store_true", help="time the real models in place of the suite")
     add("--fetch", action="store_true", help="only fetch or export the real models into the cache")
+    add(
+        "--browser",
+        nargs="?",
+        const="chromium",
+        metavar="PATH_OR_CHANNEL",
+        help="compare the npm package with onnxruntime-web in a browser (default: chromium)",
+    )
+    add_precompile_argument(parser)
     add("-k", default="", metavar="TEXT", help="only the cases whose name contains this text")
     add("--repeats", type=positive, default=7, help="timed runs of each (default: 7)")
     add("--json", type=Path, metavar="FILE", help="also write the results as JSON")
 
 
-@contextmanager
-def _needing(extra: str) -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise pyweb.Error(f'{error.name} is missing. Install pyweb\'s extra "{extra}".') from None
-
-
 def _fetched(model: RealModel) -> str:
-    with _needing("models"):
+    with needing("models"):
         return str(model.fetch())
 
 
@@ -67,42 +69,39 @@ def execute(arguments: argparse.Namespace) -> int:
         for make in workloads.values():
             print(str(make()[0]))
         return 0
-    with _needing("bench"):
-        from . import desktop, peer
-    device = pyweb.Device(arguments.adapter)
     outcomes = []
-    for name, make in tqdm(workloads.items(), leave=False, disable=None):
-        model, feeds = make()
-        session = pyweb.InferenceSession(model, session_options(arguments), device=device)
-        model = model if isinstance(model, bytes) else str(local_path(session))
-        feeds = feeds or feeds_for(session, arguments)
-        outcomes.append(desktop.compare(name, model, session, feeds, arguments.repeats))
+    with needing("bench"), _stand(arguments) as stand:
+        from .report import report
 
-    print(f"pyweb and {peer.VERSION} on {device.name}")
+        for name, make in tqdm(workloads.items(), leave=False, disable=None):
+            model, feeds = make()
+            if feeds is None:
+                reader = pyweb.InferenceSession(model, device="cpu")  # it keeps a download alive
+                model, feeds = str(local_path(reader)), feeds_for(reader, arguments)
+            outcomes.append(stand.compare(name, model, feeds))
+
+    print(f"pyweb and {stand.peer} on {stand.adapter}")
     print(f"Warm medians of {arguments.repeats} runs in ms, ± half the interquartile range.\n")
-    rows = [
-        [
-            x.name,
-            *(x.timings.get(runner, "-") for runner in ("pyweb", "peer")),
-            f"{x.ratio:.2f}×" if x.ratio else "-",
-            x.timings["cpu"],
-            f"{x.errors['pyweb']:.0e}" if "pyweb" in x.errors else "-",
-        ]
-        for x in outcomes
-    ]
-    headers = ["", "pyweb", "ort WebGPU", "ratio", "ort CPU", "error"]
-    print(table(rows, headers, colalign=["left", *["right"] * 5]), end="\n\n")
-    for outcome in outcomes:
-        for runner, problem in outcome.problems.items():
-            who = "onnxruntime's WebGPU provider" if runner == "peer" else runner
-            print(printable(f"{outcome.name}: {who} {problem}"))
+    print(report(outcomes), end="\n\n")
     if arguments.adapter:
         print("onnxruntime chooses its own adapter. Ratios hold only if it chose the same.")
-    if device.is_software:
+    if stand.is_software:
         print(SOFTWARE_NOTICE)
     if arguments.json:
         cases = [dataclasses.asdict(x) | {"ratio": x.ratio} for x in outcomes]
-        report = {"version": 1, "adapter": device.name, "software": device.is_software}
-        text = json.dumps(report | {"peer": peer.VERSION, "cases": cases}, indent=2)
+        about = {"version": 1, "adapter": stand.adapter, "software": stand.is_software}
+        text = json.dumps(about | {"peer": stand.peer, "cases": cases}, indent=2)
         arguments.json.write_text(text + "\n", "utf-8")
     return any("pyweb" in outcome.problems for outcome in outcomes)
+
+
+def _stand(arguments: argparse.Namespace) -> AbstractContextManager[Any]:
+    """Where the two runtimes are compared."""
+    from . import browser, desktop
+
+    if not arguments.browser:
+        device, options = pyweb.Device(arguments.adapter), session_options(arguments)
+        return nullcontext(desktop.Desktop(device, options, arguments.repeats))
+    if arguments.adapter or arguments.variants:
+        raise pyweb.InputError("--adapter and --variants do not apply with --browser.")
+    return browser.opened(arguments.browser, arguments.repeats, arguments.precompile)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-Run = Callable[[], Sequence[Any]]
+Run = Callable[[], float]  # runs once, and tells the milliseconds
 
 
 @dataclass(frozen=True)
@@ -47,12 +47,19 @@ def tolerance_for(expected: Sequence[Any]) -> float:
     return 1e-2 if any(x.dtype == np.float16 for x in expected) else 1e-4
 
 
+def stopwatch(call: Callable[..., object], *arguments: object) -> Run:
+    def run() -> float:
+        start = time.perf_counter()
+        call(*arguments)
+        return 1e3 * (time.perf_counter() - start)
+
+    return run
+
+
 def time_in_turn(runs: Mapping[str, Run], repeats: int) -> dict[str, Timing]:
     """Taking turns spreads the machine's moods over all runners. The first round warms up."""
     samples: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(1 + repeats):
         for name, run in runs.items():
-            start = time.perf_counter()
-            run()
-            samples[name].append(1e3 * (time.perf_counter() - start))
+            samples[name].append(run())
     return {name: Timing.of(times[1:]) for name, times in samples.items()}

@@ -1,6 +1,5 @@
 """The real models that pyweb is measured on, fetched or exported into a cache."""
 
-import os
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -10,11 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from ..cache import cache
+
 Feeds = dict[str, Any]
-
-
-def cache() -> Path:
-    return Path(os.environ.get("PYWEB_CACHE", Path.home() / ".cache" / "pyweb")) / "models"
 
 
 @dataclass(frozen=True)
@@ -25,12 +22,11 @@ class RealModel:
 
     @property
     def path(self) -> Path:
-        return cache() / f"{self.name}.onnx"
+        return cache("models") / f"{self.name}.onnx"
 
     def fetch(self) -> Path:
         if not self.path.exists():
-            cache().mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=cache()) as folder:
+            with tempfile.TemporaryDirectory(dir=self.path.parent) as folder:
                 written = Path(folder, self.path.name)
                 self.write(written)
                 written.replace(self.path)

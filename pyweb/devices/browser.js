@@ -84,7 +84,10 @@ class Gpu {
         buffer: { type },
       }));
       const group = this.device.createBindGroupLayout({ entries });
-      this.#layouts.set(key, [group, this.device.createPipelineLayout({ bindGroupLayouts: [group] })]);
+      this.#layouts.set(key, [
+        group,
+        this.device.createPipelineLayout({ bindGroupLayouts: [group] }),
+      ]);
     }
     return this.#layouts.get(key);
   }
@@ -93,7 +96,10 @@ class Gpu {
     const programs = shaders.map(async ([code, bindings]) => {
       const [group, layout] = this.#layout(bindings);
       const module = this.#checked("validation", () => this.device.createShaderModule({ code }));
-      const pipeline = await this.device.createComputePipelineAsync({ layout, compute: { module } });
+      const pipeline = await this.device.createComputePipelineAsync({
+        layout,
+        compute: { module },
+      });
       return { pipeline, group };
     });
     return this.#settled(Promise.all(programs));
@@ -163,4 +169,5 @@ class Gpu {
   }
 }
 
+// oxlint-disable-next-line no-unused-expressions -- the last value is what Python receives
 Gpu;

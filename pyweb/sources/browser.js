@@ -18,7 +18,9 @@ async function isCurrent(url, stored) {
   const now = await fetch(url, { method: "HEAD", cache: "no-store" }).catch(() => undefined);
   if (!now?.ok) return true;
   const known = [...VERSION, "content-length"];
-  return known.every((name) => !now.headers.has(name) || now.headers.get(name) === stored.get(name));
+  return known.every(
+    (name) => !now.headers.has(name) || now.headers.get(name) === stored.get(name),
+  );
 }
 
 async function download(url, report) {
@@ -44,6 +46,7 @@ async function download(url, report) {
   return { blob, headers };
 }
 
+// oxlint-disable-next-line no-unused-expressions -- the last value is what Python receives
 ({
   download,
   wrap: (data) => ({ blob: data instanceof Blob ? data : new Blob([data]) }),

@@ -1,0 +1,33 @@
+"""Python's share of a warm run: the time in which it is not waiting. This file runs in Pyodide."""
+
+import json
+import statistics
+import time
+from collections.abc import Coroutine, Generator
+from typing import Any
+
+import pyweb
+from pyweb._cases import decode
+
+
+class _Busy:
+    def __init__(self, coroutine: Coroutine[Any, Any, Any]) -> None:
+        self._coroutine = coroutine
+
+    def __await__(self) -> Generator[Any, None, float]:
+        busy = 0.0
+        while True:
+            start = time.perf_counter()
+            try:
+                waiting = self._coroutine.send(None)
+            except StopIteration:
+                return busy + time.perf_counter() - start
+            busy += time.perf_counter() - start
+            yield waiting
+
+
+async def milliseconds(url: str, given: str, repeats: int) -> float:
+    feeds = {name: decode(x) for name, x in json.loads(given).items()}
+    with await pyweb.InferenceSession.create(url, device="webgpu") as session:
+        times = [await _Busy(session.run_async(None, feeds)) for _ in range(2 + repeats)]
+    return 1e3 * statistics.median(times[2:])

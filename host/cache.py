@@ -1,0 +1,10 @@
+"""Where downloads and exported models are kept between commands."""
+
+import os
+from pathlib import Path
+
+
+def cache(name: str) -> Path:
+    folder = Path(os.environ.get("PYWEB_CACHE", Path.home() / ".cache" / "pyweb")) / name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder

@@ -1,0 +1,1 @@
+"""`pyweb conformance`: test cases on the desktop and in browsers."""

@@ -1,0 +1,106 @@
+"""Test cases: ONNX's own, and folders in the layout of its test data."""
+
+import json
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import numpy_helper
+
+import pyweb
+
+_VALUES: dict[str, tuple[Any, Any]] = {
+    "sequence_type": (onnx.SequenceProto, numpy_helper.to_list),
+    "optional_type": (onnx.OptionalProto, numpy_helper.to_optional),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    model: onnx.ModelProto
+    runs: Sequence[tuple[dict[str, Any], Sequence[Any]]]  # feeds, and the outputs expected
+    rtol: float = 1e-3
+    atol: float = 1e-7
+    variants: str = ""
+
+    @property
+    def operators(self) -> set[str]:
+        return {node.op_type for node in self.model.graph.node}
+
+
+def _fed(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    initialized = {tensor.name for tensor in model.graph.initializer}
+    return [value for value in model.graph.input if value.name not in initialized]
+
+
+def _plain(value: Any) -> Any:
+    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+
+
+def node_cases() -> list[Case]:
+    from onnx.backend.test.loader import load_model_tests
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the generators overflow on purpose
+        tests = load_model_tests(kind="node")
+    cases = []
+    for test in sorted(tests, key=lambda test: test.name):
+        assert test.model and test.data_sets
+        names = [value.name for value in _fed(test.model)]
+        runs = [
+            (dict(zip(names, map(_plain, inputs), strict=False)), list(map(_plain, outputs)))
+            for inputs, outputs in test.data_sets
+        ]
+        cases.append(Case(test.name, test.model, runs, test.rtol, test.atol))
+    return cases
+
+
+def folder_cases(root: Path) -> list[Case]:
+    """Every folder that holds one .onnx file beside test_data_set_* folders of .pb files."""
+    folders = sorted({path.parent for path in root.rglob("test_data_set_*")})
+    if not folders:
+        raise pyweb.InputError(f"there is no test_data_set_* folder under {str(root)!r}.")
+    cases = []
+    for folder in folders:
+        try:
+            cases.append(_case(folder.relative_to(root.parent).as_posix(), folder))
+        except (DecodeError, ValueError, TypeError, onnx.checker.ValidationError) as error:
+            raise pyweb.InputError(f"the case in {str(folder)!r} cannot be read: {error}") from None
+    return cases
+
+
+def _case(name: str, folder: Path) -> Case:
+    models = [path for path in folder.glob("*.onnx") if not path.name.startswith(".")]
+    if len(models) != 1:
+        raise ValueError(f"it has {len(models)} .onnx files")
+    model = onnx.load(models[0])
+    runs = [
+        (
+            _read(data, "input", _fed(model)),
+            list(_read(data, "output", model.graph.output).values()),
+        )
+        for data in sorted(folder.glob("test_data_set_*"))
+    ]
+    settings = folder / "data.json"
+    given = json.loads(settings.read_bytes()) if settings.exists() else {}
+    return Case(name, model, runs, float(given.get("rtol", 1e-3)), float(given.get("atol", 1e-7)))
+
+
+def _read(folder: Path, role: str, declared: Sequence[onnx.ValueInfoProto]) -> dict[str, Any]:
+    """A tensor goes by its own name if the model knows that, and otherwise by its number."""
+    paths = sorted(folder.glob(f"{role}_*.pb"), key=lambda x: int(re.sub(r"\D", "", x.stem)))
+    if len(paths) != len(declared):
+        raise ValueError(f"{folder.name} has {len(paths)} {role}s, and the model {len(declared)}")
+    values = dict.fromkeys(value.name for value in declared)
+    for path, value in zip(paths, declared, strict=True):
+        default = onnx.TensorProto, numpy_helper.to_array
+        kind, convert = _VALUES.get(value.type.WhichOneof("value") or "", default)
+        proto = kind.FromString(path.read_bytes())
+        values[proto.name if proto.name in values else value.name] = convert(proto)
+    return values

@@ -1,0 +1,93 @@
+"""Run ONNX's node cases, or your own, natively or in browsers.
+
+Exits with 1 if a case fails that is not a known exception.
+"""
+
+import argparse
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from tqdm import tqdm
+
+import pyweb
+
+from ..browsers import blank_page, driver
+from ..serve import serving
+from ..site.runtime import write_runtime
+from ..text import printable
+from ..tools import needing
+from . import reports
+from .cases import Case, folder_cases, node_cases
+from .judge import Runner, verdicts
+from .runners import InBrowser, natively
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folders", nargs="*", type=Path, help="ONNX test data, in place of the node cases")
+    add(
+        "--browser",
+        action="append",
+        default=[],
+        metavar="PATH_OR_CHANNEL",
+        help="a Chromium, a channel such as chrome-beta or msedge, or native; repeatable",
+    )
+    add("-k", metavar="EXPR", help="select by name, as in pytest: 'conv and not integer'")
+    add("--html", type=Path, default=Path("conformance.html"), metavar="FILE")
+    add("--junit", type=Path, default=Path("conformance.xml"), metavar="FILE")
+
+
+def _selected(cases: list[Case], text: str) -> list[Case]:
+    with needing("browser"):
+        from _pytest.mark.expression import Expression
+
+    try:
+        expression = Expression.compile(text)
+    except SyntaxError as error:
+        raise pyweb.InputError(f"-k {text!r} is no expression: {error.msg}.") from None
+
+    def matches(case: Case) -> bool:
+        return expression.evaluate(lambda word, /, **_: word.lower() in case.name.lower())
+
+    return list(filter(matches, cases))
+
+
+def _runners(names: Sequence[str]) -> Iterator[tuple[str, Runner]]:
+    if not names or "native" in names:
+        yield f"native, {pyweb.Device().name}", natively
+    if browsers := [name for name in dict.fromkeys(names) if name != "native"]:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            serving(Path(folder)) as site,
+            driver() as playwright,
+        ):
+            write_runtime(Path(folder, "runtime"))
+            blank_page(Path(folder))
+            for name in browsers:
+                with closing(InBrowser(playwright, name, site)) as runner:
+                    yield runner.title, runner
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    for report in (arguments.html, arguments.junit):
+        report.parent.mkdir(parents=True, exist_ok=True)
+    cases = [
+        case for root in arguments.folders for case in folder_cases(root.resolve())
+    ] or node_cases()
+    cases = _selected(cases, arguments.k) if arguments.k else cases
+    if not cases:
+        raise pyweb.InputError(f"-k {arguments.k!r} selects no case.")
+    names = [case.name for case in cases]
+    results = {}
+    for title, runner in _runners(arguments.browser):
+        found = list(tqdm(verdicts(cases, runner), title, len(cases), leave=False, disable=None))
+        for name, verdict in zip(names, found, strict=True):
+            if verdict.status == "failed":
+                print(printable(f"FAILED {name}: {verdict.message}"))
+        print(f"{title}: {reports.summary(found)}")
+        results[title] = found
+        arguments.html.write_text(reports.matrix(names, results), "utf-8")
+        arguments.junit.write_bytes(reports.junit(names, results))
+    return any(verdict.status == "failed" for found in results.values() for verdict in found)

@@ -1,0 +1,51 @@
+"""Verdicts by build and case, as an HTML matrix and as JUnit XML."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from xml.etree import ElementTree
+
+from minijinja import Environment
+
+from ..text import printable
+from .judge import Verdict
+
+Results = Mapping[str, Sequence[Verdict]]
+
+
+def summary(verdicts: Sequence[Verdict]) -> str:
+    counts = Counter(verdict.status for verdict in verdicts)
+    hosted = counts["passed on the host"]
+    return (
+        f"{counts['passed'] + hosted} passed ({hosted} of them with work on the host),"
+        f" {counts['known exception']} known exceptions, {counts['failed']} failed"
+    )
+
+
+def matrix(names: Sequence[str], results: Results) -> str:
+    rows = [
+        (name, all(cell.status.startswith("passed") for cell in cells), cells)
+        for name, *cells in zip(names, *results.values(), strict=True)
+    ]
+    columns = [(title, summary(verdicts)) for title, verdicts in results.items()]
+    source = files(__package__).joinpath("matrix.html").read_text("utf-8")
+    return Environment().render_str(source, "matrix.html", rows=rows, columns=columns)
+
+
+def junit(names: Sequence[str], results: Results) -> bytes:
+    root = ElementTree.Element("testsuites")
+    for title, verdicts in results.items():
+        counts = Counter(verdict.status for verdict in verdicts)
+        totals = {
+            "tests": len(names),
+            "failures": counts["failed"],
+            "skipped": counts["known exception"],
+        }
+        suite = ElementTree.SubElement(
+            root, "testsuite", {k: str(n) for k, n in totals.items()}, name=title
+        )
+        for name, verdict in zip(names, verdicts, strict=True):
+            case = ElementTree.SubElement(suite, "testcase", classname=title, name=printable(name))
+            if tag := {"failed": "failure", "known exception": "skipped"}.get(verdict.status):
+                ElementTree.SubElement(case, tag, message=printable(verdict.message))
+    return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True))

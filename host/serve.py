@@ -1,0 +1,89 @@
+"""Serve a folder, such as one that `pyweb site` made, to this machine alone."""
+
+import argparse
+import functools
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any, BinaryIO
+from urllib.parse import urlsplit
+
+import pyweb
+
+
+class _Files(SimpleHTTPRequestHandler):
+    extensions_map = {  # noqa: RUF012
+        ".js": "text/javascript",
+        ".mjs": "text/javascript",
+        ".wasm": "application/wasm",
+    }
+
+    def send_head(self) -> BinaryIO | None:
+        # A page elsewhere can point its own name at 127.0.0.1, but cannot forge this header.
+        if urlsplit(f"//{self.headers.get('Host', '')}").hostname not in ("127.0.0.1", "localhost"):
+            self.send_error(HTTPStatus.FORBIDDEN)
+            return None
+        path, root = Path(self.translate_path(self.path)), Path(self.directory)
+        if "\0" in str(path) or not all(
+            x.resolve().is_relative_to(root)
+            for x in (path, path / "index.html", path / "index.htm")
+        ):
+            self.send_error(HTTPStatus.NOT_FOUND)
+            return None
+        return super().send_head()
+
+    def copyfile(self, source: Any, outputfile: Any) -> None:
+        super().copyfile(source, outputfile)
+        if isinstance(self.server, _Server) and self.server.sent is not None:
+            self.server.sent.append((self.path, source.tell()))
+
+    def end_headers(self) -> None:
+        self.send_header("Cache-Control", "no-cache")
+        super().end_headers()
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+
+class _Server(ThreadingHTTPServer):
+    sent: list[tuple[str, int]] | None = None
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A browser that hangs up is no news."""
+
+
+@contextmanager
+def serving(
+    folder: Path, port: int = 0, sent: list[tuple[str, int]] | None = None
+) -> Iterator[str]:
+    """Yields the address. The path and size of each file served are added to `sent`."""
+    if not folder.is_dir():
+        raise pyweb.InputError(f"there is no folder {str(folder)!r}. Make one with pyweb site.")
+    files = functools.partial(_Files, directory=str(folder.resolve()))
+    with _Server(("127.0.0.1", port), files) as server:
+        server.sent = sent
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/"
+        finally:
+            server.shutdown()
+
+
+def port(text: str) -> int:
+    if not 0 <= int(text) < 2**16:
+        raise ValueError(text)
+    return int(text)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, nargs="?", default=Path("site"))
+    parser.add_argument("--port", type=port, default=8000, help="0 takes any free one")
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    with serving(arguments.folder, arguments.port) as url:
+        print(f"Serving {arguments.folder} at {url} until Ctrl-C.", flush=True)
+        threading.Event().wait()

@@ -1,0 +1,1 @@
+"""`pyweb site`: everything that a browser needs, as static files."""

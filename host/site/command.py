@@ -1,0 +1,103 @@
+"""Assemble a static site that works offline: the runtime, the demo and JupyterLite."""
+
+import argparse
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import pyweb
+
+from ..tools import call, needing
+from .bundle import WEB, bundle
+from .pins import PINS
+from .runtime import write_runtime
+
+_MARK = "pyweb-site.json"
+_MINILM = "Xenova/all-MiniLM-L6-v2"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", type=Path)
+    add("--runtime-only", action="store_true", help="only what the npm package loads")
+    add_precompile_argument(parser)
+
+
+def add_precompile_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--precompile",
+        nargs="?",
+        const=f"python{PINS['python']}",
+        metavar="PYTHON",
+        help=f"ship bytecode, which starts faster; needs a Python {PINS['python']}",
+    )
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    target: Path = arguments.folder
+    earlier = _made_before(target)
+    target.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.resolve().parent) as folder:
+        new = Path(folder)
+        if arguments.runtime_only:
+            write_runtime(new, python=arguments.precompile)
+        else:
+            write_runtime(new / "runtime", python=arguments.precompile)
+            _write_demo(new)
+            _write_notebooks(new / "notebooks", arguments.precompile)
+        names = sorted(path.name for path in new.iterdir())
+        if taken := [name for name in names if name not in earlier and (target / name).exists()]:
+            raise pyweb.InputError(f"{str(target)!r} already holds {taken}. Choose another folder.")
+        (new / "old").mkdir()
+        for name in earlier:
+            (target / name).rename(new / "old" / name)
+        (target / _MARK).write_text(json.dumps({"version": 1, "entries": names}), "utf-8")
+        for name in names:
+            (new / name).rename(target / name)
+    print(f"Wrote {target}." + ("" if arguments.runtime_only else f" Next: pyweb serve {target}"))
+
+
+def _made_before(target: Path) -> list[str]:
+    """The entries of an earlier site, which are replaced. Everything else is the user's."""
+    if not (target / _MARK).exists():
+        return []
+    try:
+        entries = json.loads((target / _MARK).read_text("utf-8"))["entries"]
+    except (ValueError, KeyError, TypeError):
+        raise pyweb.InputError(
+            f"{str(target / _MARK)!r} is damaged. Choose another folder."
+        ) from None
+    return [path.name for path in target.iterdir() if path.name in entries]
+
+
+def _write_demo(site: Path) -> None:
+    from huggingface_hub import hf_hub_download
+
+    bundle("demo/main.ts", site / "main.js")
+    for name in ("index.html", "style.css"):
+        shutil.copyfile(WEB / "demo" / name, site / name)
+    model = site / "models" / "minilm"
+    model.mkdir(parents=True)
+    for name in ("onnx/model.onnx", "tokenizer.json", "tokenizer_config.json"):
+        try:
+            shutil.copyfile(hf_hub_download(_MINILM, name), model / Path(name).name)
+        except Exception as error:  # the hub's errors share no narrower base
+            raise pyweb.ModelError(f"{_MINILM} cannot be fetched: {error}") from error
+
+
+def _write_notebooks(target: Path, python: str | None) -> None:
+    with needing("browser"):
+        import jupyterlite_pyodide_kernel  # noqa: F401
+
+    kernel = {"@jupyterlite/pyodide-kernel-extension:kernel": {"disablePyPIFallback": True}}
+    settings = {"exposeAppInBrowser": True, "litePluginSettings": kernel}
+    with tempfile.TemporaryDirectory() as folder:
+        lite = Path(folder)
+        write_runtime(lite / "static" / "pyodide", ["notebooks"], python)
+        shutil.copytree(WEB / "notebooks", lite / "files")
+        config = {"jupyter-lite-schema-version": 0, "jupyter-config-data": settings}
+        (lite / "jupyter-lite.json").write_text(json.dumps(config), "utf-8")
+        options = ["--apps", "lab", "--no-sourcemaps", "--output-dir", str(target.resolve())]
+        call(sys.executable, "-m", "jupyterlite_core", "build", *options, cwd=lite)

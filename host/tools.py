@@ -1,0 +1,27 @@
+"""What the commands need from outside: optional packages and other programs."""
+
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyweb
+
+
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise pyweb.Error(f'{error.name} is missing. Install pyweb\'s extra "{extra}".') from None
+
+
+def call(program: str | Path, *arguments: str | Path, cwd: Path | None = None) -> None:
+    found = shutil.which(program)
+    if found is None:
+        raise pyweb.Error(f"the program {program} is needed, and was not found.")
+    done = subprocess.run([found, *arguments], cwd=cwd, capture_output=True, text=True)
+    if done.returncode:
+        said = " ".join((done.stderr or done.stdout).split())[-600:]
+        raise pyweb.Error(f"{Path(program).name} failed: {said}")

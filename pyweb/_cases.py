@@ -1,0 +1,47 @@
+"""Runs test cases that arrive as JSON, the same way on both hosts. The sender judges them."""
+
+import base64
+import json
+from typing import Any
+
+import numpy as np
+
+import pyweb
+
+
+def encode(value: Any) -> Any:
+    if value is None or isinstance(value, list):
+        return value and list(map(encode, value))
+    array = np.asarray(value)
+    if array.dtype.kind in "OUS":
+        strings = [x.decode() if isinstance(x, bytes) else str(x) for x in array.flat]
+        return {"shape": array.shape, "strings": strings}
+    data = base64.b64encode(array.tobytes()).decode()
+    return {"shape": array.shape, "type": array.dtype.name, "width": array.itemsize, "data": data}
+
+
+def decode(value: Any) -> Any:
+    """A type that this NumPy lacks becomes unsigned integers of the same bits."""
+    if not isinstance(value, dict):
+        return value and list(map(decode, value))
+    if "strings" in value:
+        return np.array(value["strings"], object).reshape(value["shape"])
+    dtype = value["type"] if value["type"] in np.sctypeDict else f"u{value['width']}"
+    return np.frombuffer(base64.b64decode(value["data"]), dtype).reshape(value["shape"])
+
+
+async def run_cases(request: str) -> str:
+    return json.dumps([await _run(case) for case in json.loads(request)])
+
+
+async def _run(case: dict[str, Any]) -> dict[str, Any]:
+    try:
+        model, options = base64.b64decode(case["model"]), pyweb.SessionOptions()
+        options.add_session_config_entry("pyweb.variants", case["variants"])
+        with await pyweb.InferenceSession.create(model, options, device=case["device"]) as session:
+            runs = [{name: decode(x) for name, x in feeds.items()} for feeds in case["feeds"]]
+            outputs = [encode(await session.run_async(None, feeds)) for feeds in runs]
+            return {"outputs": outputs, "on_host": bool(session.stats.host_nodes)}
+    except Exception as error:  # a case that breaks pyweb itself is a result like any other
+        kind = "" if isinstance(error, pyweb.Error) else "unexpected "
+        return {"error": f"{kind}{type(error).__name__}: {error}"}

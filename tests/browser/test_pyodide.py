@@ -1,0 +1,186 @@
+"""The Python API in Pyodide."""
+
+import json
+import shutil
+import textwrap
+from contextlib import closing
+
+import numpy as np
+import onnx
+import pytest
+from playwright.sync_api import Error
+from pyweb.host.browsers import python_page
+from pyweb.host.site.pins import wheels
+
+from tests.graphs import assert_close, model_of, noise, reference
+
+X = np.ones((1, 8), np.float32)
+CACHED = "async () => (await (await caches.open('pyweb-models-v1')).keys()).map(x => x.url)"
+
+
+def chain(layers, width=8, seed=0):
+    weights = {f"w{i}": noise(width, width, seed=seed + i) / width**0.5 for i in range(layers)}
+    body = " ".join(f"t{i + 1} = MatMul(t{i}, w{i})" for i in range(layers))
+    feeds = {"t0": np.ones((1, width), np.float32)}
+    return model_of(body, feeds, weights, [f"t{layers}"], {"t0": ["n", width]})
+
+
+def python(page, code):
+    """The value of the last expression."""
+    return page.evaluate("code => pyodide.runPythonAsync(code)", textwrap.dedent(code))
+
+
+def output_of(page, call):
+    return np.float32(json.loads(python(page, f"str(({call})[0].tolist())")))
+
+
+@pytest.fixture
+def page(browser, runtime_site, tmp_path, server):
+    onnx.save(chain(2), tmp_path / "model.onnx")
+    with closing(python_page(browser, runtime_site)) as opened:
+        python(opened, f"import gc, js, numpy as np, pyweb; files = '{server}'")
+        python(opened, "create = pyweb.InferenceSession.create; x = {'t0': np.ones((1, 8), 'f4')}")
+        yield opened
+
+
+def test_micropip_installs_the_built_wheel(browser, runtime_site, wheel, tmp_path, server):
+    (micropip,) = (path for path in wheels("notebooks") if path.name.startswith("micropip"))
+    for path in (wheel, micropip):
+        shutil.copy(path, tmp_path)
+    onnx.save(chain(2), tmp_path / "model.onnx")
+    with closing(browser.new_page()) as page:
+        page.goto(f"{runtime_site}blank.html")
+        page.evaluate(
+            """async micropip => {
+                globalThis.pyodide = await (await import("./runtime/pyodide.mjs")).loadPyodide();
+                await pyodide.loadPackage(micropip);
+            }""",
+            f"{server}/{micropip.name}",
+        )
+        python(page, f"import micropip; await micropip.install('{server}/{wheel.name}')")
+        assert python(page, "import pyweb.host; 'the whole wheel'")
+        python(page, f"session = pyweb.InferenceSession('{server}/model.onnx', device='webgpu')")
+        got = output_of(page, "session.run(None, {'t0': [[1] * 8]})")
+    assert_close([got], reference(chain(2), {"t0": X}))
+
+
+def test_where_python_cannot_block_it_says_to_await(page):
+    python(page, "session = await create(files + '/model.onnx', device='webgpu')")
+    for _ in range(2):  # cold, and warm
+        with pytest.raises(Error, match=r"pyweb\.errors\.Error: .*run_async"):
+            page.evaluate("pyodide.runPython('session.run(None, x)')")
+        got = output_of(page, "await session.run_async(None, x)")
+        assert_close([got], reference(chain(2), {"t0": X}))
+
+
+def test_a_file_in_pyodides_own_file_system(page):
+    python(page, "from pyodide.http import pyfetch")
+    python(page, "data = await (await pyfetch(files + '/model.onnx')).bytes()")
+    python(page, "with open('model.onnx', 'wb') as file: file.write(data)")
+    for source in ("'model.onnx'", "data, device='cpu'"):
+        got = output_of(page, f"await (await create({source})).run_async(None, x)")
+        assert_close([got], reference(chain(2), {"t0": X}))
+
+
+def test_an_apps_own_device_and_its_loss(page):
+    page.evaluate(
+        "async () => { window.own = await (await navigator.gpu.requestAdapter()).requestDevice() }"
+    )
+    python(page, "session = await create(files + '/model.onnx', device=pyweb.Device.wrap(js.own))")
+    got = output_of(page, "await session.run_async(None, x)")
+    assert_close([got], reference(chain(2), {"t0": X}))
+    page.evaluate("async () => { own.destroy(); await own.lost }")
+    with pytest.raises(Error, match="DeviceLostError"):
+        python(page, "await session.run_async(None, x)")
+
+
+def test_a_warm_run_calls_javascript_equally_often_for_any_model(page, tmp_path):
+    onnx.save(chain(40), tmp_path / "long.onnx")
+    counts = python(
+        page,
+        """
+        import sys
+        async def calls(name):
+            session = await create(files + name, device="webgpu")
+            await session.run_async(None, x)
+            seen = []
+            sys.setprofile(lambda frame, event, _: seen.append((event, frame.f_code.co_filename)))
+            await session.run_async(None, x)
+            sys.setprofile(None)
+            return sum(event == "call" and "devices/browser" in file for event, file in seen)
+        str([await calls("/model.onnx"), await calls("/long.onnx")])
+        """,
+    )
+    short, long = json.loads(counts)
+    assert 0 < short == long
+
+
+def test_a_thousand_runs_grow_neither_the_heap_nor_gpu_memory(page):
+    python(
+        page,
+        """
+        import sys, pyodide_js
+        session = await create(files + "/model.onnx", device="webgpu")
+        async def after(runs):
+            for run in range(runs):
+                await session.run_async(None, {"t0": np.ones((1 + run % 3, 8), "f4")})
+            gc.collect()
+            heap = pyodide_js._module.HEAPU8.length
+            return str([heap, session.stats.gpu_bytes, sys.getallocatedblocks()])
+        """,
+    )
+    before, after = (json.loads(python(page, f"await after({runs})")) for runs in (99, 1000))
+    assert after[:2] == before[:2]
+    assert after[2] - before[2] < 300  # one leaked proxy a run would keep 1,000 objects alive
+
+
+@pytest.mark.parametrize("external", [True, False])
+def test_weights_stream_past_the_heap(page, tmp_path, external):
+    model = chain(40, width=1024)
+    expected = reference(model, {"t0": np.ones((1, 1024), np.float32)})
+    onnx.save(model, tmp_path / "large.onnx", save_as_external_data=external, location="large.bin")
+    heap = "pyodide._module.HEAPU8.length"
+    before = page.evaluate(heap)
+    python(page, "session = await create(files + '/large.onnx', device='webgpu')")
+    got = output_of(page, "await session.run_async(None, {'t0': np.ones((1, 1024), 'f4')})")
+    assert_close([got], expected)
+    assert page.evaluate(heap) - before < 40 * 4 * 2**20 / 4
+
+
+def test_a_model_is_downloaded_once_until_it_changes(page, tmp_path):
+    load = """
+        seen = []
+        session = await create(files + "/model.onnx", progress=lambda *now: seen.append(now[1:]))
+        str(seen[-1:])
+    """
+    size = (tmp_path / "model.onnx").stat().st_size
+    assert python(page, load) == str([(size, size)])
+    assert python(page, load) == "[]"
+    onnx.save(chain(3), tmp_path / "model.onnx")
+    assert python(page, load) != "[]"
+    page.context.set_offline(True)
+    assert python(page, load) == "[]"
+    got = output_of(page, "await session.run_async(None, x)")
+    assert_close([got], reference(chain(3), {"t0": X}))
+
+
+def test_broken_downloads_are_named_and_not_cached(page, tmp_path):
+    for name in ("lonely", "paged"):
+        onnx.save(
+            chain(1, 64),
+            tmp_path / f"{name}.onnx",
+            save_as_external_data=True,
+            location=f"{name}.html",
+        )
+    (tmp_path / "lonely.html").unlink()
+    (tmp_path / "paged.html").write_text("<!doctype html>" + " " * 20000)
+    for path, cause in [
+        ("/absent.onnx", "HTTP 404"),
+        ("/cut/model.onnx", "cut off"),
+        ("/paged.html", "HTML"),
+        ("/lonely.onnx", "lonely.html cannot be downloaded: HTTP 404"),
+        ("/paged.onnx", "paged.html is an HTML page"),
+    ]:
+        with pytest.raises(Error, match=f"ModelError: .*{cause}"):
+            python(page, f"await create(files + '{path}')")
+    assert page.evaluate(CACHED) == []

@@ -1,0 +1,1 @@
+"""The sources of the npm package, the demo and the notebooks, as package data."""

@@ -1,0 +1,30 @@
+// Text from a model or a visitor only ever becomes text nodes.
+
+export const byId = <T extends HTMLElement>(id: string) => document.getElementById(id) as T;
+
+export function element<K extends keyof HTMLElementTagNameMap>(
+  tag: K,
+  properties: Partial<HTMLElementTagNameMap[K]>,
+  ...children: (Node | string)[]
+): HTMLElementTagNameMap[K] {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+/** A row of a bar chart. `share` is between 0 and 1. */
+export function bar(label: string, figure: string, share: number): HTMLElement {
+  const row = element(
+    "li",
+    {},
+    element("span", {}, label),
+    element("span", { className: "figure" }, figure),
+  );
+  row.style.setProperty("--share", `${100 * Math.max(share, 0)}%`);
+  return row;
+}
+
+export function say(id: string, message: unknown): void {
+  byId(id).textContent = message instanceof Error ? message.message : String(message);
+  byId(id).classList.toggle("failed", message instanceof Error);
+}

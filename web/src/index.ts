@@ -1,0 +1,4 @@
+export { env, type RuntimeFiles } from "./env.js";
+export * from "./errors.js";
+export { InferenceSession, type SessionOptions, type ValueMetadata } from "./session.js";
+export { Tensor, type TensorData, type TensorType } from "./tensor.js";

@@ -1,0 +1,82 @@
+// Starts Pyodide with pyweb in it, on whichever thread this runs.
+
+import type { loadPyodide } from "pyodide";
+import type { RuntimeFiles } from "./env.js";
+
+export type Progress = (url: string, loaded: number, total: number | undefined) => void;
+
+export interface Call {
+  method: "create" | "run" | "inspect" | "release";
+  session: number;
+  request: object;
+}
+
+export interface Answer {
+  value?: unknown;
+  error?: { name: string; message: string };
+}
+
+export type Python = (call: Call, progress?: Progress, device?: object) => Promise<Answer>;
+
+const TYPES: Record<string, string> = { mjs: "text/javascript", wasm: "application/wasm" };
+
+function locator(runtime: string | RuntimeFiles): (name: string) => string {
+  if (typeof runtime === "string") return (name) => new URL(name, runtime).href;
+  return (name) => {
+    const content = runtime[name];
+    if (!content) throw new Error(`env.runtime lacks ${name}`);
+    const type = TYPES[name.split(".").at(-1)!] ?? "";
+    // Pyodide appends to some URLs and reads the suffix of others. A fragment bears both.
+    return `${URL.createObjectURL(new Blob([content as BlobPart], { type }))}#${name}`;
+  };
+}
+
+async function boot(runtime: string | RuntimeFiles) {
+  const locate = locator(runtime);
+  const load = (name: string) => import(/* @vite-ignore */ /* webpackIgnore: true */ locate(name));
+  const [loader, module, lock] = await Promise.all([
+    load("pyodide.mjs") as Promise<{ loadPyodide: typeof loadPyodide }>,
+    load("pyodide.asm.mjs"),
+    fetch(locate("pyodide-lock.json")).then((response) => response.json()),
+  ]);
+  for (const name of ["pyweb", ...lock.packages.pyweb.depends]) {
+    lock.packages[name].file_name = locate(lock.packages[name].file_name);
+  }
+  // Pyodide waits for ever for a module that it cannot fetch.
+  const wasm = locate("pyodide.asm.wasm");
+  if (typeof runtime === "string" && (await fetch(wasm, { method: "HEAD" })).status === 404) {
+    throw new Error("pyodide.asm.wasm is missing");
+  }
+  const indexURL = typeof runtime === "string" ? runtime : wasm;
+  const pyodide = await loader.loadPyodide({
+    indexURL,
+    packageBaseUrl: indexURL,
+    stdLibURL: locate("python_stdlib.zip"),
+    lockFileContents: lock,
+    createPyodideModule: module.default,
+    packages: ["pyweb"],
+  });
+  return pyodide.pyimport("pyweb._bridge").handle;
+}
+
+/** Calls never reject: a failure is an answer. One that failed to start is tried again. */
+export function python(runtime: () => string | RuntimeFiles): Python {
+  let started: ReturnType<typeof boot> | undefined;
+  return async ({ method, session, request }, progress = () => {}, device) => {
+    let context = "Python cannot start. Is env.runtime the runtime folder? ";
+    try {
+      const handle = await (started ??= boot(runtime()));
+      context = "";
+      return await handle(method, session, request, progress, device);
+    } catch (error) {
+      if (context) started = undefined;
+      return { error: { name: "Error", message: `${context}${error}` } };
+    }
+  };
+}
+
+/** The buffers of all tensors in a message, which can be moved between threads. */
+export function buffersIn(value: unknown): ArrayBuffer[] {
+  if (value instanceof Uint8Array) return [value.buffer as ArrayBuffer];
+  return value && typeof value === "object" ? Object.values(value).flatMap(buffersIn) : [];
+}
