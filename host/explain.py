@@ -28,17 +28,17 @@ def execute(arguments: argparse.Namespace) -> None:
     print(printable(f"On {session.device.name if session.device else 'the CPU'}, for {shapes}:"))
     print(
         f"{found.model_nodes} nodes become {len(found.kernels)} dispatches of"
-        f" {len({kernel.program for kernel in found.kernels})} programs, with"
+        f" {len({kernel.dispatch.program for kernel in found.kernels})} programs, with"
         f" {found.weight_bytes / 1e6:.1f} MB of weights and at most"
         f" {found.live_bytes / 1e6:.1f} MB of live tensors.\n"
     )
     rows = [
         (
             number,
-            f"{x.kernel}/{x.variant}",
+            x.name,
             " ".join(op_type for op_type, _ in x.nodes),
             x.nodes[-1][1] if x.nodes else "",
-            x.reason,
+            x.dispatch.reason,
         )
         for number, x in enumerate(found.kernels, 1)
     ]

@@ -10,7 +10,7 @@ from pyodide.ffi import to_js
 
 import pyweb
 from pyweb._device import resolve
-from pyweb.diagnostics.explain import explain
+from pyweb.diagnostics.explain import explained
 from pyweb.diagnostics.profile import profile
 from pyweb.sources.browser import BrowserSource
 from pyweb.sources.locate import url_of
@@ -76,12 +76,12 @@ async def _run(number: int, request: Any) -> Any:
 
 async def _inspect(number: int, request: Any) -> Any:
     session, feeds = _sessions[number], _feeds(request)
-    found = explain(session, feeds)
+    found = await explained(session, feeds)
     seconds = await profile(session, feeds)
     kernels = [
-        {"name": f"{x.kernel}/{x.variant}", "reason": x.reason, "nodes": x.nodes, "wgsl": x.wgsl}
-        | {"milliseconds": None if seconds is None else 1e3 * seconds[place]}
-        for place, x in enumerate(found.kernels)
+        {"name": x.name, "reason": x.dispatch.reason, "nodes": x.nodes, "wgsl": x.wgsl}
+        | {"milliseconds": None if seconds is None else 1e3 * seconds[x.dispatch]}
+        for x in found.kernels
     ]
     hosted = [(node.op_type, node.name, node.reason) for node in found.host_nodes]
     return {"modelNodes": found.model_nodes, "kernels": kernels, "hostNodes": hosted}

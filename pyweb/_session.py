@@ -14,7 +14,6 @@ from pyweb.runtime.engine import Engine, load_graph
 from pyweb.runtime.plan import HostNode
 from pyweb.sources.locate import ModelLike, source_of
 from pyweb.sources.source import Progress
-from pyweb.tensor.dtypes import Array
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 
@@ -49,6 +48,7 @@ class InferenceSession:
     adapter. `providers` matters only with "auto": if it starts with "CPUExecutionProvider", the
     session runs on the CPU. `provider_options` has no effect. While a URL downloads,
     `progress(url, bytes_so_far, total_or_none)` is called in place of the default display.
+    `strict` refuses a model any of whose work would run on the host.
     """
 
     def __init__(
@@ -59,9 +59,10 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
         device: DeviceLike = "auto",
+        strict: bool = False,
         progress: Progress | None = None,
     ) -> None:
-        block(self._open(model, sess_options, providers, device, progress))
+        block(self._open(model, sess_options, providers, device, strict, progress))
 
     @classmethod
     async def create(
@@ -72,11 +73,12 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
         device: DeviceLike = "auto",
+        strict: bool = False,
         progress: Progress | None = None,
     ) -> Self:
         """The same as the constructor, without blocking."""
         session = cls.__new__(cls)
-        await session._open(model, sess_options, providers, device, progress)
+        await session._open(model, sess_options, providers, device, strict, progress)
         return session
 
     async def _open(
@@ -85,6 +87,7 @@ class InferenceSession:
         options: SessionOptions | None,
         providers: Providers | None,
         device: DeviceLike,
+        strict: bool,
         progress: Progress | None,
     ) -> None:
         if not isinstance(options, SessionOptions | None):
@@ -98,15 +101,18 @@ class InferenceSession:
         self._device = await resolve(device)
         variants = options._entries.get(VARIANTS, "") if options else ""
         gpu = self._device._gpu if self._device else None
-        self._engine = await wait(Engine, source, graph, gpu, variants)
+        self._engine = await wait(Engine, source, graph, gpu, variants, strict)
 
     def run(
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
         run_options: None = None,
-    ) -> list[Array]:
-        """The named outputs, or all of them in the model's order."""
+    ) -> list[Any]:
+        """The named outputs, or all of them in the model's order.
+
+        A sequence is a list, a map a dict, and an optional without a value None.
+        """
         return block(self._engine.run(output_names, input_feed))
 
     async def run_async(
@@ -114,7 +120,7 @@ class InferenceSession:
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
         run_options: None = None,
-    ) -> list[Array]:
+    ) -> list[Any]:
         """The same as `run`, without blocking. Leave the fed arrays unchanged until it returns."""
         return await self._engine.run(output_names, input_feed)
 
@@ -172,5 +178,4 @@ class InferenceSession:
 
 
 def _node_arg(value: ValueInfo) -> NodeArg:
-    element = value.dtype.onnx_name if value.dtype else "undefined"
-    return NodeArg(value.name, f"tensor({element})", list(value.shape or ()))
+    return NodeArg(value.name, value.type, [] if value.containers else list(value.shape or ()))

@@ -79,4 +79,4 @@ def result_of(body, feeds, constants=None, variants="", **options):
 
 
 def kernels_of(session, feeds):
-    return [f"{x.kernel}/{x.variant}" for x in explain(session, feeds).kernels]
+    return [x.name for x in explain(session, feeds).kernels]

@@ -82,15 +82,15 @@ def test_sizes_reach_the_gpu_and_the_outputs_as_numbers():
 def test_both_caches_are_bounded(monkeypatch):
     monkeypatch.setattr(caches, "MAX_PLANS", 2)
     monkeypatch.setattr(caches, "MAX_PROGRAMS", 2)
-    feeds = {"x": noise(24), "shape": ints(1, 24)}
-    model = model_of("r = Reshape(x, shape) y = Softmax(r)", feeds)
+    feeds = {"x": noise(2, 3, 4, 5), "axis": ints(0)}
+    model = model_of("r = ReduceSum(x, axis) y = Add(r, x)", feeds)
     session = session_of(model)
     held = set()
-    for rows in [1, 2, 3, 4] * 2:
-        run_beside_the_reference(session, model, feeds | {"shape": ints(rows, -1)})
+    for axis in [0, 1, 2, 3] * 2:
+        run_beside_the_reference(session, model, feeds | {"axis": ints(axis)})
         held.add(session.stats.gpu_bytes)
-    assert (session.stats.plans_built, session.stats.programs_compiled) == (8, 8)
-    assert len(held) <= 2
+    assert (session.stats.plans_built, session.stats.programs_compiled) == (8, 16)
+    assert max(held) < 2 * min(held)
 
 
 def _expression(random, a, b, depth):

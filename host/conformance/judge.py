@@ -69,13 +69,19 @@ def _compare(got: Any, expected: Any, case: Case) -> None:
         for pair in zip(got or (), expected or (), strict=True):
             _compare(*pair, case)
         return
-    expected = decode(encode(expected))
+    expected = np.asarray(expected)
+    expected = decode(encode(expected)) if expected.dtype.kind in "OUS" else expected
     if not isinstance(got, np.ndarray):
         raise AssertionError("a tensor was expected")
+    if expected.dtype.isbuiltin == 2 and got.itemsize == expected.itemsize:
+        got = got.view(expected.dtype)  # a browser has only the bits of such a type
     if (got.dtype, got.shape) != (expected.dtype, expected.shape):
         wanted = f"{expected.dtype} {list(expected.shape)}"
         raise AssertionError(f"an output is {got.dtype} {list(got.shape)}, not {wanted}")
     if expected.dtype.kind in "iubO":
         np.testing.assert_array_equal(got, expected)
-    else:
-        np.testing.assert_allclose(got, expected, case.rtol, case.atol)
+        return
+    # ONNX's own runner allows bfloat16 two steps.
+    rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
+    got, expected = (x.astype(np.float32) if x.dtype.isbuiltin == 2 else x for x in (got, expected))
+    np.testing.assert_allclose(got, expected, rtol, case.atol)

@@ -67,7 +67,7 @@ class Gpu(Protocol):
         """The commands in the form that is cheapest to submit again and again."""
 
     def submit(self, recording: Recording, results: Sequence[Span], into: Buffer) -> None:
-        """Run the commands, then copy the results one after another into a readback buffer."""
+        """Run the commands, then copy the results one after another into a buffer."""
 
     def stamp(self, recording: Recording, into: Buffer) -> None:
         """Run the commands, and copy when each began and ended, as 64-bit nanoseconds."""

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from pyweb.kernels.key import ProgramKey
+from pyweb._waiting import block
 from pyweb.kernels.wgsl import render
+from pyweb.runtime.buffers import weight_bytes
 from pyweb.runtime.engine import Engine
-from pyweb.runtime.feeds import checked_feeds, checked_outputs
-from pyweb.runtime.plan import GpuStage, HostNode
-from pyweb.tensor import dims
+from pyweb.runtime.plan import Dispatch, GpuStage, HostNode
 
 
 class Session(Protocol):
@@ -20,15 +19,20 @@ class Session(Protocol):
 class Kernel:
     """One dispatch. `nodes` has the type and name of each of the model's nodes that it fuses."""
 
-    kernel: str
-    variant: str
-    reason: str
+    dispatch: Dispatch = field(repr=False)
     nodes: list[tuple[str, str]]
-    program: ProgramKey = field(repr=False)
+
+    @property
+    def kernel(self) -> str:
+        return self.dispatch.kernel
+
+    @property
+    def name(self) -> str:
+        return f"{self.kernel}/{self.dispatch.variant}"
 
     @property
     def wgsl(self) -> str:
-        return render(self.program)
+        return render(self.dispatch.program)
 
 
 @dataclass(frozen=True)
@@ -43,25 +47,31 @@ class Explanation:
 
 
 def explain(session: Session, feeds: Mapping[str, Any]) -> Explanation:
-    """Plans, but compiles and runs nothing."""
+    return block(explained(session, feeds))
+
+
+async def explained(session: Session, feeds: Mapping[str, Any]) -> Explanation:
+    """A model is only planned, unless its data decides what follows. Then it is run."""
     engine = session._engine
-    graph = engine.graph
-    plan, registers = engine.plan(checked_outputs(graph, None), checked_feeds(graph, feeds))
-    stages = [stage for stage in plan.stages if isinstance(stage, GpuStage)]
+    plans = await engine.plans_for(feeds)
+    stages = {
+        x: registers
+        for plan, registers in plans.items()
+        for x in plan.stages
+        if isinstance(x, GpuStage)
+    }
     kernels = []
     for dispatch in (dispatch for stage in stages for dispatch in stage.dispatches):
-        fused = dict.fromkeys(x for place in dispatch.nodes for x in graph.nodes[place].originals)
-        nodes = [(node.op_type, node.name) for node in fused]
-        kernels.append(
-            Kernel(dispatch.kernel, dispatch.variant, dispatch.reason, nodes, dispatch.program)
-        )
+        fused = dict.fromkeys(original for node in dispatch.nodes for original in node.originals)
+        kernels.append(Kernel(dispatch, [(node.op_type, node.name) for node in fused]))
     weights = {name: x for stage in stages for name, x in stage.weights.items()}
     return Explanation(
         engine.model_nodes,
         kernels,
-        plan.host_nodes,
-        sum(dims.value(x.size) * x.dtype.bits // 8 for x in weights.values()),
+        tuple(dict.fromkeys(node for plan in plans for node in plan.host_nodes)),
+        sum(map(weight_bytes, weights.values())),
         max(
-            (sum(registers[x] for x in live) for stage in stages for live in stage.live), default=0
+            (sum(sizes[x] for x in live) for stage, sizes in stages.items() for live in stage.live),
+            default=0,
         ),
     )

@@ -26,18 +26,24 @@ class Storage:
     weight: Tensor | None = None  # the constant that fills it
     is_result: bool = False  # of a kernel that can take elementwise work on
 
+    @property
+    def bits(self) -> int:
+        """Only a weight packs several elements into a byte: a kernel writes whole words."""
+        return self.dtype.packed if self.weight and self.dtype.packed else self.dtype.bits
+
 
 class Pick(NamedTuple):
     """An axis of a gather's data, which an index addresses."""
 
     size: Size
     modes: Axis
+    clamped: bool
     node: int | None  # to blame for a bad index
 
 
 @dataclass(frozen=True, eq=False)
 class Expr:
-    """One element. `op` is a scalar function of `args`, "cast", or one of these:
+    """One element. `op` is a scalar function of `args`, "cast", "bitcast", or one of these:
 
     - "literal": the bytes in `literal`.
     - "size": the dimension in `size`.
@@ -74,7 +80,7 @@ class Expr:
 
     @property
     def checks_indices(self) -> bool:
-        return any(part.picks for part in self.parts)
+        return any(not pick.clamped for part in self.parts for pick in part.picks)
 
     @property
     def has_loop(self) -> bool:

@@ -13,7 +13,7 @@ from pyweb.kernels.key import Address, Digits, Formula, Instruction, Store, Term
 from pyweb.tensor import dtypes
 from pyweb.tensor.dtypes import DType
 
-_WRAPPING = frozenset({"add", "sub", "mul", "div", "pow", "neg", "abs", "not", "cast"})
+_WRAPPING = frozenset({"add", "sub", "mul", "div", "pow", "neg", "abs", "not", "shl", "cast"})
 
 
 def register(dtype: DType) -> str:
@@ -32,9 +32,9 @@ def term(value: Term) -> str:
 
 
 def literal(data: bytes, dtype: DType) -> str:
-    value = np.frombuffer(data, dtype.numpy)[0].item()
+    value = dtype.decode(np.frombuffer(data, dtype.numpy))[0].item()
     if dtype.is_float:
-        if 1e-37 < abs(value) < np.inf or not any(data):
+        if 1e-37 < abs(value) < np.inf or str(value) == "0.0":
             return f"{value!r}f"
         return f"from_bits({np.float32(value).view(np.uint32):#x}u)"
     if dtype.bits == 64:
@@ -118,8 +118,10 @@ class _Body:
             return [self.let(f"i32({place})") for place in places]
         for (size, digits, code), (indices, kind) in zip(instruction.picks, args, strict=True):
             for j, index in enumerate(indices):
-                used = _within(formula.extents, indices.index(index))
-                call = f"pick_{register(kind)}({index}, {term(size)}, {used}, {term(code)})"
+                call = f"clamp_{register(kind)}({index}, {term(size)})"
+                if code is not None:
+                    used = _within(formula.extents, indices.index(index))
+                    call = f"pick_{register(kind)}({index}, {term(size)}, {used}, {term(code)})"
                 places[j] = _sum([places[j], _offset(digits, self.let(call))])
         return self.read(instruction, places)
 
@@ -132,6 +134,12 @@ def _within(extents: Sequence[Term], lane: int) -> str:
 
 
 def _call(op: str, args: Sequence[str], source: DType, result: DType) -> str:
+    if op == "bitcast":
+        return (
+            args[0]
+            if source.bits == 64
+            else f"{result.name}_of_bits(bits_of_{source.name}({args[0]}))"
+        )
     if op != "cast":
         text = f"{op}_{register(source)}({', '.join(args)})"
     elif register(source) == register(result):

@@ -15,7 +15,7 @@ from pyweb.kernels.layout import Axis, Layout
 from pyweb.kernels.step import Step
 from pyweb.tensor import dims
 from pyweb.tensor.dims import Size, divides, same
-from pyweb.tensor.dtypes import DType
+from pyweb.tensor.dtypes import FLOAT16, DType
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Instruction(NamedTuple):
     args: tuple[int, ...] = ()
     address: Address | None = None
     binding: int = 0
-    picks: tuple[tuple[Term, Digits, Term], ...] = ()  # size, modes and fault code
+    picks: tuple[tuple[Term, Digits, Term | None], ...] = ()  # size, modes and fault code
     literal: bytes = b""
     size: tuple[Term, ...] = ()  # low and high word
 
@@ -58,6 +58,7 @@ class Formula(NamedTuple):
 
 class Binding(NamedTuple):
     dtype: DType
+    bits: int
     vector: bool
 
 
@@ -100,7 +101,7 @@ class KeyBuilder:
     ) -> ProgramKey:
         step = self._step
         # A flat kernel gains nothing from knowing its length, and is shared more without.
-        term = self._uniform if step.kernel == "pointwise" else self._term
+        term = self._uniform if step.kernel in ("pointwise", "merge", "search") else self._term
         terms = tuple((name, term(size)) for name, size in sizes.items())
         operands = tuple((name, self._formula(x, 4)) for name, x in step.operands.items())
         formula = self._formula(Operand(step.epilogue, step.shape), step.lanes)
@@ -113,8 +114,11 @@ class KeyBuilder:
             terms,
             operands,
             store,
-            tuple(Binding(storage.dtype, storage in self._vectors) for storage in self.inputs),
-            Binding(step.output.dtype, step.stores_quads),
+            tuple(
+                Binding(storage.dtype, storage.bits, storage in self._vectors)
+                for storage in self.inputs
+            ),
+            Binding(step.output.dtype, step.output.bits, step.stores_quads),
             len(self.uniforms),
             any(x.extents for x in (formula, *dict(operands).values())),
         )
@@ -162,9 +166,9 @@ class KeyBuilder:
             self._vectors.add(part.storage)
         picks = []
         for pick in part.picks:
-            code = self._uniform(len(self._faults))
+            code = None if pick.clamped else self._uniform(len(self._faults))
             picks.append((self._term(pick.size), self._digits(pick.modes), code))
-            self._faults.append(pick)
+            self._faults += [] if pick.clamped else [pick]
         binding = self.inputs.index(part.storage) if part.storage else 0
         address = self._address(part.layout, access)
         return Instruction(part.op, part.dtype, args, address, binding, tuple(picks))
@@ -187,7 +191,7 @@ def _access(part: Expr, layout: Layout) -> Access:
     is_vector = (
         same(stride, 1)
         and part.storage is not None
-        and (part.dtype.bits == 32 or part.dtype.is_float)
+        and (part.dtype.bits == 32 or part.dtype is FLOAT16)
         and all(divides(4, x) for x in (layout.offset, *(mode.stride for mode in modes[:-1])))
         and all(step is not None and same(step, 0) for step in indices)
     )

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 
 from pyweb.kernels.choice import Choice, Preferences
+from pyweb.kernels.formulas import register
 from pyweb.kernels.step import Step
 from pyweb.kernels.windows import window_parameters
 from pyweb.tensor.dims import Size, ceil_div, divides
@@ -20,7 +21,7 @@ def product(step: Step, preferences: Preferences) -> Choice:
         constants, window = window_parameters(step)
         run = step.attributes["channels"]
         sizes |= window | {"C": run}
-    constants["ragged"] = not divides(4, run)
+    constants |= {"ragged": not divides(4, run), "T": register(step.operands["b"].expr.dtype)}
 
     variant, reason = _variant(step.kernel, rows, preferences)
     if variant == "gemv":

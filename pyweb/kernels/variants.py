@@ -68,6 +68,15 @@ def _attention(step: Step, preferences: Preferences) -> Choice:
     )
 
 
+def _bisection(step: Step, preferences: Preferences) -> Choice:
+    count, length = step.shape
+    keys = step.operands["keys"]
+    constants = {"T": register(keys.expr.dtype), "descending": step.attributes.get("descending")}
+    sizes = {"M": count, "N": length, "width": step.attributes.get("width", keys.shape[1])}
+    reason = "an invocation bisects for one element"
+    return Choice("direct", reason, step.kernel, ceil_div(count * length, 64), constants, sizes)
+
+
 _RULES: dict[str, Callable[[Step, Preferences], Choice]] = {
     "pointwise": _pointwise,
     "transpose": _transpose,
@@ -76,6 +85,8 @@ _RULES: dict[str, Callable[[Step, Preferences], Choice]] = {
     "conv": product,
     "depthwise": per_channel,
     "pool": per_channel,
+    "merge": _bisection,
+    "search": _bisection,
     "reduce": rows,
     "normalize": rows,
     "softmax": rows,

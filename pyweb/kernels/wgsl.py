@@ -10,11 +10,13 @@ from minijinja import Environment
 
 from pyweb.kernels.formulas import literal, operand_functions, quad, register, store_function, term
 from pyweb.kernels.key import Binding, ProgramKey
-from pyweb.tensor.dtypes import FLOAT32
+from pyweb.tensor.dtypes import ALL, FLOAT32
 
 _FOLDER = files("pyweb.shaders") / "wgsl"
 _FUNCTION = re.compile(r"^fn (\w+)\((?:[^\n]*\}$|.*?^\}$)", re.MULTILINE | re.DOTALL)
 _CALL = re.compile(r"(\w+)\(")
+
+_FORMATS = {dtype.name: dtype.format for dtype in ALL if dtype.format}
 
 _templates = Environment(
     loader=lambda name: (_FOLDER / name).read_text("utf-8"),
@@ -48,13 +50,13 @@ def _constant(value: Any) -> Any:
 def _described(binding: Binding) -> dict[str, Any]:
     dtype = binding.dtype
     types = {"name": dtype.name, "register": register(dtype), "quad": quad(dtype)}
-    return types | {"bits": dtype.bits, "vector": binding.vector}
+    return types | {"bits": binding.bits, "vector": binding.vector}
 
 
 @functools.cache
 def _library() -> dict[str, str]:
     names = [f"math/{file.name}" for file in (_FOLDER / "math").iterdir()]
-    text = "\n".join(map(_templates.render_template, names))
+    text = "\n".join(_templates.render_template(name, formats=_FORMATS) for name in names)
     return {match[1]: match[0] for match in _FUNCTION.finditer(text)}
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable
 
 from pyweb.kernels.choice import Choice, Preferences
+from pyweb.kernels.formulas import register
 from pyweb.kernels.step import Step
 from pyweb.tensor.dims import Size, ceil_div
 from pyweb.tensor.primitives import Window
@@ -20,6 +21,7 @@ def window_parameters(step: Step) -> tuple[dict[str, Hashable], dict[str, Size]]
         "dilations": window.dilations,
         "taps": math.prod(window.kernel),
         "padded": window.is_padded,
+        "T": register(step.operands["a"].expr.dtype),
     }
     extents = step.operands["a"].shape[1:-1]
     sizes: dict[str, Size] = {}

@@ -1,6 +1,7 @@
 """A model as pyweb holds it: nodes over named values, and constants that view the model's bytes."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pyweb.tensor.dtypes import Array, DType
@@ -17,15 +18,29 @@ INTERNAL = private_name("pyweb")  # the domain of the nodes that passes create
 
 @dataclass(frozen=True)
 class ValueInfo:
-    """A graph input or output. An axis is a size, a name, or None; so is an unknown shape."""
+    """A graph input or output. An axis is a size, a name, or None; so is an unknown shape.
+
+    `containers` are what the tensor lies in, outermost first: "optional", "seq", or "map" with the
+    type of its keys, as in "map(int64".
+    """
 
     name: str
-    dtype: DType | None
-    shape: tuple[int | str | None, ...] | None
+    dtype: DType | None = None
+    shape: tuple[int | str | None, ...] | None = None
+    containers: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         axes = ", ".join("?" if size is None else str(size) for size in self.shape or ())
-        return f"{self.dtype} " + ("of any shape" if self.shape is None else f"[{axes}]")
+        tensor = f"{self.dtype} " + ("of any shape" if self.shape is None else f"[{axes}]")
+        return self.type if self.containers else tensor
+
+    @property
+    def type(self) -> str:
+        """As ONNX spells it."""
+        text = f"tensor({self.dtype.onnx_name if self.dtype else 'undefined'})"
+        for container in reversed(self.containers):
+            text = f"{container}{',' if '(' in container else '('}{text})"
+        return text
 
 
 @dataclass(frozen=True)
@@ -37,7 +52,11 @@ class Reference:
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """An omitted input or output is the empty string."""
+    """An omitted input or output is the empty string.
+
+    What its subgraphs read from the graph around them is made explicit: those values are the last
+    `captured` inputs of the node, and of each subgraph.
+    """
 
     op_type: str
     inputs: tuple[str, ...]
@@ -47,6 +66,15 @@ class Node:
     version: int = 1  # of the domain's operator set
     name: str = ""
     replaces: tuple["Node", ...] = ()  # the model's own nodes that a pass merged into this one
+    captured: int = 0
+
+    @property
+    def subgraphs(self) -> dict[str, "Graph"]:
+        return {name: x for name, x in self.attributes.items() if isinstance(x, Graph)}
+
+    def with_subgraphs(self, change: Callable[["Graph"], "Graph"]) -> "Node":
+        changed = {name: change(graph) for name, graph in self.subgraphs.items()}
+        return replace(self, attributes=self.attributes | changed) if changed else self
 
     def __str__(self) -> str:
         return f"{self.op_type} node {self.name!r}"
@@ -79,6 +107,9 @@ class Graph:
         fed = {value.name for value in self.inputs}
         return {name: array for name, array in self.constants.items() if name not in fed}
 
-    def describe(self, position: int | None) -> str:
-        """The node at a position, as the model knows it."""
-        return "the model" if position is None else str(self.nodes[position].originals[-1])
+    def all_nodes(self) -> Iterator[Node]:
+        """Those of subgraphs too."""
+        for node in self.nodes:
+            yield node
+            for graph in node.subgraphs.values():
+                yield from graph.all_nodes()

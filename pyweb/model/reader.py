@@ -1,9 +1,10 @@
 """ModelProto to `Graph`. The numbers are the field numbers of `onnx.proto`."""
 
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pyweb.errors import Error, ModelError, UnsupportedError
-from pyweb.model.graph import Function, Graph, Node, Reference, ValueInfo
+from pyweb.model.graph import Function, Graph, Node, Reference, ValueInfo, private_name
 from pyweb.model.order import in_order
 from pyweb.model.tensors import NAME, RAW, read_sparse_tensor, read_tensor, read_weight
 from pyweb.model.wire import Extent, Message, WireError, skim
@@ -18,7 +19,7 @@ _LOOKALIKES = {
     b"{": "it is JSON",
 }
 _WEIGHTS = (7, 5, RAW)  # the graph, its initializers, their bytes
-_OTHER_TYPES = {4: "a sequence", 5: "a map", 8: "a sparse tensor", 9: "an optional"}
+_DEEPEST = 32  # graphs within graphs, or types within types
 
 
 async def read_model(source: Source) -> Graph:
@@ -45,35 +46,82 @@ async def _parsed(blob: Blob, source: Source) -> Graph:
 async def _model(model: Message, source: Source) -> Graph:
     if 7 not in model:
         raise WireError("it holds no graph")
-    graph = model.message(7)
+    # Before IR version 4 every initializer had to be listed as an input, and none could be fed.
+    context = _Context(source, _versions(model.messages(8)), overridable=model.integer(1) >= 4)
+    graph = await _graph(model.message(7), context)
+    for value in graph.inputs:
+        if value.dtype is None:
+            raise ModelError(f"input {value.name!r} has no type.")
+    if not graph.outputs:
+        raise ModelError(f"{source.name} has no outputs.")
+    functions = {
+        (_domain(function.text(10)), function.text(1)): await _function(function, source)
+        for function in model.messages(25)
+    }
+    return replace(_ordered(graph), functions=functions)
+
+
+@dataclass(frozen=True)
+class _Context:
+    source: Source
+    versions: dict[str, int]
+    overridable: bool = False
+    depth: int = 0
+
+
+def _versions(imports: list[Message]) -> dict[str, int]:
+    return {_domain(entry.text(1)): entry.integer(2) for entry in imports}
+
+
+async def _graph(graph: Message, context: _Context) -> Graph:
+    if context.depth > _DEEPEST:
+        raise ModelError(f"graphs are nested more than {_DEEPEST} deep.")
+    source = context.source
     constants = {
         tensor.text(NAME): await read_weight(tensor, source) for tensor in graph.messages(5)
     }
     for sparse in graph.messages(15):
         constants[sparse.message(1).text(NAME)] = await read_sparse_tensor(sparse, source)
-    # Before IR version 4 every initializer had to be listed as an input, and none could be fed.
-    listed = constants if model.integer(1) < 4 else {}
+    listed = {} if context.overridable else constants
     inputs = [_value(value, "input") for value in graph.messages(11) if value.text(1) not in listed]
-    for value in inputs:
-        if value.dtype is None:
-            raise ModelError(f"input {value.name!r} has no type.")
     outputs = [_value(value, "output") for value in graph.messages(12)]
-    if not outputs:
-        raise ModelError(f"{source.name} has no outputs.")
-    nodes = await _nodes(graph.messages(1), model.messages(8), source)
-    given = {*constants, *(value.name for value in inputs)}
-    ordered = in_order(nodes, given, [value.name for value in outputs])
-    functions = {
-        (_domain(function.text(10)), function.text(1)): await _function(function, source)
-        for function in model.messages(25)
-    }
-    return Graph(tuple(inputs), tuple(outputs), ordered, constants, functions)
+    nodes = await _nodes(graph.messages(1), context)
+    return Graph(tuple(inputs), tuple(outputs), tuple(nodes), constants)
+
+
+def _given(graph: Graph) -> set[str]:
+    return {*graph.constants, *(value.name for value in graph.inputs)}
+
+
+def _ordered(graph: Graph) -> Graph:
+    outputs = [value.name for value in graph.outputs]
+    return replace(graph, nodes=in_order(graph.nodes, _given(graph), outputs))
+
+
+def _closed(node: Node) -> Node:
+    """Turns what a node's subgraphs read from outside into inputs."""
+    names: dict[str, None] = {}
+    defined = {}
+    for graph in node.subgraphs.values():
+        defined[graph] = _given(graph) | {name for inner in graph.nodes for name in inner.outputs}
+        read = [
+            *(name for inner in graph.nodes for name in inner.inputs),
+            *(x.name for x in graph.outputs),
+        ]
+        names |= {name: None for name in read if name and name not in defined[graph]}
+
+    def close(graph: Graph) -> Graph:
+        added = [ValueInfo(private_name(x) if x in defined[graph] else x) for x in names]
+        return _ordered(replace(graph, inputs=(*graph.inputs, *added)))
+
+    return replace(node.with_subgraphs(close), inputs=(*node.inputs, *names), captured=len(names))
 
 
 async def _function(function: Message, source: Source) -> Function:
     inputs, outputs = function.texts(4), function.texts(5)
-    nodes = await _nodes(function.messages(7), function.messages(9), source)
-    defaults = await _attributes(function.messages(11), source)
+    context = _Context(source, _versions(function.messages(9)))
+    nodes = await _nodes(function.messages(7), context)
+    defaults = await _attributes(function.messages(11), context)
     return Function(tuple(inputs), tuple(outputs), defaults, in_order(nodes, set(inputs), outputs))
 
 
@@ -81,25 +129,26 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-async def _nodes(messages: list[Message], imports: list[Message], source: Source) -> list[Node]:
-    versions = {_domain(entry.text(1)): entry.integer(2) for entry in imports}
+async def _nodes(messages: list[Message], context: _Context) -> list[Node]:
     nodes = []
     for message in messages:
         domain, outputs = _domain(message.text(7)), tuple(message.texts(2))
-        if not domain and domain not in versions:
-            raise ModelError(f"{source.name} does not say which ONNX opset it uses.")
-        attributes = await _attributes(message.messages(5), source)
+        if not domain and domain not in context.versions:
+            raise ModelError(f"{context.source.name} does not say which ONNX opset it uses.")
+        attributes = await _attributes(message.messages(5), context)
         name = message.text(3) or next(filter(None, outputs), "")
-        inputs, version = tuple(message.texts(1)), versions.get(domain, 1)
-        nodes.append(Node(message.text(4), inputs, outputs, attributes, domain, version, name))
+        inputs, version = tuple(message.texts(1)), context.versions.get(domain, 1)
+        node = Node(message.text(4), inputs, outputs, attributes, domain, version, name)
+        nodes.append(_closed(node) if node.subgraphs else node)
     return nodes
 
 
-async def _attributes(messages: list[Message], source: Source) -> dict[str, Any]:
-    return {message.text(1): await _attribute(message, source) for message in messages}
+async def _attributes(messages: list[Message], context: _Context) -> dict[str, Any]:
+    return {message.text(1): await _attribute(message, context) for message in messages}
 
 
-async def _attribute(attribute: Message, source: Source) -> Any:
+async def _attribute(attribute: Message, context: _Context) -> Any:
+    source = context.source
     if attribute.text(21):
         return Reference(attribute.text(21))
     match attribute.integer(20):
@@ -113,6 +162,9 @@ async def _attribute(attribute: Message, source: Source) -> Any:
             return attribute.text(4)
         case 4:
             return await read_tensor(attribute.message(5), source)
+        case 5:
+            inner = replace(context, overridable=False, depth=context.depth + 1)
+            return await _graph(attribute.message(6), inner)
         case 6:
             return attribute.reals(7).tolist()
         case 7:
@@ -121,21 +173,28 @@ async def _attribute(attribute: Message, source: Source) -> Any:
             return attribute.texts(9)
         case 11:
             return await read_sparse_tensor(attribute.message(22), source)
-    return attribute  # a subgraph or a type, which only operators that pyweb lacks take
+    return attribute  # a type, which decides nothing at run time
 
 
 def _value(value: Message, role: str) -> ValueInfo:
     name, kind = value.text(1), value.message(2)
-    for field, what in _OTHER_TYPES.items():
-        if field in kind:
-            raise UnsupportedError(f"{role} {name!r} is {what}; only tensors are supported.")
-    tensor = kind.message(1)
+    containers: list[str] = []
     try:
+        while len(containers) <= _DEEPEST and (4 in kind or 5 in kind or 9 in kind):
+            if 5 in kind:
+                containers.append(f"map({dtypes.from_code(kind.message(5).integer(1)).onnx_name}")
+                kind = kind.message(5).message(2)
+            else:
+                containers.append("seq" if 4 in kind else "optional")
+                kind = kind.message(4 if 4 in kind else 9).message(1)
+        if 8 in kind:
+            raise UnsupportedError("sparse tensors are supported as initializers only")
+        tensor = kind.message(1)
         dtype = dtypes.from_code(tensor.integer(1)) if tensor.integer(1) else None
     except Error as error:
         raise type(error)(f"{role} {name!r}: {error}.") from None
     shape = tuple(map(_axis, tensor.message(2).messages(1))) if 2 in tensor else None
-    return ValueInfo(name, dtype, shape)
+    return ValueInfo(name, dtype, shape, tuple(containers))
 
 
 def _axis(axis: Message) -> int | str | None:

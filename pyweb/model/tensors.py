@@ -1,5 +1,6 @@
 """TensorProto as a NumPy array, which views the model's bytes wherever the encoding allows."""
 
+import functools
 import math
 
 import numpy as np
@@ -34,21 +35,31 @@ async def read_weight(message: Message, source: Source) -> Array | Stored:
         shape = message.integers(_DIMS).tolist()
         if len(shape) > MAX_RANK or not all(0 <= size < 2**48 for size in shape):
             raise ModelError(f"its shape {shape[: MAX_RANK + 1]} is not valid")
-        needed = math.prod(shape) * dtype.numpy.itemsize
+        count = math.prod(shape)
+        needed = -(-count * (dtype.packed or dtype.bits) // 8)
         raw = None if dtype is dtypes.STRING else await _raw(message, needed, source)
         if isinstance(raw, Extent):
             blob, start, end = raw
-            if end - start == needed > LARGE and not isinstance(blob, Bytes):
-                return Stored(
-                    dtype.numpy, tuple(shape), lambda a, b: blob.read(start + a, start + b)
-                )
+            if end - start == needed > LARGE and (dtype.packed or not isinstance(blob, Bytes)):
+                return Stored(dtype.numpy, tuple(shape), functools.partial(_part, raw, dtype))
             raw = await blob.read(start, end)
         flat = _typed(message, dtype) if raw is None else _from_bytes(raw, dtype)
+        if dtype.packed and flat.size == needed:
+            flat = dtypes.unpacked(flat.view(np.uint8), dtype.packed)[:count].view(dtype.numpy)
         if flat.size != math.prod(shape):
             raise ModelError(f"its shape is {shape}, but it holds {flat.size} elements")
     except Error as error:
         raise type(error)(f"tensor {message.text(NAME)!r}: {str(error).rstrip('.')}.") from None
     return (flat.copy() if flat.nbytes <= _COPIED_BYTES else flat).reshape(shape)
+
+
+async def _part(whole: Extent, dtype: DType, start: int, end: int) -> memoryview:
+    """Bytes of the array, in which no type is packed. `start` is a multiple of 4."""
+    each = 8 // dtype.packed if dtype.packed else 1
+    data = await whole.blob.read(whole.start + start // each, whole.start - (-end // each))
+    if dtype.packed:
+        return dtypes.unpacked(np.frombuffer(data, np.uint8), dtype.packed)[: end - start].data
+    return data
 
 
 async def _raw(message: Message, needed: int, source: Source) -> memoryview | Extent | None:
@@ -64,8 +75,8 @@ def _typed(message: Message, dtype: DType) -> Array:
         return message.reals(_FLOATS)
     if dtype is dtypes.FLOAT64:
         return message.reals(_DOUBLES, "<f8")
-    if dtype is dtypes.FLOAT16:
-        return message.integers(_INT32S).astype(np.uint16).view(np.float16)
+    if dtype is dtypes.FLOAT16 or dtype.is_foreign:
+        return message.integers(_INT32S).astype(f"u{dtype.bits // 8}").view(dtype.numpy)
     field = {dtypes.INT64: _INT64S, dtypes.UINT32: _UINT64S, dtypes.UINT64: _UINT64S}
     return message.integers(field.get(dtype, _INT32S)).astype(dtype.numpy)
 

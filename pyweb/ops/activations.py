@@ -2,7 +2,8 @@
 
 import math
 
-from pyweb.ops.registry import one_of, op
+from pyweb.ops.registry import one_of, op, wide
+from pyweb.tensor import dtypes
 from pyweb.tensor.functions import clip, where, widened
 from pyweb.tensor.lazy import Operand, Tensor, apply
 
@@ -86,6 +87,17 @@ def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
 
 @op("Shrink")
 def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
-    if not x.dtype.is_float:
-        one_of("the input type", x.dtype)
-    return where(x < -lambd, x + bias, where(x > lambd, x - bias, 0))
+    y = x if x.dtype.is_float else x.cast(dtypes.FLOAT32)
+    return where(y < -lambd, y + bias, where(y > lambd, y - bias, 0)).cast(x.dtype)
+
+
+@op("SwiGLU")
+@wide
+def swiglu(gate: Tensor, value: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return swish(gate, alpha=alpha) * value
+
+
+@op("GeGLU")
+@wide
+def geglu(gate: Tensor, value: Tensor, *, approximate: str = "none") -> Tensor:
+    return gelu(gate, approximate=approximate) * value

@@ -3,12 +3,10 @@
 import functools
 import math
 
-from pyweb.errors import UnsupportedError
 from pyweb.ops.registry import one_of, op
 from pyweb.tensor import dtypes
 from pyweb.tensor import primitives as p
 from pyweb.tensor.functions import full, where, widened
-from pyweb.tensor.host import known
 from pyweb.tensor.lazy import Operand, Tensor, apply
 
 
@@ -22,7 +20,7 @@ def _binary(name: str, function: str) -> None:
 
 for _name in (
     *("Abs", "Neg", "Exp", "Log", "Sqrt", "Sin", "Cos", "Tanh", "Sigmoid", "Erf"),
-    *("Floor", "Ceil", "Round", "IsNaN", "Not"),
+    *("Floor", "Ceil", "Round", "IsNaN", "Not", "Atan", "Expm1", "Log1p"),
 ):
     _unary(_name, _name.lower())
 for _name in ("Add", "Sub", "Mul", "Div", "And", "Or", "Xor"):
@@ -53,8 +51,8 @@ def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
 
 @op("Pow")
 def power(x: Tensor, y: Tensor) -> Tensor:
-    if isinstance(y.op, p.Constant) and y.rank == 0 and y.op.array in (1, 2, 3):
-        return functools.reduce(Tensor.__mul__, [x] * int(y.op.array))
+    if isinstance(y.op, p.Constant) and y.rank == 0 and y.dtype.decode(y.op.array) in (1, 2, 3):
+        return functools.reduce(Tensor.__mul__, [x] * int(y.dtype.decode(y.op.array)))
     if y.dtype.is_float and not x.dtype.is_float:
         return apply("pow", x.cast(y.dtype), y).cast(x.dtype)
     return apply("pow", widened(x), y.cast(widened(x).dtype)).cast(x.dtype)
@@ -102,34 +100,12 @@ def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> 
     return found
 
 
-@op("Tan")
-def tan(x: Tensor) -> Tensor:
-    return apply("sin", x) / apply("cos", x)
-
-
-@op("Cast", since=6)
-def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    """`saturate` and `round_mode` apply to float8 alone."""
-    dtype = dtypes.from_code(to)
-    if (x.dtype is dtypes.STRING) != (dtype is dtypes.STRING):
-        raise UnsupportedError(f"a cast from {x.dtype} to {dtype} is not supported")
-    return x.cast(dtype)
-
-
-@op("CastLike")
-def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return cast(x, to=like.dtype.code)
+@op("BitShift")
+def bit_shift(x: Tensor, count: Tensor, *, direction: str) -> Tensor:
+    one_of("direction", direction, "LEFT", "RIGHT")
+    return apply("shl" if direction == "LEFT" else "shr", x, count)
 
 
 @op("Identity")
 def identity(x: Tensor) -> Tensor:
     return x
-
-
-@op("Dropout", since=7, outputs=2)
-def dropout(
-    x: Tensor, ratio: Operand = 0.5, training_mode: Tensor | None = None, *, seed: int = 0
-) -> list[Tensor]:
-    if training_mode is not None:
-        one_of("training_mode", bool(known(training_mode)), False)
-    return [x, full(x.shape, True, dtypes.BOOL)]

@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from pyweb.ops.registry import op
+from pyweb.ops.tracing import known, known_size, known_sizes
 from pyweb.tensor import dims, dtypes
 from pyweb.tensor.dims import Size
 from pyweb.tensor.dtypes import Array
-from pyweb.tensor.functions import along, full, iota, where
-from pyweb.tensor.host import known, known_sizes
+from pyweb.tensor.functions import along, full, iota, where, widened
 from pyweb.tensor.lazy import OperandError, Tensor, apply, as_tensor, constant, sizes
 
 
@@ -64,14 +64,15 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
         count = (
             dims.ceil_div(last - first, step) if step > 0 else dims.ceil_div(first - last, -step)
         )
-    dtype = dtypes.FLOAT32 if start.dtype is dtypes.FLOAT16 else start.dtype
+    dtype = widened(start).dtype
     steps = iota(count if count > 0 else 0).cast(dtype)
     return (steps * as_tensor(step, dtype) + as_tensor(first, dtype)).cast(start.dtype)
 
 
 def _diagonals(x: Tensor) -> Tensor:
     """For each element of a matrix, how far it lies above the main diagonal."""
-    return iota(x.shape[-1]) - along(iota(x.shape[-2]), 0, 2)
+    live = not x.is_constant
+    return iota(x.shape[-1], live) - iota(x.shape[-2], live).unsqueeze(1)
 
 
 @op("EyeLike")
@@ -84,3 +85,12 @@ def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
     above = _diagonals(x)
     above, edge = (above, 0) if k is None else (above.cast(k.dtype), k.reshape())
     return where(above >= edge if upper else above <= edge, x, 0)
+
+
+@op("OneHot", since=9)
+def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
+    count, axis = known_size(depth.cast(dtypes.INT64)), indices.axis(axis, 1)
+    index = indices.cast(dtypes.INT64).unsqueeze(axis)
+    places = along(iota(count, live=True).cast(dtypes.INT64), axis, index.rank)
+    hit = apply("eq", where(index < 0, index + count, index), places)
+    return where(hit, values.entry(0, 1), values.entry(0, 0))

@@ -2,7 +2,7 @@
 
 from pyweb.ops.registry import op
 from pyweb.tensor import primitives as p
-from pyweb.tensor.functions import along, gather, iota, take
+from pyweb.tensor.functions import along, gather, iota, take, take_along
 from pyweb.tensor.lazy import OperandError, Tensor, replaced
 
 
@@ -24,9 +24,7 @@ def gather_elements(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     limits = replaced(data.shape, axis, indices.shape[axis])
     if indices.rank != data.rank or any(a > b for a, b in zip(indices.shape, limits, strict=True)):
         raise OperandError(f"the indices {indices} do not suit {data}")
-    places = [along(iota(size), i, data.rank) for i, size in enumerate(indices.shape)]
-    places[axis] = indices
-    return gather(data, *places)
+    return take_along(data, indices, axis)
 
 
 @op("GatherND")

@@ -1,12 +1,15 @@
 """Norms and softmax."""
 
 import functools
+from collections.abc import Sequence
 
 from pyweb.model.graph import INTERNAL
-from pyweb.ops.registry import one_of, op
+from pyweb.ops.registry import one_of, op, wide
 from pyweb.tensor import dtypes
-from pyweb.tensor.functions import along, mean, normalize, reduce, softmax, where, widened
+from pyweb.tensor.dims import prod
+from pyweb.tensor.functions import along, mean, normalize, pool, reduce, softmax, where, widened
 from pyweb.tensor.lazy import OperandError, Tensor, apply
+from pyweb.tensor.primitives import Window
 
 
 def softmax_axes(x: Tensor, axis: int, flatten: bool) -> range:
@@ -89,7 +92,7 @@ def group_normalization(
     return _per_channel(unit.reshape(*x.shape), scale, bias)
 
 
-@op("BatchNormalization", since=7)
+@op("BatchNormalization", since=7, outputs=3)
 def batch_normalization(
     x: Tensor,
     scale: Tensor,
@@ -101,13 +104,24 @@ def batch_normalization(
     momentum: float = 0.9,
     training_mode: int = 0,
     spatial: int = 1,
-) -> Tensor:
-    one_of("training_mode", training_mode, 0)
-    one_of("spatial", spatial, 1)
-    wide = widened(x) if x.rank > 1 else widened(x).reshape(x.size, 1)
-    centred = wide - along(average.cast(wide.dtype), 1, wide.rank)
-    factor = _factor(scale, variance, epsilon, wide.dtype)
-    return _per_channel(centred, factor, bias.cast(wide.dtype)).cast(x.dtype).reshape(*x.shape)
+) -> list[Tensor]:
+    if not spatial:  # every element of a sample has statistics of its own
+        flat = (y.reshape(y.size) for y in (scale, bias, average, variance))
+        (y,) = batch_normalization(x.reshape(x.shape[0], scale.size), *flat, epsilon=epsilon)
+        return [y.reshape(*x.shape)]
+    precise = widened(x) if x.rank > 1 else widened(x).reshape(x.size, 1)
+    others, running = [0, *range(2, precise.rank)], [average, variance]
+    if training_mode:
+        average = mean(precise, others)
+        variance = mean((precise - average) * (precise - average), others).reshape(scale.size)
+        running = [
+            old * momentum + new.reshape(old.size).cast(old.dtype) * (1 - momentum)
+            for old, new in zip(running, (average, variance), strict=True)
+        ]
+    centred = precise - along(average.cast(precise.dtype), 1, precise.rank)
+    factor = _factor(scale, variance, epsilon, precise.dtype)
+    y = _per_channel(centred, factor, bias.cast(precise.dtype)).cast(x.dtype).reshape(*x.shape)
+    return [y, *running] if training_mode else [y]
 
 
 def _factor(scale: Tensor, variance: Tensor, epsilon: float, dtype: dtypes.DType) -> Tensor:
@@ -134,7 +148,26 @@ def fold_batch_norm(
 @op("LpNormalization")
 def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     one_of("p", p, 1, 2)
-    wide = widened(x)
-    norm = reduce("add", abs(wide) if p == 1 else wide * wide, [axis])
+    precise = widened(x)
+    norm = reduce("add", abs(precise) if p == 1 else precise * precise, [axis])
     norm = norm if p == 1 else apply("sqrt", norm)
-    return where(apply("eq", norm, 0), 0, wide / norm).cast(x.dtype)
+    return where(apply("eq", norm, 0), 0, precise / norm).cast(x.dtype)
+
+
+@op("MeanVarianceNormalization")
+@wide
+def mean_variance_normalization(
+    x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> Tensor:
+    centred = x - mean(x, axes or range(x.rank))
+    return centred / (apply("sqrt", mean(centred * centred, axes or range(x.rank))) + epsilon)
+
+
+@op("LRN")
+@wide
+def lrn(
+    x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Tensor:
+    squares = (x * x).reshape(*x.shape[:2], prod(x.shape[2:])).permute(0, 2, 1)
+    nearby = pool("add", squares, Window((size,), (1,), (1,), ((size - 1) // 2,), (size // 2,)))
+    return x * apply("pow", bias + alpha / size * nearby.permute(0, 2, 1).reshape(*x.shape), -beta)

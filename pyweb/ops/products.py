@@ -2,9 +2,9 @@
 
 from pyweb.model.graph import INTERNAL
 from pyweb.ops.normalization import softmax_axes
-from pyweb.ops.registry import op
+from pyweb.ops.registry import one_of, op
 from pyweb.tensor import primitives as p
-from pyweb.tensor.functions import attention, full, matmul, softmax, where
+from pyweb.tensor.functions import attention, full, gather, matmul, reduce, softmax, where, widened
 from pyweb.tensor.lazy import OperandError, Tensor, apply
 
 op("MatMul")(matmul)
@@ -24,6 +24,8 @@ def gemm(
     if b.rank != 2:
         raise OperandError(f"{b} is not a matrix")
     y = matmul(a.move(-1, -2) if transA and a.rank > 1 else a, b.permute(1, 0) if transB else b)
+    if not y.dtype.is_float and (alpha % 1 or beta % 1):
+        one_of("alpha and beta on integers", (alpha, beta))
     y = y if alpha == 1 else y * alpha
     return y if c is None or beta == 0 else y + (c if beta == 1 else c * beta)
 
@@ -54,11 +56,26 @@ def attend(
         and (scale is None or (scale.rank <= 2 and scale.size == 1))
     ):
         factor = 1.0
-        if scale is not None and isinstance(scale.op, p.Constant) and scale.op.array.item():
-            factor = scale.op.array.item() ** (-1 if divide else 1)
+        if (
+            scale is not None
+            and isinstance(scale.op, p.Constant)
+            and (given := scale.dtype.decode(scale.op.array).item())
+        ):
+            factor = given ** (-1 if divide else 1)
         elif scale is not None:
             q = apply("div" if divide else "mul", q, scale)
         bias = full((), 0, q.dtype) if bias is None else bias
-        return attention(q, kt.move(-1, -2), v, bias, p.Attention(factor, zero_nan))
+        return attention(q, kt.move(-1, -2), v, bias, p.Attention(factor, zero_nan, zero_nan))
     weights = softmax(scores, axes)
     return matmul(where(apply("isnan", weights), 0, weights) if zero_nan else weights, v)
+
+
+@op("GroupedMatMul")
+def grouped_matmul(
+    x: Tensor, weights: Tensor, groups: Tensor, bias: Tensor | None = None, *, transB: int = 0
+) -> Tensor:
+    """The chosen matrices are read as they are multiplied, and never gathered in memory."""
+    matrices = weights if transB else weights.move(1, 2)
+    terms = widened(gather(matrices, groups)) * widened(x).unsqueeze(1).unsqueeze(1)
+    y = reduce("add", terms, [3]).entry(3, 0).cast(x.dtype)
+    return y if bias is None else y + gather(bias, groups)

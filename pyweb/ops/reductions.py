@@ -5,9 +5,10 @@ import math
 from collections.abc import Callable, Sequence
 
 from pyweb.ops.registry import op
+from pyweb.ops.tracing import known_ints
 from pyweb.tensor import dtypes
+from pyweb.tensor.dims import prod
 from pyweb.tensor.functions import along, iota, mean, reduce, where, widened
-from pyweb.tensor.host import known_ints
 from pyweb.tensor.lazy import OperandError, Tensor, apply
 
 Fold = Callable[[Tensor, list[int]], Tensor]
@@ -94,3 +95,14 @@ def position_of(
 
 op("ArgMax")(functools.partial(position_of, "max"))
 op("ArgMin")(functools.partial(position_of, "min"))
+
+
+def _hardmax(flatten: bool, x: Tensor, *, axis: int) -> Tensor:
+    axis = x.axis(axis)
+    rows = x.reshape(*x.shape[:axis], prod(x.shape[axis:])) if flatten else x
+    places = along(iota(rows.shape[axis]).cast(dtypes.INT64), axis, rows.rank)
+    return apply("eq", places, position_of("max", rows, axis=axis)).cast(x.dtype).reshape(*x.shape)
+
+
+op("Hardmax")(functools.partial(_hardmax, True, axis=1))
+op("Hardmax", since=13)(functools.partial(_hardmax, False, axis=-1))

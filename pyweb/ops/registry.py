@@ -5,17 +5,20 @@ its attributes. An attribute that a later opset made an input is a positional pa
 attribute's name. A keyword named `outputs` receives the number of outputs that the node has.
 """
 
+import functools
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 from pyweb.errors import Error, ModelError, UnsupportedError
 from pyweb.model.graph import Node
+from pyweb.ops.tracing import Body, Items, Nothing, Value
+from pyweb.tensor.functions import widened
 from pyweb.tensor.lazy import OperandError, Tensor
 
-Builder = Callable[..., Tensor | Sequence[Tensor]]
+Builder = Callable[..., Value | Sequence[Value]]
 F = TypeVar("F", bound=Builder)
 
 NEWEST_OPSET = 29
@@ -27,21 +30,61 @@ class Operator:
     signature: inspect.Signature
     since: int
     outputs: int | None
+    gaps: bool  # whether an input before a required one may be omitted
+    on_host: str  # why, if it never runs on the GPU
 
 
 OPERATORS: dict[tuple[str, str], list[Operator]] = defaultdict(list)
 
 
-def op(name: str, *, since: int = 1, domain: str = "", outputs: int | None = 1) -> Callable[[F], F]:
+def op(
+    name: str,
+    *,
+    since: int = 1,
+    domain: str = "",
+    outputs: int | None = 1,
+    gaps: bool = False,
+    on_host: str = "",
+) -> Callable[[F], F]:
     """Register an operator's meaning from one opset on. It yields at most `outputs` tensors."""
 
     def register(function: F) -> F:
         versions = OPERATORS[domain, name]
-        versions.append(Operator(function, inspect.signature(function), since, outputs))
+        versions.append(
+            Operator(function, inspect.signature(function), since, outputs, gaps, on_host)
+        )
         versions.sort(key=lambda operator: -operator.since)
         return function
 
     return register
+
+
+def wide(function: F) -> F:
+    """Compute on narrow floats in float32, and round once, to the type of the first input."""
+
+    @functools.wraps(function)
+    def widely(*inputs: Any, **attributes: Any) -> Tensor:
+        result = function(
+            *(widened(x) if isinstance(x, Tensor) else x for x in inputs), **attributes
+        )
+        assert isinstance(result, Tensor)
+        return result.cast(inputs[0].dtype)
+
+    return cast(F, widely)
+
+
+def like(other: Callable[..., Any]) -> Callable[[F], F]:
+    """The function's `**` parameter stands for the attributes of another."""
+
+    def declare(function: F) -> F:
+        own = [
+            x for x in inspect.signature(function).parameters.values() if x.kind != x.VAR_KEYWORD
+        ]
+        more = [x for x in inspect.signature(other).parameters.values() if x.kind == x.KEYWORD_ONLY]
+        vars(function)["__signature__"] = inspect.Signature([*own, *more])
+        return function
+
+    return declare
 
 
 def one_of(attribute: str, value: object, *supported: object) -> None:
@@ -70,6 +113,11 @@ def lacking(node: Node) -> str | None:
     return None
 
 
+def host_reason(node: Node) -> str:
+    operator = _find(node)
+    return operator.on_host if operator else ""
+
+
 def unsupported(nodes: Iterable[Node]) -> dict[str, list[Node]]:
     found = defaultdict(list)
     for node in nodes:
@@ -78,41 +126,45 @@ def unsupported(nodes: Iterable[Node]) -> dict[str, list[Node]]:
     return dict(found)
 
 
-def build(node: Node, inputs: Sequence[Tensor | None]) -> dict[str, Tensor]:
+def build(node: Node, inputs: Sequence[Value | None]) -> dict[str, Value]:
     """A supported node's outputs by name. Operands that do not fit raise `OperandError`."""
     operator = _find(node)
     assert operator is not None
     try:
-        arguments = _arguments(operator.signature, node, inputs)
+        arguments = _arguments(operator, node, inputs)
         result = operator.function(*arguments.args, **arguments.kwargs)
-    except OperandError as error:
-        raise OperandError(f"{node.originals[-1]}: {error}.") from None
-    except Error as error:
-        raise type(error)(f"{node.originals[-1]}: {error}.") from None
-    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-        given = ", ".join(map(str, [*inputs, *(f"{k}={v!r}" for k, v in node.attributes.items())]))
+    except (OperandError, Error) as error:
+        raise type(error)(f"{node.originals[-1]}: {str(error).rstrip('.')}.") from None
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        given = ", ".join(
+            map(str, [*inputs, *(f"{k}={v!r:.60}" for k, v in node.attributes.items())])
+        )
         raise OperandError(f"{node.originals[-1]} cannot take {given}: {error}.") from error
-    tensors = [result] if isinstance(result, Tensor) else result
+    tensors = [result] if isinstance(result, Tensor | Items | Nothing) else result
     if any(node.outputs[len(tensors) :]):
         raise ModelError(f"{node} has {len(node.outputs)} outputs, but yields {len(tensors)}.")
     return {name: tensor for name, tensor in zip(node.outputs, tensors, strict=False) if name}
 
 
 def _arguments(
-    signature: inspect.Signature, node: Node, inputs: Sequence[Tensor | None]
+    operator: Operator, node: Node, inputs: Sequence[Value | None]
 ) -> inspect.BoundArguments:
-    given = list(inputs)
+    signature, given = operator.signature, list(inputs[: len(inputs) - node.captured])
+    captured = tuple(x for x in inputs[len(given) :] if x is not None)
+    bodies = {name: Body(graph, captured) for name, graph in node.subgraphs.items()}
     while given and given[-1] is None:
         given.pop()
     counted = {"outputs": len(node.outputs)} if "outputs" in signature.parameters else {}
     try:
-        bound = signature.bind(*given, **(node.attributes | counted))
+        bound = signature.bind(*given, **(node.attributes | bodies | counted))
     except TypeError as error:
         raise ModelError(str(error)) from None
     for name, value in bound.arguments.items():
         default = signature.parameters[name].default
         if value is None and default is not inspect.Parameter.empty:
             bound.arguments[name] = default
-        elif value is None or (isinstance(value, tuple) and None in value):
+        elif operator.gaps:
+            continue
+        elif value is None or (isinstance(value, tuple) and any(x is None for x in value)):
             raise ModelError(f"its input {name!r} is missing")
     return bound

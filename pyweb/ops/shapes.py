@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from pyweb.ops.registry import one_of, op
+from pyweb.ops.tracing import known_ints, known_sizes
 from pyweb.tensor import functions
 from pyweb.tensor.dims import Size, ceil_div, prod, same
 from pyweb.tensor.functions import clip, iota, take
-from pyweb.tensor.host import known_ints, known_sizes
 from pyweb.tensor.lazy import Operand, OperandError, Tensor, apply
 
 Ints = Tensor | Sequence[int]
@@ -163,3 +163,14 @@ def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
     blocks = x.reshape(n, c, h // b, b, w // b, b).permute(*order)
     return blocks.reshape(n, c * b**2, h // b, w // b)
+
+
+@op("CenterCropPad")
+def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] = ()) -> Tensor:
+    for axis, wanted in zip(map(x.axis, axes or range(x.rank)), known_sizes(shape), strict=True):
+        extra = wanted - x.shape[axis]
+        if extra < 0:
+            x = x.narrow(axis, -extra // 2, wanted)
+        else:
+            x = functions.pad(x, axis, extra // 2, extra - extra // 2, 0)
+    return x

@@ -4,17 +4,17 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-from pyweb.ops.registry import one_of, op
+from pyweb.ops.registry import one_of, op, wide
 from pyweb.tensor import dtypes, functions
-from pyweb.tensor.dims import Size, ceil_div, maximum
-from pyweb.tensor.functions import along, clip, iota, mean, pool, reduce, widened
-from pyweb.tensor.lazy import OperandError, Tensor
+from pyweb.tensor.dims import Size, ceil_div, maximum, prod
+from pyweb.tensor.functions import along, clip, iota, mean, pool, reduce, where, widened
+from pyweb.tensor.lazy import OperandError, Tensor, apply
 from pyweb.tensor.primitives import Window
 
 Ints = Sequence[int]
 
 
-def _window(
+def window_of(
     x: Tensor, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
 ) -> Window:
     one_of("auto_pad", auto_pad, "NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")
@@ -65,11 +65,11 @@ def conv(
     kernel = [int(size) for size in w.shape[2:]]
     if kernel_shape and list(kernel_shape) != kernel:
         raise OperandError(f"kernel_shape is {kernel_shape}, but the weights are {w}")
-    y = functions.conv(x, w, _window(x, kernel, strides, dilations, pads, auto_pad), group)
+    y = functions.conv(x, w, window_of(x, kernel, strides, dilations, pads, auto_pad), group)
     return y if bias is None else y + along(bias.reshape(w.shape[0]), 1, y.rank)
 
 
-@op("MaxPool")
+@op("MaxPool", outputs=2)
 def max_pool(
     x: Tensor,
     *,
@@ -80,10 +80,38 @@ def max_pool(
     pads: Ints = (),
     storage_order: int = 0,
     strides: Ints = (),
-) -> Tensor:
-    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
-    real = x.cast(dtypes.FLOAT32) if x.dtype.bits == 8 else x
-    return pool("max", real, _rounded_up(x, window) if ceil_mode else window).cast(x.dtype)
+    outputs: int,
+) -> list[Tensor]:
+    window = window_of(x, kernel_shape, strides, dilations, pads, auto_pad)
+    window = _rounded_up(x, window) if ceil_mode else window
+    y = pool("max", x.cast(dtypes.FLOAT32) if x.dtype.bits == 8 else x, window).cast(x.dtype)
+    return [y, _sources(x, y, window, bool(storage_order))] if outputs > 1 else [y]
+
+
+def _sources(x: Tensor, y: Tensor, window: Window, column_major: bool) -> Tensor:
+    """The flat index of the first element in each window that equals its maximum."""
+    sizes, rank = x.shape[2:], x.rank + 1
+    taps = iota(math.prod(window.kernel))
+    planes = [along(iota(size, live=True), axis, rank) for axis, size in enumerate(x.shape[:2])]
+    places = [
+        along(iota(y.shape[2 + axis], live=True), 2 + axis, rank) * window.strides[axis]
+        + taps / math.prod(window.kernel[axis + 1 :]) % window.kernel[axis] * window.dilations[axis]
+        - window.before[axis]
+        for axis in range(len(sizes))
+    ]
+    seen = functions.gather(x, *planes, *places, clamped=True)
+    hit = functions.eq(seen, y.unsqueeze(-1))
+    hit = hit | apply("isnan", seen) if x.dtype.is_float else hit
+    index = (planes[0] * x.shape[1] + planes[1]) * prod(sizes)
+    for axis, place in enumerate(places):
+        hit &= (place >= 0) & (place < sizes[axis])
+        index += place * prod(sizes[:axis] if column_major else sizes[axis + 1 :])
+    first = reduce("min", where(hit, taps, taps.size), [-1])
+    return (
+        reduce("add", where(functions.eq(taps, first), index, 0), [-1])
+        .entry(-1, 0)
+        .cast(dtypes.INT64)
+    )
 
 
 @op("AveragePool")
@@ -98,7 +126,7 @@ def average_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    window = window_of(x, kernel_shape, strides, dilations, pads, auto_pad)
     total = pool("add", widened(x), _rounded_up(x, window) if ceil_mode else window)
     if not ceil_mode and (count_include_pad or not window.is_padded):
         return (total / math.prod(kernel_shape)).cast(x.dtype)
@@ -124,3 +152,47 @@ def global_average_pool(x: Tensor) -> Tensor:
 @op("GlobalMaxPool")
 def global_max_pool(x: Tensor) -> Tensor:
     return reduce("max", x, range(2, x.rank))
+
+
+@op("LpPool")
+@wide
+def lp_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    p: int = 2,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    window = window_of(x, kernel_shape, strides, dilations, pads, auto_pad)
+    total = pool("add", apply("pow", abs(x), p), _rounded_up(x, window) if ceil_mode else window)
+    return apply("pow", total, 1 / p)
+
+
+@op("GlobalLpPool")
+@wide
+def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
+    return apply("pow", reduce("add", apply("pow", abs(x), p), range(2, x.rank)), 1 / p)
+
+
+@op("CausalConvWithState", outputs=2)
+def causal_conv_with_state(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    past: Tensor | None = None,
+    *,
+    activation: str = "none",
+    dilation: int = 1,
+) -> list[Tensor]:
+    one_of("activation", activation, "none", "silu", "swish")
+    kept = (w.shape[2] - 1) * dilation
+    whole = functions.pad(x, 2, kept, 0, 0) if past is None else functions.concat([past, x], 2)
+    y = x if x.is_empty else conv(whole, w, bias, dilations=[dilation], group=int(x.shape[1]))
+    return [
+        y if activation == "none" else y * apply("sigmoid", y),
+        whole.narrow(2, x.shape[2], kept),
+    ]

@@ -1,10 +1,15 @@
 """Graph to graph. One pass a file, with its rule in the docstring."""
 
-from pyweb.model.graph import Graph
+import dataclasses
+from collections.abc import Mapping
+
+from pyweb.model.graph import Graph, Node
 from pyweb.passes import attention, convolution, gelu, norms, softmax
 from pyweb.passes.constants import fold_constants
 from pyweb.passes.dead_code import prune
 from pyweb.passes.patterns import apply_rewrites
+from pyweb.tensor.dtypes import Array
+from pyweb.tensor.primitives import Stored
 
 _REWRITES = (
     norms.layer_norm,
@@ -19,4 +24,28 @@ _REWRITES = (
 
 def optimize(graph: Graph) -> Graph:
     """For a graph whose functions are inlined and whose nodes are all supported."""
-    return prune(apply_rewrites(prune(fold_constants(graph)), _REWRITES))
+    graph = prune(fold_constants(graph))
+    fixed = graph.fixed()
+    nodes = tuple(_with_optimized_subgraphs(node, fixed) for node in graph.nodes)
+    return prune(apply_rewrites(dataclasses.replace(graph, nodes=nodes), _REWRITES))
+
+
+def _with_optimized_subgraphs(node: Node, constants: Mapping[str, Array | Stored]) -> Node:
+    """A captured constant becomes the subgraph's own, so that the passes see it there."""
+    if not node.subgraphs:
+        return node
+    own = len(node.inputs) - node.captured
+    outer = node.inputs[own:]
+
+    def inside(graph: Graph) -> Graph:
+        first = len(graph.inputs) - len(outer)
+        pairs = list(zip(graph.inputs[first:], outer, strict=True))
+        inputs = (*graph.inputs[:first], *(value for value, name in pairs if name not in constants))
+        moved = {value.name: constants[name] for value, name in pairs if name in constants}
+        return optimize(
+            dataclasses.replace(graph, inputs=inputs, constants=graph.constants | moved)
+        )
+
+    left = [name for name in outer if name not in constants]
+    inputs = (*node.inputs[:own], *left)
+    return dataclasses.replace(node.with_subgraphs(inside), inputs=inputs, captured=len(left))

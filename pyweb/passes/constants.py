@@ -7,9 +7,10 @@ computed once, while its result is uploaded.
 import dataclasses
 
 from pyweb.errors import InputError, ModelError
-from pyweb.model.graph import Graph
+from pyweb.model.graph import Graph, Node
 from pyweb.ops.registry import build
-from pyweb.tensor.lazy import OperandError, constant
+from pyweb.ops.tracing import NotTracing
+from pyweb.tensor.lazy import OperandError, Tensor, constant
 from pyweb.tensor.primitives import Constant
 
 
@@ -26,11 +27,7 @@ def fold_constants(graph: Graph) -> Graph:
         if copies and node.inputs[0] and outputs.isdisjoint(node.outputs):
             aliases[node.outputs[0]] = node.inputs[0]
             continue
-        if all(name in known for name in node.inputs if name):
-            try:
-                results = build(node, [known.get(name) for name in node.inputs])
-            except (OperandError, InputError) as error:
-                raise ModelError(str(error)) from None
+        if all(name in known for name in node.inputs if name) and (results := _built(node, known)):
             known |= results
             arrays = {k: x.op.array for k, x in results.items() if isinstance(x.op, Constant)}
             if len(arrays) == len(results):
@@ -38,3 +35,14 @@ def fold_constants(graph: Graph) -> Graph:
                 continue
         nodes.append(node)
     return dataclasses.replace(graph, nodes=tuple(nodes), constants=constants)
+
+
+def _built(node: Node, known: dict[str, Tensor]) -> dict[str, Tensor] | None:
+    try:
+        results = build(node, [known.get(name) for name in node.inputs])
+    except NotTracing:
+        return None
+    except (OperandError, InputError) as error:
+        raise ModelError(str(error)) from None
+    tensors = {name: x for name, x in results.items() if isinstance(x, Tensor)}
+    return tensors if len(tensors) == len(results) else None

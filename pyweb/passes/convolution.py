@@ -38,10 +38,11 @@ def conv_batch_norm(match: Match, output: str) -> list[Node]:
     if (
         match.index.readers[match["conv"]] > 1
         or len(norm.inputs) != 5
+        or len(norm.outputs) != 1
         or norm.attributes.get("training_mode", 0)
         or not norm.attributes.get("spatial", 1)
         # Scaled float16 weights would be rounded again, and could overflow.
-        or any(array is None or array.dtype == np.float16 for array in arrays)
+        or any(array is None or array.dtype.itemsize < 4 for array in arrays)
     ):
         return []
     folded = (private_name(f"{output}/weights"), private_name(f"{output}/bias"))

@@ -11,7 +11,7 @@ def prune(graph: Graph, outputs: Iterable[str] | None = None) -> Graph:
     kept = []
     for node in reversed(graph.nodes):
         if not needed.isdisjoint(node.outputs):
-            kept.append(node)
+            kept.append(node.with_subgraphs(prune))
             needed.update(filter(None, node.inputs))
     needed.update(value.name for value in graph.inputs)
     constants = {name: array for name, array in graph.constants.items() if name in needed}

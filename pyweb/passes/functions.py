@@ -14,15 +14,18 @@ def inline_functions(graph: Graph) -> Graph:
     def expanded(node: Node, callers: tuple[Function, ...]) -> Iterator[Node]:
         function = graph.functions.get((node.domain, node.op_type))
         if function is None:
-            yield node
+            yield node.with_subgraphs(lambda inner: inlined(inner, callers))
         elif function in callers:
             raise ModelError(f"the function {node.op_type!r} calls itself.")
         else:
             for inner in _body(function, node, next(calls)):
                 yield from expanded(inner, (*callers, function))
 
-    nodes = tuple(inner for node in graph.nodes for inner in expanded(node, ()))
-    return dataclasses.replace(graph, nodes=nodes, functions={})
+    def inlined(inner: Graph, callers: tuple[Function, ...]) -> Graph:
+        nodes = tuple(made for node in inner.nodes for made in expanded(node, callers))
+        return dataclasses.replace(inner, nodes=nodes, functions={})
+
+    return inlined(graph, ())
 
 
 def _body(function: Function, call: Node, number: int) -> Iterator[Node]:
@@ -34,17 +37,21 @@ def _body(function: Function, call: Node, number: int) -> Iterator[Node]:
     def renamed(name: str) -> str:
         return names.get(name, private_name(f"{number}/{name}"))
 
-    for node in function.nodes:
+    def resolved(node: Node) -> Node:
         attributes = {
             name: given[value.name] if isinstance(value, Reference) else value
             for name, value in node.attributes.items()
             if not isinstance(value, Reference) or value.name in given
         }
+        return dataclasses.replace(node, attributes=attributes).with_subgraphs(
+            lambda graph: dataclasses.replace(graph, nodes=tuple(map(resolved, graph.nodes)))
+        )
+
+    for node in function.nodes:
         yield dataclasses.replace(
-            node,
+            resolved(node),
             inputs=tuple(map(renamed, node.inputs)),
             outputs=tuple(map(renamed, node.outputs)),
-            attributes=attributes,
             name=f"{call.name}/{node.name}",
         )
     for inner, outer in zip(function.outputs, call.outputs, strict=False):

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pyweb.model.graph import Graph, Node
+from pyweb.tensor import dtypes
 from pyweb.tensor.dtypes import Array
 
 _COMMUTATIVE = ("Add", "Mul")
@@ -46,7 +47,7 @@ class Match:
 
     def constant(self, name: str) -> Array | None:
         array = self.index.constants.get(name)
-        return array if isinstance(array, np.ndarray) else None
+        return dtypes.of(array.dtype).decode(array) if isinstance(array, np.ndarray) else None
 
     def kept_axes(self, label: str) -> list[int]:
         """The axes of a reduction, if it names them by a constant and keeps them."""
@@ -181,7 +182,7 @@ def apply_rewrites(graph: Graph, rewrites: Sequence[Rewrite]) -> Graph:
 
 
 def _replacement(node: Node, index: Index, rewrites: Sequence[Rewrite]) -> list[Node]:
-    output = node.outputs[0]
+    output = next(iter(node.outputs), "")
     for rule in rewrites:
         for match in rule.pattern.matches(output, Match(index, {}, ())):
             if made := rule.replace(match, output):

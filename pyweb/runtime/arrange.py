@@ -49,7 +49,7 @@ class Arranger:
 
     def _inlined(self, x: Operand, passes: int) -> Operand:
         """An operand that a kernel evaluates inside its loops, `passes` times over."""
-        costly = follows_a_kernel(x) or x.expr.checks_indices
+        costly = follows_a_kernel(x) or any(part.picks for part in x.expr.parts)
         return self._steps.direct(x) if x.expr.has_loop or (passes > 1 and costly) else x
 
     def matmul(self, tensor: Tensor) -> Operand:
@@ -86,8 +86,8 @@ class Arranger:
         outputs, channels, *kernel = w.shape
         split = (groups, outputs // groups, channels, math.prod(map(int, kernel)))
         if not w.is_constant:
-            filters = self._steps.viewed(self._direct(w), lambda x: x.reshape(split))
-            return filters.group([0], [3, 2], [1])
+            filters = self._steps.viewed(self._operand(w), lambda x: x.reshape(split))
+            return self._steps.dense(filters.group([0], [3, 2], [1]))
         matrices = w.reshape(*split).permute(0, 3, 2, 1)
         matrices = matrices.reshape(groups, split[3] * channels, split[1])
         return self._weights.packed(matrices, panels=not depthwise)
@@ -161,9 +161,25 @@ class Arranger:
             node_of(tensor),
             order,
             scale=float(op.scale),
+            zero_masked=op.zero_masked,
             zero_nan=op.zero_nan,
         )
         return _result(tensor, storage, [axis for group in order for axis in groups[group]])
+
+    def bisection(self, tensor: Tensor) -> Operand:
+        keys, other = tensor.inputs
+        if isinstance(tensor.op, p.Merge):
+            kernel, attributes = "merge", vars(tensor.op)
+            operands = {"keys": self._direct(keys), "order": self._direct(other)}
+        else:
+            kernel, attributes = "search", {}
+            fitted = self._steps.fitted([self._direct(keys), self._operand(other)])
+            operands = dict(zip(["keys", "queries"], fitted, strict=True))
+        node = node_of(tensor)
+        storage = self._steps.launch(
+            kernel, tensor.shape, tensor.dtype, operands, node, **attributes
+        )
+        return _result(tensor, storage)
 
     def rows(self, tensor: Tensor, op: p.Reduce | p.Normalize | p.Softmax) -> Operand:
         x = self._inlined(self._operand(tensor.inputs[0]), 1 if isinstance(op, p.Reduce) else 3)

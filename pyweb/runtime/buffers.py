@@ -8,7 +8,7 @@ from pyweb._waiting import wait
 from pyweb.devices.protocol import Buffer, Gpu, Role, Span
 from pyweb.errors import Error, OutOfMemoryError
 from pyweb.runtime.plan import Place
-from pyweb.tensor import dims
+from pyweb.tensor import dims, dtypes
 from pyweb.tensor.dtypes import Array
 from pyweb.tensor.host import evaluate, fetched
 from pyweb.tensor.lazy import Tensor
@@ -16,6 +16,7 @@ from pyweb.tensor.primitives import Deferred
 
 _PADDING = 32  # a quad of the widest type, which the last invocation may write whole
 _GROWTH = 8  # a buffer that must grow gains up to an eighth more, so that it soon stops growing
+_FREE_BUFFERS, _FREE_BYTES = 256, 2**25
 _PIECE = 2**23  # the most bytes that wait in staging memory, or are rearranged at once
 
 
@@ -23,11 +24,27 @@ def padded(size: int, multiple: int = _PADDING) -> int:
     return size + -size % multiple
 
 
+def weight_bytes(weight: Tensor) -> int:
+    return -(-dims.value(weight.size) * (weight.dtype.packed or weight.dtype.bits) // 8)
+
+
+class Lease:
+    """A buffer for a tensor that outlives its stage. It comes free when nothing refers to it."""
+
+    def __init__(self, span: Span, free: list[Span]) -> None:
+        self.span = span
+        self._free = free
+
+    def __del__(self) -> None:
+        self._free.append(self.span)  # and no more: the collector may call this at any moment
+
+
 class Buffers:
     def __init__(self, gpu: Gpu) -> None:
         self.places: dict[Place, Span] = {}
         self._gpu = gpu
         self._held: dict[int, Span] = {}
+        self._free: list[Span] = []
         self._staged = 0
         self._closed = False
 
@@ -73,25 +90,37 @@ class Buffers:
         held = self.places.get(slot)
         if held and held.size >= size:
             return
-        size = padded(size)
-        if held and size < self._gpu.max_binding:
-            step = max(2 ** (size.bit_length() - 1) // _GROWTH, _PADDING)
-            size = min(padded(size, step), self._gpu.max_binding)
-        self.places[slot] = self.create(size, "storage")
+        self.places[slot] = self.create(self._bucket(size) if held else padded(size), "storage")
         if held:
             self.destroy(held)
+
+    def _bucket(self, size: int) -> int:
+        step = max(2 ** (size.bit_length() - 1) // _GROWTH, _PADDING)
+        return max(min(padded(size, step), self._gpu.max_binding), padded(size))
+
+    def lease(self, size: int) -> Lease:
+        self.check_open()
+        size, free = self._bucket(size), self._free
+        place = next((i for i in reversed(range(len(free))) if free[i].size == size), None)
+        return Lease(self.create(size, "storage") if place is None else free.pop(place), free)
+
+    def trim(self) -> None:
+        """Keep a few free buffers for the next run, the latest first."""
+        free = self._free
+        while len(free) > _FREE_BUFFERS or sum(span.size for span in free[:]) > _FREE_BYTES:
+            self.destroy(free.pop(0))
 
     def write(self, buffer: Buffer, array: Array) -> None:
         for place, piece in enumerate(_pieces(array)):
             self._gpu.write(buffer, place * _PIECE, piece)
 
     async def upload(self, name: str, weight: Tensor) -> None:
-        size = dims.value(weight.size) * weight.dtype.bits // 8
+        size = weight_bytes(weight)
         with self._gpu.exclusive():
             span = self.create(padded(size), "storage")
         try:
             at = 0
-            async for piece in _weight_pieces(weight, size):
+            async for piece in _weight_pieces(weight):
                 with self._gpu.exclusive():
                     self.check_open()
                     self._gpu.write(span.buffer, at, piece)
@@ -119,12 +148,16 @@ def _pieces(array: Array) -> Iterator[memoryview]:
         yield (np.pad(data, (0, -data.size % 4)) if data.size % 4 else data).data
 
 
-async def _weight_pieces(weight: Tensor, size: int) -> AsyncIterator[memoryview]:
+async def _weight_pieces(weight: Tensor) -> AsyncIterator[memoryview]:
+    def narrowed(piece: memoryview) -> memoryview:
+        data, bits = np.frombuffer(piece, np.uint8), weight.dtype.packed
+        return next(_pieces(dtypes.packed(data, bits) if bits else data))
+
     if isinstance(weight.op, Deferred):
+        size = dims.value(weight.size) * weight.dtype.bits // 8
         for start in range(0, size, _PIECE):
-            data = await weight.op.data.read(start, min(start + _PIECE, size))
-            yield next(_pieces(np.frombuffer(data, np.uint8)))
+            yield narrowed(await weight.op.data.read(start, min(start + _PIECE, size)))
     else:
         (array,) = await wait(evaluate, [weight], await fetched([weight]))
         for piece in _pieces(array):
-            yield piece
+            yield narrowed(piece)

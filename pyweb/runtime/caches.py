@@ -3,17 +3,16 @@
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-
-import numpy as np
+from typing import Any
 
 from pyweb.devices.protocol import Access, Gpu, Program, Shader
 from pyweb.kernels.key import ProgramKey
 from pyweb.kernels.wgsl import render
 from pyweb.runtime.plan import Plan
-from pyweb.tensor.dtypes import Array
+from pyweb.runtime.values import leaves, signature
 
 MAX_PROGRAMS = 512
-MAX_PLANS = 32
+MAX_PLANS = 128
 
 
 class ProgramCache:
@@ -46,47 +45,64 @@ def _shader(key: ProgramKey) -> Shader:
     return Shader(render(key), tuple(bindings))
 
 
-@dataclass
+@dataclass(eq=False)
 class _Entry:
-    request: Hashable
+    start: Hashable
     plan: Plan
-    axes: list[int]
-    registers: list[int]
+    numbers: list[int] | None = None  # the tape's inputs in the last run, and what they gave
+    registers: list[int] | None = None
+
+    def match(self, values: Mapping[str, Any]) -> list[int] | None:
+        plan = self.plan
+        read = [values[name] for name in plan.reads]
+        if signature(read) != plan.signature:
+            return None
+        arrays = list(leaves(read))
+        for number, array in plan.pinned.items():
+            if arrays[number].shape != array.shape or arrays[number].tobytes() != array.tobytes():
+                return None
+        try:
+            numbers = [
+                int(arrays[number].flat[index]) if is_element else arrays[number].shape[index]
+                for number, is_element, index in plan.symbols
+            ]
+        except IndexError:
+            return None
+        if numbers != self.numbers:
+            if (registers := plan.tape.run(numbers)) is None:
+                return None
+            self.numbers, self.registers = numbers, registers
+        return self.registers
 
 
 class PlanCache:
-    """A request is what no guard covers: the outputs wanted, and the feeds' names and ranks."""
+    """`start` is what no guard covers: the routine, the position in it, and the names at hand."""
 
     def __init__(self) -> None:
         self.built = 0
-        self._entries: list[_Entry] = []
+        self._recent: OrderedDict[_Entry, None] = OrderedDict()
+        self._starts: dict[Hashable, list[_Entry]] = {}
 
     def __iter__(self) -> Iterator[Plan]:
-        return (entry.plan for entry in self._entries)
+        return (entry.plan for entry in self._recent)
 
-    def find(self, request: Hashable, feeds: Mapping[str, Array]) -> tuple[Plan, list[int]] | None:
-        axes = _axes(feeds)
-        for place, entry in enumerate(self._entries):
-            plan = entry.plan
-            if entry.request != request:
-                continue
-            if not all(np.array_equal(feeds[name], array) for name, array in plan.pinned.items()):
-                continue
-            registers = entry.registers if axes == entry.axes else plan.tape.run(axes)
-            if registers is not None:
-                entry.axes, entry.registers = axes, registers
-                self._entries.insert(0, self._entries.pop(place))
-                return plan, registers
+    def find(self, start: Hashable, values: Mapping[str, Any]) -> tuple[Plan, list[int]] | None:
+        for entry in self._starts.get(start, ()):
+            if (registers := entry.match(values)) is not None:
+                self._recent.move_to_end(entry)
+                return entry.plan, registers
         return None
 
-    def add(self, request: Hashable, feeds: Mapping[str, Array], plan: Plan) -> list[int]:
-        axes = _axes(feeds)
-        registers = plan.tape.run(axes)
-        assert registers is not None, "a plan holds for the feeds that it was traced with"
+    def add(self, start: Hashable, plan: Plan) -> bool:
+        """Tells whether another was forgotten for it."""
+        entry = _Entry(start, plan)
         self.built += 1
-        self._entries = [_Entry(request, plan, axes, registers), *self._entries][:MAX_PLANS]
-        return registers
-
-
-def _axes(feeds: Mapping[str, Array]) -> list[int]:
-    return [size for array in feeds.values() for size in array.shape]
+        self._recent[entry] = None
+        self._starts.setdefault(start, []).insert(0, entry)
+        if len(self._recent) <= MAX_PLANS:
+            return False
+        oldest, _ = self._recent.popitem(last=False)
+        self._starts[oldest.start].remove(oldest)
+        if not self._starts[oldest.start]:
+            del self._starts[oldest.start]
+        return True

@@ -1,29 +1,33 @@
-"""One loaded model: finds or builds the plan for a set of feeds, and runs its stages."""
+"""One loaded model, with its caches."""
 
+import functools
+import itertools
+import secrets
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from pyweb._waiting import wait
 from pyweb.devices.protocol import Gpu
 from pyweb.errors import Error, OutOfMemoryError, UnsupportedError
 from pyweb.kernels.choice import Preferences
 from pyweb.model.graph import Graph
 from pyweb.model.reader import read_model
-from pyweb.ops.registry import unsupported
+from pyweb.ops.registry import host_reason, unsupported
 from pyweb.passes import optimize
 from pyweb.passes.dead_code import prune
 from pyweb.passes.functions import inline_functions
 from pyweb.runtime.caches import PlanCache
-from pyweb.runtime.feeds import checked_feeds, checked_outputs
-from pyweb.runtime.plan import GpuStage, HostNode, HostStage, Plan
+from pyweb.runtime.feeds import checked_feeds, checked_outputs, handed_out
+from pyweb.runtime.interpreter import Run, stacking
+from pyweb.runtime.plan import GpuStage, HostNode, Plan
 from pyweb.runtime.planner import build_plan
 from pyweb.runtime.replay import Replayer, Timings
+from pyweb.runtime.routine import ENTROPY, Routine
+from pyweb.runtime.values import leaves
 from pyweb.sources.source import Source
-from pyweb.tensor.dtypes import Array
-from pyweb.tensor.host import evaluate, fetched
+from pyweb.tensor import dtypes
 
 
 async def load_graph(source: Source) -> Graph:
@@ -31,77 +35,115 @@ async def load_graph(source: Source) -> Graph:
     return prune(inline_functions(await read_model(source)))
 
 
+def _routine(graph: Graph, outputs: tuple[str, ...]) -> Routine:
+    return Routine(graph, outputs, len(outputs), is_model=True)
+
+
 class Engine:
-    def __init__(self, source: Source, graph: Graph, gpu: Gpu | None, variants: str) -> None:
-        if lacking := unsupported(graph.nodes):
+    def __init__(
+        self, source: Source, graph: Graph, gpu: Gpu | None, variants: str, strict: bool
+    ) -> None:
+        if lacking := unsupported(graph.all_nodes()):
             listed = ", ".join(
                 f"{what} (node {nodes[0].name!r})" for what, nodes in lacking.items()
             )
             raise UnsupportedError(f"{source.name} uses what pyweb does not support: {listed}.")
         preferences = Preferences.parse(variants, bool(gpu and gpu.adapter.is_software))
-        self.model_nodes = len(graph.nodes)
+        self.model_nodes = sum(1 for _ in graph.all_nodes())
         self.graph = optimize(graph)
+        self.source, self.gpu, self._strict = source, gpu, strict
+        self._refuse(self._evident_host_work())
         self.plans = PlanCache()
-        self.replayer = Replayer(gpu, source, self.graph.describe) if gpu else None
+        self.replayer = Replayer(gpu, source) if gpu else None
         self.host_nodes: dict[HostNode, None] = {}
-        self.source = source
-        self.gpu = gpu
-        self._closed = False
+        self._routine = functools.lru_cache(32)(functools.partial(_routine, self.graph))
         self._preferences = preferences if gpu else None
+        self._entropy = map(functools.partial(_words, secrets.randbits(32)), itertools.count())
+        self._stack = stacking()
         self._lock = threading.Lock()
+        self._closed = False
         source.release()
 
-    def plan(self, outputs: tuple[str, ...], feeds: dict[str, Array]) -> tuple[Plan, list[int]]:
-        request = outputs, tuple((name, array.ndim) for name, array in feeds.items())
+    def _evident_host_work(self) -> Iterable[str]:
+        """What can be told without inputs. The rest shows when a plan is built."""
+        if not self.gpu:
+            yield 'the device is "cpu"'
+        for value in (*self.graph.inputs, *self.graph.outputs):
+            if value.dtype in dtypes.ON_HOST:
+                yield f"{value.name!r} is {value.dtype}, which WebGPU lacks"
+        for node in self.graph.all_nodes():
+            if reason := host_reason(node):
+                yield f"{node}: {reason}"
+
+    def _refuse(self, reasons: Iterable[str]) -> None:
+        if self._strict and (listed := "; ".join(itertools.islice(reasons, 5))):
+            raise UnsupportedError(f"strict is set, but the model needs the host: {listed}.")
+
+    def _plan(
+        self, routine: Routine, position: int, values: dict[str, Any]
+    ) -> tuple[Plan, list[int]]:
+        start = routine, position, tuple(values)
         with self._lock:
-            if found := self.plans.find(request, feeds):
+            if self._closed:
+                raise Error("the session is closed.")
+            if found := self.plans.find(start, values):
                 return found
             self.source.check()
-            plan = build_plan(self.graph, feeds, outputs, self._preferences)
-            registers = self.plans.add(request, feeds, plan)
+            plan = build_plan(routine, position, values, self._preferences)
+            self._refuse(f"{x.op_type} node {x.name!r}: {x.reason}" for x in plan.host_nodes)
             self.host_nodes |= dict.fromkeys(plan.host_nodes)
-            if self.replayer:
+            if self.plans.add(start, plan) and self.replayer:
                 stages = (stage for kept in self.plans for stage in kept.stages)
                 self.replayer.retain({stage for stage in stages if isinstance(stage, GpuStage)})
-            return plan, registers
+            found = self.plans.find(start, values)
+            assert found, "a plan holds for the values that it was traced with"
+            return found
+
+    def _start(self, timings: Timings | None = None) -> Run:
+        return Run(self._plan, self.replayer, self.source, self._entropy, self._stack, timings)
 
     async def run(
         self, names: Sequence[str] | None, given: Mapping[str, Any], timings: Timings | None = None
-    ) -> list[Array]:
-        if self._closed:
-            raise Error("the session is closed.")
+    ) -> list[Any]:
         outputs, feeds = checked_outputs(self.graph, names), checked_feeds(self.graph, given)
+        seen = {id(array): array for array in leaves(list(feeds.values()))}
         try:
-            plan, registers = self.plan(outputs, feeds)
-            arrays = dict(enumerate(feeds.values()))
-            for stage in plan.stages:
-                if isinstance(stage, GpuStage):
-                    assert self.replayer
-                    await self.replayer.run(stage, registers, arrays, timings)
-                elif isinstance(stage, HostStage):
-                    await self._run_on_host(stage, arrays)
-                else:
-                    elements = np.array([registers[x] for x in stage.elements], np.int64)
-                    shape = [registers[axis] for axis in stage.shape]
-                    arrays[stage.array] = elements.astype(stage.dtype.numpy).reshape(shape)
+            results = await self._start(timings).routine(self._routine(outputs), feeds)
         except MemoryError as error:
             raise OutOfMemoryError(f"the host has no memory left: {error}") from None
-        # The caller owns every result: none is a feed, or the same array as another.
+        finally:
+            if self.replayer:
+                self.replayer.trim()
+
+        def owned(value: Any) -> Any:
+            """No result is a feed, or the same array as another."""
+            if not isinstance(value, np.ndarray):
+                return value and list(map(owned, value))
+            if id(value) in seen:
+                return value.copy()
+            return seen.setdefault(id(value), value)
+
+        declared = {value.name: value for value in self.graph.outputs}
         return [
-            arrays[x].copy() if x < len(feeds) or x in plan.outputs[:place] else arrays[x]
-            for place, x in enumerate(plan.outputs)
+            handed_out(owned(x), declared[name]) for name, x in zip(outputs, results, strict=True)
         ]
+
+    async def plans_for(self, given: Mapping[str, Any]) -> dict[Plan, list[int]]:
+        """The plans that a run goes through, each with its registers."""
+        routine = self._routine(checked_outputs(self.graph, None))
+        feeds = checked_feeds(self.graph, given)
+        plan, registers = self._plan(routine, 0, feeds | {ENTROPY: _words(0, 0)})
+        if plan.end is None:
+            return {plan: registers}
+        run = self._start()
+        await run.routine(routine, feeds)
+        return run.plans
 
     def close(self) -> None:
         self._closed = True
         if self.replayer:
             self.replayer.close()
 
-    async def _run_on_host(self, stage: HostStage, arrays: dict[int, Array]) -> None:
-        self.source.check()
-        roots = list(stage.results)
-        given = {tensor: arrays[number] for tensor, number in stage.inputs.items()}
-        given |= await fetched(roots, given)
-        results = await wait(evaluate, roots, given, lambda x: self.graph.describe(x.origin))
-        for number, result in zip(stage.results.values(), results, strict=True):
-            arrays[number] = np.array(result, order="C")
+
+def _words(seed: int, count: int) -> dtypes.Array:
+    return np.array([count % 2**32, seed], np.uint32)

@@ -44,7 +44,7 @@ def fuse(
     for tensor in order:
         if not tensor.is_constant:
             fuser.lower(tensor, tensor in shared)
-    results = [fuser.steps.dense(fuser.operand(x)).expr.storages[0] for x in outputs]
+    results = [fuser.steps.dense(fuser.operand(x), own=True).expr.storages[0] for x in outputs]
     return merge_epilogues(fuser.steps.steps, results), results
 
 
@@ -149,13 +149,17 @@ class _Fuser:
                 args = self.steps.fitted([self._for(shape, x) for x in tensor.inputs])
                 exprs = tuple(self._expanded(x, shape).expr for x in args)
                 return Operand(Expr(op.function, tensor.dtype, exprs), shape, _nodes(args))
+            case p.Store():
+                return self.steps.direct(self.operand(tensor.inputs[0]))
+            case p.Merge() | p.Search():
+                return self._arranger.bisection(tensor)
             case p.View():
                 return self._view(tensor)
             case p.Concat():
                 parts = [self.operand(x) for x in tensor.inputs]
                 return self._concat(parts, op.axis, shape)
             case p.Gather():
-                return self._gather(tensor)
+                return self._gather(tensor, op)
             case p.MatMul():
                 return self._arranger.matmul(tensor)
             case p.Conv():
@@ -225,7 +229,7 @@ class _Fuser:
         stack = self.steps.dense(self._concat(rows, 0, rows[0].shape))
         return [stack.narrow(0, row, 1).reshape(shape) for row in range(len(rows))]
 
-    def _gather(self, tensor: Tensor) -> Operand:
+    def _gather(self, tensor: Tensor, op: p.Gather) -> Operand:
         source, *others = tensor.inputs
         if source in self._tables:
             matrix = self._tables[source]
@@ -239,7 +243,7 @@ class _Fuser:
         load, picked = data.expr, len(indices)
         assert load.layout
         picks = tuple(
-            Pick(size, modes, tensor.origin)
+            Pick(size, modes, op.clamped, tensor.origin)
             for size, modes in zip(data.shape, load.layout.axes[:picked], strict=False)
         )
         entry = data.shape[picked:]

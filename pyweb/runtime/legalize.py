@@ -50,9 +50,20 @@ def _replacement(tensor: Tensor) -> Tensor | None:
         if isinstance(op, p.Reduce):
             return _in_two_stages(x, op) if length > _LONGEST_FOLD else None
         return _spelled_out(f.widened(x), op).cast(x.dtype) if length > _LONGEST_ROW else None
+    if isinstance(op, p.Argsort):
+        (keys,) = tensor.inputs
+        order, width = f.iota(keys.shape[1]).expand(*keys.shape), 1
+        while keys.shape[1] > width:
+            # A dynamic length gets three passes for each guard. One too many only copies.
+            for _ in range(1 if isinstance(keys.shape[1], int) else 3):
+                order = Tensor(
+                    p.Merge(width, op.descending), [keys, order], keys.shape, order.dtype
+                )
+                width *= 2
+        return order
     if isinstance(op, p.MatMul):
         a, b = tensor.inputs
-        if tensor.dtype.is_float and a.shape[-1] <= _DEEPEST_PRODUCT:
+        if tensor.dtype.bits <= 32 and a.shape[-1] <= _DEEPEST_PRODUCT:
             return None
         a, b = a.reshape(*a.shape, 1), b.reshape(*b.shape[:-2], 1, *b.shape[-2:])
         return f.reduce("add", f.widened(a) * f.widened(b), [-2]).cast(tensor.dtype)
@@ -60,8 +71,12 @@ def _replacement(tensor: Tensor) -> Tensor | None:
         q, k, v, bias = tensor.inputs
         if k.shape[-2] <= _MOST_KEYS and max(k.shape[-1], v.shape[-1]) <= _WIDEST_HEAD:
             return None
-        weights = f.softmax(f.matmul(q, k.move(-1, -2)) * op.scale + bias, [-1])
-        return f.matmul(f.where(apply("isnan", weights), 0, weights) if op.zero_nan else weights, v)
+        scores = f.matmul(f.widened(q), f.widened(k).move(-1, -2)) * op.scale + f.widened(bias)
+        weights = f.softmax(scores, [-1])
+        if op.zero_masked:
+            weights = f.where(f.eq(f.reduce("max", scores, [-1]), -math.inf), 0, weights)
+        weights = f.where(apply("isnan", weights), 0, weights) if op.zero_nan else weights
+        return f.matmul(weights, f.widened(v)).cast(tensor.dtype)
     if isinstance(op, p.Conv | p.Pool):
         channels = tensor.inputs[1].shape[1] if isinstance(op, p.Conv) else 0
         trips = math.prod(op.window.kernel) * (channels // 4 + (6 if isinstance(op, p.Conv) else 1))

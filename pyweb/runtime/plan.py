@@ -1,19 +1,31 @@
-"""A plan: what to run, as plain data. Every size in it is a register of its tape.
+"""A plan: what to run for one segment of a graph, as plain data. Its sizes are tape registers.
 
-Stages hand arrays to each other by number. A model that runs wholly on the GPU has one stage.
+A segment ends where a value must be read to go on, or at a loop. Most models are one segment. Its
+stages hand arrays to each other by number, and one that runs wholly on the GPU has one stage.
 """
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from pyweb.kernels.key import ProgramKey
+from pyweb.model.graph import Node
+from pyweb.ops.tracing import HostCall
+from pyweb.runtime.routine import Repeat
 from pyweb.runtime.tape import Register, Tape
 from pyweb.tensor.dtypes import Array, DType
 from pyweb.tensor.lazy import Tensor
 
-Place = int | str  # a slot of the buffer pool, or the fingerprint of a weight
+
+class Held(NamedTuple):
+    """The buffer of an array that is on the GPU before the stage, or stays there after it."""
+
+    array: int
 
 
-@dataclass(frozen=True)
+Place = int | str | Held  # a slot of the buffer pool, the fingerprint of a weight, or the above
+
+
+@dataclass(frozen=True, eq=False)
 class Dispatch:
     program: ProgramKey
     buffers: tuple[Place, ...]  # the output, then the inputs
@@ -22,26 +34,29 @@ class Dispatch:
     kernel: str
     variant: str
     reason: str
-    nodes: tuple[int, ...]  # positions in the graph
+    nodes: tuple[Node, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Result:
     array: int
     place: Place
     dtype: DType
     shape: tuple[Register, ...]
+    is_read: bool  # back to the host
 
 
 @dataclass(frozen=True, eq=False)
 class GpuStage:
-    inputs: tuple[tuple[int, int], ...]  # an array, and the slot that it is written to
+    inputs: tuple[tuple[int, Place], ...]  # a host array, and where it is written
+    residents: tuple[Held, ...]  # arrays that are on the GPU already
+    leases: tuple[tuple[Held, Register], ...]  # buffers that outlive the stage, and their bytes
     dispatches: tuple[Dispatch, ...]
     results: tuple[Result, ...]
     slots: tuple[tuple[Register, ...], ...]  # the bytes of everything that each holds in turn
     live: tuple[tuple[Register, ...], ...]  # the bytes of what each dispatch keeps alive
     weights: dict[str, Tensor]
-    faults: tuple[tuple[int | None, Register], ...]  # by code: the node, and the size picked from
+    faults: tuple[tuple[str, Register], ...]  # by code: the node, and the size picked from
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +65,7 @@ class HostStage:
 
     inputs: dict[Tensor, int]
     results: dict[Tensor, int]
+    nodes: tuple[Node, ...]  # by the tensors' origins
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,10 +92,18 @@ class HostNode:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """The first arrays are the feeds, in the order of the model's inputs."""
+    """Its first arrays are the leaves of the values that it reads, in order.
 
+    A value is written as the number of an array, a known constant, None, or a list of values.
+    """
+
+    reads: tuple[str, ...]
+    signature: Any  # of the values read: their nesting, types, ranks and whereabouts
+    symbols: tuple[tuple[int, bool, int], ...]  # the tape's inputs: array, element or axis, index
     tape: Tape
-    pinned: dict[str, Array]  # feeds whose content decided a shape
+    pinned: dict[int, Array]  # arrays whose content decided something
     stages: tuple[Stage, ...]
-    outputs: tuple[int, ...]
+    writes: dict[str, Any]
+    action: Repeat | HostCall | None  # turns the last value written into what an operator asked for
+    end: int | None  # the position of the node to go on with; None after the last
     host_nodes: tuple[HostNode, ...]

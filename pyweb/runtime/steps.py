@@ -20,21 +20,35 @@ def cast(x: Operand, dtype: DType) -> Operand:
     return dataclasses.replace(x, expr=Expr("cast", dtype, (x.expr,)))
 
 
-def _leading_layout(x: Operand) -> Layout | None:
-    """Of the load that matters most: the one that is broadcast least."""
-    loads = x.expr.loads
-    if not loads:
-        return None
-    return max(loads, key=lambda load: (sum(map(varies, load[1].axes)), load[0].is_result))[1]
+def _leading(x: Operand) -> Expr | None:
+    """The load that matters most: the one that is broadcast least."""
+    loads = [part for part in x.expr.parts if part.storage]
+
+    def weight(load: Expr) -> tuple[int, bool]:
+        return len(_strides(load)), bool(load.storage and load.storage.is_result)
+
+    return max(loads, key=weight, default=None)
+
+
+def _strides(load: Expr) -> dict[int, int]:
+    """For each axis along which a load moves, about how far. An index is taken to count up."""
+    moves = []
+    for pick, index in zip(load.picks, load.args, strict=True):
+        for layout in (part.layout for part in index.parts if part.layout):
+            moves += [(axis, pick.modes) for axis, own in enumerate(layout.axes) if varies(own)]
+    moves += enumerate(load.layout.axes if load.layout else ())
+    return {
+        axis: max(map(abs, dims.bounds(modes[-1].stride))) for axis, modes in moves if varies(modes)
+    }
 
 
 def natural_order(x: Operand) -> list[int]:
     """The nesting of the axes in which the operand is read front to back."""
     order = list(range(len(x.shape)))
-    if layout := _leading_layout(x):
-        moving = [axis for axis in order if varies(layout.axes[axis])]
-        steps = {axis: max(map(abs, dims.bounds(layout.axes[axis][-1].stride))) for axis in moving}
-        for place, axis in zip(moving, sorted(moving, key=lambda a: -steps[a]), strict=True):
+    if load := _leading(x):
+        strides = _strides(load)
+        moving = sorted(strides)
+        for place, axis in zip(moving, sorted(moving, key=lambda a: -strides[a]), strict=True):
             order[place] = axis
     return order
 
@@ -53,12 +67,14 @@ class Steps:
                 core = core.narrow(axis, 0, 1)
         return self.dense(core, natural_order(core)).expand(x.shape)
 
-    def dense(self, x: Operand, order: Sequence[int] | None = None) -> Operand:
-        """As the start of a buffer, with the axes nested in `order`."""
+    def dense(self, x: Operand, order: Sequence[int] | None = None, own: bool = False) -> Operand:
+        """As the start of a buffer, with the axes nested in `order`. Its `own` is no weight."""
         order = range(len(x.shape)) if order is None else order
         flat = x.group(order)
         storage, layout = flat.expr.storage, flat.expr.layout
-        if not (flat.is_direct and storage and layout and layout.is_dense):
+        if not (flat.is_direct and storage and layout and layout.is_dense) or (
+            own and storage.weight
+        ):
             storage = Storage(x.expr.dtype, flat.shape[0])
             step = _transpose(flat, storage)
             self.steps.append(
@@ -113,8 +129,8 @@ class Steps:
 
 def _transpose(flat: Operand, output: Storage) -> Step | None:
     """A tiled copy, if the axis that is contiguous in the source is not so in the output."""
-    layout = _leading_layout(flat)
-    modes = layout.modes if layout else ()
+    load = _leading(flat)
+    modes = load.layout.modes if load and load.layout and not load.picks else ()
     place = next((i for i, mode in enumerate(modes[:-1]) if same(mode.stride, 1)), None)
     if place is None or same(modes[-1].stride, 0):
         return None

@@ -1,71 +1,200 @@
-"""Runs a graph's operators on lazy tensors, with symbols for the dynamic axes of its inputs."""
+"""Runs one segment of a routine on lazy tensors, with symbols for the sizes that vary."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from pyweb.errors import InputError, ModelError
-from pyweb.model.graph import Graph
+from pyweb.model.graph import Graph, Node, private_name
 from pyweb.ops.registry import build
+from pyweb.ops.tracing import TRACER, HostCall, Items, Nothing, Request, Value
 from pyweb.runtime.feeds import described
 from pyweb.runtime.legalize import credit
-from pyweb.tensor import dtypes
+from pyweb.runtime.routine import ENTROPY, RESULT, Routine
+from pyweb.runtime.values import Known
+from pyweb.tensor import dims, dtypes
 from pyweb.tensor.dims import Scope, Size
 from pyweb.tensor.dtypes import Array
-from pyweb.tensor.host import reading_feeds
-from pyweb.tensor.lazy import OperandError, Tensor, constant
+from pyweb.tensor.lazy import SMALL, OperandError, Tensor, constant, sizes
 from pyweb.tensor.primitives import Input
 
 
-@dataclass(frozen=True)
+class _Unanswered(Exception):
+    def __init__(self, name: str, request: Request) -> None:
+        self.name, self.request = name, request
+
+
+def _weight(graph: Graph, name: str) -> Tensor:
+    # Subgraphs may reuse a name for another array.
+    return constant(graph.constants[name], f"{name}@{id(graph.constants[name])}")
+
+
 class Trace:
-    scope: Scope
-    inputs: list[Tensor]
-    outputs: list[Tensor]
-    pinned: dict[str, Array]
+    """Traces from `start` to the routine's end, or to a node that asks what is not yet known.
 
+    It leaves `live`, the values that later nodes read, and `request`, whose answer is called
+    `answer`. At the routine's end that request is for its outputs.
+    """
 
-def trace(
-    graph: Graph, feeds: Mapping[str, Array], outputs: Sequence[str], symbolic: bool
-) -> Trace:
-    scope = Scope()
-    inputs = _inputs(graph, feeds, scope, symbolic)
-    values = {name: constant(array, name) for name, array in graph.constants.items()} | inputs
-    pinned: dict[str, Array] = {}
-    needed = set(outputs)
-    nodes = []
-    for position, node in reversed(list(enumerate(graph.nodes))):
-        if not needed.isdisjoint(node.outputs):
-            nodes.append((position, node))
-            needed.update(filter(None, node.inputs))
-    with reading_feeds(lambda name: pinned.setdefault(name, feeds[name].copy())):
-        for position, node in reversed(nodes):
-            try:
-                made = build(node, [values.get(name) for name in node.inputs])
-            except OperandError as error:
-                if not scope.atoms and not pinned:
-                    raise ModelError(str(error)) from None
-                fed = ", ".join(f"{name!r} {described(array)}" for name, array in feeds.items())
-                raise InputError(f"the model cannot take {fed}. {error}") from None
-            credit(list(made.values()), position)
-            values |= made
-    return Trace(scope, list(inputs.values()), [values[name] for name in outputs], pinned)
+    def __init__(
+        self, routine: Routine, start: int, values: Mapping[str, Any], symbolic: bool
+    ) -> None:
+        self.scope = Scope()
+        self.reads: dict[str, Value] = {}
+        self.inputs: list[Tensor] = []
+        self.symbols: list[tuple[int, bool, int]] = []
+        self.pinned: dict[int, Array] = {}
+        self.nodes: list[Node] = []
+        self._routine, self._start, self._values, self._symbolic = routine, start, values, symbolic
+        self._arrays: list[tuple[str, Any]] = []
+        self._named: dict[str, Size] = {}
+        self._contents: dict[Tensor, Tensor] = {}
+        self._weights: dict[str, Tensor] = {}
+        self._made: dict[str, Value] = {}
+        self._position = start
+        self._questions = self._draws = 0
+        self.end: int | None = None
+        token = TRACER.set(self)
+        try:
+            self.answer, self.request = RESULT, self._run()
+        except _Unanswered as unanswered:
+            self.answer, self.request, self.end = (
+                unanswered.name,
+                unanswered.request,
+                self._position,
+            )
+        except OperandError as error:
+            raise self._blamed(error) from None
+        finally:
+            TRACER.reset(token)
+        later = len(routine.graph.nodes) + 1 if self.end is None else self.end
+        self.live = {k: x for k, x in self._made.items() if routine.last_use.get(k, -1) >= later}
 
+    def _run(self) -> Request:
+        routine = self._routine
+        for self._position in range(self._start, len(routine.graph.nodes)):  # noqa: B020
+            node = routine.graph.nodes[self._position]
+            self._questions = self._draws = 0
+            self._made |= self._build(node, [self._get(x) if x else None for x in node.inputs])
+        outputs = list(map(self._get, routine.outputs))
+        count = routine.read
+        return Request(outputs[:count], outputs[count:])
 
-def _inputs(
-    graph: Graph, feeds: Mapping[str, Array], scope: Scope, symbolic: bool
-) -> dict[str, Tensor]:
-    declared = {value.name: value.shape for value in graph.inputs}
-    named: dict[str, Size] = {}
-    inputs = {}
-    position = 0
-    for name, array in feeds.items():
+    def _blamed(self, error: OperandError) -> Exception:
+        declared = self._routine.declared
+        fixed = all(
+            shape is not None and all(isinstance(n, int) for n in shape)
+            for shape in declared.values()
+        )
+        if declared and fixed and not (self._start or self.pinned or self._contents):
+            return ModelError(str(error))
+        fed = [
+            f"{k!r} {described(x)}"
+            for k, x in self._values.items()
+            if k in declared and hasattr(x, "shape")
+        ]
+        return InputError(f"the model cannot take {', '.join(fed) or 'these inputs'}. {error}")
+
+    def _build(self, node: Node, inputs: Sequence[Value | None]) -> dict[str, Value]:
+        origin = len(self.nodes)
+        self.nodes.append(node)
+        try:
+            made = build(node, inputs)
+        except _Unanswered as unanswered:
+            request = unanswered.request
+            credit(tensors_in([*request.read, *request.kept, *request.captured]), origin)
+            if isinstance(request.action, HostCall) and not request.action.node:
+                action = dataclasses.replace(request.action, node=node)
+                unanswered.request = dataclasses.replace(request, action=action)
+            raise
+        credit(tensors_in(list(made.values())), origin)
+        return made
+
+    def _get(self, name: str) -> Value:
+        if name in self._made:
+            return self._made[name]
+        if name in self._values:
+            if name not in self.reads:
+                self.reads[name] = self._lazy(name, self._values[name])
+            return self.reads[name]
+        if name not in self._weights:
+            self._weights[name] = _weight(self._routine.graph, name)
+        return self._weights[name]
+
+    def _lazy(self, name: str, value: Any, path: tuple[int, ...] = ()) -> Value:
+        if isinstance(value, list):
+            return Items(self._lazy(name, item, (*path, i)) for i, item in enumerate(value))
+        if value is None or isinstance(value, Known):
+            return value.tensor if value else Nothing()
+        number, rank = len(self.inputs), len(value.shape)
+        labels: Sequence[int | str | None] = [0] * rank
+        if name in self._routine.declared and not path:
+            labels = self._routine.declared[name] or [None] * rank
         shape = []
-        for label, value in zip(declared[name] or (None,) * array.ndim, array.shape, strict=True):
-            size = value if isinstance(label, int) else scope.axis(position, value)
+        for axis, (label, length) in enumerate(zip(labels, value.shape, strict=True)):
+            what = (name, path[:1], axis) if isinstance(label, int) else None
+            size = self._symbol((number, False, axis), length, what)
             # Exporters give one name to axes that may differ, so a name is a hint, under a guard.
-            if isinstance(label, str) and named.setdefault(label, size) == size:
-                size = named[label]
-            shape.append(size if symbolic else int(size))
-            position += 1
-        inputs[name] = Tensor(Input(name), (), tuple(shape), dtypes.of(array.dtype))
-    return inputs
+            if isinstance(label, str) and self._named.setdefault(label, size) == size:
+                size = self._named[label]
+            shape.append(size)
+        on_host = isinstance(value, np.ndarray)
+        self.inputs.append(Tensor(Input(number, on_host), (), tuple(shape), dtypes.of(value.dtype)))
+        self._arrays.append((name, value))
+        return self.inputs[-1]
+
+    def _symbol(self, source: tuple[int, bool, int], value: int, what: Hashable) -> Size:
+        """`what` names a size that is static until it changes. None is dynamic from the start."""
+        self.symbols.append(source)
+        varies = what is None or self._routine.varies((self._start, what), value)
+        dynamic = self._symbolic and varies and 0 <= value <= dims.MAX_SIZE
+        return (self.scope.axis if dynamic else self.scope.fixed)(len(self.symbols) - 1, value)
+
+    def ask(self, request: Request | None) -> list[Any] | None:
+        name = private_name(f"answer {self._position}/{self._questions}")
+        self._questions += 1
+        if name in self._values:
+            answer = self._get(name)
+            assert isinstance(answer, list)
+            return list(answer)
+        if request is None:
+            return None
+        self._routine.last_use[name] = self._position
+        raise _Unanswered(name, request)
+
+    def content(self, leaf: Tensor) -> Tensor:
+        assert isinstance(leaf.op, Input)
+        number = leaf.op.number
+        name, array = self._arrays[number]
+        if array.size > SMALL or leaf.dtype not in (dtypes.INT32, dtypes.INT64):
+            return constant(self.pinned.setdefault(number, array.copy()))
+        if leaf not in self._contents:
+            values = [
+                self._symbol((number, True, index), int(value), (name, number, "element", index))
+                for index, value in enumerate(array.flat)
+            ]
+            self._contents[leaf] = sizes(values, leaf.dtype).reshape(*map(int, leaf.shape))
+        return self._contents[leaf]
+
+    def call(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+        if len(inputs) != len(graph.inputs):
+            raise OperandError(f"a subgraph of {len(graph.inputs)} inputs is given {len(inputs)}")
+        values: dict[str, Value] = {name: _weight(graph, name) for name in graph.constants}
+        values |= zip((value.name for value in graph.inputs), inputs, strict=True)
+        for node in graph.nodes:
+            values |= self._build(node, [values.get(name) for name in node.inputs])
+        return [values[value.name] for value in graph.outputs]
+
+    def entropy(self) -> tuple[Tensor, int]:
+        words = self._get(ENTROPY)
+        assert isinstance(words, Tensor)
+        self._draws += 1
+        return words, self._position * 1024 + self._draws
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    if isinstance(value, list):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    return [value] if isinstance(value, Tensor) else []

@@ -61,6 +61,12 @@ class Scope:
         self.guard(Dim({**symbol.terms, (): -1}, self), "nonnegative")
         return symbol
 
+    def fixed(self, position: int, value: int) -> int:
+        """A number among the inputs that is taken as it is, under a guard."""
+        symbol = self.atom(Atom("axis", position, 0, value, value, value))
+        self.guard(Dim({**symbol.terms, (): -value}, self), "zero")
+        return value
+
     def atom(self, atom: Atom) -> Dim:
         index = self._interned.setdefault((atom.kind, key(atom.a), key(atom.b)), len(self.atoms))
         if index == len(self.atoms):

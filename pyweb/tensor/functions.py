@@ -24,8 +24,8 @@ def full(shape: Shape, value: Operand, dtype: DType) -> Tensor:
     return as_tensor(value, dtype).reshape().expand(*shape)
 
 
-def iota(size: Size) -> Tensor:
-    return make(p.Iota(), (), (size,), dtypes.INT32)
+def iota(size: Size, live: bool = False) -> Tensor:
+    return make(p.Iota(live), (), (size,), dtypes.INT32)
 
 
 def along(vector: Tensor, axis: int, rank: int) -> Tensor:
@@ -42,8 +42,28 @@ def clip(x: Tensor, low: Operand, high: Operand) -> Tensor:
 
 
 def widened(x: Tensor) -> Tensor:
-    """float16 as float32, for a sum that must not overflow on its way to a small result."""
-    return x.cast(dtypes.FLOAT32) if x.dtype is dtypes.FLOAT16 else x
+    """A narrow float as float32, for work that must not overflow or round on its way."""
+    return x.cast(dtypes.FLOAT32) if x.dtype.is_float and x.dtype.bits < 32 else x
+
+
+def stored(x: Tensor, resident: bool = False) -> Tensor:
+    return make(p.Store(resident), [x], x.shape, x.dtype)
+
+
+def eq(a: Operand, b: Operand) -> Tensor:
+    return apply("eq", a, b)
+
+
+def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
+    return concat([part.unsqueeze(axis) for part in parts], axis)
+
+
+def repeated(x: Tensor, axis: int, times: Size) -> Tensor:
+    """Each entry of an axis several times in a row."""
+    axis = x.axis(axis)
+    spread = x.unsqueeze(axis + 1)
+    spread = spread.expand(*replaced(spread.shape, axis + 1, times))
+    return spread.reshape(*replaced(x.shape, axis, x.shape[axis] * times))
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
@@ -72,7 +92,7 @@ def pad(x: Tensor, axis: int, before: Size, after: Size, value: Operand) -> Tens
     return concat([head, x, tail], axis)
 
 
-def gather(data: Tensor, *indices: Tensor) -> Tensor:
+def gather(data: Tensor, *indices: Tensor, clamped: bool = False) -> Tensor:
     if len(indices) > data.rank:
         raise OperandError(f"{len(indices)} indices cannot address {data}")
     if any(index.dtype not in (dtypes.INT32, dtypes.INT64) for index in indices):
@@ -82,14 +102,24 @@ def gather(data: Tensor, *indices: Tensor) -> Tensor:
     shape = picked + data.shape[len(indices) :]
     if data.is_empty and prod(shape) != 0:
         raise InputError(f"nothing can be picked from {data}")
-    return make(p.Gather(), inputs, shape, data.dtype)
+    return make(p.Gather(clamped), inputs, shape, data.dtype)
 
 
-def take(data: Tensor, index: Tensor, axis: int) -> Tensor:
+def take(data: Tensor, index: Tensor, axis: int, clamped: bool = False) -> Tensor:
     """The entries of one axis that `index` names; its axes stand in that one's place."""
-    picked = gather(data.move(axis, 0), index)
+    picked = gather(data.move(axis, 0), index, clamped=clamped)
     n = index.rank
     return picked.permute(*range(n, n + axis), *range(n), *range(n + axis, picked.rank))
+
+
+def take_along(data: Tensor, index: Tensor, axis: int, clamped: bool = False) -> Tensor:
+    """For each element of `index`, the one of the data that lies there but for one axis."""
+    live = not (data.is_constant and index.is_constant)
+    places = [along(iota(size, live), i, data.rank) for i, size in enumerate(index.shape)]
+    places[axis] = index
+    if not clamped:
+        return gather(data, *places)
+    return gather(data, *(place.cast(dtypes.INT32) for place in places), clamped=True)
 
 
 def _axes(x: Tensor, axes: Iterable[int]) -> tuple[int, ...]:
@@ -153,7 +183,7 @@ def attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, op: p.Attention) ->
     if q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
         raise OperandError(f"queries {q}, keys {k} and values {v} do not match")
     batch = broadcast(*(x.shape[:-2] for x in (q, k, v, bias)))
-    return make(op, [q, k, v, bias], (*batch, q.shape[-2], v.shape[-1]), _floats(q, k, v, bias))
+    return make(op, [q, k, v, bias], (*batch, q.shape[-2], v.shape[-1]), _floats(q, k))
 
 
 def _positions(x: Tensor, window: p.Window) -> Shape:
@@ -169,7 +199,7 @@ def conv(x: Tensor, w: Tensor, window: p.Window, groups: int) -> Tensor:
     shape = (x.shape[0], w.shape[0], *_positions(x, window))
     if x.is_empty:
         return full(shape, 0, x.dtype)
-    return make(p.Conv(window, groups), [x, w], shape, _floats(x, w))
+    return make(p.Conv(window, groups), [x, w], shape, common_dtype(x, w))
 
 
 def pool(function: str, x: Tensor, window: p.Window) -> Tensor:

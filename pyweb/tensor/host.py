@@ -3,20 +3,14 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Container, Mapping, Sequence
 
 import numpy as np
 
-from pyweb.errors import InputError, UnsupportedError
-from pyweb.tensor import dims
+from pyweb.errors import InputError
 from pyweb.tensor import primitives as p
-from pyweb.tensor.dims import Size
 from pyweb.tensor.dtypes import Array
-from pyweb.tensor.lazy import SMALL, Tensor, compute, walk
-
-_read_feed: ContextVar[Callable[[str], Array]] = ContextVar("read_feed")
+from pyweb.tensor.lazy import Tensor, compute, walk
 
 
 def evaluate(
@@ -51,43 +45,6 @@ async def fetched(roots: Sequence[Tensor], skip: Container[Tensor] = ()) -> dict
             content = await data.read(0, math.prod(data.shape) * data.dtype.itemsize)
             arrays[leaf] = np.frombuffer(content, data.dtype).reshape(data.shape)
     return arrays
-
-
-@contextmanager
-def reading_feeds(read: Callable[[str], Array]) -> Iterator[None]:
-    """While tracing: how `known` gets at a fed array, on whose content the trace then depends."""
-    token = _read_feed.set(read)
-    try:
-        yield
-    finally:
-        _read_feed.reset(token)
-
-
-def known(tensor: Tensor) -> Array:
-    """The content of a tensor that decides a shape, such as the axes of a reduction."""
-    fed = {}
-    for leaf in walk([tensor]):
-        if isinstance(leaf.op, p.Input):
-            if dims.value(leaf.size) > SMALL:
-                raise UnsupportedError(
-                    f"a shape depends on the content of input {leaf.op.name!r}, and only inputs"
-                    f" of up to {SMALL} elements may decide shapes"
-                )
-            fed[leaf] = _read_feed.get()(leaf.op.name)
-    return evaluate([tensor], fed)[0]
-
-
-def known_sizes(values: Tensor | Sequence[int]) -> list[Size]:
-    """An input or attribute that lists sizes. Symbolic ones stay symbolic."""
-    if not isinstance(values, Tensor):
-        return list(values)
-    if isinstance(values.op, p.Sizes):
-        return list(values.op.array.flat)
-    return [int(value) for value in known(values).flat]
-
-
-def known_ints(values: Tensor | Sequence[int]) -> list[int]:
-    return [int(value) for value in known_sizes(values)]
 
 
 def fingerprint(tensor: Tensor) -> str:

@@ -40,6 +40,8 @@ class Tensor:
         self.origin: int | None = None  # the position of the node that built it
         self.is_constant: bool = (
             not isinstance(op, p.Input | p.Sizes)
+            and not (isinstance(op, p.Store) and op.resident)
+            and not (isinstance(op, p.Iota) and op.live)
             and dims.is_static((*shape, *_sizes_in(op)))
             and all(tensor.is_constant for tensor in inputs)
         )
@@ -106,6 +108,32 @@ class Tensor:
             return self
         return make(p.Elementwise("cast"), [self], self.shape, dtype)
 
+    def bitcast(self, dtype: DType) -> Tensor:
+        if (dtype.packed or dtype.bits) != (self.dtype.packed or self.dtype.bits):
+            raise OperandError(f"{self.dtype} and {dtype} differ in width")
+        return make(p.Elementwise("bitcast"), [self], self.shape, dtype)
+
+    def unsqueeze(self, axis: int) -> Tensor:
+        axis = self.axis(axis, 1)
+        return self.reshape(*self.shape[:axis], 1, *self.shape[axis:])
+
+    def entry(self, axis: int, index: Size) -> Tensor:
+        """One slice of an axis, without that axis."""
+        axis = self.axis(axis)
+        return self.narrow(axis, index, 1).reshape(*self.shape[:axis], *self.shape[axis + 1 :])
+
+    def flip(self, axis: int) -> Tensor:
+        axis = self.axis(axis)
+        return make(
+            p.Slice(
+                replaced((0,) * self.rank, axis, self.shape[axis] - 1),
+                tuple(-1 if i == axis else 1 for i in range(self.rank)),
+            ),
+            [self],
+            self.shape,
+            self.dtype,
+        )
+
     def __add__(self, other: Operand) -> Tensor:
         return apply("add", self, other)
 
@@ -142,11 +170,17 @@ class Tensor:
     def __ge__(self, other: Operand) -> Tensor:
         return apply("le", other, self)
 
-    def __and__(self, other: Tensor) -> Tensor:
+    def __and__(self, other: Operand) -> Tensor:
         return apply("and", self, other)
 
-    def __or__(self, other: Tensor) -> Tensor:
+    def __or__(self, other: Operand) -> Tensor:
         return apply("or", self, other)
+
+    def __mod__(self, other: Operand) -> Tensor:
+        return apply("mod", self, other)
+
+    def __invert__(self) -> Tensor:
+        return apply("not", self)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -183,7 +217,7 @@ def as_tensor(value: Operand, dtype: DType) -> Tensor:
             sizes([value], dtypes.INT64 if dtype.bits == 64 else dtypes.INT32).reshape().cast(dtype)
         )
     with np.errstate(over="ignore"):
-        return constant(np.array(value, dtype.numpy))
+        return constant(dtype.encode(value) if dtype.is_foreign else np.array(value, dtype.numpy))
 
 
 def make(op: p.Primitive, inputs: Sequence[Tensor], shape: Shape, dtype: DType) -> Tensor:
@@ -196,6 +230,8 @@ def make(op: p.Primitive, inputs: Sequence[Tensor], shape: Shape, dtype: DType) 
             return constant(np.zeros(tuple(map(int, shape)), dtype.numpy))
         return Tensor(p.Expand(), [constant(np.zeros((), dtype.numpy))], shape, dtype)
     if dims.is_static((*shape, *_sizes_in(op))) and math.prod(map(int, shape)) <= SMALL:
+        if not tensor.is_constant and not any(isinstance(x.op, p.Sizes) for x in inputs):
+            return tensor
         if all(isinstance(x.op, p.Constant) for x in inputs):
             return constant(compute(tensor, [compute(x, []) for x in inputs]))
         if all(isinstance(x.op, p.Constant | p.Sizes) for x in inputs):
@@ -207,6 +243,8 @@ def _on_sizes(tensor: Tensor) -> Tensor:
     """Compute on an array of dimensions, where the primitive can do that symbolically."""
     op, inputs, dtype = tensor.op, tensor.inputs, tensor.dtype
     if dtype not in (dtypes.INT64, dtypes.INT32, dtypes.BOOL):
+        return tensor
+    if any(x.dtype.is_foreign for x in inputs):
         return tensor
     held = [x.op.array.astype(object) for x in inputs if isinstance(x.op, p.Constant | p.Sizes)]
     function = op.function if isinstance(op, p.Elementwise) else None
@@ -230,9 +268,14 @@ def _on_sizes(tensor: Tensor) -> Tensor:
 
 def compute(tensor: Tensor, inputs: Sequence[Array]) -> Array:
     """One primitive in NumPy. Dynamic dimensions are fixed at their values."""
+    op, shape = tensor.op, tuple(map(int, tensor.shape))
+    if isinstance(op, p.Elementwise) and op.function == "bitcast":
+        return np.asarray(inputs[0]).view(tensor.dtype.numpy)
+    if isinstance(op, p.Constant | p.View | p.Concat | p.Gather | p.Store):
+        return np.asarray(op.evaluate(shape, *inputs), tensor.dtype.numpy)
     with np.errstate(all="ignore"):
-        result = tensor.op.evaluate(tuple(map(int, tensor.shape)), *inputs)
-        return np.asarray(result).astype(tensor.dtype.numpy, copy=False)
+        values = [x.dtype.decode(array) for x, array in zip(tensor.inputs, inputs, strict=True)]
+        return tensor.dtype.encode(op.evaluate(shape, *values))
 
 
 def broadcast(*shapes: Shape) -> Shape:

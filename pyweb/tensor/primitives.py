@@ -28,9 +28,10 @@ class Primitive:
 
 @dataclass(frozen=True, eq=False)
 class Input(Primitive):
-    """An array that the caller feeds."""
+    """An array that the caller feeds, or that an earlier segment of the run has left."""
 
-    name: str
+    number: int
+    on_host: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +77,9 @@ class Sizes(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Iota(Primitive):
-    """0, 1, 2 and so on."""
+    """0, 1, 2 and so on. What is computed from a `live` one is never folded into a weight."""
+
+    live: bool
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         return np.arange(shape[0], dtype=np.int32)
@@ -84,12 +87,25 @@ class Iota(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Elementwise(Primitive):
-    """A scalar function, or "cast", over inputs that broadcast."""
+    """A scalar function, "cast" or "bitcast", over inputs that broadcast."""
 
     function: str
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
-        return inputs[0] if self.function == "cast" else FUNCTIONS[self.function](*inputs)
+        return FUNCTIONS[self.function](*inputs) if self.function in FUNCTIONS else inputs[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Store(Primitive):
+    """Its input, which is computed once and not fused into what follows.
+
+    `resident` keeps a constant as it is in GPU memory: what follows is then computed in every run.
+    """
+
+    resident: bool = False
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return inputs[0]
 
 
 class View(Primitive):
@@ -136,14 +152,50 @@ class Concat(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Gather(Primitive):
-    """`data[i, j, ...]`: index tensors of one shape address the leading axes of the data."""
+    """`data[i, j, ...]`: index tensors of one shape address the leading axes of the data.
+
+    A negative index counts from the end, and one out of range is an error. If `clamped`, any index
+    outside the axis is moved to its nearer end instead.
+    """
+
+    clamped: bool = False
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         data, *indices = inputs
+        if self.clamped:
+            indices = [np.clip(i, 0, n - 1) for i, n in zip(indices, data.shape, strict=False)]
         for index, size in zip(indices, data.shape, strict=False):
             if ((index < -size) | (index >= size)).any():
                 raise InputError(index_fault(size))
         return np.asarray(data[tuple(indices)], data.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Argsort(Primitive):
+    """The order that sorts each row of [rows, n]. It is stable, and NaN is the largest value."""
+
+    descending: bool = False
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        if not self.descending:
+            return np.argsort(inputs[0], kind="stable")
+        return shape[1] - 1 - np.argsort(inputs[0][:, ::-1], kind="stable")[:, ::-1]
+
+
+@dataclass(frozen=True, eq=False)
+class Merge(Primitive):
+    """One pass of Argsort on the GPU. Takes keys, and an order that sorts each run of `width`."""
+
+    width: int
+    descending: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Search(Primitive):
+    """For each query of [rows, m], how many of the ascending keys [rows, n] are at most it."""
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return np.array([np.searchsorted(a, b, "right") for a, b in zip(*inputs, strict=True)])
 
 
 def index_fault(size: int) -> str:
@@ -204,15 +256,20 @@ class MatMul(Primitive):
 class Attention(Primitive):
     """softmax(q kᵀ scale + bias) v, for q [..., S, D], k [..., T, D], v [..., T, E] and a bias.
 
-    With `zero_nan`, a query whose softmax is undefined (all its keys at -inf) attends to nothing.
+    With `zero_masked`, a query with all its keys at -inf attends to nothing. With `zero_nan`, so
+    does one whose softmax is NaN for any reason.
     """
 
     scale: float
-    zero_nan: bool
+    zero_masked: bool
+    zero_nan: bool = False
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         q, k, v, bias = map(_wide, inputs)
-        weights = Softmax((-1,)).evaluate((), q @ k.swapaxes(-1, -2) * self.scale + bias)
+        scores = q @ k.swapaxes(-1, -2) * self.scale + bias
+        weights = Softmax((-1,)).evaluate((), scores)
+        if self.zero_masked:
+            weights = np.where(scores.max(-1, keepdims=True) == -np.inf, 0, weights)
         if self.zero_nan:
             weights = np.where(np.isnan(weights), 0, weights)
         return np.asarray(weights.astype(v.dtype) @ v)

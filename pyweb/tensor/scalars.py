@@ -57,6 +57,7 @@ _ON_FLOATS: dict[str, Callable[..., Array]] = {
     "sqrt": np.sqrt,
     "sin": np.sin,
     "cos": np.cos,
+    "atan": np.arctan,
     "tanh": np.tanh,
     "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x)),
     "erf": lambda x: np.asarray(_erf(x), np.float64),
@@ -71,6 +72,8 @@ _ON_BITS: dict[str, Callable[..., Array]] = {
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
     "not": np.invert,
+    "shl": np.left_shift,
+    "shr": np.right_shift,
 }
 _ON_ALL: dict[str, Callable[..., Array]] = {"eq": np.equal, "where": np.where}
 

@@ -2,8 +2,8 @@
 // weights b [1, taps, channels]. An invocation loads each weight once for all of its pixels.
 // Chosen on every adapter.
 
-fn nothing() -> f32 { return 0.0; }
-fn weight_of(tap: u32, channel: u32) -> vec4<f32> { return b_four(b_at0(0u) + b_at1(tap), channel); }
-fn fold(total: vec4<f32>, seen: vec4<f32>, weight: vec4<f32>) -> vec4<f32> { return total + seen * weight; }
+fn nothing() -> {{ T }} { return {{ T }}(); }
+fn weight_of(tap: u32, channel: u32) -> vec4<{{ T }}> { return b_four(b_at0(0u) + b_at1(tap), channel); }
+fn fold(total: vec4<{{ T }}>, seen: vec4<{{ T }}>, weight: vec4<{{ T }}>) -> vec4<{{ T }}> { return total + seen * weight; }
 
 {% include "parts/per_channel.wgsl" %}

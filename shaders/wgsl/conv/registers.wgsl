@@ -21,10 +21,10 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_id) l
 }
 
 // A group that does not start on a quad is read by element.
-fn channels_of(tap: Tap, first: u32) -> vec4<f32> {
+fn channels_of(tap: Tap, first: u32) -> vec4<{{ T }}> {
 {% if ragged %}
     return vec4({% for j in range(4) %}tap_one(tap, first + {{ j }}u), {% endfor %});
 {% else %}
-    return tap_four(tap, first, 0.0);
+    return tap_four(tap, first, {{ T }}());
 {% endif %}
 }

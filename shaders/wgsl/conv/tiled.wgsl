@@ -6,7 +6,7 @@
 
 fn row_of(group: u32, pixel: u32) -> Corner { return corner_of(pixel); }
 
-fn elements_of(corner: Corner, group: u32, k: u32) -> vec4<f32> {
+fn elements_of(corner: Corner, group: u32, k: u32) -> vec4<{{ T }}> {
 {% if ragged %}
     return vec4(
   {% for j in range(4) %}
@@ -14,10 +14,10 @@ fn elements_of(corner: Corner, group: u32, k: u32) -> vec4<f32> {
   {% endfor %}
     );
 {% else %}
-    return tap_four(tap_of(corner, k / {{ C }}), group * {{ C }} + k % {{ C }}, 0.0);
+    return tap_four(tap_of(corner, k / {{ C }}), group * {{ C }} + k % {{ C }}, {{ T }}());
 {% endif %}
 }
 
-fn finish(group: u32, pixel: u32, column: u32, sum: vec4<f32>) { store(pixel, group, column, sum); }
+fn finish(group: u32, pixel: u32, column: u32, sum: vec4<{{ T }}>) { store(pixel, group, column, sum); }
 
 {% include "parts/tiled.wgsl" %}

@@ -37,18 +37,16 @@ fn f32_from_int64(x: int64) -> f32 {
     return select(size, -size, is_negative_int64(x));
 }
 
-fn as_int8(x: i32) -> i32 { return (x << 24u) >> 24u; }
-fn as_int16(x: i32) -> i32 { return (x << 16u) >> 16u; }
-fn as_uint8(x: u32) -> u32 { return x & 0xffu; }
-fn as_uint16(x: u32) -> u32 { return x & 0xffffu; }
-fn as_bool(x: u32) -> bool { return as_uint8(x) != 0u; }
-fn as_float16(x: f32) -> f32 { return unpack2x16float(half_bits(x)).x; }
-
-// To the nearest float16, ties to even. pack2x16float leaves rounding and overflow to the driver.
-fn half_bits(x: f32) -> u32 {
-    let size = magnitude(x);
-    let normal = min((size - 0x38000000u + 0xfffu + ((size >> 13u) & 1u)) >> 13u, 0x7c00u);
-    let subnormal = u32(round(abs(x) * 0x1p24f));
-    let bits = select(select(normal, subnormal, size < 0x38800000u), 0x7e00u, isnan_f32(x));
-    return bits | ((bitcast<u32>(x) >> 16u) & 0x8000u);
-}
+// `as_T` rounds or wraps to a narrow type. `bits_of_T` and `T_of_bits` are how it is stored.
+{% for bits in [2, 4, 8, 16, 32] %}
+fn as_int{{ bits }}(x: i32) -> i32 { return (x << {{ 32 - bits }}u) >> {{ 32 - bits }}u; }
+fn as_uint{{ bits }}(x: u32) -> u32 { return x & {{ 2 ** bits - 1 }}u; }
+  {% for name, T in [("int" ~ bits, "i32"), ("uint" ~ bits, "u32")] %}
+fn bits_of_{{ name }}(x: {{ T }}) -> u32 { return as_uint{{ bits }}(u32(x)); }
+fn {{ name }}_of_bits(bits: u32) -> {{ T }} { return as_{{ name }}({{ T }}(bits)); }
+  {% endfor %}
+{% endfor %}
+fn bits_of_bool(x: bool) -> u32 { return u32(x); }
+fn bool_of_bits(bits: u32) -> bool { return bits != 0u; }
+fn bits_of_float32(x: f32) -> u32 { return bitcast<u32>(x); }
+fn float32_of_bits(bits: u32) -> f32 { return from_bits(bits); }

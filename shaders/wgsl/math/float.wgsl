@@ -55,3 +55,8 @@ fn mod_f32(a: f32, b: f32) -> f32 {
     if (magnitude(rest) == 0u) { return with_sign_of(0.0, b); }
     return select(rest, rest + b, (rest < 0.0) != (b < 0.0));
 }
+
+fn multiply_add_f32(a: vec4<f32>, b: vec4<f32>, c: vec4<f32>) -> vec4<f32> { return fma(a, b, c); }
+
+// The order of sorting, in which NaN comes last.
+fn precedes_f32(a: f32, b: f32) -> bool { return lt_f32(a, b) | (isnan_f32(b) & !isnan_f32(a)); }

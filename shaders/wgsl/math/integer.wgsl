@@ -11,6 +11,10 @@ fn eq_{{ T }}(a: {{ T }}, b: {{ T }}) -> bool { return a == b; }
 fn is_odd_{{ T }}(x: {{ T }}) -> bool { return (x & 1) != 0; }
 fn halved_{{ T }}(x: {{ T }}) -> {{ T }} { return {{ T }}(u32(x) >> 1u); }
 fn mul_identity_{{ T }}() -> {{ T }} { return 1; }
+fn shl_{{ T }}(a: {{ T }}, n: {{ T }}) -> {{ T }} { return select(a << u32(n), 0, u32(n) > 31u); }
+fn shr_{{ T }}(a: {{ T }}, n: {{ T }}) -> {{ T }} { return select(a >> u32(n), (a >> 31u) >> 1u, u32(n) > 31u); }
+fn multiply_add_{{ T }}(a: vec4<{{ T }}>, b: vec4<{{ T }}>, c: vec4<{{ T }}>) -> vec4<{{ T }}> { return a * b + c; }
+fn clamp_{{ T }}(index: {{ T }}, size: u32) -> u32 { return min(u32(max(index, 0)), size - 1u); }
 {% endfor %}
 fn min_identity_i32() -> i32 { return 2147483647; }
 fn min_identity_u32() -> u32 { return 0xffffffffu; }
@@ -32,6 +36,16 @@ fn eq_{{ T }}(a: {{ T }}, b: {{ T }}) -> bool { return all(a == b); }
 fn is_odd_{{ T }}(x: {{ T }}) -> bool { return (x.x & 1u) != 0u; }
 fn halved_{{ T }}(x: {{ T }}) -> {{ T }} { return vec2((x.x >> 1u) | (x.y << 31u), x.y >> 1u); }
 fn mul_identity_{{ T }}() -> {{ T }} { return vec2(1u, 0u); }
+fn shl_{{ T }}(a: {{ T }}, count: {{ T }}) -> {{ T }} {
+    let n = select(64u, count.x, count.y == 0u);
+    return vec2(shl_u32(a.x, n), shl_u32(a.y, n) | shr_u32(a.x, 32u - n) | shl_u32(a.x, n - 32u));
+}
+fn shr_{{ T }}(a: {{ T }}, count: {{ T }}) -> {{ T }} {
+    let n = select(64u, min(count.x, 64u), count.y == 0u);
+    let upper = {{ high }}(a.y);
+    let low = select(u32(shr_{{ high }}(upper, {{ high }}(n - 32u))), shr_u32(a.x, n) | shl_u32(a.y, 32u - n), n < 32u);
+    return vec2(low, u32(shr_{{ high }}(upper, {{ high }}(n))));
+}
 fn mul_{{ T }}(a: {{ T }}, b: {{ T }}) -> {{ T }} {
     return vec2(a.x * b.x, carry_of_product(a.x, b.x) + a.x * b.y + a.y * b.x);
 }
@@ -63,6 +77,7 @@ fn is_zero_{{ T }}(x: {{ T }}) -> bool { return eq_{{ T }}(x, {{ T }}()); }
 fn is_negative_{{ T }}(x: {{ T }}) -> bool { return lt_{{ T }}(x, {{ T }}()); }
 fn sub_{{ T }}(a: {{ T }}, b: {{ T }}) -> {{ T }} { return add_{{ T }}(a, neg_{{ T }}(b)); }
 fn abs_{{ T }}(x: {{ T }}) -> {{ T }} { return select(x, neg_{{ T }}(x), is_negative_{{ T }}(x)); }
+fn precedes_{{ T }}(a: {{ T }}, b: {{ T }}) -> bool { return lt_{{ T }}(a, b); }
 fn le_{{ T }}(a: {{ T }}, b: {{ T }}) -> bool { return !lt_{{ T }}(b, a); }
 fn min_{{ T }}(a: {{ T }}, b: {{ T }}) -> {{ T }} { return select(a, b, lt_{{ T }}(b, a)); }
 fn max_{{ T }}(a: {{ T }}, b: {{ T }}) -> {{ T }} { return select(a, b, lt_{{ T }}(a, b)); }
@@ -118,4 +133,8 @@ fn pick_i32(index: i32, size: u32, used: bool, code: u32) -> u32 {
 fn pick_int64(index: int64, size: u32, used: bool, code: u32) -> u32 {
     let fits = eq_int64(index, int64_from_i32(i32(index.x)));
     return pick_i32(select(2147483647, i32(index.x), fits), size, used, code);
+}
+
+fn clamp_int64(index: int64, size: u32) -> u32 {
+    return select(select(size - 1u, 0u, is_negative_int64(index)), min(index.x, size - 1u), index.y == 0u);
 }

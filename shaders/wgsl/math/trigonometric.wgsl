@@ -27,3 +27,15 @@ fn sine_of_magnitude(x: f32, turns: u32) -> f32 {
 
 fn sin_f32(x: f32) -> f32 { return sine_of_magnitude(x, 0u) * with_sign_of(1.0, x); }
 fn cos_f32(x: f32) -> f32 { return sine_of_magnitude(x, 1u); }
+
+// Reduced to |t| ≤ tan(π/8), where Taylor's series to t¹⁷ is exact in f32.
+fn atan_f32(x: f32) -> f32 {
+    let a = abs(x);
+    let eighths = f32(a > 0.41421356) + f32(a > 2.41421356);
+    let t = select(select(a, (a - 1.0) / (a + 1.0), eighths == 1.0), -1.0 / a, eighths == 2.0);
+    var series = 1.0 / 17.0;
+{% for n in range(15, 0, -2) %}
+    series = 1.0 / {{ n }}.0 - t * t * series;
+{% endfor %}
+    return with_sign_of(eighths * 0.7853981633974483 + t * series, x);
+}

@@ -61,7 +61,7 @@
   {% for r in range(each) %}
     if (query{{ r }} < {{ queries }}) {
         let undefined = isnan_f32(total{{ r }}) || total{{ r }} == 0.0;
-        let fill = vec4({{ "0.0" if zero_nan else "nan()" }});
+        let fill = vec4(select({{ "0.0" if zero_masked else "nan()" }}, {{ "0.0" if zero_nan else "nan()" }}, isnan_f32(total{{ r }})));
     {% for e in range((E + 3) // 4) %}
         store(batch, head, query{{ r }}, {{ e * 4 }}u, select(sum{{ r }}_{{ e }} / total{{ r }}, fill, undefined));
     {% endfor %}

@@ -33,7 +33,7 @@ fn read{{ i }}(at: u32) -> {{ b.register }} {
     return unpack2x16float(word >> (16u * (at & 1u))).x;
   {% else %}
     let word = input{{ i }}[at / {{ 32 // b.bits }}u];
-    return as_{{ b.name }}({{ "i32" if b.register == "i32" else "u32" }}(word >> (at % {{ 32 // b.bits }}u * {{ b.bits }}u)));
+    return {{ b.name }}_of_bits((word >> (at % {{ 32 // b.bits }}u * {{ b.bits }}u)) & {{ 2 ** b.bits - 1 }}u);
   {% endif %}
 }
   {% if b.vector %}
@@ -53,11 +53,7 @@ fn write_quad(at: u32, v: {{ output.quad }}) {
     output[at + {{ j }}u] = v[{{ j }}];
     {% endfor %}
   {% else %}
-    {% if output.name == "float16" %}
-    let bits = vec4(half_bits(v.x), half_bits(v.y), half_bits(v.z), half_bits(v.w));
-    {% else %}
-    let bits = vec4<u32>(v) & vec4({{ 2 ** output.bits - 1 }}u);
-    {% endif %}
+    let bits = vec4({% for j in range(4) %}bits_of_{{ output.name }}(v[{{ j }}]), {% endfor %});
     {% if output.bits == 16 %}
     output[at >> 2u] = bits.xz | (bits.yw << vec2(16u));
     {% else %}

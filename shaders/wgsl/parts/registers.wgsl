@@ -10,7 +10,7 @@
     if (batch >= {{ batches }}) { return; }
     let matrix = b_at0(batch);
   {% for r in range(each) %}
-    var sum{{ r }} = vec4<f32>();
+    var sum{{ r }} = vec4<{{ T }}>();
   {% endfor %}
 {% endmacro %}
 
@@ -24,14 +24,14 @@
   {% endfor %}
   {% for r in range(each) %}
         let a{{ r }} = {{ four | replace("@", r ~ "") }};
-        sum{{ r }} = fma(vec4(a{{ r }}.w), b3, fma(vec4(a{{ r }}.z), b2, fma(vec4(a{{ r }}.y), b1, fma(vec4(a{{ r }}.x), b0, sum{{ r }}))));
+        sum{{ r }} = multiply_add_{{ T }}(vec4(a{{ r }}.w), b3, multiply_add_{{ T }}(vec4(a{{ r }}.z), b2, multiply_add_{{ T }}(vec4(a{{ r }}.y), b1, multiply_add_{{ T }}(vec4(a{{ r }}.x), b0, sum{{ r }}))));
   {% endfor %}
     }
   {% if ragged %}
     for (; k < {{ count }}; k++) {
         let b = b_four(matrix + b_at1({{ first }} + k), column);
     {% for r in range(each) %}
-        sum{{ r }} = fma(vec4({{ one | replace("@", r ~ "") }}), b, sum{{ r }});
+        sum{{ r }} = multiply_add_{{ T }}(vec4({{ one | replace("@", r ~ "") }}), b, sum{{ r }});
     {% endfor %}
     }
   {% endif %}

@@ -6,8 +6,8 @@
 {% set height = down * each %}
 {% set quads = 8 if height <= 32 else 4 %}
 
-var<workgroup> left: array<array<vec4<f32>, {{ quads + 1 }}>, {{ height }}>;
-var<workgroup> right: array<array<vec4<f32>, {{ across }}>, {{ quads * 4 }}>;
+var<workgroup> left: array<array<vec4<{{ T }}>, {{ quads + 1 }}>, {{ height }}>;
+var<workgroup> right: array<array<vec4<{{ T }}>, {{ across }}>, {{ quads * 4 }}>;
 
 @compute @workgroup_size({{ across }}, {{ down }})
 fn main(
@@ -27,18 +27,18 @@ fn main(
     let source{{ n }} = row_of(batch, min(top + line{{ n }}, {{ M }} - 1u));
 {% endfor %}
 {% for r in range(each) %}
-    var sum{{ r }} = vec4<f32>();
+    var sum{{ r }} = vec4<{{ T }}>();
 {% endfor %}
 
     for (var start = 0u; start < {{ K }}; start += {{ quads * 4 }}u) {
         let k = start + quad * 4u;
         let within = vec4(k) + vec4(0u, 1u, 2u, 3u) < vec4({{ K }});
 {% for n in range(height * quads // threads) %}
-        left[line{{ n }}][quad] = select(vec4<f32>(), elements_of(source{{ n }}, batch, k), within);
+        left[line{{ n }}][quad] = select(vec4<{{ T }}>(), elements_of(source{{ n }}, batch, k), within);
 {% endfor %}
 {% for n in range(quads * 4 // down) %}
         let k{{ n }} = start + local.y + {{ n * down }}u;
-        right[k{{ n }} - start][local.x] = select(vec4<f32>(), b_four(matrix + b_at1(k{{ n }}), column), k{{ n }} < {{ K }});
+        right[k{{ n }} - start][local.x] = select(vec4<{{ T }}>(), b_four(matrix + b_at1(k{{ n }}), column), k{{ n }} < {{ K }});
 {% endfor %}
         workgroupBarrier();
 {% for q in range(quads) %}
@@ -48,7 +48,7 @@ fn main(
   {% endfor %}
   {% for r in range(each) %}
             let a{{ r }} = left[local.y + {{ r * down }}u][{{ q }}];
-            sum{{ r }} = fma(vec4(a{{ r }}.w), b3, fma(vec4(a{{ r }}.z), b2, fma(vec4(a{{ r }}.y), b1, fma(vec4(a{{ r }}.x), b0, sum{{ r }}))));
+            sum{{ r }} = multiply_add_{{ T }}(vec4(a{{ r }}.w), b3, multiply_add_{{ T }}(vec4(a{{ r }}.z), b2, multiply_add_{{ T }}(vec4(a{{ r }}.y), b1, multiply_add_{{ T }}(vec4(a{{ r }}.x), b0, sum{{ r }}))));
   {% endfor %}
         }
 {% endfor %}

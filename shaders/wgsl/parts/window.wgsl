@@ -43,10 +43,10 @@ fn tap_of(corner: Corner, tap: u32) -> Tap {
     return seen;
 }
 
-fn tap_one(tap: Tap, channel: u32) -> f32 {
-    return select(0.0, a_one(tap.base, channel), tap.inside);
+fn tap_one(tap: Tap, channel: u32) -> {{ T }} {
+    return select({{ T }}(), a_one(tap.base, channel), tap.inside);
 }
 
-fn tap_four(tap: Tap, channel: u32, fill: f32) -> vec4<f32> {
+fn tap_four(tap: Tap, channel: u32, fill: {{ T }}) -> vec4<{{ T }}> {
     return select(vec4(fill), a_four(tap.base, channel), tap.inside);
 }

@@ -1,0 +1,197 @@
+"""What onnxruntime's quantizers emit in the domain com.microsoft."""
+
+import functools
+from typing import Any
+
+from pyweb.ops import activations, windows
+from pyweb.ops.microsoft import microsoft
+from pyweb.ops.normalization import softmax_axes
+from pyweb.ops.packing import fields
+from pyweb.ops.quantization import (
+    dequantize,
+    dynamic_quantize,
+    matmul_integer,
+    quantize,
+    requantized,
+    resident,
+)
+from pyweb.ops.registry import like, one_of
+from pyweb.tensor import dtypes
+from pyweb.tensor.functions import concat, full, matmul, softmax, where
+from pyweb.tensor.lazy import Tensor, apply
+
+
+def _like(y: Tensor, x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+    """Quantized to the type of `x`."""
+    return quantize(y, scale, zero, output_dtype=x.dtype.code)
+
+
+def _binary(function: str, a: Tensor, *rest: Any) -> Tensor:
+    a_scale, a_zero, b, b_scale, b_zero, scale, zero = (*rest, None)[:7]
+    return _like(
+        apply(function, dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero)),
+        a,
+        scale,
+        zero,
+    )
+
+
+microsoft("QLinearAdd", gaps=True)(functools.partial(_binary, "add"))
+microsoft("QLinearMul", gaps=True)(functools.partial(_binary, "mul"))
+
+
+@microsoft("QLinearSigmoid", gaps=True)
+def qlinear_sigmoid(
+    x: Tensor, x_scale: Tensor, x_zero: Tensor | None, scale: Tensor, zero: Tensor | None = None
+) -> Tensor:
+    return _like(apply("sigmoid", dequantize(x, x_scale, x_zero)), x, scale, zero)
+
+
+@microsoft("QLinearLeakyRelu", gaps=True)
+def qlinear_leaky_relu(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor | None,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    alpha: float = 0.01,
+) -> Tensor:
+    return _like(activations.prelu(dequantize(x, x_scale, x_zero), alpha), x, scale, zero)
+
+
+@microsoft("QLinearSoftmax", gaps=True)
+def qlinear_softmax(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor | None,
+    scale: Tensor,
+    zero: Tensor,
+    *,
+    opset: int,
+    axis: int = -1,
+) -> Tensor:
+    return _like(
+        softmax(dequantize(x, x_scale, x_zero), softmax_axes(x, axis, opset < 13)), x, scale, zero
+    )
+
+
+@microsoft("QLinearGlobalAveragePool")
+def qlinear_global_average_pool(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+    *,
+    channels_last: int = 0,
+) -> Tensor:
+    one_of("channels_last", channels_last, 0)
+    return _like(windows.global_average_pool(dequantize(x, x_scale, x_zero)), x, scale, zero)
+
+
+@microsoft("QLinearAveragePool", gaps=True)
+@like(windows.average_pool)
+def qlinear_average_pool(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor | None,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    channels_last: int = 0,
+    **window: Any,
+) -> Tensor:
+    one_of("channels_last", channels_last, 0)
+    return _like(windows.average_pool(dequantize(x, x_scale, x_zero), **window), x, scale, zero)
+
+
+@microsoft("QLinearConcat")
+def qlinear_concat(scale: Tensor, zero: Tensor, *parts: Tensor, axis: int) -> Tensor:
+    return quantize(
+        concat([dequantize(*parts[i : i + 3]) for i in range(0, len(parts), 3)], axis), scale, zero
+    )
+
+
+@microsoft("QLinearWhere")
+def qlinear_where(condition: Tensor, *parts: Tensor) -> Tensor:
+    return quantize(where(condition, dequantize(*parts[:3]), dequantize(*parts[3:6])), *parts[6:])
+
+
+@microsoft("QGemm")
+def qgemm(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    c: Tensor | None = None,
+    scale: Tensor | None = None,
+    zero: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    total = matmul_integer(a.move(0, transA), b.move(0, transB), a_zero, b_zero)
+    total, factor = total if c is None else total + c, a_scale * b_scale * alpha
+    if scale is None or zero is None:
+        return total.cast(dtypes.FLOAT32) * factor
+    return requantized(total, factor, scale, zero)
+
+
+@microsoft("MatMulIntegerToFloat")
+def matmul_integer_to_float(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    a_zero: Tensor | None = None,
+    b_zero: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    factor = a_scale.cast(dtypes.FLOAT32) * b_scale.cast(dtypes.FLOAT32)
+    y = (matmul_integer(a, b, a_zero, b_zero).cast(dtypes.FLOAT32) * factor).cast(a_scale.dtype)
+    return y if bias is None else y + bias
+
+
+@microsoft("DynamicQuantizeMatMul")
+def dynamic_quantize_matmul(
+    a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
+) -> Tensor:
+    codes, scale, zero = dynamic_quantize(a)
+    return matmul_integer_to_float(codes, b, scale, b_scale, zero, b_zero, bias)
+
+
+@microsoft("MatMulNBits")
+def matmul_n_bits(
+    a: Tensor,
+    b: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    groups: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+) -> Tensor:
+    """`accuracy_level` only permits less precision."""
+    one_of("bits", bits, 2, 4, 8)
+    one_of("g_idx", groups, None)
+    blocks = -(-K // block_size)
+    codes = fields(resident(b).reshape(N, blocks, block_size * bits // 8), bits, 8 // bits)
+    middle = (
+        full((N, blocks), 2 ** (bits - 1), a.dtype)
+        if zeros is None
+        else resident(zeros).reshape(N, zeros.size // N)
+    )
+    if middle.dtype is dtypes.UINT8:
+        middle = fields(middle, bits, 8 // bits).narrow(1, 0, blocks)
+    steps = codes.cast(a.dtype) - middle.cast(a.dtype).unsqueeze(2)
+    weights = (steps * scales.reshape(N, blocks, 1)).reshape(N, blocks * block_size).narrow(1, 0, K)
+    y = matmul(a, weights.permute(1, 0))
+    return y if bias is None else y + bias

@@ -1,0 +1,48 @@
+"""What names stand for between the segments of a run.
+
+A value is a NumPy array, a `DeviceArray`, a `Known`, None for an empty optional, or a list of them.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pyweb.tensor.host import fingerprint
+from pyweb.tensor.lazy import Tensor
+
+if TYPE_CHECKING:
+    from pyweb.runtime.buffers import Lease
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceArray:
+    lease: "Lease"
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+
+class Known:
+    """A constant, which the next segment sees as one."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+        self.fingerprint = fingerprint(tensor)
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """The arrays in a value."""
+    if isinstance(value, list):
+        for item in value:
+            yield from leaves(item)
+    elif isinstance(value, np.ndarray | DeviceArray):
+        yield value
+
+
+def signature(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(signature, value))
+    if isinstance(value, np.ndarray | DeviceArray):
+        return isinstance(value, DeviceArray), value.dtype, len(value.shape)
+    return value and value.fingerprint
