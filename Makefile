@@ -2,7 +2,7 @@
 BIN := .venv/bin
 OLDER := .browsers/older/usr/lib/chromium/chromium
 
-.PHONY: run demo test lint conformance bench models test-models runtime adapter
+.PHONY: run demo test lint conformance operators bench models test-models runtime adapter
 
 run: .venv/extra-examples adapter
 	$(BIN)/python examples/search.py
@@ -24,13 +24,16 @@ lint: .venv/extra-test node_modules
 conformance: .venv/extra-test adapter $(OLDER)
 	$(BIN)/pyweb conformance --browser native --browser chromium --browser $(OLDER)
 
+operators: .venv/extra-test adapter
+	$(BIN)/python -m tests.operator_docs
+
 bench: .venv/extra-bench adapter
 	$(BIN)/pyweb bench
 
 models: .venv/extra-models
 	$(BIN)/pyweb bench --fetch
 
-test-models: .venv/extra-test models adapter
+test-models: .venv/extra-test .venv/extra-classifiers models adapter
 	$(BIN)/pytest -q -m models
 
 # What `npm pack` ships beside the JavaScript.

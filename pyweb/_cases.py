@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import pyweb
+from pyweb._waiting import IN_BROWSER
 
 
 def encode(value: Any) -> Any:
@@ -31,7 +32,9 @@ def decode(value: Any) -> Any:
 
 
 async def run_cases(request: str) -> str:
-    return json.dumps([await _run(case) for case in json.loads(request)])
+    return json.dumps(
+        [await _run(case) | {"in_browser": IN_BROWSER} for case in json.loads(request)]
+    )
 
 
 async def _run(case: dict[str, Any]) -> dict[str, Any]:

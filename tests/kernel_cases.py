@@ -61,6 +61,8 @@ def _matmuls(kernel):
     yield KernelCase(kernel, "dynamic", plain, {"a": noise(7, 6), "b": noise(6, 35)}, axes=dynamic)
     transposed = "y = Gemm <transA = 1, transB = 1> (a, b)"
     yield KernelCase(kernel, "transposed", transposed, {"a": noise(10, 3), "b": noise(13, 10)})
+    whole = {"a": noise(5, 1030, dtype=np.uint8) + 150}, {"b": noise(1030, 7, dtype=np.uint8) + 150}
+    yield KernelCase(kernel, "integers", "y = MatMulInteger(a, b)", *whole)
     half = {"a": noise(5, 12, dtype=np.float16)}, {"b": noise(12, 7, dtype=np.float16)}
     yield KernelCase(kernel, "float16", plain, *half)
 
@@ -80,6 +82,8 @@ def _convs(kernel):
     yield _conv(kernel, "3-D float16", "group = 1", (1, 2, 3, 4, 5), (4, 2, 2, 2, 3), np.float16)
     same = 'auto_pad = "SAME_LOWER", strides = [2, 2]'
     yield _conv(kernel, "dynamic", same, (2, 8, 8, 8), (5, 8, 3, 3), axes={"x": ["n", 8, "h", "w"]})
+    whole = {"x": noise(1, 8, 5, 4, dtype=np.uint8)}, {"w": noise(3, 8, 3, 3, dtype=np.uint8)}
+    yield KernelCase(kernel, "integers", "y = ConvInteger <pads = [1, 0, 1, 2]> (x, w)", *whole)
     feeds = {"x": noise(1, 8, 9), "w": noise(6, 4, 2)}
     yield KernelCase(kernel, "fed weights", "y = Conv <group = 2> (x, w)", feeds)
 
@@ -133,6 +137,12 @@ def _others():
     for op in ("MaxPool", "AveragePool"):
         body = f"y = {op} <kernel_shape = [3, 2], pads = [1, 0, 1, 1], strides = [2, 1]> (x)"
         yield KernelCase("pool/direct", op, body, {"x": noise(2, 5, 8, 7)})
+    ties = {"x": noise(3, 77, dtype=np.int64) % 9}
+    yield KernelCase("merge/direct", "ties", "v, y = TopK(x, k)", ties, {"k": ints(70)})
+    feeds = {"x": noise(9, 5), "i": ints(8, -9, 3, 8).reshape(4, 1), "u": noise(4, 5)}
+    yield KernelCase(
+        "search/direct", "scatter", 'y = ScatterND <reduction = "add"> (x, i, u)', feeds
+    )
     feeds = {"x": noise(9, 5), "i": ints(8, -9, 3)}
     yield KernelCase("pointwise/flat", "gather", "g = Gather(x, i) y = Gelu(g)", feeds)
 

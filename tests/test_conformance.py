@@ -1,6 +1,6 @@
 """ONNX's node cases on the desktop, and the command that reports on them."""
 
-import zlib
+from collections import Counter
 from fnmatch import filter as matching
 from xml.etree import ElementTree
 
@@ -8,24 +8,27 @@ import onnx
 import pytest
 from pyweb.host.cli import main
 from pyweb.host.conformance.cases import node_cases
-from pyweb.host.conformance.judge import EXCEPTIONS, known_reason, verdicts
-from pyweb.host.conformance.runners import natively
+from pyweb.host.conformance.judge import EXCEPTIONS, known_reason
 
+from tests import operator_docs
 from tests.graphs import model_of, noise
 
-PARTS = 4
+
+def test_node_cases_on_the_gpu_and_the_page_that_reports_them():
+    found = operator_docs.conformance("webgpu")
+    assert {case.name: x.message for case, x in found if x.status == "failed"} == {}
+    assert [
+        case.name for case, x in found if "passed" in x.status and known_reason(case.name)
+    ] == []
+    statuses = Counter(x.status for _, x in found)
+    assert statuses["passed"] >= 1950
+    assert statuses["passed"] + statuses["passed on the host"] >= 2185
+    assert operator_docs.PAGE.read_text("utf-8") == operator_docs.page(found), "run make operators"
 
 
-@pytest.mark.parametrize("part", range(PARTS))
-@pytest.mark.parametrize("device", ["webgpu", "cpu"])
-def test_node_cases(device, part):
-    cases = [case for case in node_cases() if zlib.crc32(case.name.encode()) % PARTS == part]
-    found = dict(zip((case.name for case in cases), verdicts(cases, natively, device), strict=True))
-    assert {name: x.message for name, x in found.items() if x.status == "failed"} == {}
-    if device == "webgpu":
-        assert [
-            name for name, x in found.items() if "passed" in x.status and known_reason(name)
-        ] == []
+def test_node_cases_on_the_cpu():
+    found = operator_docs.conformance("cpu")
+    assert {case.name: x.message for case, x in found if x.status == "failed"} == {}
 
 
 def test_every_known_exception_names_a_case():

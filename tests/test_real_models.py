@@ -1,9 +1,14 @@
 """The real models beside onnxruntime's CPU provider. `make test-models` runs these."""
 
+import functools
+
 import numpy as np
+import onnxruntime
 import pytest
+from huggingface_hub import hf_hub_download
 from pyweb.host.bench.models import MODELS, export, noise, tokens
 
+import pyweb
 from pyweb.diagnostics.explain import explain
 from tests.graphs import FAMILIES, assert_close, kernels_of, ort, session_of
 
@@ -20,8 +25,22 @@ def assert_lean(session, largest_feeds):
     assert held <= 1.2 * (found.weight_bytes + found.live_bytes)
 
 
+FIRST_FOUR = ["minilm", "resnet-50", "mobilenet-v2", "wav2vec2"]
+
+
+@pytest.mark.parametrize(
+    ("name", "dynamo"),
+    [(x.name, dynamo) for x in MODELS.values() for dynamo in (False, True) if callable(x.source)],
+)
+def test_both_exporters_run_wholly_on_the_gpu(name, dynamo):
+    path, feeds = MODELS[name].fetch(dynamo), MODELS[name].feeds()
+    session = pyweb.InferenceSession(path, strict=True)
+    assert_right(session, path, feeds)
+    assert session.stats.readbacks == 1
+
+
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", FIRST_FOUR)
 def test_right_lean_and_wholly_on_the_gpu(name, family):
     path, feeds = MODELS[name].fetch(), MODELS[name].feeds()
     session = session_of(path, family)
@@ -78,10 +97,50 @@ def test_both_exporters_reach_the_fused_kernels(tmp_path, dynamo, attention):
     feeds = tokens(2, 16)
     del feeds["token_type_ids"]
     feeds["attention_mask"][1, 9:] = 0
-    model = AutoModel.from_pretrained(name, attn_implementation=attention)
-    export(model, feeds, {0: "batch", 1: "length"}, path, dynamo)
+    make = functools.partial(AutoModel.from_pretrained, name, attn_implementation=attention)
+    export(make, feeds, {0: "batch", 1: "length"}, path, dynamo)
     session = session_of(path, "software")
     assert_right(session, path, feeds)
     kernels = kernels_of(session, feeds)
     assert (kernels.count("attention/registers"), kernels.count("normalize/serial")) == (6, 13)
     assert len(kernels) <= 60
+
+
+def test_eight_bit_minilm_keeps_its_meaning_and_its_size():
+    path, feeds = (
+        hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+        tokens(2, 32),
+    )
+    session = pyweb.InferenceSession(path, strict=True)
+    ours, theirs = (outputs[0].mean(1) for outputs in (session.run(None, feeds), ort(path, feeds)))
+    cosines = (ours * theirs).sum(1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(theirs, axis=1)
+    assert cosines.min() > 0.99
+    assert explain(session, feeds).weight_bytes < 24e6
+
+
+def log_mel(audio, size=1024, bands=80):
+    frames = np.lib.stride_tricks.sliding_window_view(audio.ravel(), size)[:: size // 4]
+    power = abs(np.fft.rfft(frames * np.hanning(size))) ** 2
+    mels = np.log1p(np.fft.rfftfreq(size, 1 / 24000) / 700)
+    centres, step = np.linspace(0, mels[-1], bands + 2, retstep=True)
+    return np.log(power @ np.maximum(1 - abs(mels[:, None] - centres[1:-1]) / step, 0) + 1e-5)
+
+
+def test_kokoro_is_as_near_to_onnxruntime_as_that_is_to_itself():
+    """Its waveform is chaotic, so spectra are compared."""
+    path = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
+    feeds = {
+        "input_ids": np.int64([[0, 50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 0]]),
+        "style": noise(1, 256)["x"] / 10,
+        "speed": np.float32([1]),
+    }
+    spectra = []
+    for level in onnxruntime.GraphOptimizationLevel.__members__.values():
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = level
+        spectra.append(log_mel(onnxruntime.InferenceSession(path, options).run(None, feeds)[0]))
+    ours = log_mel(pyweb.InferenceSession(path, strict=True).run(None, feeds)[0])
+    apart = max(abs(a - b).mean() for a in spectra for b in spectra)
+    distances = [abs(ours - spectrum).mean() for spectrum in spectra]
+    print("log-mel distances", distances, "and of onnxruntime from itself", apart)
+    assert min(distances) <= apart

@@ -3,11 +3,12 @@
 import shutil
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from huggingface_hub import hf_hub_download
 
 from ..cache import cache
 
@@ -16,21 +17,24 @@ Feeds = dict[str, Any]
 
 @dataclass(frozen=True)
 class RealModel:
+    """`source` is a file on the hub, or makes a PyTorch module whose first output is exported."""
+
     name: str
-    write: Callable[[Path], None]
+    source: tuple[str, str] | Callable[[], Any]
     feeds: Callable[[], Feeds]
+    dynamic: dict[int, str] = field(default_factory=dict)  # axes, of every input
 
-    @property
-    def path(self) -> Path:
-        return cache("models") / f"{self.name}.onnx"
-
-    def fetch(self) -> Path:
-        if not self.path.exists():
-            with tempfile.TemporaryDirectory(dir=self.path.parent) as folder:
-                written = Path(folder, self.path.name)
-                self.write(written)
-                written.replace(self.path)
-        return self.path
+    def fetch(self, dynamo: bool = False) -> Path:
+        path = cache("models") / f"{self.name}{'-dynamo' * dynamo}.onnx"
+        if not path.exists():
+            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+                written = Path(folder, path.name)
+                if isinstance(self.source, tuple):
+                    shutil.copyfile(hf_hub_download(*self.source), written)
+                else:
+                    export(self.source, self.feeds(), self.dynamic, written, dynamo)
+                written.replace(path)
+        return path
 
 
 def tokens(batch: int = 1, length: int = 128) -> Feeds:
@@ -42,20 +46,21 @@ def tokens(batch: int = 1, length: int = 128) -> Feeds:
     }
 
 
-def noise(*shape: int) -> Feeds:
-    return {"x": np.random.default_rng(0).standard_normal(shape, np.float32)}
+def noise(*shape: int, name: str = "x") -> Feeds:
+    return {name: np.random.default_rng(0).standard_normal(shape, np.float32)}
 
 
 def export(
-    model: Any, feeds: Feeds, axes: dict[int, str], path: Path, dynamo: bool = False
+    make: Callable[[], Any], feeds: Feeds, axes: dict[int, str], path: Path, dynamo: bool
 ) -> None:
-    """A transformers model's first output, by either of PyTorch's exporters."""
+    """By either of PyTorch's exporters. Weights that are not pretrained are seeded."""
     import torch
 
     class First(torch.nn.Module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
-            self.model = model
+            torch.manual_seed(0)
+            self.model = make()
 
         def forward(self, *inputs: Any) -> Any:
             return self.model(*inputs)[0]
@@ -63,30 +68,23 @@ def export(
     options: dict[str, Any] = {"opset_version": 17, "dynamic_axes": dict.fromkeys(feeds, axes)}
     if dynamo:
         options = {"dynamic_shapes": (tuple(axes for _ in feeds),), "external_data": False}
-    examples = tuple(map(torch.from_numpy, feeds.values()))
+    # An exporter takes an axis of one for static.
+    examples = tuple(torch.from_numpy(np.repeat(x, 1 + (0 in axes), 0)) for x in feeds.values())
     names = {"input_names": list(feeds), "output_names": ["y"]}
     torch.onnx.export(First().eval(), examples, path, dynamo=dynamo, **names, **options)
 
 
-def _minilm(path: Path) -> None:
-    from huggingface_hub import hf_hub_download
+def _pretrained(kind: str, repository: str) -> Any:
+    import transformers
 
-    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
-
-
-def _resnet(path: Path) -> None:
-    from transformers import ResNetForImageClassification
-
-    model = ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
-    export(model, noise(2, 3, 224, 224), {0: "batch"}, path)
+    return getattr(transformers, kind).from_pretrained(repository)
 
 
-def _mobilenet(path: Path) -> None:
-    """Seeded weights. Unless the batch norms are calibrated, the activations vanish."""
+def _mobilenet() -> Any:
+    """Unless the batch norms are calibrated, the activations vanish."""
     import torch
     from transformers import MobileNetV2Config, MobileNetV2ForImageClassification
 
-    torch.manual_seed(0)
     model = MobileNetV2ForImageClassification(MobileNetV2Config(num_labels=1000))
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
@@ -94,22 +92,69 @@ def _mobilenet(path: Path) -> None:
             module.reset_running_stats()
     with torch.no_grad():
         model.train()(torch.randn(8, 3, 224, 224))
-    export(model, noise(2, 3, 224, 224), {0: "batch"}, path)
+    return model
 
 
-def _wav2vec2(path: Path) -> None:
-    from transformers import Wav2Vec2ForCTC
+def _squeezebert() -> Any:
+    from transformers import SqueezeBertConfig, SqueezeBertModel
 
-    model = Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h")
-    export(model, noise(2, 16000), {0: "batch", 1: "samples"}, path)
+    return SqueezeBertModel(SqueezeBertConfig())
 
 
+def _unet() -> Any:
+    from diffusers import UNet2DConditionModel
+
+    return UNet2DConditionModel(
+        sample_size=32,
+        block_out_channels=(64, 128),
+        down_block_types=("CrossAttnDownBlock2D", "DownBlock2D"),
+        up_block_types=("UpBlock2D", "CrossAttnUpBlock2D"),
+        cross_attention_dim=64,
+    )
+
+
+def _latents() -> Feeds:
+    return noise(1, 4, 32, 32) | {"step": np.array([500], np.int64)} | noise(1, 77, 64, name="text")
+
+
+def _vae_decoder() -> Any:
+    from diffusers import AutoencoderKL
+
+    blocks = {
+        "down_block_types": ["DownEncoderBlock2D"] * 3,
+        "up_block_types": ["UpDecoderBlock2D"] * 3,
+    }
+    model = AutoencoderKL(block_out_channels=(32, 64, 64), **blocks)
+    model.forward = model.decode
+    return model
+
+
+_BATCH = {0: "batch"}
 MODELS = {
     model.name: model
     for model in (
-        RealModel("minilm", _minilm, tokens),
-        RealModel("resnet-50", _resnet, lambda: noise(1, 3, 224, 224)),
-        RealModel("mobilenet-v2", _mobilenet, lambda: noise(1, 3, 224, 224)),
-        RealModel("wav2vec2", _wav2vec2, lambda: noise(1, 32000)),
+        RealModel("minilm", ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), tokens),
+        RealModel(
+            "resnet-50",
+            lambda: _pretrained("ResNetForImageClassification", "microsoft/resnet-50"),
+            lambda: noise(1, 3, 224, 224),
+            _BATCH,
+        ),
+        RealModel("mobilenet-v2", _mobilenet, lambda: noise(1, 3, 224, 224), _BATCH),
+        RealModel(
+            "wav2vec2",
+            lambda: _pretrained("Wav2Vec2ForCTC", "facebook/wav2vec2-base-960h"),
+            lambda: noise(1, 32000),
+            _BATCH | {1: "samples"},
+        ),
+        RealModel("squeezebert", _squeezebert, tokens, _BATCH | {1: "length"}),
+        RealModel(
+            "whisper-encoder",
+            lambda: _pretrained("WhisperModel", "openai/whisper-tiny").encoder,
+            lambda: noise(1, 80, 3000),
+            _BATCH,
+        ),
+        RealModel("unet", _unet, _latents, _BATCH),
+        RealModel("vae-decoder", _vae_decoder, lambda: noise(1, 4, 32, 32), _BATCH),
     )
 }

@@ -28,9 +28,10 @@ class Verdict:
     message: str = ""
 
 
-def known_reason(name: str) -> str | None:
+def known_reason(name: str, in_browser: bool = False) -> str | None:
     for entry in EXCEPTIONS["exception"]:
-        if any(fnmatchcase(name, pattern) for pattern in entry["cases"]):
+        applies = in_browser or not entry.get("only_in_browsers")
+        if applies and any(fnmatchcase(name, pattern) for pattern in entry["cases"]):
             return str(entry["reason"])
     return None
 
@@ -58,7 +59,7 @@ def _verdict(case: Case, answer: dict[str, Any]) -> Verdict:
             return Verdict("passed on the host" if answer["on_host"] else "passed")
         except AssertionError as error:
             problem = " ".join(str(error).split())[:300]
-    reason = known_reason(case.name)
+    reason = known_reason(case.name, answer.get("in_browser", False))
     return Verdict("known exception", reason) if reason else Verdict("failed", problem)
 
 

@@ -7,6 +7,7 @@ from pyweb.ops.attention import attend, distances, joined_heads, split_heads
 from pyweb.ops.microsoft import microsoft
 from pyweb.ops.registry import one_of
 from pyweb.tensor import dtypes
+from pyweb.tensor.dims import Size
 from pyweb.tensor.functions import along, concat, full, gather, iota, matmul, stack, where, widened
 from pyweb.tensor.lazy import OperandError, Tensor
 
@@ -48,7 +49,7 @@ def _projected(
     x: Tensor, weights: Tensor, bias: Tensor | None, widths: Sequence[int]
 ) -> list[Tensor]:
     y = matmul(x, weights) if bias is None else matmul(x, weights) + bias
-    sizes = widths or [weights.shape[1] // 3] * 3
+    sizes = widths or [int(weights.shape[1]) // 3] * 3
     return [y.narrow(y.rank - 1, sum(sizes[:i]), size) for i, size in enumerate(sizes)]
 
 
@@ -65,7 +66,7 @@ def _heads(
         ]
     else:
         parts = [x if x.rank == 4 else split_heads(x, count) for x in (query, key, value)]
-    start = 0 * query.size
+    start: Size = 0
     # Keys and values that come split are a cache, and have their bias in them.
     for place, x in enumerate(
         parts[: 1 if key is not None and key.rank == 4 else 3] if bias else ()

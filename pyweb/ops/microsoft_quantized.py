@@ -26,14 +26,19 @@ def _like(y: Tensor, x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
     return quantize(y, scale, zero, output_dtype=x.dtype.code)
 
 
-def _binary(function: str, a: Tensor, *rest: Any) -> Tensor:
-    a_scale, a_zero, b, b_scale, b_zero, scale, zero = (*rest, None)[:7]
-    return _like(
-        apply(function, dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero)),
-        a,
-        scale,
-        zero,
-    )
+def _binary(
+    function: str,
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor | None,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor | None,
+    scale: Tensor,
+    zero: Tensor | None = None,
+) -> Tensor:
+    y = apply(function, dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero))
+    return _like(y, a, scale, zero)
 
 
 microsoft("QLinearAdd", gaps=True)(functools.partial(_binary, "add"))

@@ -33,7 +33,7 @@ _CODEBOOKS = {
 def fields(x: Tensor, bits: int, count: int) -> Tensor:
     """Each element of the last axis as `count` fields."""
     shifts = (iota(count) * bits).cast(x.dtype)
-    parts = apply("shr", x.unsqueeze(-1), shifts) & (2**bits - 1)
+    parts = apply("shr", x.unsqueeze(-1), shifts) & ((1 << bits) - 1)
     return parts.reshape(*x.shape[:-1], x.shape[-1] * count)
 
 

@@ -28,14 +28,23 @@ from pyweb.tensor.lazy import OperandError, Tensor, apply
 
 Activation = tuple[str, dict[str, float]]
 
+
+def _affine(x: Tensor, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
+    return alpha * x + beta
+
+
+def _scaled_tanh(x: Tensor, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
+    return alpha * apply("tanh", beta * x)
+
+
 _ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
     "relu": a.relu,
     "tanh": lambda x: apply("tanh", x),
     "sigmoid": lambda x: apply("sigmoid", x),
-    "affine": lambda x, alpha=1.0, beta=0.0: alpha * x + beta,
+    "affine": _affine,
     "leakyrelu": a.leaky_relu,
     "thresholdedrelu": a.thresholded_relu,
-    "scaledtanh": lambda x, alpha=1.0, beta=1.0: alpha * apply("tanh", beta * x),
+    "scaledtanh": _scaled_tanh,
     "hardsigmoid": a.hard_sigmoid,
     "elu": a.elu,
     "softsign": a.softsign,

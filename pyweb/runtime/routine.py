@@ -25,10 +25,13 @@ class Routine:
         self.last_use |= dict.fromkeys([*outputs, ENTROPY], len(nodes))
         self._seen: dict[Hashable, int | None] = {}
 
+    def declare_dynamic(self, what: Hashable) -> None:
+        self._seen[what] = None
+
     def varies(self, what: Hashable, value: int) -> bool:
         """A size that nothing declares dynamic is static until it has been seen to change."""
         if self._seen.setdefault(what, value) != value:
-            self._seen[what] = None
+            self.declare_dynamic(what)
         return self._seen[what] is None
 
 

@@ -15,10 +15,10 @@ from pyweb.runtime.legalize import credit
 from pyweb.runtime.routine import ENTROPY, RESULT, Routine
 from pyweb.runtime.values import Known
 from pyweb.tensor import dims, dtypes
-from pyweb.tensor.dims import Scope, Size
+from pyweb.tensor.dims import Dim, Scope, Size
 from pyweb.tensor.dtypes import Array
 from pyweb.tensor.lazy import SMALL, OperandError, Tensor, constant, sizes
-from pyweb.tensor.primitives import Input
+from pyweb.tensor.primitives import Input, Sizes
 
 
 class _Unanswered(Exception):
@@ -48,7 +48,7 @@ class Trace:
         self.pinned: dict[int, Array] = {}
         self.nodes: list[Node] = []
         self._routine, self._start, self._values, self._symbolic = routine, start, values, symbolic
-        self._arrays: list[tuple[str, Any]] = []
+        self._arrays: list[tuple[str, tuple[int, ...], Any]] = []
         self._named: dict[str, Size] = {}
         self._contents: dict[Tensor, Tensor] = {}
         self._weights: dict[str, Tensor] = {}
@@ -71,6 +71,17 @@ class Trace:
             TRACER.reset(token)
         later = len(routine.graph.nodes) + 1 if self.end is None else self.end
         self.live = {k: x for k, x in self._made.items() if routine.last_use.get(k, -1) >= later}
+        for name, value in self.live.items():
+            self._pass_on_what_varies(name, (), value)
+        for place, value in enumerate([*self.request.read, *self.request.kept]):
+            self._pass_on_what_varies(self.answer, (place,), None if self.request.action else value)
+
+    def _pass_on_what_varies(self, name: str, path: tuple[int, ...], value: Value | None) -> None:
+        if isinstance(value, Tensor):
+            elements = list(value.op.array.flat) if isinstance(value.op, Sizes) else []
+            for is_element, listed in enumerate([value.shape, elements]):
+                for index in (i for i, size in enumerate(listed) if isinstance(size, Dim)):
+                    self._routine.declare_dynamic((name, path, bool(is_element), index))
 
     def _run(self) -> Request:
         routine = self._routine
@@ -134,7 +145,7 @@ class Trace:
             labels = self._routine.declared[name] or [None] * rank
         shape = []
         for axis, (label, length) in enumerate(zip(labels, value.shape, strict=True)):
-            what = (name, path[:1], axis) if isinstance(label, int) else None
+            what = (name, path[:1], False, axis) if isinstance(label, int) else None
             size = self._symbol((number, False, axis), length, what)
             # Exporters give one name to axes that may differ, so a name is a hint, under a guard.
             if isinstance(label, str) and self._named.setdefault(label, size) == size:
@@ -142,13 +153,13 @@ class Trace:
             shape.append(size)
         on_host = isinstance(value, np.ndarray)
         self.inputs.append(Tensor(Input(number, on_host), (), tuple(shape), dtypes.of(value.dtype)))
-        self._arrays.append((name, value))
+        self._arrays.append((name, path[:1], value))
         return self.inputs[-1]
 
     def _symbol(self, source: tuple[int, bool, int], value: int, what: Hashable) -> Size:
         """`what` names a size that is static until it changes. None is dynamic from the start."""
         self.symbols.append(source)
-        varies = what is None or self._routine.varies((self._start, what), value)
+        varies = what is None or self._routine.varies(what, value)
         dynamic = self._symbolic and varies and 0 <= value <= dims.MAX_SIZE
         return (self.scope.axis if dynamic else self.scope.fixed)(len(self.symbols) - 1, value)
 
@@ -167,12 +178,12 @@ class Trace:
     def content(self, leaf: Tensor) -> Tensor:
         assert isinstance(leaf.op, Input)
         number = leaf.op.number
-        name, array = self._arrays[number]
+        name, path, array = self._arrays[number]
         if array.size > SMALL or leaf.dtype not in (dtypes.INT32, dtypes.INT64):
             return constant(self.pinned.setdefault(number, array.copy()))
         if leaf not in self._contents:
             values = [
-                self._symbol((number, True, index), int(value), (name, number, "element", index))
+                self._symbol((number, True, index), int(value), (name, path, True, index))
                 for index, value in enumerate(array.flat)
             ]
             self._contents[leaf] = sizes(values, leaf.dtype).reshape(*map(int, leaf.shape))

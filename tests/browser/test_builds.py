@@ -17,7 +17,7 @@ BUILDS = {"installed": "chromium", "older": str(ROOT / ".browsers/older/usr/lib/
 def one_case_an_operator():
     seen = set()
     for case in sorted(node_cases(), key=lambda case: len(case.model.graph.node)):
-        if not case.operators <= seen and not known_reason(case.name):
+        if not case.operators <= seen and not known_reason(case.name, in_browser=True):
             seen |= case.operators
             yield case
 

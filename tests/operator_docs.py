@@ -1,0 +1,60 @@
+"""Writes docs/operators.md from the registry and a conformance run: `make operators`."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from pyweb.host.conformance.cases import node_cases
+from pyweb.host.conformance.judge import EXCEPTIONS, verdicts
+from pyweb.host.conformance.reports import summary
+from pyweb.host.conformance.runners import natively
+
+from pyweb.model.graph import INTERNAL
+from pyweb.ops.registry import NEWEST_OPSET, OPERATORS
+
+PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
+HEAD = """# Operators
+
+`make operators` writes this page from the operator registry and a run of the {total:,} node cases
+of onnx 1.24 on WebGPU, at their own tolerances: **{summary}**.
+Types, control flow and what runs on the host are described in [limits](limits.md).
+
+## Known exceptions
+
+| cases | why |
+|---|---|
+"""
+COLUMNS = """
+## {domain}
+
+| operator | opsets | cases that pass | of them on the host | note |
+|---|---|---|---|---|
+"""
+
+
+def conformance(device):
+    cases = node_cases()
+    return list(zip(cases, verdicts(cases, natively, device), strict=True))
+
+
+def page(found):
+    counts = defaultdict(Counter)
+    for case, verdict in found:
+        for key in {(node.domain, node.op_type) for node in case.model.graph.node}:
+            counts[key][verdict.status] += 1
+    text = HEAD.format(total=len(found), summary=summary([verdict for _, verdict in found]))
+    for entry in EXCEPTIONS["exception"]:
+        text += f"| {', '.join(f'`{name}`' for name in entry['cases'])} | {entry['reason']} |\n"
+    for domain in sorted({domain for domain, _ in OPERATORS} - {INTERNAL}):
+        text += COLUMNS.format(domain=domain or "ai.onnx")
+        for key in sorted(key for key in OPERATORS if key[0] == domain):
+            versions, seen = OPERATORS[key], counts[key]
+            hosted, first = seen["passed on the host"], versions[-1].since
+            opsets = f"{first if first > 7 else 'up'} to {NEWEST_OPSET}" if not domain else "all"
+            cases = f"{seen['passed'] + hosted} of {seen.total()}" if seen else ""
+            note = versions[0].on_host and f"On the host: {versions[0].on_host}."
+            text += f"| {key[1]} | {opsets} | {cases} | {hosted or ''} | {note} |\n"
+    return text
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(conformance("webgpu")), "utf-8")
