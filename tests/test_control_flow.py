@@ -14,8 +14,10 @@ BRANCH = """
                else_branch = b () => (float[?, 4] o) { o = Neg(r) }>
 """
 COUNTED = """
-    y, steps = Loop(n, , x) <body = b (int64 i, bool c, float[?, 4] h) => (bool d, float[?, 4] o, float[?, 4] e) {
-        d = Identity(c) p = MatMul(h, w) t = Tanh(p) o = Add(t, x) f = Cast <to = 1> (i) e = Mul(o, f)
+    y, steps = Loop(n, , x) <body = b (int64 i, bool c, float[?, 4] h)
+        => (bool d, float[?, 4] o, float[?, 4] e) {
+        d = Identity(c) p = MatMul(h, w) t = Tanh(p) o = Add(t, x) f = Cast <to = 1> (i)
+            e = Mul(o, f)
     }>
 """
 
@@ -60,18 +62,21 @@ def test_a_counted_loop_keeps_its_tensors_on_the_gpu(device):
 
 def test_a_while_loop_whose_state_grows():
     body = """y = Loop(, yes, x) <body = b (int64 i, bool c, float[?] h) => (bool d, float[?] o) {
-        a = Abs(x) o = Concat <axis = 0> (h, a) s = ReduceSum <keepdims = 0> (o) d = Less(s, ten) }>"""
+        a = Abs(x) o = Concat <axis = 0> (h, a) s = ReduceSum <keepdims = 0> (o)
+            d = Less(s, ten) }>"""
     feeds = {"x": np.float32([0.1, 0.2, 0.03])}
     session = beside_ort(model_of(body, feeds, SCALARS), [feeds])
     assert session.stats.plans_built <= 5
 
 
 def test_loops_in_branches_in_loops_see_outer_values():
-    body = """r = Relu(x) y = Loop(n, , x) <body = outer (int64 i, bool c, float[3] h) => (bool d, float[3] o) {
+    body = """r = Relu(x) y = Loop(n, , x) <body = outer (int64 i, bool c, float[3] h)
+        => (bool d, float[3] o) {
         d = Identity(c) s = ReduceSum <keepdims = 0> (h) small = Less(s, ten)
         o = If(small) <
             then_branch = a () => (float[3] grown) {
-                grown = Loop(i, , h) <body = inner (int64 j, bool e, float[3] g) => (bool f, float[3] k) {
+                grown = Loop(i, , h) <body = inner (int64 j, bool e, float[3] g)
+                    => (bool f, float[3] k) {
                     f = Identity(e) k = Add(g, r) }> },
             else_branch = b () => (float[3] shrunk) { shrunk = Div(h, ten) }>
     }>"""
@@ -82,9 +87,11 @@ def test_loops_in_branches_in_loops_see_outer_values():
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_scan_with_axes_and_directions(dtype):
     kind = {np.float32: "float", np.float16: "float16"}[dtype]
-    body = f"""last, y = Scan(h, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
+    body = f"""last, y = Scan(h, x) <num_scan_inputs = 1, scan_input_axes = [1],
+        scan_input_directions = [1],
         scan_output_axes = [-1], scan_output_directions = [1],
-        body = b ({kind}[3] s, {kind}[3] e) => ({kind}[3] t, {kind}[3] o) {{ t = Max(s, e) o = Neg(t) }}>"""
+        body = b ({kind}[3] s, {kind}[3] e) => ({kind}[3] t, {kind}[3] o) {{ t = Max(s, e)
+            o = Neg(t) }}>"""
     feeds = {"h": noise(3, dtype=dtype), "x": noise(3, 41, dtype=dtype)}
     beside_ort(model_of(body, feeds, None, ["last", "y"]), [feeds])
 
@@ -110,7 +117,8 @@ def test_a_size_that_the_gpu_computes():
 def test_sequences_and_optionals_as_inputs_and_outputs():
     model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 21]>
         g (seq(float[?]) s, optional(float[2]) o) => (seq(float[?]) t, bool has) {
-            first = SequenceAt(s, zero) n = Neg(first) t = SequenceInsert(s, n) has = OptionalHasElement(o)
+            first = SequenceAt(s, zero) n = Neg(first) t = SequenceInsert(s, n)
+                has = OptionalHasElement(o)
         }""")
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(0), "zero"))
     session, items = session_of(model), [noise(2), noise(5)]
@@ -128,9 +136,11 @@ def test_sequences_and_optionals_as_inputs_and_outputs():
 
 def test_functions_with_subgraphs_and_attributes():
     model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 21, "own" : 1]>
-        g (float[3] x, bool c) => (float[3] y) { a = own.Maybe <slope = 0.5> (x, c) y = own.Maybe <slope = 3.0> (a, c) }
+        g (float[3] x, bool c) => (float[3] y) {
+            a = own.Maybe <slope = 0.5> (x, c) y = own.Maybe <slope = 3.0> (a, c) }
         <domain: "own", opset_import: ["" : 21]> Maybe <slope> (x, c) => (y) {
-            y = If(c) <then_branch = a () => (float[3] o) { o = LeakyRelu <alpha: float = @slope> (x) },
+            y = If(c) <then_branch = a () => (float[3] o) {
+                o = LeakyRelu <alpha: float = @slope> (x) },
                        else_branch = b () => (float[3] o) { o = Identity(x) }> }""")
     session, x = session_of(model), np.float32([-2, 0, 4])
     assert [session.run(None, {"x": x, "c": np.array(c)})[0].tolist() for c in (True, False)] == [
@@ -149,7 +159,8 @@ def test_functions_with_subgraphs_and_attributes():
     ],
 )
 def test_recurrences_in_both_directions_with_ragged_lengths(op, gates, extra):
-    body = f'y, last = {op} <hidden_size = 6, direction = "bidirectional", {extra}> (x, w, r, b, lengths, h)'
+    attributes = f'hidden_size = 6, direction = "bidirectional", {extra}'
+    body = f"y, last = {op} <{attributes}> (x, w, r, b, lengths, h)"
     constants = {
         "w": noise(2, gates * 6, 5) / 3,
         "r": noise(2, gates * 6, 6) / 3,

@@ -58,7 +58,8 @@ def test_fused_operators(call, outputs):
         ),
         (
             "GroupNorm <activation = 1, groups = 3> (x, b, b)",
-            """t = Transpose <perm = [0, 3, 1, 2]> (x) n = GroupNormalization <num_groups = 3> (t, b, b)
+            """t = Transpose <perm = [0, 3, 1, 2]> (x)
+                n = GroupNormalization <num_groups = 3> (t, b, b)
                s = Sigmoid(n) m = Mul(n, s) y = Transpose <perm = [0, 2, 3, 1]> (m)""",
         ),
     ],
@@ -169,8 +170,10 @@ def test_four_bit_products_on_ragged_tiles(zeros):
 
 @pytest.mark.parametrize("form", list(quantization.QuantFormat))
 def test_what_onnxruntimes_quantizer_writes(tmp_path, form):
-    body = """c = Conv <pads = [1, 1, 1, 1]> (x, w, b) l = LeakyRelu(c) s = Sigmoid(l) m = Mul(l, s) a = Add(m, c)
-              p = AveragePool <kernel_shape = [2, 2]> (a) j = Concat <axis = 1> (p, p) g = GlobalAveragePool(j)
+    body = """c = Conv <pads = [1, 1, 1, 1]> (x, w, b) l = LeakyRelu(c) s = Sigmoid(l)
+        m = Mul(l, s) a = Add(m, c)
+              p = AveragePool <kernel_shape = [2, 2]> (a) j = Concat <axis = 1> (p, p)
+                  g = GlobalAveragePool(j)
               f = Flatten(g) e = Gemm(f, v, u) y = Softmax(e)"""
     constants = {"w": noise(8, 3, 3, 3) / 4, "b": noise(8), "v": noise(16, 5) / 4, "u": noise(5)}
     samples = [{"x": noise(2, 3, 9, 9, seed=seed)} for seed in range(4)]

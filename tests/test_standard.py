@@ -35,7 +35,7 @@ def test_every_operator_and_attribute_since_opset_7_is_known():
         (10, "y = Resize(x, scales)"),
         (
             11,
-            'y = Resize <coordinate_transformation_mode = "tf_half_pixel_for_nn"> (x, none, scales)',
+            'y = Resize <coordinate_transformation_mode = "tf_half_pixel_for_nn"> (x, no, scales)',
         ),
         (9, "y = Slice <starts = [1], ends = [-1], axes = [3]> (x)"),
         (9, "y, i = TopK <k = 2, axis = 2> (x)"),
@@ -55,7 +55,7 @@ def test_every_operator_and_attribute_since_opset_7_is_known():
 def test_older_opsets(opset, body):
     constants = {
         "scales": np.float32([1, 1, 2, 1.5]),
-        "none": np.float32([]),
+        "no": np.float32([]),
         "boxes": np.float32([[1, 0, 2, 9, 7], [0, 3, 3, 4, 30]]),
         "s": noise(2, 3, 4, 4),
     }
@@ -201,7 +201,8 @@ def test_seeded_random_values_have_their_distribution():
     body = """u = RandomUniform <shape = [100000], low = 2.0, high = 4.0, seed = 1.0> ()
               n = RandomNormal <shape = [100000], mean = 5.0, scale = 3.0, seed = 2.0> ()
               m = Multinomial <sample_size = 100000, seed = 3.0> (logits)
-              a = RandomUniformLike(u) b = RandomUniformLike(u) d = Dropout <seed = 4> (u, ratio, yes)"""
+              a = RandomUniformLike(u) b = RandomUniformLike(u)
+                  d = Dropout <seed = 4> (u, ratio, yes)"""
     constants = {
         "logits": np.log(np.float32([[1, 2, 7]])),
         "ratio": np.float32(0.25),

@@ -8,7 +8,6 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 from pyweb.kernels.layout import Axis, Layout
@@ -60,10 +59,11 @@ class Expr:
     picks: tuple[Pick, ...] = ()
     literal: bytes = b""
     size: Size = 0
+    below: tuple[Expr, ...] = dataclasses.field(init=False, repr=False, default=())
 
-    @cached_property
-    def below(self) -> tuple[Expr, ...]:
-        return tuple(dict.fromkeys(part for arg in self.args for part in arg.parts))
+    def __post_init__(self) -> None:
+        parts = dict.fromkeys([part for arg in self.args for part in (*arg.below, arg)])
+        object.__setattr__(self, "below", tuple(parts))
 
     @property
     def parts(self) -> tuple[Expr, ...]:
@@ -124,14 +124,15 @@ class Operand:
         return self.expr.op == "load" and not self.expr.picks
 
     def _viewed(self, shape: Shape, view: Callable[[Layout], Layout | None]) -> Operand:
-        def change(part: Expr) -> Expr:
-            if part.layout is None:
-                return part
-            if (layout := view(part.layout)) is None:
+        done: dict[Expr, Expr] = {}
+        for x in self.expr.parts:
+            layout = x.layout and view(x.layout)
+            if x.layout and not layout:
                 raise Declined
-            return dataclasses.replace(part, layout=layout)
-
-        return Operand(self.expr.rebuilt(change), shape, self.nodes)
+            args = tuple([done[arg] for arg in x.args])
+            unmoved = layout is None and args == x.args
+            done[x] = x if unmoved else Expr(x.op, x.dtype, args, layout, x.storage, x.picks)
+        return Operand(done[self.expr], shape, self.nodes)
 
     def group(self, *groups: Sequence[int]) -> Operand:
         shape = tuple(prod(self.shape[axis] for axis in group) for group in groups)

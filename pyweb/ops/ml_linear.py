@@ -122,7 +122,7 @@ def svm_regressor(
 
 @op("Couple", domain=INTERNAL, outputs=2)
 def couple(turn: Tensor, p: Tensor, q: Tensor) -> list[Tensor]:
-    """One sweep of Wu, Lin and Weng's coupling of pairwise probabilities, with libsvm's tolerance."""
+    """One sweep of Wu, Lin and Weng's pairwise coupling, with libsvm's tolerance."""
     classes = int(p.shape[1])
 
     def gradient(y: Tensor) -> Tensor:

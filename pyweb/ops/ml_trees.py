@@ -25,7 +25,7 @@ _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 
 @dataclass
 class _Forest:
-    """By node. `ways` has the next node if the test fails and if it holds; a leaf leads to itself."""
+    """By node. `ways` has the next node if the test fails, and if it holds. A leaf is its own."""
 
     roots: Array
     modes: Array

@@ -1,4 +1,4 @@
-"""Sequences and optionals. They are Python values while tracing, so their tensors are never copied."""
+"""Sequences and optionals. They are Python values while tracing, so no tensor is copied."""
 
 from typing import Any
 

@@ -1,10 +1,12 @@
 """One loaded model, with its caches."""
 
 import functools
+import gc
 import itertools
 import secrets
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,18 @@ async def load_graph(source: Source) -> Graph:
 
 def _routine(graph: Graph, outputs: tuple[str, ...]) -> Routine:
     return Routine(graph, outputs, len(outputs), is_model=True)
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Planning allocates fast and frees little, so the cycle collector would double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Engine:
@@ -89,7 +103,8 @@ class Engine:
             if found := self.plans.find(start, values):
                 return found
             self.source.check()
-            plan = build_plan(routine, position, values, self._preferences)
+            with _without_collections():
+                plan = build_plan(routine, position, values, self._preferences)
             self._refuse(f"{x.op_type} node {x.name!r}: {x.reason}" for x in plan.host_nodes)
             self.host_nodes |= dict.fromkeys(plan.host_nodes)
             if self.plans.add(start, plan) and self.replayer:

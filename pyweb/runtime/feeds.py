@@ -54,7 +54,7 @@ def checked_feeds(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class _Map(dict[Any, Any]):
-    """A fed map. It remembers the declared type of its values, which Python's numbers do not tell."""
+    """A fed map. It keeps the type of its values, which Python's numbers do not tell."""
 
     def __init__(self, entries: Mapping[Any, Any], dtype: DType | None) -> None:
         super().__init__(entries)

@@ -11,12 +11,13 @@ from pyweb.tensor.dims import same
 
 def merge_epilogues(steps: Sequence[Step], outputs: Sequence[Storage]) -> list[Step]:
     readers = Counter([*outputs, *(storage for step in steps for storage in step.inputs)])
+    times = {step.output: time for time, step in enumerate(steps)}
     made: dict[Storage, Step] = {}
     for step in steps:
         if step.kernel == "pointwise" and not step.epilogue.has_loop:
             own = {x for x in step.inputs if x.is_result and readers[x] == 1}
             # The latest kernel is tried first, because the others' results exist by then anyway.
-            for storage in [x for x in reversed(made) if x in own] if own else ():
+            for storage in sorted(own, key=times.__getitem__, reverse=True):
                 if merged := _merged(made[storage], step):
                     del made[storage]
                     step = merged

@@ -51,6 +51,14 @@ class Scope:
         self.atoms: list[Atom] = []
         self.guards: dict[Hashable, tuple[Dim, Relation]] = {}
         self._interned: dict[Hashable, int] = {}
+        self._dims: dict[Hashable, Dim] = {}
+
+    def dim(self, terms: Terms) -> Dim:
+        """One object for each expression."""
+        form = frozenset(terms.items())
+        if form not in self._dims:
+            self._dims[form] = Dim(terms, self, (len(self._dims),))
+        return self._dims[form]
 
     def axis(self, position: int, value: int) -> Size:
         """A dynamic input axis. An empty one is made static, so that the others are at least 1."""
@@ -58,20 +66,20 @@ class Scope:
         if value == 0:
             self.guard(symbol, "zero")
             return 0
-        self.guard(Dim({**symbol.terms, (): -1}, self), "nonnegative")
+        self.guard(self.dim({**symbol.terms, (): -1}), "nonnegative")
         return symbol
 
     def fixed(self, position: int, value: int) -> int:
         """A number among the inputs that is taken as it is, under a guard."""
         symbol = self.atom(Atom("axis", position, 0, value, value, value))
-        self.guard(Dim({**symbol.terms, (): -value}, self), "zero")
+        self.guard(self.dim({**symbol.terms, (): -value}), "zero")
         return value
 
     def atom(self, atom: Atom) -> Dim:
         index = self._interned.setdefault((atom.kind, key(atom.a), key(atom.b)), len(self.atoms))
         if index == len(self.atoms):
             self.atoms.append(atom)
-        return Dim({(index,): 1}, self)
+        return self.dim({(index,): 1})
 
     def guard(self, dim: Dim, relation: Relation) -> None:
         self.guards.setdefault((dim.key, relation), (dim, relation))
@@ -80,13 +88,13 @@ class Scope:
 class Dim:
     """A size that differs between runs. Expressions that reduce to a constant become `int`."""
 
-    def __init__(self, terms: Terms, scope: Scope) -> None:
+    def __init__(self, terms: Terms, scope: Scope, key: Hashable) -> None:
         self.terms = terms
         self.scope = scope
-
-    @cached_property
-    def key(self) -> Hashable:
-        return tuple(sorted(self.terms.items()))
+        self.key = key
+        # Every layer of a model repeats the same arithmetic.
+        self._sums: dict[Hashable, Size] = {}
+        self._products: dict[Hashable, Size] = {}
 
     @cached_property
     def value(self) -> int:
@@ -111,22 +119,24 @@ class Dim:
     def __add__(self, other: Size) -> Size:
         if not isinstance(other, int | Dim):
             return NotImplemented
-        terms = dict(self.terms)
-        for monomial, coefficient in _terms(other).items():
-            terms[monomial] = terms.get(monomial, 0) + coefficient
-        return _size(terms, self.scope)
+        if (which := key(other)) not in self._sums:
+            terms = dict(self.terms)
+            for monomial, coefficient in _terms(other).items():
+                terms[monomial] = terms.get(monomial, 0) + coefficient
+            self._sums[which] = _size(terms, self.scope)
+        return self._sums[which]
 
     def __mul__(self, other: Size) -> Size:
         if not isinstance(other, int | Dim):
             return NotImplemented
-        if isinstance(other, int) and other == 1:
-            return self
-        terms: Terms = {}
-        for left, a in self.terms.items():
-            for right, b in _terms(other).items():
-                monomial = tuple(sorted(left + right, reverse=True))
-                terms[monomial] = terms.get(monomial, 0) + a * b
-        return _size(terms, self.scope)
+        if (which := key(other)) not in self._products:
+            terms: Terms = {}
+            for left, a in self.terms.items():
+                for right, b in _terms(other).items():
+                    monomial = tuple(sorted(left + right, reverse=True))
+                    terms[monomial] = terms.get(monomial, 0) + a * b
+            self._products[which] = _size(terms, self.scope)
+        return self._products[which]
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -186,7 +196,7 @@ def _terms(size: Size) -> Terms:
 
 def _size(terms: Terms, scope: Scope) -> Size:
     terms = {monomial: coefficient for monomial, coefficient in terms.items() if coefficient}
-    return Dim(terms, scope) if any(terms) else terms.get((), 0)
+    return scope.dim(terms) if any(terms) else terms.get((), 0)
 
 
 def _is_zero(size: Size) -> bool:
@@ -242,7 +252,7 @@ def key(size: Size) -> Hashable:
 
 def same(a: Size, b: Size) -> bool:
     """Whether the two are one expression, and so equal in every run."""
-    return key(a) == key(b)
+    return a is b or not (isinstance(a, Dim) or isinstance(b, Dim) or a != b)
 
 
 def same_shape(a: Shape, b: Shape) -> bool:
