@@ -36,10 +36,12 @@ def driver() -> Iterator[Any]:
 
 
 def launch(playwright: Any, name: str) -> Any:
-    """`name` is one of Playwright's channels, or a Chromium's path or command."""
-    if name == "moz-firefox":
-        return playwright.firefox.launch(channel=name, firefox_user_prefs=_FIREFOX)
+    """`name` is one of Playwright's channels, or the path or command of a Chromium or Firefox."""
     path = shutil.which(name)
+    if path and "firefox" in Path(path).name:
+        return playwright.firefox.launch(
+            channel="moz-firefox", executable_path=path, firefox_user_prefs=_FIREFOX
+        )
     if name not in _CHANNELS and path is None:
         raise pyweb.InputError(f"{name!r} is no program, and none of the channels {_CHANNELS}.")
     which = (

@@ -15,7 +15,8 @@ PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 HEAD = """# Operators
 
 `make operators` writes this page from the operator registry and a run of the {total:,} node cases
-of onnx 1.24 on WebGPU, at their own tolerances: **{summary}**.
+of onnx 1.24 on WebGPU, at their own tolerances:
+**{summary}**.
 Types, control flow and what runs on the host are described in [limits](limits.md).
 
 ## Known exceptions

@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from huggingface_hub import hf_hub_download
@@ -126,9 +127,25 @@ def log_mel(audio, size=1024, bands=80):
     return np.log(power @ np.maximum(1 - abs(mels[:, None] - centres[1:-1]) / step, 0) + 1e-5)
 
 
+def with_exact_zeros(path):
+    """A real signal's first and last frequency have no imaginary part. onnxruntime leaves rounding
+    noise there, whose sign Kokoro turns into a phase of plus or minus pi. pyweb leaves zero."""
+    model = onnx.load(path)
+    place, stft = next(x for x in enumerate(model.graph.node) if x[1].op_type == "STFT")
+    inexact = np.ones((11, 2), bool)
+    inexact[[0, -1], 1] = False
+    for name, array in [("inexact", inexact), ("nought", np.float32(0))]:
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    zeroing = onnx.helper.make_node("Where", ["inexact", "noisy", "nought"], list(stft.output))
+    stft.output[0] = "noisy"
+    model.graph.node.insert(place + 1, zeroing)
+    return model.SerializeToString()
+
+
 def test_kokoro_is_as_near_to_onnxruntime_as_that_is_to_itself():
     """Its waveform is chaotic, so spectra are compared."""
     path = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
+    oracle = with_exact_zeros(path)
     feeds = {
         "input_ids": np.int64([[0, 50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 0]]),
         "style": noise(1, 256)["x"] / 10,
@@ -138,7 +155,7 @@ def test_kokoro_is_as_near_to_onnxruntime_as_that_is_to_itself():
     for level in onnxruntime.GraphOptimizationLevel.__members__.values():
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = level
-        spectra.append(log_mel(onnxruntime.InferenceSession(path, options).run(None, feeds)[0]))
+        spectra.append(log_mel(onnxruntime.InferenceSession(oracle, options).run(None, feeds)[0]))
     ours = log_mel(pyweb.InferenceSession(path, strict=True).run(None, feeds)[0])
     apart = max(abs(a - b).mean() for a in spectra for b in spectra)
     distances = [abs(ours - spectrum).mean() for spectrum in spectra]
