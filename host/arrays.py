@@ -68,6 +68,10 @@ def generated_feeds(inputs: Sequence[pyweb.NodeArg], sizes: Mapping[str, int]) -
     random = np.random.default_rng(0)
     feeds = {}
     for value in inputs:
+        if not value.type.startswith("tensor"):
+            raise pyweb.InputError(
+                f"input {value.name!r} is {value.type}, which only Python can feed."
+            )
         shape = [
             axis if isinstance(axis, int) else chosen.get(axis, 128 if place else 1)
             for place, axis in enumerate(value.shape)
@@ -77,6 +81,22 @@ def generated_feeds(inputs: Sequence[pyweb.NodeArg], sizes: Mapping[str, int]) -
         fill = random.standard_normal(shape) if dtype.kind == "f" else "1" if dtype.hasobject else 1
         feeds[value.name] = np.full(shape, fill, dtype)
     return feeds
+
+
+def flattened(values: Mapping[str, Any]) -> Arrays:
+    """A sequence as "y.0", "y.1" and so on, and a list of maps as a column for each key."""
+    arrays: Arrays = {}
+    for name, value in values.items():
+        if not isinstance(value, list):
+            arrays |= {} if value is None else {name: np.asarray(value)}
+        elif value and isinstance(value[0], dict):
+            arrays |= {
+                f"{name}.{key}": np.array([row[key] for row in value], np.float32)
+                for key in value[0]
+            }
+        else:
+            arrays |= flattened({f"{name}.{place}": item for place, item in enumerate(value)})
+    return arrays
 
 
 def write_npz(path: Path, arrays: Arrays) -> None:

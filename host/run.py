@@ -9,7 +9,7 @@ import numpy as np
 
 import pyweb
 
-from .arrays import write_npz
+from .arrays import flattened, write_npz
 from .options import add_device_argument, add_session_arguments, feeds_for, open_session
 from .text import table
 
@@ -28,7 +28,7 @@ def execute(arguments: argparse.Namespace) -> None:
     start = time.perf_counter()
     results = session.run(None, feeds)
     seconds = time.perf_counter() - start
-    outputs = {value.name: x for value, x in zip(session.get_outputs(), results, strict=True)}
+    outputs = flattened({x.name: y for x, y in zip(session.get_outputs(), results, strict=True)})
     if arguments.output:
         write_npz(arguments.output, outputs)
     fed = "input" if arguments.input else "generated input"

@@ -55,7 +55,9 @@ def _array(tensor: Any) -> Array:
     return np.frombuffer(tensor.data.to_memoryview(), tensor.type).reshape(shape)
 
 
-def _tensor(array: Array) -> Any:
+def _tensor(name: str, array: Any) -> Any:
+    if not isinstance(array, np.ndarray):
+        raise pyweb.UnsupportedError(f"output {name!r} is no tensor. Name the others in fetches.")
     if array.dtype == object:
         return {"type": "string", "dims": array.shape, "data": array.ravel().tolist()}
     return {
@@ -71,7 +73,7 @@ def _feeds(request: Any) -> dict[str, Array]:
 
 async def _run(number: int, request: Any) -> Any:
     outputs = await _sessions[number].run_async(list(request.outputs), _feeds(request))
-    return list(map(_tensor, outputs))
+    return list(map(_tensor, request.outputs, outputs))
 
 
 async def _inspect(number: int, request: Any) -> Any:

@@ -56,6 +56,14 @@ def test_run_generates_inputs(capsys):
     assert "[5, 4]" in capsys.readouterr().out
 
 
+def test_run_saves_sequences_and_maps():
+    body = "s = SplitToSequence(a) m = ai.onnx.ml.ZipMap <classlabels_int64s = [4, 5, 6, 7]> (b)"
+    onnx.save(model_of(body, FEEDS, outputs="sm"), "model.onnx")
+    assert main(["run", "model.onnx", "-i", "both.npz", "-o", "out.npz"]) == 0
+    saved = np.load("out.npz")
+    assert_close([saved["s.1"], saved["m.6"]], [FEEDS["a"][1:], FEEDS["b"][:, 2]])
+
+
 def test_explain(capsys):
     assert main(["explain", "model.onnx", "--variants", "hardware"]) == 0
     text = capsys.readouterr().out

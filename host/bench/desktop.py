@@ -1,8 +1,10 @@
 """One workload on pyweb and on onnxruntime's two providers."""
 
+import time
 from typing import Any
 
 import pyweb
+from pyweb.diagnostics.explain import explain
 
 from . import peer
 from .measure import stopwatch, time_in_turn
@@ -19,7 +21,10 @@ class Desktop:
     def compare(self, name: str, model: bytes | str, feeds: dict[str, Any]) -> Outcome:
         outcome = Outcome(name)
         sessions = {}
+        start = time.perf_counter()
         with pyweb.InferenceSession(model, self._options, device=self._device) as ours:
+            explain(ours, feeds)
+            outcome.figures["to open and plan, s"] = {"pyweb": time.perf_counter() - start}
             outputs = ours.run(None, feeds)
             oracle, expected = oracle_for(model, feeds)
             if outcome.passes("pyweb", outputs, expected):

@@ -131,5 +131,6 @@ SUITE: dict[str, Callable[[], Workload]] = {
     "softmax 2048x1024": lambda: _unary("Softmax", 2048, 1024),
     "attention 512 tokens": lambda: _attention(512),
     "bert-shaped": _bert,
+    "6,000 nodes": lambda: _bert(layers=207, tokens=16, width=32, heads=4),
     "resnet-shaped": _resnet,
 }

@@ -6,6 +6,7 @@ from typing import Any
 
 import pyweb
 
+from ..arrays import flattened
 from . import peer
 from .measure import Timing, error_of, tolerance_for
 
@@ -27,6 +28,7 @@ class Outcome:
         return self.timings["peer"].median / self.timings["pyweb"].median
 
     def passes(self, runner: str, outputs: Sequence[Any], expected: Sequence[Any]) -> bool:
+        outputs, expected = _arrays(outputs), _arrays(expected)
         wrong_by = error_of(outputs, expected)
         if wrong_by > tolerance_for(expected):
             self.problems[runner] = f"is wrong by {wrong_by:.2g} of the largest output"
@@ -36,6 +38,11 @@ class Outcome:
 
     def failed(self, runner: str, error: Exception) -> None:
         self.problems[runner] = f"does not run: {_brief(error)}"
+
+
+def _arrays(outputs: Sequence[Any]) -> list[Any]:
+    named = flattened({str(place): output for place, output in enumerate(outputs)})
+    return [named[name] for name in sorted(named)]
 
 
 def _brief(error: Exception) -> str:
