@@ -36,11 +36,9 @@ def _fetched(name: str, digest: str, download: Callable[[Path], None]) -> Path:
 
 def unpack_npm(package: str, members: Iterable[str], target: Path) -> None:
     version, digest = PINS["npm"][package]
-    archive = _fetched(
-        f"{package}-{version}.tgz",
-        digest,
-        lambda folder: call("npm", "pack", f"{package}@{version}", cwd=folder),
-    )
+    # Under an npm script, the destination of the npm that runs it would be inherited.
+    pack = ["npm", "pack", f"{package}@{version}", "--pack-destination", "."]
+    archive = _fetched(f"{package}-{version}.tgz", digest, lambda folder: call(*pack, cwd=folder))
     target.mkdir(parents=True, exist_ok=True)
     with tarfile.open(archive) as tar:
         for member in members:
