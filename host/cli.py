@@ -3,13 +3,13 @@
 import argparse
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 
 import pyweb
 
-from . import devices, explain, run, serve
+from . import check, devices, explain, generate, profile, run, serve, tune
 from .bench import command as bench
 from .conformance import command as conformance
+from .quantize import command as quantize
 from .site import command as site
 from .text import printable
 
@@ -17,7 +17,12 @@ _COMMANDS = {
     "devices": devices,
     "run": run,
     "explain": explain,
+    "check": check,
     "bench": bench,
+    "profile": profile,
+    "tune": tune,
+    "quantize": quantize,
+    "generate": generate,
     "conformance": conformance,
     "site": site,
     "serve": serve,
@@ -26,7 +31,7 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="pyweb", description="Run ONNX models on WebGPU.")
-    parser.add_argument("--version", action="version", version=version("pyweb"))
+    parser.add_argument("--version", action="version", version=pyweb.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():
         summary = str(module.__doc__).splitlines()[0]

@@ -7,10 +7,14 @@ from typing import Any
 
 import numpy as np
 
-import pyweb
-
 from .arrays import flattened, write_npz
-from .options import add_device_argument, add_session_arguments, feeds_for, open_session
+from .options import (
+    add_device_argument,
+    add_session_arguments,
+    check_target,
+    feeds_for,
+    open_session,
+)
 from .text import table
 
 
@@ -22,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     if arguments.output:
-        _check_target(arguments.output, [arguments.model, *arguments.input])
+        check_target(arguments.output, [arguments.model, *arguments.input])
     session = open_session(arguments)
     feeds = feeds_for(session, arguments)
     start = time.perf_counter()
@@ -40,16 +44,6 @@ def execute(arguments: argparse.Namespace) -> None:
         f"\nRan on {device} in {seconds:.3f} s, compiling included:"
         f" {stats.dispatches} dispatches, {len(stats.host_nodes)} nodes on the host."
     )
-
-
-def _check_target(target: Path, sources: list[str]) -> None:
-    if not target.parent.is_dir():
-        raise pyweb.InputError(f"there is no folder {str(target.parent)!r} to save in.")
-    paths = {
-        Path(text).resolve() for source in sources for text in (source, source.partition("=")[2])
-    }
-    if target.resolve() in paths:
-        raise pyweb.InputError(f"saving to {str(target)!r} would overwrite the model or an input.")
 
 
 def _summary(role: str, name: str, array: Any) -> list[str]:

@@ -3,9 +3,24 @@
 The names below and `pyweb.backend` are the public API. Everything else is private.
 """
 
+from pyweb._about import __version__, get_build_info, get_version_string
+from pyweb._binding import IOBinding
+from pyweb._custom import custom_kernel, custom_op
 from pyweb._device import Device
-from pyweb._options import SessionOptions
-from pyweb._session import InferenceSession, NodeArg, Stats
+from pyweb._generate import Generation, generate
+from pyweb._logging import set_default_logger_severity, set_default_logger_verbosity
+from pyweb._options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
+from pyweb._providers import get_all_providers, get_available_providers, get_device
+from pyweb._records import ModelMetadata, NodeArg, Stats
+from pyweb._session import InferenceSession
+from pyweb._values import OrtValue
+from pyweb.diagnostics.check import Finding
 from pyweb.errors import (
     DeviceError,
     DeviceLostError,
@@ -21,12 +36,32 @@ __all__ = [
     "DeviceError",
     "DeviceLostError",
     "Error",
+    "ExecutionMode",
+    "ExecutionOrder",
+    "Finding",
+    "Generation",
+    "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "InputError",
     "ModelError",
+    "ModelMetadata",
     "NodeArg",
+    "OrtValue",
     "OutOfMemoryError",
+    "RunOptions",
     "SessionOptions",
     "Stats",
     "UnsupportedError",
+    "__version__",
+    "custom_kernel",
+    "custom_op",
+    "generate",
+    "get_all_providers",
+    "get_available_providers",
+    "get_build_info",
+    "get_device",
+    "get_version_string",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
 ]

@@ -11,7 +11,7 @@ from pyodide.ffi import to_js
 import pyweb
 from pyweb._device import resolve
 from pyweb.diagnostics.explain import explained
-from pyweb.diagnostics.profile import profile
+from pyweb.diagnostics.profile import profiled
 from pyweb.sources.browser import BrowserSource
 from pyweb.sources.locate import url_of
 from pyweb.tensor.dtypes import Array
@@ -79,10 +79,10 @@ async def _run(number: int, request: Any) -> Any:
 async def _inspect(number: int, request: Any) -> Any:
     session, feeds = _sessions[number], _feeds(request)
     found = await explained(session, feeds)
-    seconds = await profile(session, feeds)
+    seconds = {x.kernel.dispatch: 1e3 * x.seconds for x in await profiled(session, feeds) or ()}
     kernels = [
         {"name": x.name, "reason": x.dispatch.reason, "nodes": x.nodes, "wgsl": x.wgsl}
-        | {"milliseconds": None if seconds is None else 1e3 * seconds[x.dispatch]}
+        | {"milliseconds": seconds.get(x.dispatch)}
         for x in found.kernels
     ]
     hosted = [(node.op_type, node.name, node.reason) for node in found.host_nodes]

@@ -30,6 +30,12 @@ class Device:
         """An application's own device: a `GPUDevice` of the browser, or of wgpu-py."""
         return cls._of(_implementation().wrap(device))
 
+    @staticmethod
+    def _default() -> "Device":
+        device = _Default.device or block(resolve("webgpu"))
+        assert device
+        return device
+
     @classmethod
     def _of(cls, gpu: Gpu) -> Self:
         device = cls.__new__(cls)
@@ -68,7 +74,8 @@ async def resolve(device: DeviceLike) -> Device | None:
     if device == "cpu":
         return None
     try:
-        _Default.device = _Default.device or await Device.create()
+        opened = _Default.device or await Device.create()
+        _Default.device = _Default.device or opened  # another thread may have been faster
     except DeviceError as error:
         if device == "webgpu":
             raise

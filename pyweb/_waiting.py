@@ -7,8 +7,9 @@ inside a running loop, as in Jupyter.
 
 import asyncio
 import sys
+import threading
 from collections.abc import Awaitable, Callable, Coroutine
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from typing import Any, TypeVar, cast
 
 from pyweb.errors import Error
@@ -18,6 +19,7 @@ T = TypeVar("T")
 IN_BROWSER = sys.platform == "emscripten"
 
 _blocking: ContextVar[bool] = ContextVar("blocking", default=False)
+_tasks: set[object] = set()  # a loop holds its tasks only weakly
 
 
 async def wait(call: Callable[..., T], *args: Any) -> T:
@@ -25,6 +27,11 @@ async def wait(call: Callable[..., T], *args: Any) -> T:
     if IN_BROWSER or _blocking.get():
         return call(*args)
     return await asyncio.to_thread(call, *args)
+
+
+async def give_way() -> None:
+    if not _blocking.get():
+        await asyncio.sleep(0)
 
 
 async def promised(start: Callable[..., Awaitable[T]], *args: Any) -> T:
@@ -39,6 +46,15 @@ async def promised(start: Callable[..., Awaitable[T]], *args: Any) -> T:
             " Use await InferenceSession.create(...) and await session.run_async(...)."
         )
     return cast(T, run_sync(start(*args)))
+
+
+def in_background(coroutine: Coroutine[Any, Any, None]) -> None:
+    if IN_BROWSER:
+        task = asyncio.get_event_loop().create_task(coroutine, context=Context())
+        _tasks.add(task)
+        task.add_done_callback(_tasks.discard)
+    else:
+        threading.Thread(target=block, args=[coroutine]).start()
 
 
 def block(coroutine: Coroutine[Any, Any, T]) -> T:

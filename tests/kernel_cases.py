@@ -22,7 +22,8 @@ class KernelCase:
 
     @property
     def variants(self):
-        return "" if self.kernel.endswith(("/direct", "/flat")) else self.kernel.replace("/", "=")
+        forced = "" if self.kernel.endswith(("/direct", "/flat")) else self.kernel.replace("/", "=")
+        return forced if self.kernel.endswith(("/registers", "/serial")) else f"hardware, {forced}"
 
     @property
     def model(self):
@@ -32,9 +33,8 @@ class KernelCase:
     def expected(self):
         """The reference evaluator's windows are slow, and it computes float16 in float16."""
         if not any(x.dtype == np.float16 for x in self.feeds.values()):
-            return (ort if "Conv" in self.body or "Pool" in self.body else reference)(
-                self.model, self.feeds
-            )
+            by_ort = any(word in self.body for word in ("Conv", "Pool", "microsoft"))
+            return (ort if by_ort else reference)(self.model, self.feeds)
         feeds, constants = (
             {
                 name: x.astype(np.float32) if x.dtype == np.float16 else x
@@ -65,6 +65,28 @@ def _matmuls(kernel):
     yield KernelCase(kernel, "integers", "y = MatMulInteger(a, b)", *whole)
     half = {"a": noise(5, 12, dtype=np.float16)}, {"b": noise(12, 7, dtype=np.float16)}
     yield KernelCase(kernel, "float16", plain, *half)
+
+
+def block_weights(depth, width, bits=4, block=32, zeros=None, dtype=np.float32, seed=0):
+    """MatMulNBits' attributes, and its constants. `zeros` is None, "packed" or "float"."""
+    random, blocks = np.random.default_rng(seed), -(-depth // block)
+    arrays = [
+        random.integers(0, 256, (width, blocks, block * bits // 8), np.uint8),
+        (random.uniform(0.5, 3, (width, blocks)) / 2**bits / depth**0.5).astype(dtype),
+    ]
+    if zeros == "packed":
+        arrays.append(random.integers(0, 256, (width, -(-blocks * bits // 8)), np.uint8))
+    elif zeros:
+        arrays.append(random.uniform(0, 2**bits, (width, blocks)).astype(dtype))
+    return f"<K = {depth}, N = {width}, bits = {bits}, block_size = {block}>", arrays
+
+
+def _quantized(kernel):
+    for bits, block, zeros in [(4, 32, None), (8, 16, "packed"), (2, 64, "packed")]:
+        attributes, arrays = block_weights(200, 33, bits, block, zeros)
+        constants = dict(zip("bsz", arrays, strict=False))
+        body = f"y = com.microsoft.MatMulNBits {attributes} (a, {', '.join(constants)})"
+        yield KernelCase(kernel, f"{bits} bits", body, {"a": noise(17, 200)}, constants)
 
 
 def _conv(kernel, about, attributes, image, weights, dtype=np.float32, axes=None):
@@ -149,6 +171,17 @@ def _others():
 
 KERNEL_CASES = [
     *(case for v in ("tiled", "gemv", "registers") for case in _matmuls(f"matmul/{v}")),
+    *(case for v in ("tiled", "gemv", "registers") for case in _quantized(f"matmul/{v}")),
+    KernelCase(
+        "matmul/gemv",
+        "with a norm",
+        "n = SimplifiedLayerNormalization(a, gain) y = com.microsoft.FusedMatMul(n, b)",
+        {"a": noise(2, 72)},
+        {"gain": noise(72), "b": noise(72, 35)},
+    ),
+    KernelCase(
+        "matmul/tiled", "split K", "y = MatMul(a, b)", {"a": noise(9, 1024)}, {"b": noise(1024, 35)}
+    ),
     KernelCase(
         "matmul/tiled",
         "large tiles",
@@ -157,7 +190,7 @@ KERNEL_CASES = [
     ),
     *(case for v in ("tiled", "registers") for case in _convs(f"conv/{v}")),
     *(case for v in ("tiled", "registers") for case in _transposes(f"transpose/{v}")),
-    *(case for v in ("tiled", "registers") for case in _attentions(f"attention/{v}")),
+    *(case for v in ("tiled", "split", "registers") for case in _attentions(f"attention/{v}")),
     *(case for v in ("workgroup", "serial") for case in _rows(v)),
     *_others(),
 ]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import pyweb
+from pyweb.diagnostics.explain import explain
 from pyweb.kernels.choice import VARIANTS
 from tests.graphs import (
     FAMILIES,
@@ -28,6 +29,15 @@ def test_variant(case):
     expected = case.expected
     assert_close(session.run(None, case.feeds), expected)
     assert_close(session_of(case.model, device="cpu").run(None, case.feeds), expected)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_variants_without_optional_features_and_in_the_other_family(family):
+    kinds = ("float16", "workgroup", "gemv", "split")
+    for case in (case for case in KERNEL_CASES if any(kind in case.name for kind in kinds)):
+        session = session_of(case.model, f"{case.variants}, {family}, portable")
+        assert_close(session.run(None, case.feeds), case.expected)
+        assert not any(x.dispatch.program.features for x in explain(session, case.feeds).kernels)
 
 
 def test_the_cases_reach_every_variant():

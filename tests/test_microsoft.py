@@ -118,7 +118,7 @@ def test_multi_head_attention_broadcasts_its_bias(bias):
     session = beside_ort(
         f"MultiHeadAttention <num_heads = {N}> (q, k, v, b, , a)", feeds, {"b": noise(30)}
     )
-    assert session.stats.dispatches == 4
+    assert session.stats.dispatches == 3
 
 
 def test_present_keys_are_made_only_when_asked_for():

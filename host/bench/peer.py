@@ -4,6 +4,7 @@ import functools
 import os
 from typing import Any
 
+import numpy as np
 import onnxruntime
 import onnxruntime_ep_webgpu
 
@@ -42,3 +43,10 @@ def on_webgpu(model: bytes | str) -> Any:
     options.add_provider_for_devices(_devices()[:1], {})
     # With the fallback, a provider that fails to start would be timed as the CPU provider.
     return onnxruntime.InferenceSession(model, options, enable_fallback=0)
+
+
+def value(session: Any, shape: list[int], dtype: str) -> Any:
+    """An OrtValue on the session's own device."""
+    if session.get_providers()[0] == "CPUExecutionProvider":
+        return onnxruntime.OrtValue.ortvalue_from_numpy(np.zeros(shape, dtype))
+    return session.create_ortvalue_from_shape_and_type(shape, np.dtype(dtype).type, "webgpu")

@@ -15,7 +15,7 @@ class Gpu {
     const { maxBufferSize, maxStorageBufferBindingSize } = adapter.limits;
     const device = await adapter.requestDevice({
       requiredLimits: { maxBufferSize, maxStorageBufferBindingSize },
-      requiredFeatures: ["timestamp-query"].filter((name) => adapter.features.has(name)),
+      requiredFeatures: ["timestamp-query", "shader-f16", "subgroups"].filter((name) => adapter.features.has(name)),
     });
     return new Gpu(device);
   }
@@ -26,6 +26,9 @@ class Gpu {
     this.name = info.description || `${info.vendor} ${info.architecture}`.trim() || "WebGPU";
     this.isSoftware = info.isFallbackAdapter || /swiftshader|llvmpipe/i.test(this.name);
     this.canTime = device.features.has("timestamp-query");
+    this.features = [...device.features]
+      .map((name) => name.replace("shader-", ""))
+      .filter((name) => name === "f16" || name === "subgroups");
     this.maxBinding = Math.min(
       device.limits.maxBufferSize,
       device.limits.maxStorageBufferBindingSize,
@@ -62,6 +65,11 @@ class Gpu {
     );
   }
 
+  sizeOf(buffer) {
+    const needed = GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
+    return buffer instanceof GPUBuffer && (buffer.usage & needed) === needed ? buffer.size : 0;
+  }
+
   write(buffer, offset, memory) {
     const view = memory.getBuffer("u8");
     try {
@@ -93,7 +101,8 @@ class Gpu {
   }
 
   compile(shaders) {
-    const programs = shaders.map(async ([code, bindings]) => {
+    const programs = shaders.map(async ([source, bindings, features]) => {
+      const code = features.map((name) => `enable ${name}; `).join("") + source;
       const [group, layout] = this.#layout(bindings);
       const module = this.#checked("validation", () => this.device.createShaderModule({ code }));
       const pipeline = await this.device.createComputePipelineAsync({
@@ -123,20 +132,18 @@ class Gpu {
     pass.end();
   }
 
-  submit(commands, results, into) {
+  submit(commands, copies) {
     this.#checked("validation", () => {
       const encoder = this.device.createCommandEncoder();
-      this.#dispatch(encoder, commands);
-      let at = 0;
-      for (const [buffer, offset, size] of results) {
-        encoder.copyBufferToBuffer(buffer, offset, into, at, size);
-        at += size;
+      if (commands) this.#dispatch(encoder, commands);
+      for (const [[source, start, size], target, offset] of copies) {
+        encoder.copyBufferToBuffer(source, start, target, offset, size);
       }
       this.device.queue.submit([encoder.finish()]);
     });
   }
 
-  stamp(commands, into) {
+  stamp(commands, into, offset) {
     this.#checked("validation", () => {
       const querySet = this.device.createQuerySet({ type: "timestamp", count: 2 });
       const usage = GPUBufferUsage.QUERY_RESOLVE | GPUBufferUsage.COPY_SRC;
@@ -146,7 +153,7 @@ class Gpu {
         const writes = { querySet, beginningOfPassWriteIndex: 0, endOfPassWriteIndex: 1 };
         this.#dispatch(encoder, [command], writes);
         encoder.resolveQuerySet(querySet, 0, 2, resolved, 0);
-        encoder.copyBufferToBuffer(resolved, 0, into, 16 * index, 16);
+        encoder.copyBufferToBuffer(resolved, 0, into, offset + 16 * index, 16);
       });
       this.device.queue.submit([encoder.finish()]);
       resolved.destroy();

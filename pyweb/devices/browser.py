@@ -14,6 +14,7 @@ from pyweb.devices.protocol import (
     BindGroup,
     Buffer,
     Command,
+    Copy,
     Program,
     Recording,
     Role,
@@ -46,23 +47,47 @@ async def open_gpu(wanted: str | None) -> "BrowserGpu":
         )
     if (wanted or "").casefold() not in opened.name.casefold():
         raise DeviceError(f"no adapter is called {wanted!r}. There is {opened.name}.")
-    return BrowserGpu(opened)
+    return BrowserGpu(opened, is_own=True)
 
 
 def wrap(device: Any) -> "BrowserGpu":
     if not hasattr(device, "createComputePipelineAsync"):
         raise DeviceError(f"a {type(device).__name__} is not a GPUDevice.")
-    return BrowserGpu(_Gpu.new(device))
+    return BrowserGpu(_Gpu.new(device), is_own=False)
 
 
 class BrowserGpu:
-    def __init__(self, gpu: Any) -> None:
+    def __init__(self, gpu: Any, is_own: bool) -> None:
+        self._is_own = is_own
+        self._use(gpu)
+
+    def _use(self, gpu: Any) -> None:
+        self.features = frozenset(gpu.features)
+        self.epoch = object()
+        self.is_lost = False
         self.adapter = Adapter(gpu.name, "browser", "", bool(gpu.isSoftware))
         self.max_binding = int(gpu.maxBinding)
+        self.max_buffer = int(gpu.device.limits.maxBufferSize)
         self.can_time = bool(gpu.canTime)
         self._gpu = gpu
         # Looking a method up is a crossing too.
         self._write, self._submit, self._read = gpu.write, gpu.submit, gpu.read
+
+    async def reopen(self) -> None:
+        if not self._is_own:
+            raise DeviceLostError("the application's device was lost. Wrap a new one.")
+        if (opened := await _settled(_Gpu.open)) is None:
+            raise DeviceLostError("the device was lost, and the browser offers no other.")
+        if self.is_lost:
+            self._use(opened)
+
+    async def _settled(self, start: Any, *args: Any) -> Any:
+        epoch = self.epoch
+        try:
+            return await _settled(start, *args)
+        except DeviceLostError:
+            self.is_lost |= epoch is self.epoch
+            raise
 
     def exclusive(self) -> AbstractContextManager[Any]:
         return nullcontext()
@@ -73,14 +98,20 @@ class BrowserGpu:
     def destroy(self, buffer: Buffer) -> None:
         buffer.destroy()
 
+    def abandon(self, buffer: Buffer) -> None:
+        buffer.destroy()
+
+    def size_of(self, buffer: Buffer) -> int | None:
+        return self._gpu.sizeOf(buffer) or None
+
     def write(self, buffer: Buffer, offset: int, data: memoryview) -> None:
         self._write(buffer, offset, data)
 
     async def flush(self) -> None:
-        await _settled(self._gpu.flush)
+        await self._settled(self._gpu.flush)
 
     async def compile(self, shaders: Sequence[Shader]) -> list[Program]:
-        return list(await _settled(self._gpu.compile, to_js(shaders)))
+        return list(await self._settled(self._gpu.compile, to_js(shaders)))
 
     def bind(self, program: Program, spans: Sequence[Span]) -> BindGroup:
         return self._gpu.bind(program, to_js(spans))
@@ -88,13 +119,13 @@ class BrowserGpu:
     def record(self, commands: Sequence[Command]) -> Recording:
         return to_js(commands)
 
-    def submit(self, recording: Recording, results: Sequence[Span], into: Buffer) -> None:
-        self._submit(recording, to_js(results), into)
+    def submit(self, recording: Recording | None, copies: Sequence[Copy]) -> None:
+        self._submit(recording, to_js(copies))
 
-    def stamp(self, recording: Recording, into: Buffer) -> None:
-        self._gpu.stamp(recording, into)
+    def stamp(self, recording: Recording, into: Buffer, offset: int) -> None:
+        self._gpu.stamp(recording, into, offset)
 
     async def read(self, buffer: Buffer, sizes: Sequence[int]) -> list[bytearray]:
         targets = list(map(bytearray, sizes))
-        await _settled(self._read, buffer, sum(sizes), targets)
+        await self._settled(self._read, buffer, sum(sizes), targets)
         return targets

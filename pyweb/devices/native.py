@@ -1,9 +1,10 @@
 """The device protocol on wgpu-py."""
 
+import functools
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from itertools import accumulate
 from typing import Any
 
@@ -16,6 +17,7 @@ from pyweb.devices.protocol import (
     BindGroup,
     Buffer,
     Command,
+    Copy,
     Program,
     Recording,
     Role,
@@ -41,6 +43,8 @@ _DEFAULT_LIMITS = {
     "min-storage-buffer-offset-alignment": 256,
     "min-uniform-buffer-offset-alignment": 256,
 }
+_OPTIONAL = {"shader-f16": "f16", "subgroup": "subgroups"}
+_STORAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
 _PREFERRED = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
 _ADVICE = {
     "linux": "Install your GPU's Vulkan driver, or a software one:"
@@ -69,7 +73,7 @@ def adapters() -> list[Adapter]:
 
 async def open_gpu(wanted: str | None) -> "NativeGpu":
     """The best adapter, or the best whose name and backend contain some text."""
-    return NativeGpu(await wait(_open, wanted))
+    return NativeGpu(await wait(_open, wanted), reopen=functools.partial(_open, wanted))
 
 
 def wrap(device: Any) -> "NativeGpu":
@@ -86,76 +90,116 @@ def _open(wanted: str | None) -> Any:
     names = [f"{adapter.name} ({adapter.backend})" for adapter in map(_described, found)]
     for adapter, name in zip(found, names, strict=True):
         if (wanted or "").casefold() in name.casefold():
-            with _translated():
-                features = list({"timestamp-query"} & adapter.features)
+            with _Translated():
+                features = list({"timestamp-query", *_OPTIONAL} & adapter.features)
                 return adapter.request_device_sync(
                     required_features=features, required_limits=_DEFAULT_LIMITS
                 )
     raise DeviceError(f"no adapter is called {wanted!r}. There is {', '.join(names)}.")
 
 
-@contextmanager
-def _translated() -> Iterator[None]:
-    try:
-        yield
-    except (wgpu.GPUError, wgpu.GPUPipelineError, RuntimeError) as error:
+class _Translated:
+    """Turns wgpu's errors into pyweb's, and remembers a loss."""
+
+    lost = False
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not isinstance(error, wgpu.GPUError | wgpu.GPUPipelineError | RuntimeError):
+            return
         reason = " ".join(str(error).split())
         if isinstance(error, MemoryError) or "not enough memory" in reason.lower():
             raise OutOfMemoryError(f"the device has no memory left: {reason}") from error
-        if "is lost" in reason.lower():
+        if self.lost or "is lost" in reason.lower():
+            self.lost = True
             raise DeviceLostError(f"the device was lost: {reason}") from error
         raise DeviceError(f"the device refused a command: {reason}") from error
 
 
 def _dispatch(computing: Any, commands: Sequence[Command]) -> None:
+    current = None
     for (pipeline, _), group, x, y in commands:
-        computing.set_pipeline(pipeline)
+        if pipeline is not current:
+            computing.set_pipeline(current := pipeline)
         computing.set_bind_group(0, group)
         computing.dispatch_workgroups(x, y)
     computing.end()
 
 
 class NativeGpu:
-    def __init__(self, device: Any) -> None:
+    def __init__(self, device: Any, reopen: Callable[[], Any] | None = None) -> None:
+        # wgpu-native aborts if a buffer is destroyed between finishing and submitting commands.
+        self._lock = threading.RLock()
+        self._open = reopen
+        self._use(device)
+
+    def _use(self, device: Any) -> None:
         self.adapter = _described(device.adapter)
         self.can_time = "timestamp-query" in device.features
+        self.features = frozenset(name for x, name in _OPTIONAL.items() if x in device.features)
+        self.epoch = object()
         self._device = device
+        self._translated = _Translated()
         limits = self._device.limits
+        self.max_buffer: int = limits["max-buffer-size"]
         self.max_binding: int = min(
             limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], 2**32 - 256
         )
-        # wgpu-native aborts if a buffer is destroyed between finishing and submitting commands.
-        self._lock = threading.RLock()
         self._layouts: dict[tuple[Access, ...], tuple[Any, Any]] = {}
+
+    @property
+    def is_lost(self) -> bool:
+        return self._translated.lost
+
+    async def reopen(self) -> None:
+        await wait(self._reopen)
+
+    def _reopen(self) -> None:
+        if not self._open:
+            raise DeviceLostError("the application's device was lost. Wrap a new one.")
+        with self._lock:
+            if self.is_lost:
+                self._use(self._open())
 
     def exclusive(self) -> AbstractContextManager[Any]:
         return self._lock
 
     def create_buffer(self, size: int, role: Role) -> Buffer:
-        with _translated():
+        with self._translated:
             return self._device.create_buffer(size=size, usage=_USAGES[role])
 
     def destroy(self, buffer: Buffer) -> None:
         buffer.destroy()
 
+    def abandon(self, buffer: Buffer) -> None:
+        """wgpu-py frees it with its last reference, once the commands that use it have run."""
+
+    def size_of(self, buffer: Buffer) -> int | None:
+        fits = isinstance(buffer, wgpu.GPUBuffer) and buffer.usage & _STORAGE == _STORAGE
+        return int(buffer.size) if fits else None
+
     def write(self, buffer: Buffer, offset: int, data: memoryview) -> None:
-        with _translated():
+        with self._translated:
             self._device.queue.write_buffer(buffer, offset, data)
 
     async def flush(self) -> None:
         await wait(self._flush)
 
     def _flush(self) -> None:
-        with self._lock, _translated():
+        with self._lock, self._translated:
             self._device.queue.submit([])
             self._device.queue.on_submitted_work_done_sync()
 
     async def compile(self, shaders: Sequence[Shader]) -> list[Program]:
         return [await wait(self._compile, *shader) for shader in shaders]
 
-    def _compile(self, source: str, bindings: tuple[Access, ...]) -> Program:
+    def _compile(self, source: str, bindings: tuple[Access, ...], features: Sequence[str]) -> Any:
         device = self._device
-        with self._lock, _translated():
+        # naga has no such line for subgroups.
+        source = "enable f16; " * ("f16" in features) + source
+        with self._lock, self._translated:
             if bindings not in self._layouts:
                 entries = [
                     {"binding": place, "visibility": "COMPUTE", "buffer": {"type": access}}
@@ -170,24 +214,23 @@ class NativeGpu:
 
     def bind(self, program: Program, spans: Sequence[Span]) -> BindGroup:
         entries = [{"binding": i, "resource": span._asdict()} for i, span in enumerate(spans)]
-        with _translated():
+        with self._translated:
             return self._device.create_bind_group(layout=program[1], entries=entries)
 
     def record(self, commands: Sequence[Command]) -> Recording:
         return commands
 
-    def submit(self, recording: Recording, results: Sequence[Span], into: Buffer) -> None:
-        with _translated():
+    def submit(self, recording: Recording | None, copies: Sequence[Copy]) -> None:
+        with self._translated:
             encoder = self._device.create_command_encoder()
-            _dispatch(encoder.begin_compute_pass(), recording)
-            at = 0
-            for buffer, offset, size in results:
-                encoder.copy_buffer_to_buffer(buffer, offset, into, at, size)
-                at += size
+            if recording:
+                _dispatch(encoder.begin_compute_pass(), recording)
+            for (source, start, size), target, offset in copies:
+                encoder.copy_buffer_to_buffer(source, start, target, offset, size)
             self._device.queue.submit([encoder.finish()])
 
-    def stamp(self, recording: Recording, into: Buffer) -> None:
-        with _translated():
+    def stamp(self, recording: Recording, into: Buffer, offset: int) -> None:
+        with self._translated:
             queries = self._device.create_query_set(type="timestamp", count=2)
             resolved = self._device.create_buffer(size=16, usage="QUERY_RESOLVE|COPY_SRC")
             writes = {"beginning_of_pass_write_index": 0, "end_of_pass_write_index": 1}
@@ -196,14 +239,14 @@ class NativeGpu:
                 timed = encoder.begin_compute_pass(timestamp_writes=writes | {"query_set": queries})
                 _dispatch(timed, [command])
                 encoder.resolve_query_set(queries, 0, 2, resolved, 0)
-                encoder.copy_buffer_to_buffer(resolved, 0, into, 16 * place, 16)
+                encoder.copy_buffer_to_buffer(resolved, 0, into, offset + 16 * place, 16)
             self._device.queue.submit([encoder.finish()])
 
     async def read(self, buffer: Buffer, sizes: Sequence[int]) -> list[bytearray]:
         return await wait(self._read, buffer, sizes)
 
     def _read(self, buffer: Buffer, sizes: Sequence[int]) -> list[bytearray]:
-        with _translated():
+        with self._translated:
             buffer.map_sync("READ_NOSYNC", 0, sum(sizes))
             try:
                 mapped = buffer.read_mapped(0, sum(sizes), copy=False)

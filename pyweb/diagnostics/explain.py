@@ -35,6 +35,11 @@ class Kernel:
         return render(self.dispatch.program)
 
 
+def kernel_of(dispatch: Dispatch) -> Kernel:
+    fused = dict.fromkeys(original for node in dispatch.nodes for original in node.originals)
+    return Kernel(dispatch, [(node.op_type, node.name) for node in fused])
+
+
 @dataclass(frozen=True)
 class Explanation:
     """`live_bytes` is the most that inputs, outputs and intermediates take at any one time."""
@@ -60,10 +65,7 @@ async def explained(session: Session, feeds: Mapping[str, Any]) -> Explanation:
         for x in plan.stages
         if isinstance(x, GpuStage)
     }
-    kernels = []
-    for dispatch in (dispatch for stage in stages for dispatch in stage.dispatches):
-        fused = dict.fromkeys(original for node in dispatch.nodes for original in node.originals)
-        kernels.append(Kernel(dispatch, [(node.op_type, node.name) for node in fused]))
+    kernels = [kernel_of(dispatch) for stage in stages for dispatch in stage.dispatches]
     weights = {name: x for stage in stages for name, x in stage.weights.items()}
     return Explanation(
         engine.model_nodes,

@@ -24,6 +24,7 @@ class Storage:
     size: Size
     weight: Tensor | None = None  # the constant that fills it
     is_result: bool = False  # of a kernel that can take elementwise work on
+    overwrites: Storage | None = None  # an input whose buffer this is
 
     @property
     def bits(self) -> int:

@@ -6,10 +6,11 @@ uniforms, so that one program serves every size in a class and every slice of a 
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from pyweb.kernels.choice import Choice
 from pyweb.kernels.expr import Expr, Operand, Pick, Storage
 from pyweb.kernels.layout import Axis, Layout
 from pyweb.kernels.step import Step
@@ -80,6 +81,11 @@ class ProgramKey:
     output: Binding
     uniforms: int
     reports_faults: bool
+    features: tuple[str, ...]
+
+    @property
+    def custom(self) -> bool:
+        return self.template == "custom"
 
 
 class KeyBuilder:
@@ -96,22 +102,19 @@ class KeyBuilder:
         self._places: dict[Hashable, Uniform] = {}
         self._vectors: set[Storage | None] = set()
 
-    def build(
-        self, template: str, constants: Mapping[str, Hashable], sizes: Mapping[str, Size]
-    ) -> ProgramKey:
+    def build(self, choice: Choice) -> ProgramKey:
         step = self._step
-        # A flat kernel gains nothing from knowing its length, and is shared more without.
-        term = self._uniform if step.kernel in ("pointwise", "merge", "search") else self._term
-        terms = tuple((name, term(size)) for name, size in sizes.items())
+        terms = [(name, self._term(size)) for name, size in choice.sizes.items()]
+        terms += [(name, self._uniform(size)) for name, size in choice.uniforms.items()]
         operands = tuple((name, self._formula(x, 4)) for name, x in step.operands.items())
         formula = self._formula(Operand(step.epilogue, step.shape), step.lanes)
         address = self._address(step.target, "vector" if step.stores_quads else "strided")
         ragged = step.lanes == 4 and not step.stores_quads
         store = Store(formula, address, step.lanes, self._term(step.shape[-1]) if ragged else None)
         return ProgramKey(
-            template,
-            tuple(constants.items()),
-            terms,
+            choice.template,
+            tuple(choice.constants.items()),
+            tuple(terms),
             operands,
             store,
             tuple(
@@ -121,6 +124,7 @@ class KeyBuilder:
             Binding(step.output.dtype, step.output.bits, step.stores_quads),
             len(self.uniforms),
             any(x.extents for x in (formula, *dict(operands).values())),
+            choice.features,
         )
 
     def _uniform(self, size: Size, identity: Hashable = None) -> Uniform:

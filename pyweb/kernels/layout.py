@@ -18,6 +18,10 @@ class Mode(NamedTuple):
     size: Size
     stride: Size
 
+    @property
+    def moves(self) -> bool:
+        return not same(self.stride, 0)
+
 
 Axis = tuple[Mode, ...]
 
@@ -35,7 +39,7 @@ def coalesced(modes: Iterable[Mode]) -> Axis:
 
 
 def varies(axis: Axis) -> bool:
-    return not all(same(mode.stride, 0) for mode in axis)
+    return any(mode.moves for mode in axis)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,48 +7,81 @@ from pyweb.kernels.formulas import register
 from pyweb.kernels.step import Step
 from pyweb.kernels.windows import window_parameters
 from pyweb.tensor.dims import Size, ceil_div, divides
+from pyweb.tensor.dtypes import FLOAT16
 
+FEW_ROWS = 2  # for which a product is all in reading its weights
 _SIMD = 8  # invocations that a software adapter runs as one vector
+# Invocations across and down, and the rows for each. Those of "gemv" go down K, and share one row.
+_TILED = ("tiled 8 8 2", "tiled 8 8 4", "tiled 8 16 4", "tiled 16 8 8", "tiled 16 16 8")
+_REGISTERS = tuple(f"registers 8 1 {each}" for each in (8, 16, 24, 32, 48))
+_GEMV = tuple(f"gemv 8 {down} 1" for down in (1, 8, 16, 32))
 
 
 def product(step: Step, preferences: Preferences) -> Choice:
-    batches, depth, columns = step.operands["b"].shape
-    rows = step.shape[1 if step.kernel == "matmul" else 0]
-    constants: dict[str, Hashable] = {}
-    sizes = {"batches": batches, "M": rows, "N": columns, "K": depth}
-    run = depth  # of the elements of `a` that lie along its last axis
+    a, b = step.operands["a"], step.operands["b"]
+    batches, depth, columns = b.shape
+    constants: dict[str, Hashable] = {"bits": None, "epsilon": None}
     if step.kernel == "conv":
-        constants, window = window_parameters(step)
-        run = step.attributes["channels"]
-        sizes |= window | {"C": run}
-    constants |= {"ragged": not divides(4, run), "T": register(step.operands["b"].expr.dtype)}
-
-    variant, reason = _variant(step.kernel, rows, preferences)
-    if variant == "gemv":
-        height, width = 1, 32
+        rows, run = step.shape[0], step.attributes["channels"]
+        window, sizes = window_parameters(step)
+        constants, sizes = constants | window, sizes | {"C": run}
     else:
-        across, down, each = (_tile if variant == "tiled" else _registers)(rows, columns)
-        constants |= {"across": across, "down": down, "each": each}
-        height, width = down * each, across * 4
+        _, rows, depth = a.shape
+        run, sizes = depth, {}  # the elements of `a` that lie along its last axis
+        constants |= step.attributes
+    default, reason = _tiling(step, rows, columns, preferences)
+    others = _GEMV if default.startswith("gemv") else _TILED + _REGISTERS
+    variant, (across, down, each), reason, tunable = preferences.settle(
+        step, default, reason, others
+    )
+    height, width = 1 if variant == "gemv" else down * each, across * 4
     row_tiles, column_tiles = ceil_div(rows, height), ceil_div(columns, width)
+    constants |= {"ragged": not divides(4, run), "T": register(a.expr.dtype)}
+    constants |= {"across": across, "down": down, "each": each}
+    sizes |= {"batches": batches, "M": rows, "N": columns, "K": depth}
     sizes |= {"row_tiles": row_tiles, "column_tiles": column_tiles}
-    reason += f"; {height}×{width} outputs a workgroup"
-    workgroups = batches * row_tiles * column_tiles
-    return Choice(variant, reason, f"{step.kernel}/{variant}", workgroups, constants, sizes)
+    halves = variant == "tiled" and a.expr.dtype is b.expr.dtype is FLOAT16
+    return Choice(
+        variant,
+        f"{reason}; {height}×{width} outputs a workgroup",
+        f"{step.kernel}/{variant}",
+        batches * row_tiles * column_tiles,
+        constants,
+        sizes,
+        {},
+        tunable,
+        tuple({"f16"} & preferences.features) if halves else (),
+    )
 
 
-def _variant(kernel: str, rows: Size, preferences: Preferences) -> tuple[str, str]:
-    if kernel in preferences.forced:
-        return preferences.forced[kernel], "forced"
-    if preferences.software:
-        return "registers", "software adapter"
-    if kernel == "matmul" and rows <= 4:
-        return "gemv", "at most 4 rows"
-    return "tiled", "hardware adapter"
+def _tiling(step: Step, rows: Size, columns: Size, preferences: Preferences) -> tuple[str, str]:
+    variant, reason = "registers" if preferences.software else "tiled", preferences.adapter
+    if step.attributes.get("epsilon") is not None:
+        variant, reason = "gemv", "it applies a norm"
+    elif step.kernel in preferences.forced:
+        variant, reason = preferences.forced[step.kernel], "forced"
+    elif step.kernel == "matmul":
+        most = 4 if not preferences.software else FEW_ROWS if "bits" in step.attributes else 0
+        if rows <= most:
+            variant, reason = "gemv", f"at most {most} rows"
+    if variant == "gemv":
+        sizes = _SIMD, 1 if preferences.software else 32, 1
+    else:
+        sizes = (_tile if variant == "tiled" else _registers)(rows, columns)
+    return " ".join([variant, *map(str, sizes)]), reason
+
+
+def stretches(rows: Size, depth: Size, columns: Size, preferences: Preferences) -> int:
+    """Into how many to cut K, so that a product of few tiles still fills a GPU."""
+    if preferences.software or not isinstance(depth, int) or not isinstance(columns, int):
+        return 1
+    if depth < 1024 or columns > 1024 or rows <= 4 or rows > 64:
+        return 1
+    return next(parts for parts in (8, 4, 2, 1) if parts == 1 or depth % (parts * 64) == 0)
 
 
 def _tile(rows: Size, columns: Size) -> tuple[int, int, int]:
-    """Invocations across and down, and rows for each. Large tiles must still fill a GPU."""
+    """Large tiles must still fill a GPU."""
     if isinstance(rows, int) and isinstance(columns, int):
         large = rows * columns >= 2**19 and min(rows, columns) >= 64
     else:

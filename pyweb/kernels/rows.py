@@ -1,6 +1,6 @@
 """Variants of the kernels that fold rows of an operand `x` [rows, length]."""
 
-from pyweb.kernels.choice import Choice, Preferences
+from pyweb.kernels.choice import VARIANTS, Choice, Preferences
 from pyweb.kernels.formulas import quad, register
 from pyweb.kernels.step import Step
 from pyweb.tensor.dims import ceil_div, divides, same
@@ -11,7 +11,9 @@ _SERIAL_LENGTH = 16384  # beyond it one invocation's loops near a driver's cap, 
 def rows(step: Step, preferences: Preferences) -> Choice:
     x = step.operands["x"]
     count, length = x.shape
-    variant, reason = _variant(step, preferences)
+    default, reason = _variant(step, preferences)
+    others = () if length > _SERIAL_LENGTH else VARIANTS[step.kernel]
+    variant, _, reason, tunable = preferences.settle(step, default, reason, others)
     constants = step.attributes | {
         "team": 64 if variant == "workgroup" else 1,
         "ragged": not divides(4, length),
@@ -19,7 +21,11 @@ def rows(step: Step, preferences: Preferences) -> Choice:
         "Quad": quad(x.expr.dtype),
     }
     workgroups = count if variant == "workgroup" else ceil_div(count, 64)
-    return Choice(variant, reason, step.kernel, workgroups, constants, {"M": count, "N": length})
+    features = tuple({"subgroups"} & preferences.features) if variant == "workgroup" else ()
+    sizes, uniforms = {"N": length}, {"M": count}
+    return Choice(
+        variant, reason, step.kernel, workgroups, constants, sizes, uniforms, tunable, features
+    )
 
 
 def _variant(step: Step, preferences: Preferences) -> tuple[str, str]:

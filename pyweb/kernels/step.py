@@ -38,7 +38,7 @@ class Step:
     @property
     def lanes(self) -> int:
         """How many neighbours along the last axis an invocation stores at once."""
-        return 1 if self.kernel in ("reduce", "merge", "search") else 4
+        return 1 if self.kernel in ("reduce", "merge", "search", "custom") else 4
 
     @property
     def stores_quads(self) -> bool:

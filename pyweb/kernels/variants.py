@@ -5,7 +5,9 @@ A comparison of a dynamic size here records a guard, and so costs a plan. There 
 
 from collections.abc import Callable
 
-from pyweb.kernels.choice import Choice, Preferences
+from pyweb.kernels.attention import attention
+from pyweb.kernels.choice import VARIANTS, Choice, Preferences
+from pyweb.kernels.custom import custom
 from pyweb.kernels.formulas import quad, register
 from pyweb.kernels.products import product
 from pyweb.kernels.rows import rows
@@ -18,22 +20,18 @@ def choose(step: Step, preferences: Preferences) -> Choice:
     return _RULES[step.kernel](step, preferences)
 
 
-def _by_adapter(step: Step, preferences: Preferences) -> tuple[str, str]:
-    if step.kernel in preferences.forced:
-        return preferences.forced[step.kernel], "forced"
-    if preferences.software:
-        return "registers", "software adapter"
-    return "tiled", "hardware adapter"
-
-
 def _pointwise(step: Step, preferences: Preferences) -> Choice:
+    """It gains nothing from knowing its length, and is shared more without."""
     (size,) = step.shape
     reason = "no kernel before it can take this work on"
-    return Choice("flat", reason, "pointwise", ceil_div(size, 4 * 64), {}, {"N": size})
+    return Choice("flat", reason, "pointwise", ceil_div(size, 4 * 64), {}, {}, {"N": size})
 
 
 def _transpose(step: Step, preferences: Preferences) -> Choice:
-    variant, reason = _by_adapter(step, preferences)
+    default, reason = "registers" if preferences.software else "tiled", preferences.adapter
+    if step.kernel in preferences.forced:
+        default, reason = preferences.forced[step.kernel], "forced"
+    variant, _, reason, tunable = preferences.settle(step, default, reason, VARIANTS[step.kernel])
     batches, height, width = step.shape
     row_tiles, column_tiles = ceil_div(height, 32), ceil_div(width, 32)
     dtype = step.operands["x"].expr.dtype
@@ -45,27 +43,17 @@ def _transpose(step: Step, preferences: Preferences) -> Choice:
         {"T": register(dtype), "Quad": quad(dtype)},
         {"batches": batches, "M": height, "N": width}
         | {"row_tiles": row_tiles, "column_tiles": column_tiles},
+        tunable=tunable,
     )
 
 
-def _attention(step: Step, preferences: Preferences) -> Choice:
-    variant, reason = _by_adapter(step, preferences)
-    batches, heads, queries, width = step.shape
-    *_, keys, depth = step.operands["k"].shape
-    depth, width = int(depth), int(width)
-    if variant == "tiled":
-        team, each = 64, 1
-    else:
-        team, each = 8, 2 if depth + width <= 128 else 1
-    tiles = ceil_div(queries, team * each)
-    return Choice(
-        variant,
-        f"{reason}; {team * each} queries a workgroup",
-        f"attention/{variant}",
-        batches * heads * tiles,
-        step.attributes | {"team": team, "each": each, "D": depth, "E": width},
-        {"batches": batches, "heads": heads, "queries": queries, "keys": keys, "tiles": tiles},
-    )
+def _update(step: Step, preferences: Preferences) -> Choice:
+    batches, heads, rows, width = step.operands["x"].shape
+    quads = ceil_div(width, 4)
+    sizes = {"batches": batches, "heads": heads, "M": rows, "quads": quads}
+    workgroups = ceil_div(batches * heads * rows * quads, 64)
+    reason = "the cache is written in place"
+    return Choice("direct", reason, "update", workgroups, {}, sizes, {"capacity": step.shape[2]})
 
 
 def _bisection(step: Step, preferences: Preferences) -> Choice:
@@ -74,13 +62,15 @@ def _bisection(step: Step, preferences: Preferences) -> Choice:
     constants = {"T": register(keys.expr.dtype), "descending": step.attributes.get("descending")}
     sizes = {"M": count, "N": length, "width": step.attributes.get("width", keys.shape[1])}
     reason = "an invocation bisects for one element"
-    return Choice("direct", reason, step.kernel, ceil_div(count * length, 64), constants, sizes)
+    return Choice("direct", reason, step.kernel, ceil_div(count * length, 64), constants, {}, sizes)
 
 
 _RULES: dict[str, Callable[[Step, Preferences], Choice]] = {
     "pointwise": _pointwise,
     "transpose": _transpose,
-    "attention": _attention,
+    "attention": attention,
+    "update": _update,
+    "custom": custom,
     "matmul": product,
     "conv": product,
     "depthwise": per_channel,

@@ -14,6 +14,7 @@ from pyweb.tensor.dtypes import ALL, FLOAT32
 
 _FOLDER = files("pyweb.shaders") / "wgsl"
 _FUNCTION = re.compile(r"^fn (\w+)\((?:[^\n]*\}$|.*?^\}$)", re.MULTILINE | re.DOTALL)
+_DEFINITION = re.compile(r"\bfn (\w+)")
 _CALL = re.compile(r"(\w+)\(")
 
 _FORMATS = {dtype.name: dtype.format for dtype in ALL if dtype.format}
@@ -38,9 +39,17 @@ def render(key: ProgramKey) -> str:
     operands = [operand_functions(name, formula) for name, formula in key.operands]
     values = {name: _constant(value) for name, value in key.constants}
     values |= {name: term(size) for name, size in key.sizes}
+    values |= {"operands": [name for name, _ in key.operands], "features": key.features}
+    values |= {"sizes": [term(size) for _, size in key.sizes]}
     kernel = _templates.render_template(f"{key.template}.wgsl", **values)
     text = "\n".join([bindings, *operands, store_function(key.store), kernel])
+    if key.custom:  # first, so that the compiler's line numbers are the user's
+        text = f"{dict(key.constants)['source']}\n{text}"
     return "\n\n".join([text, *_called_by(text)])
+
+
+def standalone(template: str, **values: int) -> str:
+    return _templates.render_template(f"{template}.wgsl", **values)
 
 
 def _constant(value: Any) -> Any:
@@ -64,10 +73,10 @@ def _called_by(text: str) -> list[str]:
     """Only the functions in use are compiled: the whole library would double the time."""
     library = _library()
     needed: dict[str, str] = {}
-    unread = [text]
+    unread, defined = [text], set(_DEFINITION.findall(text))
     while unread:
         for name in _CALL.findall(unread.pop()):
-            if name in library and name not in needed:
+            if name in library and name not in needed and name not in defined:
                 needed[name] = library[name]
                 unread.append(library[name])
     return list(needed.values())

@@ -9,8 +9,6 @@ from pyweb.kernels.step import Step
 from pyweb.tensor.dims import Size, ceil_div
 from pyweb.tensor.primitives import Window
 
-_PIXELS = 4
-
 
 def window_parameters(step: Step) -> tuple[dict[str, Hashable], dict[str, Size]]:
     """For an operand `a` [batch, spatial axes, channels]."""
@@ -32,12 +30,15 @@ def window_parameters(step: Step) -> tuple[dict[str, Hashable], dict[str, Size]]
 
 
 def per_channel(step: Step, preferences: Preferences) -> Choice:
+    """A tiling has the pixels for each invocation."""
     pixels, channels = step.shape
     constants, sizes = window_parameters(step)
+    others = [f"direct {each}" for each in (1, 2, 4, 8)]
+    _, (each,), reason, tunable = preferences.settle(step, "direct 4", "any adapter", others)
     quads = ceil_div(channels, 4)
-    workgroups = ceil_div(ceil_div(pixels, _PIXELS) * quads, 64)
-    constants |= {"each": _PIXELS, "function": step.attributes.get("function")}
-    reason = f"channels are independent; {_PIXELS} pixels × 4 channels an invocation"
+    workgroups = ceil_div(ceil_div(pixels, each) * quads, 64)
+    constants |= {"each": each, "function": step.attributes.get("function")}
+    reason += f"; {each} pixels × 4 channels an invocation"
     template = "conv/depthwise" if step.kernel == "depthwise" else "pool"
     sizes |= {"M": pixels, "quads": quads}
-    return Choice("direct", reason, template, workgroups, constants, sizes)
+    return Choice("direct", reason, template, workgroups, constants, sizes, {}, tunable)

@@ -28,6 +28,7 @@ class ValueInfo:
     dtype: DType | None = None
     shape: tuple[int | str | None, ...] | None = None
     containers: tuple[str, ...] = ()
+    denotations: tuple[str, ...] = ()  # of the axes, such as "DATA_BATCH"
 
     def __str__(self) -> str:
         axes = ", ".join("?" if size is None else str(size) for size in self.shape or ())
@@ -101,6 +102,7 @@ class Graph:
     nodes: tuple[Node, ...]
     constants: dict[str, Array | Stored]
     functions: dict[tuple[str, str], Function] = field(default_factory=dict)
+    about: dict[str, Any] = field(default_factory=dict)  # the model's metadata
 
     def fixed(self) -> dict[str, Array | Stored]:
         """The constants that no feed can replace."""

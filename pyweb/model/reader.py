@@ -48,7 +48,7 @@ async def _model(model: Message, source: Source) -> Graph:
         raise WireError("it holds no graph")
     # Before IR version 4 every initializer had to be listed as an input, and none could be fed.
     context = _Context(source, _versions(model.messages(8)), overridable=model.integer(1) >= 4)
-    graph = await _graph(model.message(7), context)
+    graph = await _graph(whole := model.message(7), context)
     for value in graph.inputs:
         if value.dtype is None:
             raise ModelError(f"input {value.name!r} has no type.")
@@ -58,7 +58,19 @@ async def _model(model: Message, source: Source) -> Graph:
         (_domain(function.text(10)), function.text(1)): await _function(function, source)
         for function in model.messages(25)
     }
-    return replace(_ordered(graph), functions=functions)
+    return replace(_ordered(graph), functions=functions, about=_about(model, whole))
+
+
+def _about(model: Message, graph: Message) -> dict[str, Any]:
+    return {
+        "producer_name": model.text(2),
+        "graph_name": graph.text(2),
+        "domain": model.text(4),
+        "description": model.text(6),
+        "graph_description": graph.text(10),
+        "version": model.integer(5) if 5 in model else 2**63 - 1,  # as onnxruntime has it
+        "custom_metadata_map": {entry.text(1): entry.text(2) for entry in model.messages(14)},
+    }
 
 
 @dataclass(frozen=True)
@@ -194,7 +206,8 @@ def _value(value: Message, role: str) -> ValueInfo:
     except Error as error:
         raise type(error)(f"{role} {name!r}: {error}.") from None
     shape = tuple(map(_axis, tensor.message(2).messages(1))) if 2 in tensor else None
-    return ValueInfo(name, dtype, shape, tuple(containers))
+    denotations = tuple(axis.text(3) for axis in tensor.message(2).messages(1))
+    return ValueInfo(name, dtype, shape, tuple(containers), denotations)
 
 
 def _axis(axis: Message) -> int | str | None:

@@ -34,12 +34,14 @@ def scores_of(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
     return product * (scale or 1 / math.sqrt(int(q.shape[-1])))
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, scale: float | None) -> Tensor:
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor, scale: float | None, cap: float = 0.0
+) -> Tensor:
     """Over [B, heads, length, width]. A query with every key at minus infinity yields zeros."""
     if q.is_empty or k.is_empty or v.is_empty:
         return full((*q.shape[:3], v.shape[3]), 0, q.dtype)
     k, v = (_for_each_query_head(x, q) for x in (k, v))
-    kind = p.Attention(scale or 1 / math.sqrt(int(q.shape[-1])), zero_masked=True)
+    kind = p.Attention(scale or 1 / math.sqrt(int(q.shape[-1])), zero_masked=True, cap=cap)
     return f.attention(q, k, v, bias, kind)
 
 
@@ -89,15 +91,12 @@ def attention(
     if left_window_size >= 0:
         bias = where(ahead >= -left_window_size, bias, -math.inf)
 
-    # Tensors are lazy: these stages cost nothing unless one is an output, or there is a cap.
+    # Tensors are lazy: these stages cost nothing unless one is an output.
     raw = scores_of(q, k, scale)
     capped = softcap * apply("tanh", raw / softcap) if softcap else raw
     masked = f.eq(f.reduce("max", bias.expand(*raw.shape), [3]), -math.inf)
     weights = where(masked, 0, softmax(capped + bias, [3]))
-    if softcap:
-        y = matmul(weights, _for_each_query_head(v, q).cast(weights.dtype))
-    else:
-        y = attend(q, k, v, bias, scale)
+    y = attend(q, k, v, bias, scale, softcap)
     stage = (raw, capped, capped + bias, weights)[qk_matmul_output_mode]
     return [(joined_heads(y) if packed else y).cast(q.dtype), k, v, stage.cast(q.dtype)]
 
@@ -144,7 +143,7 @@ def rotary_embedding(
     pair = 4 if interleaved else 3
     shape = (turned // 2, 2) if interleaved else (2, turned // 2)
     pairs = heads.narrow(3, 0, turned).reshape(*leading, *shape)
-    signs = along((2 * iota(2) - 1).cast(x.dtype), pair, 5)
+    signs = along((2 * iota(2, live=True) - 1).cast(x.dtype), pair, 5)
     rotated = pairs * cos.unsqueeze(pair) + pairs.flip(pair) * sin.unsqueeze(pair) * signs
     y = concat([rotated.reshape(*leading, turned), heads.narrow(3, turned, width - turned)], 3)
     return joined_heads(y) if x.rank == 3 else y

@@ -6,18 +6,16 @@ from typing import Any
 from pyweb.ops import activations, windows
 from pyweb.ops.microsoft import microsoft
 from pyweb.ops.normalization import softmax_axes
-from pyweb.ops.packing import fields
 from pyweb.ops.quantization import (
     dequantize,
     dynamic_quantize,
     matmul_integer,
     quantize,
     requantized,
-    resident,
 )
 from pyweb.ops.registry import like, one_of
 from pyweb.tensor import dtypes
-from pyweb.tensor.functions import concat, full, matmul, softmax, where
+from pyweb.tensor.functions import concat, softmax, where
 from pyweb.tensor.lazy import Tensor, apply
 
 
@@ -167,36 +165,3 @@ def dynamic_quantize_matmul(
 ) -> Tensor:
     codes, scale, zero = dynamic_quantize(a)
     return matmul_integer_to_float(codes, b, scale, b_scale, zero, b_zero, bias)
-
-
-@microsoft("MatMulNBits")
-def matmul_n_bits(
-    a: Tensor,
-    b: Tensor,
-    scales: Tensor,
-    zeros: Tensor | None = None,
-    groups: Tensor | None = None,
-    bias: Tensor | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: int = 4,
-    accuracy_level: int = 0,
-) -> Tensor:
-    """`accuracy_level` only permits less precision."""
-    one_of("bits", bits, 2, 4, 8)
-    one_of("g_idx", groups, None)
-    blocks = -(-K // block_size)
-    codes = fields(resident(b).reshape(N, blocks, block_size * bits // 8), bits, 8 // bits)
-    middle = (
-        full((N, blocks), 2 ** (bits - 1), a.dtype)
-        if zeros is None
-        else resident(zeros).reshape(N, zeros.size // N)
-    )
-    if middle.dtype is dtypes.UINT8:
-        middle = fields(middle, bits, 8 // bits).narrow(1, 0, blocks)
-    steps = codes.cast(a.dtype) - middle.cast(a.dtype).unsqueeze(2)
-    weights = (steps * scales.reshape(N, blocks, 1)).reshape(N, blocks * block_size).narrow(1, 0, K)
-    y = matmul(a, weights.permute(1, 0))
-    return y if bias is None else y + bias

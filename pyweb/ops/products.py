@@ -30,6 +30,17 @@ def gemm(
     return y if c is None or beta == 0 else y + (c if beta == 1 else c * beta)
 
 
+def _unscaled(x: Tensor) -> tuple[Tensor, float]:
+    """A factor that is taken into the kernel's scale spares a pass over the keys."""
+    if isinstance(x.op, p.Elementwise) and x.op.function == "mul":
+        for rest, factor in (x.inputs, x.inputs[::-1]):
+            if isinstance(factor.op, p.Constant) and factor.op.array.size == 1:
+                value = factor.dtype.decode(factor.op.array).item()
+                if rest.rank == x.rank and 1e-6 < abs(value) < 1e6:
+                    return rest, value
+    return x, 1.0
+
+
 @op("Attend", domain=INTERNAL)
 def attend(
     q: Tensor,
@@ -64,6 +75,8 @@ def attend(
             factor = given ** (-1 if divide else 1)
         elif scale is not None:
             q = apply("div" if divide else "mul", q, scale)
+        (q, own), (kt, other) = _unscaled(q), _unscaled(kt)
+        factor *= own * other
         bias = full((), 0, q.dtype) if bias is None else bias
         return attention(q, kt.move(-1, -2), v, bias, p.Attention(factor, zero_nan, zero_nan))
     weights = softmax(scores, axes)

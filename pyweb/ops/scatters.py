@@ -6,7 +6,7 @@ from pyweb.ops.registry import one_of, op
 from pyweb.ops.tracing import known_sizes
 from pyweb.tensor import dtypes
 from pyweb.tensor.dims import prod
-from pyweb.tensor.functions import along, full, iota, take_along, where, widened
+from pyweb.tensor.functions import along, full, iota, take_along, updated, where, widened
 from pyweb.tensor.lazy import OperandError, Tensor, replaced
 from pyweb.tensor.ordering import coordinate, scatter
 
@@ -69,6 +69,9 @@ def tensor_scatter(
         raise OperandError(f"the update {update} does not suit the cache {cache}")
     if update.is_empty:
         return cache
+    if (axis, cache.rank, mode) == (2, 4, "linear"):
+        first = starts and coordinate(starts + count - 1, size) - (count - 1)
+        return updated(cache, update, first or full((), 0, dtypes.INT32), size)
     source = along(iota(size, live=True), axis, cache.rank)
     if starts is not None:
         first = (

@@ -22,9 +22,11 @@ _REWRITES = (
 )
 
 
-def optimize(graph: Graph) -> Graph:
+def optimize(graph: Graph, rewrites: bool = True) -> Graph:
     """For a graph whose functions are inlined and whose nodes are all supported."""
     graph = prune(fold_constants(graph))
+    if not rewrites:
+        return graph
     fixed = graph.fixed()
     nodes = tuple(_with_optimized_subgraphs(node, fixed) for node in graph.nodes)
     return prune(apply_rewrites(dataclasses.replace(graph, nodes=nodes), _REWRITES))

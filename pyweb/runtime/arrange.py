@@ -4,27 +4,38 @@ Windows work channels-last. Their results stay that way, as views, so a network 
 once on the way in and once on the way out.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
-from pyweb.kernels.expr import Operand, Storage
+from pyweb.kernels.choice import Preferences
+from pyweb.kernels.expr import Declined, Expr, Operand, Storage
 from pyweb.kernels.layout import Layout, varies
+from pyweb.kernels.products import stretches
+from pyweb.kernels.step import Step
 from pyweb.runtime.steps import Steps, cast, natural_order
 from pyweb.runtime.weights import Weights
 from pyweb.tensor import primitives as p
-from pyweb.tensor.dims import same
+from pyweb.tensor.dims import prod, same
 from pyweb.tensor.lazy import Tensor
 
 _FEW_CHANNELS = 8  # fewer, as in an image, are read where they lie
 
 
 def node_of(tensor: Tensor) -> frozenset[int]:
-    return frozenset() if tensor.origin is None else frozenset({tensor.origin})
+    merged = tensor.op.merged if isinstance(tensor.op, p.MatMul) else ()
+    return frozenset(node for node in (tensor.origin, *merged) if node is not None)
 
 
 def follows_a_kernel(x: Operand) -> bool:
     """Then storing it is free: it becomes that kernel's epilogue."""
     return not x.is_direct and any(storage.is_result for storage in x.expr.storages)
+
+
+def _can_be_an_epilogue(x: Operand) -> bool:
+    results = [storage for storage, _ in x.expr.loads if storage.is_result]
+    return len(results) == 1 and same(results[0].size, prod(x.shape))
 
 
 def _result(tensor: Tensor, storage: Storage, order: Sequence[int] | None = None) -> Operand:
@@ -37,8 +48,9 @@ def _channels_last(rank: int) -> list[int]:
 
 class Arranger:
     def __init__(
-        self, steps: Steps, weights: Weights, operand: Callable[[Tensor], Operand]
+        self, steps: Steps, weights: Weights, operand: Callable[[Tensor], Operand], gpu: Preferences
     ) -> None:
+        self._gpu = gpu
         self._steps = steps
         self._weights = weights
         self._operand = operand
@@ -52,15 +64,24 @@ class Arranger:
         costly = follows_a_kernel(x) or any(part.picks for part in x.expr.parts)
         return self._steps.direct(x) if x.expr.has_loop or (passes > 1 and costly) else x
 
-    def matmul(self, tensor: Tensor) -> Operand:
-        left, right = tensor.inputs
+    def _matrix(self, x: Tensor) -> Operand:
+        return self._weights.packed(x.reshape(1, *x.shape[-2:]))
+
+    def matmul(self, tensor: Tensor, op: p.MatMul) -> Operand:
+        left, right, *gain = tensor.inputs
         *batch, rows, columns = tensor.shape
         depth = right.shape[-2]
         leading = range(len(batch))
         m, n = len(batch), len(batch) + 1
         a = self._direct(left).expand((*batch, rows, depth))
-        if right.is_constant and all(same(size, 1) for size in right.shape[:-2]):
-            b = self._weights.packed(right.reshape(1, depth, columns))
+        more = {"gain": self._direct(gain[0])} if gain else {}
+        attributes: dict[str, Any] = {"epsilon": op.epsilon and float(op.epsilon)}
+        if isinstance(right.op, p.Dequantize):
+            b, *parameters = map(self._matrix, right.inputs)
+            more |= zip(["scales", "zeros"], parameters, strict=False)
+            attributes |= {"bits": right.op.bits, "block": right.op.block}
+        elif right.is_constant and all(same(size, 1) for size in right.shape[:-2]):
+            b = self._matrix(right)
         else:
             b = self._direct(right).expand((*batch, depth, columns)).group(leading, [m], [n])
         assert b.expr.layout
@@ -68,9 +89,29 @@ class Arranger:
             a = a.group(leading, [m], [n])
         else:  # one matrix for the whole batch, whose rows then fill the same tiles
             a, b = a.group([], [*leading, m], [n]), b.narrow(0, 0, 1)
-        shape, operands = (*a.shape[:2], columns), {"a": a, "b": b}
-        storage = self._steps.launch("matmul", shape, tensor.dtype, operands, node_of(tensor))
+        if not more and (split := self._split_product(tensor, a, b)):
+            return _result(tensor, split)
+        shape, operands = (*a.shape[:2], columns), {"a": a, "b": b} | more
+        storage = self._steps.launch(
+            "matmul", shape, tensor.dtype, operands, node_of(tensor), None, **attributes
+        )
         return _result(tensor, storage)
+
+    def _split_product(self, tensor: Tensor, a: Operand, b: Operand) -> Storage | None:
+        """Stretches of a long K as a batch of products, and then their sum."""
+        (batches, rows, depth), columns = a.shape, b.shape[2]
+        parts = stretches(rows, depth, columns, self._gpu) if same(batches, 1) else 1
+        if parts == 1:
+            return None
+        try:
+            a = a.reshape((rows, parts, depth // parts)).permute((1, 0, 2))
+            b = b.reshape((parts, depth // parts, columns))
+        except Declined:
+            return None
+        launch = functools.partial(self._steps.launch, dtype=tensor.dtype, node=node_of(tensor))
+        partial = launch("matmul", (parts, rows, columns), operands={"a": a, "b": b})
+        terms = {"x": Operand.of(partial, (parts, rows * columns)).permute((1, 0))}
+        return launch("reduce", (rows * columns,), operands=terms, function="add")
 
     def _image(self, x: Tensor, transposed: bool) -> Operand:
         """[batch, channels, spatial axes] as a view of a buffer, channels-last if asked."""
@@ -144,7 +185,10 @@ class Arranger:
         *batch, queries, width = tensor.shape
         rank = tensor.rank
         groups = (range(rank - 3), range(rank - 2)[-1:], [rank - 2], [rank - 1])
-        q, k, v = (self._direct(x).expand((*batch, *x.shape[-2:])) for x in tensor.inputs[:3])
+        q = self._inlined(self._operand(tensor.inputs[0]), passes=1)
+        q = self._steps.direct(q) if _can_be_an_epilogue(q) else q
+        k, v = map(self._direct, tensor.inputs[1:3])
+        q, k, v = (x.expand((*batch, *x.shape[-2:])) for x in (q, k, v))
         bias = self._inlined(self._operand(tensor.inputs[3]), passes=1)
         q, k, v, bias = self._steps.fitted([q, k, v, bias])
         bias = bias.expand((*batch, queries, k.shape[-2]))
@@ -163,8 +207,33 @@ class Arranger:
             scale=float(op.scale),
             zero_masked=op.zero_masked,
             zero_nan=op.zero_nan,
+            cap=float(op.cap) or None,
         )
         return _result(tensor, storage, [axis for group in order for axis in groups[group]])
+
+    def update(self, tensor: Tensor) -> Operand:
+        cache, rows, starts = map(self._operand, tensor.inputs)
+        starts = starts.expand(tensor.shape[:1]).group([0], [])
+        rows, starts = self._steps.fitted([self._inlined(rows, passes=1), starts])
+        output = Storage(tensor.dtype, tensor.size, overwrites=cache.expr.storage)
+        nodes, result = node_of(tensor) | rows.nodes, Expr("result", tensor.dtype)
+        operands = {"x": rows, "starts": starts}
+        step = Step("update", tensor.shape, (0, 1, 2, 3), result, output, nodes, operands)
+        self._steps.steps.append(step)
+        return Operand.of(output, tensor.shape)
+
+    def custom(self, tensor: Tensor, op: p.Custom) -> Operand:
+        dense = (self._steps.dense(self._operand(x)).group(range(x.rank)) for x in tensor.inputs)
+        storage = self._steps.launch(
+            "custom",
+            (tensor.size,),
+            tensor.dtype,
+            {f"operand{place}": x for place, x in enumerate(dense)},
+            node_of(tensor),
+            op=op,
+            shapes=[x.shape for x in (tensor, *tensor.inputs)],
+        )
+        return _result(tensor, storage)
 
     def bisection(self, tensor: Tensor) -> Operand:
         keys, other = tensor.inputs

@@ -1,12 +1,14 @@
 """A session's GPU memory: its weights, and one pool of whole buffers that all its plans share."""
 
-from collections.abc import AsyncIterator, Collection, Iterator
+import functools
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from weakref import WeakSet
 
 import numpy as np
 
 from pyweb._waiting import wait
 from pyweb.devices.protocol import Buffer, Gpu, Role, Span
-from pyweb.errors import Error, OutOfMemoryError
+from pyweb.errors import DeviceLostError, Error, OutOfMemoryError
 from pyweb.runtime.plan import Place
 from pyweb.tensor import dims, dtypes
 from pyweb.tensor.dtypes import Array
@@ -29,48 +31,90 @@ def weight_bytes(weight: Tensor) -> int:
 
 
 class Lease:
-    """A buffer for a tensor that outlives its stage. It comes free when nothing refers to it."""
+    """A buffer for a tensor that outlives its stage. It comes free when nothing refers to it.
 
-    def __init__(self, span: Span, free: list[Span]) -> None:
-        self.span = span
-        self._free = free
+    `release` must do next to nothing, for the collector may call it at any moment.
+    """
+
+    def __init__(self, gpu: Gpu, span: Span, release: Callable[[Span], None]) -> None:
+        self.gpu, self.epoch, self.span = gpu, gpu.epoch, span
+        self.release = release
 
     def __del__(self) -> None:
-        self._free.append(self.span)  # and no more: the collector may call this at any moment
+        self.release(self.span)
+
+
+def abandon(gpu: Gpu, span: Span) -> None:
+    gpu.abandon(span.buffer)
+
+
+def create(gpu: Gpu, size: int, role: Role) -> Span:
+    most = gpu.max_binding if role == "storage" else gpu.max_buffer
+    if size > most:
+        raise OutOfMemoryError(
+            f"a buffer of {size:,} bytes is needed, but {gpu.adapter.name} allows at most"
+            f" {most:,}. Use a smaller batch or input."
+        )
+    return Span(gpu.create_buffer(size, role), 0, size)
+
+
+def write(gpu: Gpu, buffer: Buffer, array: Array) -> None:
+    for place, piece in enumerate(_pieces(array)):
+        gpu.write(buffer, place * _PIECE, piece)
 
 
 class Buffers:
-    def __init__(self, gpu: Gpu) -> None:
+    def __init__(self, gpu: Gpu, limit: int | None) -> None:
         self.places: dict[Place, Span] = {}
-        self._gpu = gpu
+        self._gpu, self._epoch, self._limit = gpu, gpu.epoch, limit
         self._held: dict[int, Span] = {}
+        self._leases: WeakSet[Lease] = WeakSet()
         self._free: list[Span] = []
+        self._unwanted: list[Span] = []
         self._staged = 0
         self._closed = False
+
+    def __del__(self) -> None:
+        self._let_leases_go()
+        for span in self._held.values():
+            abandon(self._gpu, span)
 
     @property
     def bytes(self) -> int:
         return sum(span.size for span in list(self._held.values()))
 
     def check_open(self) -> None:
+        if self._epoch is not self._gpu.epoch:
+            raise DeviceLostError("the device was lost during the run.")
         if self._closed:
             raise Error("the session is closed.")
 
     def close(self) -> None:
-        """Readback buffers that were lent out are left to their runs."""
+        """Readback buffers that were lent out are left to their runs, and leases to their users."""
         self._closed = True
         self.places.clear()
+        self._let_leases_go()
         for span in list(self._held.values()):
             self.destroy(span)
 
+    def _let_leases_go(self) -> None:
+        for lease in list(self._leases):
+            lease.release = functools.partial(abandon, self._gpu)
+            self._held.pop(id(lease.span), None)
+
+    def check_room(self, size: int) -> None:
+        if self._limit is not None and self.bytes + size > self._limit:
+            self.trim(keep=0)
+            if self.bytes + size > self._limit:
+                raise OutOfMemoryError(
+                    f"{size:,} more bytes are needed beside the {self.bytes:,} held,"
+                    f" but gpu_mem_limit is {self._limit:,}."
+                )
+
     def create(self, size: int, role: Role) -> Span:
         self.check_open()
-        if role == "storage" and size > self._gpu.max_binding:
-            raise OutOfMemoryError(
-                f"a tensor takes {size:,} bytes, but {self._gpu.adapter.name} binds at most"
-                f" {self._gpu.max_binding:,}. Use a smaller batch or input."
-            )
-        span = Span(self._gpu.create_buffer(size, role), 0, size)
+        self.check_room(size)
+        span = create(self._gpu, size, role)
         self._held[id(span)] = span
         return span
 
@@ -90,31 +134,41 @@ class Buffers:
         held = self.places.get(slot)
         if held and held.size >= size:
             return
-        self.places[slot] = self.create(self._bucket(size) if held else padded(size), "storage")
         if held:
-            self.destroy(held)
+            self.destroy(self.places.pop(slot))
+        self.places[slot] = self.create(self._bucket(size) if held else padded(size), "storage")
+
+    def drop_slots(self) -> None:
+        for slot in [place for place in self.places if isinstance(place, int)]:
+            self.destroy(self.places.pop(slot))
 
     def _bucket(self, size: int) -> int:
         step = max(2 ** (size.bit_length() - 1) // _GROWTH, _PADDING)
         return max(min(padded(size, step), self._gpu.max_binding), padded(size))
 
-    def lease(self, size: int) -> Lease:
+    def lease(self, size: int, reusable: bool = True) -> Lease:
+        """One that is not reusable starts as zeros, and is destroyed once it is free."""
         self.check_open()
-        size, free = self._bucket(size), self._free
-        place = next((i for i in reversed(range(len(free))) if free[i].size == size), None)
-        return Lease(self.create(size, "storage") if place is None else free.pop(place), free)
+        if reusable:
+            size, free = self._bucket(size), self._free
+            place = next((i for i in reversed(range(len(free))) if free[i].size == size), None)
+        else:
+            size, free, place = padded(size), self._unwanted, None
+        span = self.create(size, "storage") if place is None else free.pop(place)
+        lease = Lease(self._gpu, span, free.append)
+        self._leases.add(lease)
+        return lease
 
-    def trim(self) -> None:
+    def trim(self, keep: int = _FREE_BYTES) -> None:
         """Keep a few free buffers for the next run, the latest first."""
         free = self._free
-        while len(free) > _FREE_BUFFERS or sum(span.size for span in free[:]) > _FREE_BYTES:
+        while self._unwanted:
+            self.destroy(self._unwanted.pop())
+        while len(free) > _FREE_BUFFERS or sum(span.size for span in free[:]) > keep:
             self.destroy(free.pop(0))
 
-    def write(self, buffer: Buffer, array: Array) -> None:
-        for place, piece in enumerate(_pieces(array)):
-            self._gpu.write(buffer, place * _PIECE, piece)
-
-    async def upload(self, name: str, weight: Tensor) -> None:
+    async def upload(self, name: str, weight: Tensor, release: Callable[[], None]) -> None:
+        """`release` gives back the host memory of what has been read."""
         size = weight_bytes(weight)
         with self._gpu.exclusive():
             span = self.create(padded(size), "storage")
@@ -127,7 +181,9 @@ class Buffers:
                 at, self._staged = at + len(piece), self._staged + len(piece)
                 if self._staged >= _PIECE:
                     self._staged = 0
+                    release()
                     await self._gpu.flush()
+            release()
             self.places.setdefault(name, span)
         finally:
             if self.places.get(name) is not span:  # it failed, or an overlapping run was first

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pyweb.devices.protocol import Access, Gpu, Program, Shader
+from pyweb.errors import DeviceError
+from pyweb.kernels.custom import blamed
 from pyweb.kernels.key import ProgramKey
 from pyweb.kernels.wgsl import render
 from pyweb.runtime.plan import Plan
@@ -17,32 +19,41 @@ MAX_PLANS = 128
 
 class ProgramCache:
     def __init__(self, gpu: Gpu) -> None:
-        self.compiled = 0
         self._gpu = gpu
         self._programs: OrderedDict[ProgramKey, Program] = OrderedDict()
 
-    async def get(self, keys: Sequence[ProgramKey]) -> list[Program]:
-        """Those that are missing are compiled together."""
+    async def get(self, keys: Sequence[ProgramKey]) -> tuple[list[Program], int]:
+        """Those that are missing are compiled together, and counted."""
         with self._gpu.exclusive():
             found = {key: self._programs.get(key) for key in keys}
         missing = [key for key, program in found.items() if program is None]
         if missing:
-            found |= zip(missing, await self._gpu.compile(list(map(_shader, missing))), strict=True)
+            found |= zip(missing, await self._compiled(missing), strict=True)
         with self._gpu.exclusive():
-            self.compiled += len(missing)
             for key, program in found.items():
                 self._programs[key] = program
                 self._programs.move_to_end(key)
             while len(self._programs) > MAX_PROGRAMS:
                 self._programs.popitem(last=False)
-        return [found[key] for key in keys]
+        return [found[key] for key in keys], len(missing)
+
+    async def _compiled(self, keys: Sequence[ProgramKey]) -> list[Program]:
+        custom = [key for key in keys if key.custom]
+        own = [key for key in keys if not key.custom]
+        programs = dict(zip(own, await self._gpu.compile(list(map(_shader, own))), strict=True))
+        for key in custom:
+            try:
+                (programs[key],) = await self._gpu.compile([_shader(key)])
+            except DeviceError as error:
+                raise (error if self._gpu.is_lost else blamed(key, error)) from None
+        return [programs[key] for key in keys]
 
 
 def _shader(key: ProgramKey) -> Shader:
     bindings: list[Access] = ["uniform", "storage"]
     bindings += ["read-only-storage" for _ in key.inputs]
     bindings += ["storage"] if key.reports_faults else []
-    return Shader(render(key), tuple(bindings))
+    return Shader(render(key), tuple(bindings), key.features)
 
 
 @dataclass(eq=False)
@@ -92,6 +103,10 @@ class PlanCache:
                 self._recent.move_to_end(entry)
                 return entry.plan, registers
         return None
+
+    def clear(self) -> None:
+        self._recent.clear()
+        self._starts.clear()
 
     def add(self, start: Hashable, plan: Plan) -> bool:
         """Tells whether another was forgotten for it."""

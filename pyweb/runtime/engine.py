@@ -7,10 +7,12 @@ import secrets
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from pyweb._logging import INFO, Log
 from pyweb.devices.protocol import Gpu
 from pyweb.errors import Error, OutOfMemoryError, UnsupportedError
 from pyweb.kernels.choice import Preferences
@@ -20,16 +22,27 @@ from pyweb.ops.registry import host_reason, unsupported
 from pyweb.passes import optimize
 from pyweb.passes.dead_code import prune
 from pyweb.passes.functions import inline_functions
+from pyweb.runtime.binding import Binding
 from pyweb.runtime.caches import PlanCache
-from pyweb.runtime.feeds import checked_feeds, checked_outputs, handed_out
-from pyweb.runtime.interpreter import Run, stacking
+from pyweb.runtime.feeds import Interface
+from pyweb.runtime.interpreter import Controls, Run, stacking
 from pyweb.runtime.plan import GpuStage, HostNode, Plan
 from pyweb.runtime.planner import build_plan
-from pyweb.runtime.replay import Replayer, Timings
+from pyweb.runtime.replay import Counts, Replayer
 from pyweb.runtime.routine import ENTROPY, Routine
-from pyweb.runtime.values import leaves
+from pyweb.runtime.values import DeviceArray
 from pyweb.sources.source import Source
 from pyweb.tensor import dtypes
+
+
+@dataclass(frozen=True)
+class Settings:
+    variants: str = ""
+    strict: bool = False
+    rewrites: bool = True
+    float32_activations: bool = False
+    memory_limit: int | None = None
+    log: Log = field(default_factory=Log)
 
 
 async def load_graph(source: Source) -> Graph:
@@ -37,8 +50,8 @@ async def load_graph(source: Source) -> Graph:
     return prune(inline_functions(await read_model(source)))
 
 
-def _routine(graph: Graph, outputs: tuple[str, ...]) -> Routine:
-    return Routine(graph, outputs, len(outputs), is_model=True)
+def _routine(graph: Graph, outputs: tuple[str, ...], read: int) -> Routine:
+    return Routine(graph, outputs, read, is_model=True)
 
 
 @contextmanager
@@ -54,29 +67,33 @@ def _without_collections() -> Iterator[None]:
 
 
 class Engine:
-    def __init__(
-        self, source: Source, graph: Graph, gpu: Gpu | None, variants: str, strict: bool
-    ) -> None:
+    def __init__(self, source: Source, graph: Graph, gpu: Gpu | None, settings: Settings) -> None:
         if lacking := unsupported(graph.all_nodes()):
             listed = ", ".join(
                 f"{what} (node {nodes[0].name!r})" for what, nodes in lacking.items()
             )
             raise UnsupportedError(f"{source.name} uses what pyweb does not support: {listed}.")
-        preferences = Preferences.parse(variants, bool(gpu and gpu.adapter.is_software))
+        self._preferences = Preferences.parse(settings.variants, gpu)
         self.model_nodes = sum(1 for _ in graph.all_nodes())
-        self.graph = optimize(graph)
-        self.source, self.gpu, self._strict = source, gpu, strict
+        self.original, self.graph = graph, optimize(graph, settings.rewrites)
+        self.source, self.gpu, self.settings = source, gpu, settings
         self._refuse(self._evident_host_work())
-        self.plans = PlanCache()
-        self.replayer = Replayer(gpu, source) if gpu else None
+        self.interface = Interface(self.graph)
+        self.plans, self.counts = PlanCache(), Counts()
+        self.replayer = self._replayer()
         self.host_nodes: dict[HostNode, None] = {}
-        self._routine = functools.lru_cache(32)(functools.partial(_routine, self.graph))
-        self._preferences = preferences if gpu else None
+        self.tuned: Mapping[str, str] = {}  # replaced, never changed
+        self.derived: dict[str, Any] = {}  # what others make from the graph, and keep with it
+        self.routine = functools.lru_cache(32)(functools.partial(_routine, self.graph))
         self._entropy = map(functools.partial(_words, secrets.randbits(32)), itertools.count())
         self._stack = stacking()
         self._lock = threading.Lock()
         self._closed = False
         source.release()
+
+    def _replayer(self) -> Replayer | None:
+        limit = self.settings.memory_limit
+        return Replayer(self.gpu, self.source, self.counts, limit) if self.gpu else None
 
     def _evident_host_work(self) -> Iterable[str]:
         """What can be told without inputs. The rest shows when a plan is built."""
@@ -90,22 +107,25 @@ class Engine:
                 yield f"{node}: {reason}"
 
     def _refuse(self, reasons: Iterable[str]) -> None:
-        if self._strict and (listed := "; ".join(itertools.islice(reasons, 5))):
+        if self.settings.strict and (listed := "; ".join(itertools.islice(reasons, 5))):
             raise UnsupportedError(f"strict is set, but the model needs the host: {listed}.")
 
     def _plan(
-        self, routine: Routine, position: int, values: dict[str, Any]
+        self, tuned: Mapping[str, str], routine: Routine, position: int, values: dict[str, Any]
     ) -> tuple[Plan, list[int]]:
-        start = routine, position, tuple(values)
+        start = routine, position, tuple(values), tuple(tuned.items())
         with self._lock:
             if self._closed:
                 raise Error("the session is closed.")
             if found := self.plans.find(start, values):
                 return found
             self.source.check()
+            preferences = replace(self._preferences, tuned=tuned) if self.gpu else None
             with _without_collections():
-                plan = build_plan(routine, position, values, self._preferences)
+                widen = self.settings.float32_activations
+                plan = build_plan(routine, position, values, preferences, widen)
             self._refuse(f"{x.op_type} node {x.name!r}: {x.reason}" for x in plan.host_nodes)
+            self.settings.log(INFO, "built plan %d of %s", self.plans.built + 1, self.source.name)
             self.host_nodes |= dict.fromkeys(plan.host_nodes)
             if self.plans.add(start, plan) and self.replayer:
                 stages = (stage for kept in self.plans for stage in kept.stages)
@@ -114,43 +134,67 @@ class Engine:
             assert found, "a plan holds for the values that it was traced with"
             return found
 
-    def _start(self, timings: Timings | None = None) -> Run:
-        return Run(self._plan, self.replayer, self.source, self._entropy, self._stack, timings)
+    async def start(self, controls: Controls | None = None) -> Run:
+        """After a loss this opens the device again, and the run reloads the weights."""
+        if self.gpu and self.gpu.is_lost:
+            await self.gpu.reopen()
+        if self.gpu and self.replayer and self.replayer.epoch is not self.gpu.epoch:
+            with self._lock:
+                if not self._closed and self.replayer.epoch is not self.gpu.epoch:
+                    self._preferences = Preferences.parse(self.settings.variants, self.gpu)
+                    self.plans.clear()
+                    self.replayer = self._replayer()
+        controls = controls or Controls()
+        plan = functools.partial(
+            self._plan, self.tuned if controls.tuned is None else controls.tuned
+        )
+        return Run(plan, self.replayer, self.source, self._entropy, self._stack, controls)
 
-    async def run(
-        self, names: Sequence[str] | None, given: Mapping[str, Any], timings: Timings | None = None
+    async def execute(
+        self,
+        routine: Routine,
+        feeds: dict[str, Any],
+        controls: Controls | None = None,
+        targets: Sequence[DeviceArray | None] = (),
     ) -> list[Any]:
-        outputs, feeds = checked_outputs(self.graph, names), checked_feeds(self.graph, given)
-        seen = {id(array): array for array in leaves(list(feeds.values()))}
+        run = await self.start(controls)
         try:
-            results = await self._start(timings).routine(self._routine(outputs), feeds)
-        except MemoryError as error:
+            return await run.routine(routine, feeds, targets)
+        except (MemoryError, OutOfMemoryError) as error:
+            if run.replayer:
+                run.replayer.shrink()
+            if isinstance(error, OutOfMemoryError):
+                raise
             raise OutOfMemoryError(f"the host has no memory left: {error}") from None
         finally:
-            if self.replayer:
-                self.replayer.trim()
+            if run.replayer:
+                run.replayer.trim()
 
-        def owned(value: Any) -> Any:
-            """No result is a feed, or the same array as another."""
-            if not isinstance(value, np.ndarray):
-                return value and list(map(owned, value))
-            if id(value) in seen:
-                return value.copy()
-            return seen.setdefault(id(value), value)
+    async def run(
+        self,
+        names: Sequence[str] | None,
+        given: Mapping[str, Any],
+        controls: Controls | None = None,
+        kept: Mapping[str, DeviceArray | None] | None = None,
+    ) -> list[Any]:
+        """The outputs in `kept` stay on the GPU: in the array that is given, or in a new one."""
+        outputs, feeds = self.interface.outputs(names), self.interface.feeds(given)
+        binding = Binding(self.gpu, feeds, outputs, kept or {})
+        routine = self.routine(binding.outputs, binding.read)
+        results = await self.execute(routine, await binding.feeds(), controls, binding.targets)
+        return list(map(self.interface.handed_out, outputs, binding.owned(results)))
 
-        declared = {value.name: value for value in self.graph.outputs}
-        return [
-            handed_out(owned(x), declared[name]) for name, x in zip(outputs, results, strict=True)
-        ]
+    async def first_plan(self, routine: Routine, feeds: dict[str, Any]) -> tuple[Plan, list[int]]:
+        return (await self.start()).plan(routine, 0, feeds | {ENTROPY: _words(0, 0)})
 
     async def plans_for(self, given: Mapping[str, Any]) -> dict[Plan, list[int]]:
         """The plans that a run goes through, each with its registers."""
-        routine = self._routine(checked_outputs(self.graph, None))
-        feeds = checked_feeds(self.graph, given)
-        plan, registers = self._plan(routine, 0, feeds | {ENTROPY: _words(0, 0)})
+        outputs, feeds = self.interface.outputs(None), self.interface.feeds(given)
+        routine = self.routine(outputs, len(outputs))
+        plan, registers = await self.first_plan(routine, feeds)
         if plan.end is None:
             return {plan: registers}
-        run = self._start()
+        run = await self.start()
         await run.routine(routine, feeds)
         return run.plans
 

@@ -11,11 +11,12 @@ import numpy as np
 from pyweb._waiting import IN_BROWSER
 from pyweb.errors import InputError
 from pyweb.model.graph import Graph, ValueInfo
+from pyweb.runtime.values import DeviceArray
 from pyweb.tensor import dtypes
 from pyweb.tensor.dtypes import Array, DType
 
 
-def described(array: Array) -> str:
+def described(array: Array | DeviceArray) -> str:
     return f"{(array.dtype.names or [array.dtype.name])[0]} {list(array.shape)}"
 
 
@@ -25,32 +26,56 @@ def _unknown(role: str, name: object, known: Collection[str]) -> InputError:
     return InputError(f"the model has no {role} {name!r}. Its {role}s are {list(known)}.{advice}")
 
 
-def checked_outputs(graph: Graph, names: Sequence[str] | None) -> tuple[str, ...]:
-    known = [value.name for value in graph.outputs]
-    if names is not None and not isinstance(names, list | tuple):
-        raise InputError(f"the output names are a {type(names).__name__}. Pass a list, or None.")
-    for name in names or ():
-        if name not in known:
-            raise _unknown("output", name, known)
-    return tuple(names or known)
+class Interface:
+    """A model's inputs and outputs."""
 
+    def __init__(self, graph: Graph) -> None:
+        self._inputs = {value.name: value for value in graph.inputs}
+        self._outputs = {value.name: value for value in graph.outputs}
+        self._all = tuple(value.name for value in graph.outputs)
+        self._optional = {x.name: None for x in graph.inputs if x.containers[:1] == ("optional",)}
+        self._needed = self._inputs.keys() - graph.constants.keys() - self._optional.keys()
 
-def checked_feeds(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
-    """As arrays of the model's types, in the order of its inputs."""
-    if not isinstance(feeds, Mapping):
-        raise InputError(
-            f"the inputs are a {type(feeds).__name__}. Pass a dict of names to arrays."
-        )
-    known = {value.name: value for value in graph.inputs}
-    for name in feeds:
-        if name not in known:
-            raise _unknown("input", name, known)
-    feeds = {x.name: None for x in graph.inputs if x.containers[:1] == ("optional",)} | {**feeds}
-    missing = [x for name, x in known.items() if name not in feeds and name not in graph.constants]
-    if missing:
-        listed = "; ".join(f"input {value.name!r} ({value})" for value in missing)
-        raise InputError(f"{listed} {'is' if len(missing) == 1 else 'are'} missing.")
-    return {name: _checked(value, feeds[name]) for name, value in known.items() if name in feeds}
+    def input(self, name: str) -> ValueInfo:
+        if name not in self._inputs:
+            raise _unknown("input", name, self._inputs)
+        return self._inputs[name]
+
+    def output(self, name: str) -> ValueInfo:
+        if name not in self._outputs:
+            raise _unknown("output", name, self._outputs)
+        return self._outputs[name]
+
+    def outputs(self, names: Sequence[str] | None) -> tuple[str, ...]:
+        if names is not None and not isinstance(names, list | tuple):
+            kind = type(names).__name__
+            raise InputError(f"the output names are a {kind}. Pass a list, or None.")
+        return tuple([self.output(name).name for name in names]) if names else self._all
+
+    def feeds(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """As arrays of the model's types, in the order of its inputs."""
+        if not isinstance(feeds, Mapping):
+            kind = type(feeds).__name__
+            raise InputError(f"the inputs are a {kind}. Pass a dict of names to arrays.")
+        for name in feeds:
+            self.input(name)
+        if not self._needed <= feeds.keys():
+            missing = [x for name, x in self._inputs.items() if name in self._needed - feeds.keys()]
+            listed = "; ".join(f"input {value.name!r} ({value})" for value in missing)
+            raise InputError(f"{listed} {'is' if len(missing) == 1 else 'are'} missing.")
+        feeds = {**self._optional, **feeds}
+        return {name: _checked(x, feeds[name]) for name, x in self._inputs.items() if name in feeds}
+
+    def handed_out(self, name: str, value: Any) -> Any:
+        """An output as the caller gets it."""
+        if not isinstance(value, np.ndarray):
+            return [self.handed_out(name, x) for x in value] if isinstance(value, list) else value
+        if value.dtype == object and value.size and isinstance(value.flat[0], dict):
+            return value.tolist()
+        if value.dtype == object and not value.size:
+            declared = self._outputs.get(name)
+            return [] if declared and declared.containers[:1] == ("seq",) else value
+        return value.view(public_dtype(dtypes.of(value.dtype))) if value.dtype.names else value
 
 
 class _Map(dict[Any, Any]):
@@ -76,7 +101,7 @@ def _checked(wanted: ValueInfo, given: Any) -> Any:
 
 
 @functools.cache
-def _public_dtype(dtype: DType) -> np.dtype[Any]:
+def public_dtype(dtype: DType) -> np.dtype[Any]:
     """For a type that NumPy lacks: that of ml_dtypes, or in the browser the bits."""
     if IN_BROWSER:
         return np.dtype(f"u{dtype.bits // 8}")
@@ -85,49 +110,71 @@ def _public_dtype(dtype: DType) -> np.dtype[Any]:
     return cast(np.dtype[Any], np.dtype(getattr(ml_dtypes, dtype.name)))
 
 
-def handed_out(value: Any, declared: ValueInfo) -> Any:
-    """An output as the caller gets it."""
-    if not isinstance(value, np.ndarray):
-        return value and [handed_out(item, declared) for item in value]
-    if value.dtype == object and value.size and isinstance(value.flat[0], dict):
-        return value.tolist()
-    if declared.containers[:1] == ("seq",) and value.dtype == object and not value.size:
-        return []
-    return value.view(_public_dtype(dtypes.of(value.dtype))) if value.dtype.names else value
+def own_dtype(dtype: np.dtype[Any]) -> DType:
+    """The type that a caller's array stands for."""
+    if dtype.kind in "OUT":
+        return dtypes.STRING
+    found = next((x for x in dtypes.ALL if x.name == dtype.name), None)
+    if found is None:
+        raise InputError(f"ONNX has no type {dtype.name} that pyweb supports.")
+    return found
 
 
-def _checked_array(wanted: ValueInfo, given: Any) -> Array:
-    assert wanted.dtype
-    dtype = wanted.dtype.numpy
+def as_array(what: str, given: Any) -> Array:
     try:
-        array = np.asarray(given)
+        return np.asarray(given.detach() if hasattr(given, "requires_grad") else given)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"input {wanted.name!r} is not an array: {error}") from None
-    if wanted.dtype.is_foreign and array.dtype == _public_dtype(wanted.dtype):
-        array = array.view(dtype)
-    elif wanted.dtype.is_foreign:
-        advice = f"Convert it to {_public_dtype(wanted.dtype)}"
-        raise InputError(f"input {wanted.name!r} is {described(array)}, not {wanted}. {advice}.")
-    # Python's own numbers have no width, so they take the model's wherever they fit it.
-    if isinstance(given, list | tuple | int | float) and array.dtype.kind in "biuf":
-        with np.errstate(all="ignore"):
-            converted = array.astype(dtype)
-        if dtype.kind == "f" or (dtype.kind != "O" and np.array_equal(converted, array)):
-            array = converted
-    if wanted.dtype is dtypes.STRING and array.dtype.kind in "UT":
-        array = array.astype(object)
-    problem = f"input {wanted.name!r} is {described(array)}, but the model takes {wanted}."
-    if array.dtype.newbyteorder("=") != dtype:
-        convert = "object" if wanted.dtype is dtypes.STRING else f"np.{dtype.name}"
-        raise InputError(f"{problem} Convert it with .astype({convert}).")
+        raise InputError(f"{what} is not an array: {error}") from None
+
+
+def _checked_array(wanted: ValueInfo, given: Any) -> Any:
+    assert wanted.dtype
+    array = given
+    if type(given) not in (np.ndarray, DeviceArray):
+        array = as_array(f"input {wanted.name!r}", given)
+    if array.dtype != wanted.dtype.numpy:
+        array = _converted(wanted, array, isinstance(given, list | tuple | int | float))
     shape = wanted.shape
     if shape is not None and not _fits(array.shape, shape):
         batch = " Add the leading axis with [None]." if _fits((1, *array.shape), shape) else ""
-        raise InputError(problem + batch)
-    return array.astype(dtype, copy=False)
+        raise InputError(_mismatch(wanted, array) + batch)
+    return array
+
+
+def _mismatch(wanted: ValueInfo, array: Array | DeviceArray) -> str:
+    return f"input {wanted.name!r} is {described(array)}, but the model takes {wanted}."
+
+
+def _converted(wanted: ValueInfo, array: Array | DeviceArray, is_python: bool) -> Array:
+    """Within a kind, and if no value is lost. Python's own numbers have no kind to keep."""
+    assert wanted.dtype
+    dtype, problem = wanted.dtype.numpy, _mismatch(wanted, array)
+    if isinstance(array, DeviceArray):
+        raise InputError(problem)
+    if wanted.dtype.is_foreign:
+        if array.dtype != public_dtype(wanted.dtype):
+            raise InputError(f"{problem} Convert it to {public_dtype(wanted.dtype)}.")
+        return array.view(dtype)
+    if wanted.dtype is dtypes.STRING:
+        if array.dtype.kind not in "UT":
+            raise InputError(f"{problem} Convert it with .astype(str).")
+        return array.astype(object)
+    cure = f"Convert it with .astype(np.{dtype.name})"
+    kinds = {array.dtype.kind, dtype.kind}
+    if not (len(kinds) == 1 or kinds == {"i", "u"} or (is_python and kinds <= set("biuf"))):
+        raise InputError(f"{problem} {cure}.")
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+    if dtype.kind == "f" and (is_python or dtype.itemsize >= 4):  # rounding is what is meant
+        lossless = np.array_equal(np.isinf(converted), np.isinf(array))
+    else:
+        lossless = np.array_equal(converted, array, equal_nan=dtype.kind == "f")
+    if not lossless:
+        raise InputError(f"{problem} Some of its values would change. {cure} if that is meant.")
+    return converted
 
 
 def _fits(shape: tuple[int, ...], wanted: Sequence[int | str | None]) -> bool:
-    return len(shape) == len(wanted) and all(
-        size == axis for size, axis in zip(shape, wanted, strict=True) if isinstance(axis, int)
-    )
+    if len(shape) != len(wanted):
+        return False
+    return not [0 for n, axis in zip(shape, wanted, strict=True) if type(axis) is int and n != axis]

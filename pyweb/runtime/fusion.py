@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from pyweb.kernels.choice import Preferences
 from pyweb.kernels.expr import Expr, Operand, Pick, Storage
 from pyweb.kernels.layout import Layout, varies
 from pyweb.kernels.step import MAX_INPUTS, Step
@@ -32,11 +33,12 @@ _FUSIBLE = p.Elementwise | p.View | p.Concat | p.Gather
 
 
 def fuse(
-    outputs: Sequence[Tensor], given: Mapping[Tensor, Storage], weights: Weights
+    outputs: Sequence[Tensor], given: Mapping[Tensor, Storage], weights: Weights, gpu: Preferences
 ) -> tuple[list[Step], list[Storage]]:
     """The steps that compute the outputs, and the storage that each output fills from its start."""
     order = walk(outputs, stop=_is_weight, skip=given)
-    fuser = _Fuser(given, weights, {x.origin for x in order if not isinstance(x.op, p.View)})
+    computing = {node for x in order if not isinstance(x.op, p.View) for node in node_of(x)}
+    fuser = _Fuser(given, weights, computing, gpu)
     shared = _shared(order, outputs)
     for tensor in order:
         if isinstance(tensor.op, p.MatMul):
@@ -103,12 +105,16 @@ def _nodes(operands: Sequence[Operand]) -> frozenset[int]:
 
 class _Fuser:
     def __init__(
-        self, given: Mapping[Tensor, Storage], weights: Weights, computing: set[int | None]
+        self,
+        given: Mapping[Tensor, Storage],
+        weights: Weights,
+        computing: set[int],
+        gpu: Preferences,
     ) -> None:
         self.steps = Steps()
         self._computing = computing  # nodes that are more than views, and are credited for that
         self._weights = weights
-        self._arranger = Arranger(self.steps, weights, self.operand)
+        self._arranger = Arranger(self.steps, weights, self.operand, gpu)
         self._operands = {x: Operand.of(storage, x.shape) for x, storage in given.items()}
         self._tables: dict[Tensor, Tensor] = {}
 
@@ -149,6 +155,12 @@ class _Fuser:
                 args = self.steps.fitted([self._for(shape, x) for x in tensor.inputs])
                 exprs = tuple(self._expanded(x, shape).expr for x in args)
                 return Operand(Expr(op.function, tensor.dtype, exprs), shape, _nodes(args))
+            case p.Store(panels=True):
+                return self._weights.packed(tensor.inputs[0].reshape(1, *shape)).group([1], [2])
+            case p.Update():
+                return self._arranger.update(tensor)
+            case p.Custom():
+                return self._arranger.custom(tensor, op)
             case p.Store():
                 return self.steps.direct(self.operand(tensor.inputs[0]))
             case p.Merge() | p.Search():
@@ -161,7 +173,7 @@ class _Fuser:
             case p.Gather():
                 return self._gather(tensor, op)
             case p.MatMul():
-                return self._arranger.matmul(tensor)
+                return self._arranger.matmul(tensor, op)
             case p.Conv():
                 return self._arranger.conv(tensor, op)
             case p.Pool():

@@ -1,18 +1,23 @@
 """Compiles tensors to a GPU stage: fuses them, places their storage, and chooses their kernels."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from pyweb.kernels.choice import Preferences
+from pyweb.kernels.cost import operations, traffic
 from pyweb.kernels.expr import Pick, Storage
 from pyweb.kernels.key import KeyBuilder
 from pyweb.kernels.variants import choose
 from pyweb.model.graph import Node
+from pyweb.runtime.buffers import weight_bytes
 from pyweb.runtime.fusion import fuse
 from pyweb.runtime.legalize import legalize
 from pyweb.runtime.memory import assign_slots, lifetimes, nbytes
 from pyweb.runtime.plan import Dispatch, GpuStage, Held, Place, Result
+from pyweb.runtime.projections import simplify
 from pyweb.runtime.tape import TapeWriter
 from pyweb.runtime.weights import Weights
+from pyweb.tensor import dims
 from pyweb.tensor.lazy import Tensor
 
 
@@ -20,23 +25,43 @@ def describe(nodes: Sequence[Node], origin: int | None) -> str:
     return "the model" if origin is None else str(nodes[origin].originals[-1])
 
 
-def gpu_stage(
-    given: Mapping[Tensor, int],
-    resident: Collection[Tensor],
-    results: Mapping[Tensor, int],
-    read: Collection[Tensor],
-    tape: TapeWriter,
-    gpu: Preferences,
-    nodes: Sequence[Node],
-) -> GpuStage:
-    """Of the `given`, the `resident` are on the GPU. Results that are not `read` stay there."""
-    legalize(list(results), skip=given)
+class TooLarge(Exception):
+    """A tensor needs more than one binding."""
+
+
+class Edges(NamedTuple):
+    """A stage's tensors, with the numbers of their arrays."""
+
+    given: Mapping[Tensor, int]
+    resident: Collection[Tensor]  # of the given, those on the GPU
+    results: Mapping[Tensor, int]
+    read: Collection[Tensor]  # of the results; the others stay on the GPU
+    is_all: bool  # of a run's work, which may then consume its inputs
+
+
+def _check_sizes(storages: Iterable[Storage], limit: int) -> None:
+    """Records a guard for each distinct size, so that a larger input gets a plan of its own."""
+    for size in (weight_bytes(x.weight) if x.weight else nbytes(x) for x in storages):
+        if size > limit:
+            raise TooLarge(
+                f"a tensor takes {dims.value(size):,} bytes, but the device binds at most"
+                f" {limit:,}. Use a smaller batch or input."
+            )
+
+
+def gpu_stage(edges: Edges, tape: TapeWriter, gpu: Preferences, nodes: Sequence[Node]) -> GpuStage:
+    given, resident, results, read, is_all = edges
+    simplify(list(results), given, gpu.max_binding)
+    legalize(list(results), given, in_place=is_all)
     weights = Weights()
     fed = {x: Storage(x.dtype, x.size) for x in given}
-    steps, stored = fuse(list(results), fed, weights)
-    used = {*stored, *(storage for step in steps for storage in step.inputs)}
+    steps, stored = fuse(list(results), fed, weights, gpu)
+    overwritten = {step.output: old for step in steps if (old := step.output.overwrites)}
+    used = {*stored, *overwritten.values(), *(x for step in steps for x in step.inputs)}
+    _check_sizes(used, gpu.max_binding)
     fed = {x: storage for x, storage in fed.items() if storage in used}
     residents = {storage: Held(given[x]) for x, storage in fed.items() if x in resident}
+    residents |= {new: residents[old] for new, old in overwritten.items()}
     leases = {
         storage: Held(number)
         for (x, number), storage in zip(results.items(), stored, strict=True)
@@ -56,7 +81,7 @@ def gpu_stage(
         choice, builder = choose(step, gpu), KeyBuilder(step, faults)
         dispatches.append(
             Dispatch(
-                builder.build(choice.template, choice.constants, choice.sizes),
+                builder.build(choice),
                 tuple(places[storage] for storage in (step.output, *builder.inputs)),
                 tape.registers(builder.uniforms),
                 tape.register(choice.workgroups),
@@ -64,6 +89,9 @@ def gpu_stage(
                 choice.variant,
                 choice.reason,
                 tuple(nodes[origin] for origin in sorted(step.nodes)),
+                tape.register(operations(step)),
+                tape.register(traffic(step)),
+                choice.tunable,
             )
         )
     sizes = {storage: tape.register(nbytes(storage)) for storage in alive}
@@ -73,7 +101,7 @@ def gpu_stage(
             held.append(sizes[storage])
     return GpuStage(
         tuple((given[x], places[storage]) for x, storage in fed.items() if x not in resident),
-        tuple(residents.values()),
+        tuple(set(residents.values())),
         tuple((held, sizes[storage]) for storage, held in leases.items()),
         tuple(dispatches),
         tuple(

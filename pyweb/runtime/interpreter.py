@@ -1,27 +1,28 @@
 """One run: goes through a routine segment by segment, and through the turns of its loops."""
 
 import itertools
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from pyweb._waiting import wait
+from pyweb._waiting import give_way, wait
 from pyweb.errors import Error, InputError
 from pyweb.model.graph import Graph, Node, ValueInfo
 from pyweb.ops.tracing import HostCall
 from pyweb.runtime.gpu_stage import describe
 from pyweb.runtime.plan import GpuStage, HostStage, Plan, SizesStage
-from pyweb.runtime.replay import Replayer, Timings
+from pyweb.runtime.replay import Replayer, Timing
 from pyweb.runtime.routine import ENTROPY, RESULT, Repeat, Routine
-from pyweb.runtime.values import leaves
+from pyweb.runtime.values import DeviceArray, leaves
 from pyweb.sources.source import Source
 from pyweb.tensor.dtypes import Array
 from pyweb.tensor.host import evaluate, fetched
 
 Planner = Callable[[Routine, int, dict[str, Any]], tuple[Plan, list[int]]]
 
+_TURNS_AT_A_TIME = 64  # before other tasks, and a cancellation, get their chance
 _STACKING = Node(
     "ConcatFromSequence",
     ("entries",),
@@ -41,6 +42,19 @@ def _filled(value: Any, arrays: dict[int, Any]) -> Any:
     return arrays[value] if isinstance(value, int) else value
 
 
+class Stopped(Error):
+    pass
+
+
+@dataclass
+class Controls:
+    """What a caller may want of one run beside its outputs."""
+
+    timings: list[Timing] | None = None  # is filled
+    stopped: Callable[[], bool] = bool
+    tuned: Mapping[str, str] | None = None  # in place of the session's
+
+
 @dataclass
 class Run:
     plan: Planner
@@ -48,20 +62,27 @@ class Run:
     source: Source
     entropy: Iterator[Array]
     stack: Routine
-    timings: Timings | None = None
+    controls: Controls
     plans: dict[Plan, list[int]] = field(default_factory=dict)  # those used, and their registers
 
-    async def routine(self, routine: Routine, values: dict[str, Any]) -> list[Any]:
+    async def routine(
+        self, routine: Routine, values: dict[str, Any], targets: Sequence[DeviceArray | None] = ()
+    ) -> list[Any]:
+        """`targets` are where the outputs may be computed."""
         values[ENTROPY] = next(self.entropy)
         position = 0
         while True:
+            if self.controls.stopped():
+                raise Stopped("the run was stopped, because RunOptions.terminate is set.")
             plan, registers = self.plan(routine, position, values)
             self.plans[plan] = registers
             arrays = dict(enumerate(leaves([values[name] for name in plan.reads])))
+            pairs = zip(plan.writes[RESULT] if plan.end is None else (), targets, strict=False)
+            wanted = {array: x for array, x in pairs if x and isinstance(array, int)}
             for stage in plan.stages:
                 if isinstance(stage, GpuStage):
                     assert self.replayer
-                    await self.replayer.run(stage, registers, arrays, self.timings)
+                    await self.replayer.run(stage, registers, arrays, wanted, self.controls.timings)
                 elif isinstance(stage, HostStage):
                     await self._on_host(stage, arrays)
                 else:
@@ -88,6 +109,8 @@ class Run:
         for turn in itertools.count() if count is None else range(count.item()):
             if not going.item():
                 break
+            if turn % _TURNS_AT_A_TIME == _TURNS_AT_A_TIME - 1:
+                await give_way()
             inputs = [np.array(turn, np.int64), going, *states, *captured]
             outputs = await self.routine(loop.body, dict(zip(names, inputs, strict=True)))
             going = outputs.pop(0) if loop.conditional else going

@@ -6,44 +6,78 @@ and watchdogs end a long dispatch. No kernel is given work that comes near that.
 
 import dataclasses
 import math
+from collections import Counter
 from collections.abc import Container, Sequence
 
 from pyweb.errors import UnsupportedError
+from pyweb.tensor import dtypes
 from pyweb.tensor import functions as f
 from pyweb.tensor import primitives as p
 from pyweb.tensor.dims import ceil_div, prod
-from pyweb.tensor.lazy import Tensor, apply, walk
+from pyweb.tensor.lazy import Tensor, apply, become, make, walk
 
 _LONGEST_FOLD = 65536
 _CHUNK = 4096
 _LONGEST_ROW = 2**22
 _DEEPEST_PRODUCT = 2**17
-_MOST_KEYS = 65536
+_MOST_KEYS = 49152
 _WIDEST_HEAD = 256
 _MOST_TRIPS = 60000
 
 
-def legalize(outputs: Sequence[Tensor], skip: Container[Tensor]) -> None:
-    """In place: a tensor that is rewritten becomes a view of its replacement."""
+def legalize(outputs: Sequence[Tensor], skip: Container[Tensor], in_place: bool) -> None:
+    """In place: a tensor that is rewritten becomes a view of its replacement.
+
+    `in_place` says that the run ends with these outputs, so that an input may be consumed.
+    """
+    inputs = (y for x in walk(outputs, lambda x: x.is_constant, skip) for y in x.inputs)
+    readers = Counter([*outputs, *inputs] if in_place else ())
 
     def rewrite(tensor: Tensor) -> bool:
-        if not tensor.is_constant and (replacement := _replacement(tensor)) is not None:
-            credit([replacement], tensor.origin)
-            tensor.op, tensor.inputs = p.Reshape(), (replacement,)
+        if isinstance(tensor.op, p.Update) and not _can_overwrite(tensor.inputs[0], readers):
+            become(tensor, _copied(*tensor.inputs))
+        elif not tensor.is_constant and (replacement := _replacement(tensor)) is not None:
+            become(tensor, replacement)
         return tensor.is_constant
 
     walk(outputs, rewrite, skip)
 
 
-def credit(tensors: Sequence[Tensor], node: int | None) -> None:
-    """Mark the tensors that no node has built so far as one node's work."""
-    for tensor in walk(tensors, stop=lambda tensor: tensor.origin is not None):
-        if tensor.origin is None:
-            tensor.origin = node
+def _can_overwrite(cache: Tensor, readers: Counter[Tensor]) -> bool:
+    if not (isinstance(cache.op, p.Input) and cache.op.consumable and readers[cache] == 1):
+        return False
+    return cache.dtype.bits == 32 or (cache.dtype.bits < 32 and cache.shape[3] % 4 == 0)
+
+
+def _copied(cache: Tensor, rows: Tensor, starts: Tensor) -> Tensor:
+    source = f.along(f.iota(cache.shape[2], live=True), 2, 4) - f.along(starts, 0, 4)
+    new = f.take_along(rows, source.expand(*cache.shape), 2, clamped=True)
+    return f.where((source >= 0) & (source < rows.shape[2]), new, cache)
+
+
+def _dequantized_rows(matrix: Tensor, index: Tensor, clamped: bool) -> Tensor:
+    """Columns of a quantized matrix, from the same buffers that a product with it reads."""
+    assert isinstance(matrix.op, p.Dequantize)
+    bits, block = matrix.op.bits, matrix.op.block
+    words, scales, *zeros = (
+        f.gather(
+            make(p.Store(True, True), [x], x.shape, x.dtype).move(1, 0), index, clamped=clamped
+        )
+        for x in matrix.inputs
+    )
+    shifts = (f.iota(32 // bits) * bits).cast(words.dtype)
+    codes: Tensor = apply("shr", words.unsqueeze(-1), shifts) & (2**bits - 1)
+    codes = codes.reshape(*scales.shape, block).cast(dtypes.FLOAT32)
+    codes = codes - (zeros[0].cast(codes.dtype).unsqueeze(-1) if zeros else 2 ** (bits - 1))
+    return (codes * f.widened(scales).unsqueeze(-1)).cast(matrix.dtype)
 
 
 def _replacement(tensor: Tensor) -> Tensor | None:
     op = tensor.op
+    if isinstance(op, p.Gather) and len(tensor.inputs) == 2:
+        data, index = tensor.inputs
+        if isinstance(data.op, p.Permute) and isinstance(data.inputs[0].op, p.Dequantize):
+            return _dequantized_rows(data.inputs[0], index, op.clamped)
     if isinstance(op, p.Reduce | p.Normalize | p.Softmax):
         (x,) = tensor.inputs
         length = prod(x.shape[axis] for axis in op.axes)
@@ -61,7 +95,7 @@ def _replacement(tensor: Tensor) -> Tensor | None:
                 )
                 width *= 2
         return order
-    if isinstance(op, p.MatMul):
+    if isinstance(op, p.MatMul) and op.epsilon is None:
         a, b = tensor.inputs
         if tensor.dtype.bits <= 32 and a.shape[-1] <= _DEEPEST_PRODUCT:
             return None
@@ -71,7 +105,8 @@ def _replacement(tensor: Tensor) -> Tensor | None:
         q, k, v, bias = tensor.inputs
         if k.shape[-2] <= _MOST_KEYS and max(k.shape[-1], v.shape[-1]) <= _WIDEST_HEAD:
             return None
-        scores = f.matmul(f.widened(q), f.widened(k).move(-1, -2)) * op.scale + f.widened(bias)
+        scores = f.matmul(f.widened(q), f.widened(k).move(-1, -2)) * op.scale
+        scores = (op.cap * apply("tanh", scores / op.cap) if op.cap else scores) + f.widened(bias)
         weights = f.softmax(scores, [-1])
         if op.zero_masked:
             weights = f.where(f.eq(f.reduce("max", scores, [-1]), -math.inf), 0, weights)

@@ -7,6 +7,7 @@ stages hand arrays to each other by number, and one that runs wholly on the GPU 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from pyweb.kernels.choice import Tunable
 from pyweb.kernels.key import ProgramKey
 from pyweb.model.graph import Node
 from pyweb.ops.tracing import HostCall
@@ -35,6 +36,9 @@ class Dispatch:
     variant: str
     reason: str
     nodes: tuple[Node, ...]
+    operations: Register  # of floating point, counting a multiply-add as two
+    bytes: Register  # read and written, each once
+    tunable: Tunable | None
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,15 +1,18 @@
 """From a segment and one set of values to a plan that serves all that its guards admit."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from pyweb.errors import OutOfMemoryError
 from pyweb.kernels.choice import Preferences
 from pyweb.ops.registry import host_reason
 from pyweb.ops.tracing import HostCall, Loop
-from pyweb.runtime.gpu_stage import gpu_stage
+from pyweb.runtime.gpu_stage import Edges, TooLarge, gpu_stage
 from pyweb.runtime.plan import HostNode, HostStage, Plan, SizesStage, Stage
 from pyweb.runtime.routine import Repeat, Routine
+from pyweb.runtime.splitting import split
 from pyweb.runtime.tape import TapeWriter
 from pyweb.runtime.trace import Trace, tensors_in
 from pyweb.runtime.values import Known, signature
@@ -17,14 +20,36 @@ from pyweb.tensor import dtypes
 from pyweb.tensor import primitives as p
 from pyweb.tensor.lazy import Tensor, walk
 
+_TOO_LARGE = "it is cut or joined, being larger than one binding"
+
 
 def build_plan(
-    routine: Routine, start: int, values: Mapping[str, Any], gpu: Preferences | None
+    routine: Routine, start: int, values: Mapping[str, Any], gpu: Preferences | None, widen: bool
 ) -> Plan:
-    """Without `gpu`, everything runs on the host."""
-    traced = Trace(routine, start, values, symbolic=gpu is not None)
+    """Without `gpu`, everything runs on the host. Work there is planned for its exact shapes."""
+    trace = functools.partial(Trace, routine, start, values, widen=widen)
+    traced = trace(symbolic=gpu is not None)
     if gpu and any(_host_reason(x, gpu) for x in _work(_wanted(traced))):
-        traced = Trace(routine, start, values, symbolic=False)
+        traced = trace(symbolic=False)
+    is_whole = routine.is_model and not start and traced.end is None
+    try:
+        return _plan(traced, values, gpu, is_whole, set())
+    except TooLarge:
+        assert gpu
+        traced = trace(symbolic=False)
+    try:
+        return _plan(traced, values, gpu, is_whole, split(_wanted(traced), gpu.max_binding))
+    except TooLarge as error:
+        raise OutOfMemoryError(str(error)) from None
+
+
+def _plan(
+    traced: Trace,
+    values: Mapping[str, Any],
+    gpu: Preferences | None,
+    is_whole: bool,
+    too_large: Collection[Tensor],
+) -> Plan:
     request, tape = traced.request, TapeWriter(traced.scope)
     read = set(tensors_in(list(request.read)))
     arrays = {x: number for number, x in enumerate(traced.inputs)}
@@ -42,6 +67,7 @@ def build_plan(
             computed.append(x)
 
     reasons = {x: reason for x in _work(computed) if (reason := _host_reason(x, gpu))}
+    reasons |= {x: _TOO_LARGE for x in _work(computed) if x in too_large}
     levels, crossing = _levels(computed, reasons)
     resident = {x for x in traced.inputs if not _is_on_host(x)}
     nodes = tuple(traced.nodes)
@@ -49,7 +75,8 @@ def build_plan(
         given = {x: number for x, number in arrays.items() if not isinstance(x.op, p.Sizes)}
         numbered = {x: next(numbers) for x in results}
         if gpu and level % 2:
-            stages.append(gpu_stage(given, resident, numbered, read | crossing, tape, gpu, nodes))
+            edges = Edges(given, resident, numbered, read | crossing, is_whole and len(levels) == 1)
+            stages.append(gpu_stage(edges, tape, gpu, nodes))
             resident = {
                 x for x in resident | set(results) if x not in results or x not in read | crossing
             }

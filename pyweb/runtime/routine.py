@@ -20,6 +20,8 @@ class Routine:
         self.outputs = outputs
         self.read = read
         self.declared = {value.name: value.shape for value in graph.inputs if is_model}
+        self.types = {value.name: value.dtype for value in graph.outputs if is_model}
+        self.is_model = is_model
         nodes = self.graph.nodes
         self.last_use = {name: place for place, node in enumerate(nodes) for name in node.inputs}
         self.last_use |= dict.fromkeys([*outputs, ENTROPY], len(nodes))

@@ -11,14 +11,13 @@ from pyweb.model.graph import Graph, Node, private_name
 from pyweb.ops.registry import build
 from pyweb.ops.tracing import TRACER, HostCall, Items, Nothing, Request, Value
 from pyweb.runtime.feeds import described
-from pyweb.runtime.legalize import credit
 from pyweb.runtime.routine import ENTROPY, RESULT, Routine
-from pyweb.runtime.values import Known
+from pyweb.runtime.values import DeviceArray, Known
 from pyweb.tensor import dims, dtypes
 from pyweb.tensor.dims import Dim, Scope, Size
 from pyweb.tensor.dtypes import Array
-from pyweb.tensor.lazy import SMALL, OperandError, Tensor, constant, sizes
-from pyweb.tensor.primitives import Input, Sizes
+from pyweb.tensor.lazy import SMALL, OperandError, Tensor, constant, credit, sizes
+from pyweb.tensor.primitives import Elementwise, Input, Sizes
 
 
 class _Unanswered(Exception):
@@ -35,12 +34,14 @@ class Trace:
     """Traces from `start` to the routine's end, or to a node that asks what is not yet known.
 
     It leaves `live`, the values that later nodes read, and `request`, whose answer is called
-    `answer`. At the routine's end that request is for its outputs.
+    `answer`. At the routine's end that request is for its outputs. With `widen`, float16 values are
+    float32 between the model's inputs and its outputs.
     """
 
     def __init__(
-        self, routine: Routine, start: int, values: Mapping[str, Any], symbolic: bool
+        self, routine: Routine, start: int, values: Mapping[str, Any], symbolic: bool, widen: bool
     ) -> None:
+        self._widen = widen
         self.scope = Scope()
         self.reads: dict[str, Value] = {}
         self.inputs: list[Tensor] = []
@@ -52,6 +53,7 @@ class Trace:
         self._named: dict[str, Size] = {}
         self._contents: dict[Tensor, Tensor] = {}
         self._weights: dict[str, Tensor] = {}
+        self._wide: dict[Tensor, Tensor] = {}
         self._made: dict[str, Value] = {}
         self._position = start
         self._questions = self._draws = 0
@@ -90,6 +92,12 @@ class Trace:
             self._questions = self._draws = 0
             self._made |= self._build(node, [self._get(x) if x else None for x in node.inputs])
         outputs = list(map(self._get, routine.outputs))
+        for place, x in enumerate(outputs if self._widen else ()):
+            if (
+                isinstance(x, Tensor)
+                and routine.types.get(routine.outputs[place]) is dtypes.FLOAT16
+            ):
+                outputs[place] = x.cast(dtypes.FLOAT16)
         count = routine.read
         return Request(outputs[:count], outputs[count:])
 
@@ -112,7 +120,7 @@ class Trace:
         origin = len(self.nodes)
         self.nodes.append(node)
         try:
-            made = build(node, inputs)
+            made = build(node, list(map(self._widened, inputs)) if self._widen else inputs)
         except _Unanswered as unanswered:
             request = unanswered.request
             credit(tensors_in([*request.read, *request.kept, *request.captured]), origin)
@@ -122,6 +130,16 @@ class Trace:
             raise
         credit(tensors_in(list(made.values())), origin)
         return made
+
+    def _widened(self, value: Value | None) -> Value | None:
+        if isinstance(value, Items):
+            return Items(map(self._widened, value))
+        if not isinstance(value, Tensor) or value.dtype is not dtypes.FLOAT16:
+            return value
+        if value not in self._wide:
+            is_cast = isinstance(value.op, Elementwise) and value.op.function == "cast"
+            self._wide[value] = (value.inputs[0] if is_cast else value).cast(dtypes.FLOAT32)
+        return self._wide[value]
 
     def _get(self, name: str) -> Value:
         if name in self._made:
@@ -151,8 +169,9 @@ class Trace:
             if isinstance(label, str) and self._named.setdefault(label, size) == size:
                 size = self._named[label]
             shape.append(size)
-        on_host = isinstance(value, np.ndarray)
-        self.inputs.append(Tensor(Input(number, on_host), (), tuple(shape), dtypes.of(value.dtype)))
+        consumable = isinstance(value, DeviceArray) and value.consumable
+        leaf = Input(number, isinstance(value, np.ndarray), consumable)
+        self.inputs.append(Tensor(leaf, (), tuple(shape), dtypes.of(value.dtype)))
         self._arrays.append((name, path[:1], value))
         return self.inputs[-1]
 

@@ -3,6 +3,7 @@
 A value is a NumPy array, a `DeviceArray`, a `Known`, None for an empty optional, or a list of them.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,11 @@ class DeviceArray:
     lease: "Lease"
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
+    consumable: bool = False  # an input whose buffer an output is about to replace
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
 
 class Known:
@@ -41,8 +47,10 @@ def leaves(value: Any) -> Iterator[Any]:
 
 
 def signature(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return None, value.dtype, value.ndim
+    if isinstance(value, DeviceArray):
+        return value.consumable, value.dtype, len(value.shape)
     if isinstance(value, list):
         return list(map(signature, value))
-    if isinstance(value, np.ndarray | DeviceArray):
-        return isinstance(value, DeviceArray), value.dtype, len(value.shape)
     return value and value.fingerprint

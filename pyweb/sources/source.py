@@ -16,6 +16,7 @@ class Source(ABC):
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.origin: object = name  # from which another process can open the same model
         self._blobs: dict[str | None, Blob] = {}
 
     async def fetch(self, location: str | None = None) -> Blob:
@@ -30,14 +31,14 @@ class Source(ABC):
         """Told once whether what was fetched is a model, and so worth keeping."""
 
     def check(self) -> None:
-        for file in self._files():
+        for file in self.files():
             file.check()
 
     def release(self) -> None:
-        for file in self._files():
+        for file in self.files():
             file.release()
 
-    def _files(self) -> list[MappedFile]:
+    def files(self) -> list[MappedFile]:
         return [blob for blob in self._blobs.values() if isinstance(blob, MappedFile)]
 
     @abstractmethod
@@ -58,7 +59,7 @@ def beside(url: str, location: str) -> str:
 class Memory(Source):
     def __init__(self, data: bytes) -> None:
         super().__init__("the model")
-        self._data = data
+        self._data = self.origin = data
 
     async def _open(self, location: str | None) -> Blob:
         if location is not None:
@@ -72,7 +73,7 @@ class Memory(Source):
 class File(Source):
     def __init__(self, path: Path) -> None:
         super().__init__(repr(str(path)))
-        self._path = path
+        self._path, self.origin = path, path.absolute()
 
     async def _open(self, location: str | None) -> Blob:
         return MappedFile(self._path if location is None else self._path.parent / location)

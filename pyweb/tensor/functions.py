@@ -68,9 +68,13 @@ def repeated(x: Tensor, axis: int, times: Size) -> Tensor:
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     dtype = common_dtype(*parts)
+    later = [part for part in parts[1:] if not part.is_empty]
+    if isinstance(parts[0].op, p.Filled) and len(later) == 1 and parts[0].axis(axis) == 2:
+        past, rows = parts[0], later[0]
+        start = as_tensor(past.shape[2], dtypes.INT32)
+        return updated(past, rows, start, past.shape[2] + rows.shape[2])
     # Exporters stand in for a missing part with an empty vector, whatever the rank.
-    filled = [part for part in parts if not part.is_empty]
-    parts = filled or parts
+    parts = [part for part in parts if not part.is_empty] or parts
     first = parts[0]
     axis = first.axis(axis)
     total: Size = 0
@@ -90,6 +94,22 @@ def pad(x: Tensor, axis: int, before: Size, after: Size, value: Operand) -> Tens
         return x
     head, tail = (full(replaced(x.shape, axis, n), value, x.dtype) for n in (before, after))
     return concat([head, x, tail], axis)
+
+
+def filled(cache: Tensor, length: Size) -> Tensor:
+    shape = replaced(cache.shape, 2, length)
+    return Tensor(p.Filled((0,) * 4, (1,) * 4), [cache], shape, cache.dtype)
+
+
+def updated(past: Tensor, rows: Tensor, starts: Tensor, length: Size) -> Tensor:
+    """A cache [B, H, T, D], lengthened, with rows written into it. `starts` is int32 [B] or []."""
+    if rows.rank != 4 or past.rank != 4 or replaced(past.shape, 2, 0) != replaced(rows.shape, 2, 0):
+        raise OperandError(f"the rows {rows} do not suit the cache {past}")
+    dtype, has_room = common_dtype(past, rows), isinstance(past.op, p.Filled)
+    cache = past.inputs[0] if has_room else pad(past, 2, 0, length - past.shape[2], 0)
+    if not rows.is_empty:
+        cache = make(p.Update(), [cache, rows, starts.reshape(starts.size)], cache.shape, dtype)
+    return filled(cache, length) if has_room else cache
 
 
 def gather(data: Tensor, *indices: Tensor, clamped: bool = False) -> Tensor:

@@ -39,7 +39,7 @@ class Tensor:
         self.dtype = dtype
         self.origin: int | None = None  # the position of the node that built it
         self.is_constant: bool = (
-            not isinstance(op, p.Input | p.Sizes)
+            not isinstance(op, p.Input | p.Sizes | p.Custom)
             and not (isinstance(op, p.Store) and op.resident)
             and not (isinstance(op, p.Iota) and op.live)
             and dims.is_static((*shape, *_sizes_in(op)))
@@ -74,6 +74,8 @@ class Tensor:
         if prod(shape) != self.size:
             raise OperandError(f"{self} cannot be reshaped to {list(shape)}")
         source = self.inputs[0] if isinstance(self.op, p.Reshape) else self
+        if same_shape(shape, source.shape):
+            return source
         return make(p.Reshape(), [source], shape, self.dtype)
 
     def permute(self, *order: int) -> Tensor:
@@ -232,6 +234,8 @@ def make(op: p.Primitive, inputs: Sequence[Tensor], shape: Shape, dtype: DType) 
     if dims.is_static((*shape, *_sizes_in(op))) and math.prod(map(int, shape)) <= SMALL:
         if not tensor.is_constant and not any(isinstance(x.op, p.Sizes) for x in inputs):
             return tensor
+        if isinstance(op, p.Custom):
+            return tensor
         if all(isinstance(x.op, p.Constant) for x in inputs):
             return constant(compute(tensor, [compute(x, []) for x in inputs]))
         if all(isinstance(x.op, p.Constant | p.Sizes) for x in inputs):
@@ -271,7 +275,7 @@ def compute(tensor: Tensor, inputs: Sequence[Array]) -> Array:
     op, shape = tensor.op, tuple(map(int, tensor.shape))
     if isinstance(op, p.Elementwise) and op.function == "bitcast":
         return np.asarray(inputs[0]).view(tensor.dtype.numpy)
-    if isinstance(op, p.Constant | p.View | p.Concat | p.Gather | p.Store):
+    if isinstance(op, p.Constant | p.View | p.Concat | p.Gather | p.Store | p.Update):
         return np.asarray(op.evaluate(shape, *inputs), tensor.dtype.numpy)
     with np.errstate(all="ignore"):
         values = [x.dtype.decode(array) for x, array in zip(tensor.inputs, inputs, strict=True)]
@@ -297,6 +301,19 @@ def broadcast(*shapes: Shape) -> Shape:
                 listed = " and ".join(str(list(shape)) for shape in shapes)
                 raise OperandError(f"the shapes {listed} do not broadcast")
     return tuple(result)
+
+
+def become(tensor: Tensor, replacement: Tensor) -> None:
+    """Rewrites a tensor in place, as a view of another of its size. Its node gets the credit."""
+    credit([replacement], tensor.origin)
+    tensor.op, tensor.inputs = p.Reshape(), (replacement,)
+
+
+def credit(tensors: Sequence[Tensor], node: int | None) -> None:
+    """Mark the tensors that no node has built so far as one node's work."""
+    for tensor in walk(tensors, stop=lambda tensor: tensor.origin is not None):
+        if tensor.origin is None:
+            tensor.origin = node
 
 
 def common_dtype(*tensors: Tensor) -> DType:

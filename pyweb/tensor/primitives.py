@@ -15,7 +15,7 @@ import numpy as np
 
 from pyweb.errors import InputError, UnsupportedError
 from pyweb.tensor.dims import Shape, same
-from pyweb.tensor.dtypes import Array
+from pyweb.tensor.dtypes import Array, unpacked
 from pyweb.tensor.scalars import FUNCTIONS
 
 Extents = tuple[int, ...]
@@ -32,6 +32,7 @@ class Input(Primitive):
 
     number: int
     on_host: bool
+    consumable: bool = False  # its buffer may be overwritten
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,9 +101,11 @@ class Store(Primitive):
     """Its input, which is computed once and not fused into what follows.
 
     `resident` keeps a constant as it is in GPU memory: what follows is then computed in every run.
+    With `panels` it is a matrix, which lies there as products read it.
     """
 
     resident: bool = False
+    panels: bool = False
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         return inputs[0]
@@ -140,6 +143,11 @@ class Slice(View):
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         walks = (slice(int(a), None, b) for a, b in zip(self.starts, self.steps, strict=True))
         return inputs[0][tuple(walks)][tuple(map(slice, shape))]
+
+
+@dataclass(frozen=True, eq=False)
+class Filled(Slice):
+    """The rows of a cache [B, H, T, D] that are in use. What is joined to them fills further rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -246,10 +254,73 @@ class Softmax(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class MatMul(Primitive):
-    """[..., M, K] by [..., K, N]; the leading axes broadcast."""
+    """[..., M, K] by [..., K, N]; the leading axes broadcast.
+
+    Only the GPU's planner sets the fields. With `epsilon`, the rows are first brought to unit mean
+    square and multiplied by a third input. `merged` has the other nodes that this stands for.
+    """
+
+    epsilon: float | None = None
+    merged: tuple[int | None, ...] = ()
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         return np.asarray(_wide(inputs[0]) @ _wide(inputs[1]))
+
+
+@dataclass(frozen=True, eq=False)
+class Words(Primitive):
+    """Rows of bytes as rows of uint32. For constants only."""
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return np.ascontiguousarray(inputs[0]).view(np.uint32)
+
+
+@dataclass(frozen=True, eq=False)
+class Dequantize(Primitive):
+    """A constant matrix [K, N], which kernels compute as they read it and never store.
+
+    It is (code - zero) × scale. A word of [K × bits / 32, N] holds the codes of neighbouring rows,
+    lowest bits first. Scales and zeros are [K / block, N]. Without zeros, they are half the range.
+    """
+
+    bits: int
+    block: int
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        words, scales, *zeros = (x.T for x in inputs)
+        data = np.ascontiguousarray(words).view(np.uint8).ravel()
+        codes = (data if self.bits == 8 else unpacked(data, self.bits)).astype(np.float32)
+        codes = codes.reshape(*scales.shape, self.block)
+        codes -= zeros[0][..., None] if zeros else 2 ** (self.bits - 1)
+        codes *= scales[..., None]
+        return codes.reshape(shape[::-1]).T
+
+
+@dataclass(frozen=True, eq=False)
+class Update(Primitive):
+    """A cache [B, H, T, D] with rows [B, H, S, D] written into it, for each batch from its start.
+
+    The caller keeps them within it. This is done in place where the cache may be consumed.
+    """
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        cache, rows, starts = inputs
+        result = cache.copy()
+        for batch, start in enumerate(np.broadcast_to(starts, len(cache))):
+            result[batch, :, start : start + rows.shape[2]] = rows[batch]
+        return result
+
+
+@dataclass(frozen=True, eq=False)
+class Custom(Primitive):
+    """A user's WGSL, which computes one element. It has no meaning in NumPy."""
+
+    name: str
+    source: str
+    constants: tuple[tuple[str, int | float], ...]
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        raise UnsupportedError(f"{self.name} is written in WGSL, and cannot run on the CPU.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -257,16 +328,18 @@ class Attention(Primitive):
     """softmax(q kᵀ scale + bias) v, for q [..., S, D], k [..., T, D], v [..., T, E] and a bias.
 
     With `zero_masked`, a query with all its keys at -inf attends to nothing. With `zero_nan`, so
-    does one whose softmax is NaN for any reason.
+    does one whose softmax is NaN for any reason. A `cap` bounds the scaled products, by tanh.
     """
 
     scale: float
     zero_masked: bool
     zero_nan: bool = False
+    cap: float = 0.0
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         q, k, v, bias = map(_wide, inputs)
-        scores = q @ k.swapaxes(-1, -2) * self.scale + bias
+        scores = q @ k.swapaxes(-1, -2) * self.scale
+        scores = (self.cap * np.tanh(scores / self.cap) if self.cap else scores) + bias
         weights = Softmax((-1,)).evaluate((), scores)
         if self.zero_masked:
             weights = np.where(scores.max(-1, keepdims=True) == -np.inf, 0, weights)

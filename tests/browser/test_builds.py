@@ -40,7 +40,7 @@ def test_conformance(playwright, runtime_site, build, sample):
 
 
 def test_float16_is_covered_without_the_feature(browser, runtime_site):
-    """pyweb's devices never ask for shader-f16, so the float16 cases above ran without it."""
+    """This adapter has no shader-f16, so the float16 cases above ran without it."""
     assert any("float16" in case.name for case in KERNEL_CASES)
     with closing(browser.new_page()) as page:
         page.goto(f"{runtime_site}blank.html")

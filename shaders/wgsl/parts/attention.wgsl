@@ -1,9 +1,18 @@
-{# What both attention kernels share. An invocation owns `each` queries and walks over the keys, four
+{# What the attention kernels share. An invocation owns `each` queries and walks over the keys, four
    at a time, with a running maximum and sum, so that no score is ever stored. The kernel defines
    `key_quad` and `value_quad`. Keys beyond the last are read as the last, and weigh nothing. #}
 
 {% macro masked(text, d) -%}
 {% if D - d * 4 < 4 %}select(vec4<f32>(), {{ text }}, vec4(0, 1, 2, 3) < vec4({{ D - d * 4 }})){% else %}{{ text }}{% endif %}
+{%- endmacro %}
+
+{% macro scaled(product) -%}
+{% if cap %}{{ cap }} * tanh_f32({{ product }} * {{ scale }} / {{ cap }}){% else %}{{ product }} * {{ scale }}{% endif %}
+{%- endmacro %}
+
+{# The weighted sum over the sum of the weights, or what a query without any is to yield. #}
+{% macro mean(sum, total) -%}
+select({{ sum }} / {{ total }}, vec4(select({{ "0.0" if zero_masked else "nan()" }}, {{ "0.0" if zero_nan else "nan()" }}, isnan_f32({{ total }}))), isnan_f32({{ total }}) || {{ total }} == 0.0)
 {%- endmacro %}
 
 {% macro begin() %}
@@ -15,9 +24,8 @@
     let values = v_at0(batch) + v_at1(head);
   {% for r in range(each) %}
     let query{{ r }} = (tile % {{ tiles }} * {{ each }}u + {{ r }}u) * {{ team }}u + local;
-    let base{{ r }} = q_at0(batch) + q_at1(head) + q_at2(query{{ r }});
     {% for d in range((D + 3) // 4) %}
-    let q{{ r }}_{{ d }} = {{ masked("q_four(base" ~ r ~ ", " ~ d * 4 ~ "u)", d) }};
+    let q{{ r }}_{{ d }} = {{ masked("q_quad(batch, head, query" ~ r ~ ", " ~ d * 4 ~ "u)", d) }};
     {% endfor %}
     // Starting from a finite maximum lets a row begin with keys at minus infinity.
     var top{{ r }} = -0x1.fffffep+127f;
@@ -41,7 +49,7 @@
   {% endfor %}
   {% for r in range(each) %}
         let products{{ r }} = vec4({% for j in range(4) %}dot(dot{{ r }}_{{ j }}, vec4(1.0)), {% endfor %});
-        let biased{{ r }} = products{{ r }} * {{ scale }} + bias_quad(batch, head, query{{ r }}, key);
+        let biased{{ r }} = vec4({% for j in range(4) %}{{ scaled("products" ~ r ~ "[" ~ j ~ "]") }}, {% endfor %}) + bias_quad(batch, head, query{{ r }}, key);
         let scores{{ r }} = select(vec4(top{{ r }}), biased{{ r }}, real);
         let higher{{ r }} = max(max(top{{ r }}, scores{{ r }}.x), max(scores{{ r }}.y, max(scores{{ r }}.z, scores{{ r }}.w)));
         let weights{{ r }} = select(vec4<f32>(), exp_quad(scores{{ r }} - higher{{ r }}), real);
@@ -60,10 +68,8 @@
 {% macro finish() %}
   {% for r in range(each) %}
     if (query{{ r }} < {{ queries }}) {
-        let undefined = isnan_f32(total{{ r }}) || total{{ r }} == 0.0;
-        let fill = vec4(select({{ "0.0" if zero_masked else "nan()" }}, {{ "0.0" if zero_nan else "nan()" }}, isnan_f32(total{{ r }})));
     {% for e in range((E + 3) // 4) %}
-        store(batch, head, query{{ r }}, {{ e * 4 }}u, select(sum{{ r }}_{{ e }} / total{{ r }}, fill, undefined));
+        store(batch, head, query{{ r }}, {{ e * 4 }}u, {{ mean("sum" ~ r ~ "_" ~ e, "total" ~ r) }});
     {% endfor %}
     }
   {% endfor %}

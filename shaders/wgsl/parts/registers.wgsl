@@ -2,6 +2,8 @@
    in registers. Such an adapter runs eight invocations as one vector. A load that all of them share
    is one scalar load, and any other is eight, so rows come from the workgroup's index alone. #}
 
+{% from "parts/weights.wgsl" import rows_at %}
+
 {% macro place() %}
     let tile = flat(group);
     let batch = tile / {{ column_tiles }} / {{ row_tiles }};
@@ -19,9 +21,7 @@
 {% macro accumulate(count, first, four, one) %}
     var k = 0u;
     for (; k + 4u <= {{ count }}; k += 4u) {
-  {% for j in range(4) %}
-        let b{{ j }} = b_four(matrix + b_at1({{ first }} + k + {{ j }}u), column);
-  {% endfor %}
+{{ rows_at(first ~ " + k", 4) }}
   {% for r in range(each) %}
         let a{{ r }} = {{ four | replace("@", r ~ "") }};
         sum{{ r }} = multiply_add_{{ T }}(vec4(a{{ r }}.w), b3, multiply_add_{{ T }}(vec4(a{{ r }}.z), b2, multiply_add_{{ T }}(vec4(a{{ r }}.y), b1, multiply_add_{{ T }}(vec4(a{{ r }}.x), b0, sum{{ r }}))));

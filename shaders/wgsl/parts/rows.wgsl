@@ -27,7 +27,16 @@ fn masked(v: {{ Quad }}, i: u32, fill: {{ T }}) -> {{ Quad }} {
 // Folds the quads of a whole team. Every member gets the result.
 fn team_{{ f }}(v: {{ Quad }}, local: u32) -> {{ T }} {
     let own = {{ f }}_{{ T }}({{ f }}_{{ T }}(v[0], v[1]), {{ f }}_{{ T }}(v[2], v[3]));
-  {% if team > 1 %}
+  {% if team > 1 and "subgroups" in features and f == "add" and T == "f32" %}
+    // Each subgroup folds all the team's shares, so it need not know its place in the workgroup.
+    workgroupBarrier();
+    partial[local] = own;
+    workgroupBarrier();
+    let members = subgroupAdd(1u);
+    var share = 0.0;
+    for (var i = subgroupExclusiveAdd(1u); i < 64u; i += members) { share += partial[i]; }
+    return subgroupAdd(share);
+  {% elif team > 1 %}
     workgroupBarrier();
     partial[local] = own;
     {% for half in [32, 16, 8, 4, 2, 1] %}

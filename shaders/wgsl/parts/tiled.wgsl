@@ -5,9 +5,13 @@
 {% set threads = across * down %}
 {% set height = down * each %}
 {% set quads = 8 if height <= 32 else 4 %}
+{% set share = quads * 4 // down %}
+{% from "parts/weights.wgsl" import rows_at %}
 
-var<workgroup> left: array<array<vec4<{{ T }}>, {{ quads + 1 }}>, {{ height }}>;
-var<workgroup> right: array<array<vec4<{{ T }}>, {{ across }}>, {{ quads * 4 }}>;
+// Factors that are float16 take half the room and bandwidth, and are still multiplied in float32.
+alias Held = vec4<{{ "f16" if "f16" in features else T }}>;
+var<workgroup> left: array<array<Held, {{ quads + 1 }}>, {{ height }}>;
+var<workgroup> right: array<array<Held, {{ across }}>, {{ quads * 4 }}>;
 
 @compute @workgroup_size({{ across }}, {{ down }})
 fn main(
@@ -34,20 +38,23 @@ fn main(
         let k = start + quad * 4u;
         let within = vec4(k) + vec4(0u, 1u, 2u, 3u) < vec4({{ K }});
 {% for n in range(height * quads // threads) %}
-        left[line{{ n }}][quad] = select(vec4<{{ T }}>(), elements_of(source{{ n }}, batch, k), within);
+        left[line{{ n }}][quad] = Held(select(vec4<{{ T }}>(), elements_of(source{{ n }}, batch, k), within));
 {% endfor %}
-{% for n in range(quads * 4 // down) %}
-        let k{{ n }} = start + local.y + {{ n * down }}u;
-        right[k{{ n }} - start][local.x] = select(vec4<{{ T }}>(), b_four(matrix + b_at1(k{{ n }}), column), k{{ n }} < {{ K }});
+        {
+        let first = start + local.y * {{ share }}u;
+{{ rows_at("first", share) }}
+{% for j in range(share) %}
+        right[first - start + {{ j }}u][local.x] = Held(select(vec4<{{ T }}>(), b{{ j }}, first + {{ j }}u < {{ K }}));
 {% endfor %}
+        }
         workgroupBarrier();
 {% for q in range(quads) %}
         {
   {% for j in range(4) %}
-            let b{{ j }} = right[{{ q * 4 + j }}][local.x];
+            let b{{ j }} = vec4<{{ T }}>(right[{{ q * 4 + j }}][local.x]);
   {% endfor %}
   {% for r in range(each) %}
-            let a{{ r }} = left[local.y + {{ r * down }}u][{{ q }}];
+            let a{{ r }} = vec4<{{ T }}>(left[local.y + {{ r * down }}u][{{ q }}]);
             sum{{ r }} = multiply_add_{{ T }}(vec4(a{{ r }}.w), b3, multiply_add_{{ T }}(vec4(a{{ r }}.z), b2, multiply_add_{{ T }}(vec4(a{{ r }}.y), b1, multiply_add_{{ T }}(vec4(a{{ r }}.x), b0, sum{{ r }}))));
   {% endfor %}
         }

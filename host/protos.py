@@ -1,0 +1,54 @@
+"""What the commands that read or rewrite a ModelProto share."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import onnx
+
+import pyweb
+from pyweb.diagnostics.sources import local_path
+
+
+def loaded(session: pyweb.InferenceSession) -> onnx.ModelProto:
+    """The session's model, with its weights in memory."""
+    try:
+        return onnx.load(str(local_path(session)), format="protobuf")
+    except (onnx.checker.ValidationError, ValueError) as error:
+        raise pyweb.ModelError(f"onnx cannot load the model: {error}") from None
+
+
+def with_outputs(model: onnx.ModelProto, names: Iterable[str]) -> onnx.ModelProto:
+    """A copy that yields these values, which may be any of its graph's."""
+    declared = {value.name: value for value in model.graph.output}
+    changed = onnx.ModelProto()
+    changed.CopyFrom(model)
+    del changed.graph.output[:]
+    changed.graph.output.extend(declared.get(x) or onnx.ValueInfoProto(name=x) for x in names)
+    return changed
+
+
+def read_by(node: onnx.NodeProto) -> Iterator[str]:
+    """Its inputs, and all names that its subgraphs read."""
+    yield from filter(None, node.input)
+    for graph in (x.g for x in node.attribute if x.HasField("g")):
+        yield from (value.name for value in graph.output)
+        for inner in graph.node:
+            yield from read_by(inner)
+
+
+def replace_nodes(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> None:
+    """Keeps only what the outputs need. The nodes are in an order that can be run."""
+    needed, kept = {value.name for value in graph.output}, []
+    for node in reversed(list(nodes)):
+        if needed.intersection(node.output):
+            needed.update(read_by(node))
+            kept.append(node)
+    unused = {x.name for x in graph.initializer} - needed
+    fields: list[Any] = [graph.initializer, graph.input]
+    for field in fields:
+        for place in reversed([i for i, x in enumerate(field) if x.name in unused]):
+            del field[place]
+    before = len(graph.node)
+    graph.node.extend(reversed(kept))
+    del graph.node[:before]
+    del graph.value_info[:]

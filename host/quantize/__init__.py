@@ -1,0 +1,1 @@
+"""Makes a model smaller, as standard ONNX that onnxruntime runs too."""

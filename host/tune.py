@@ -1,0 +1,60 @@
+"""Time other variants and tile sizes for a model's kernels, and store the fastest.
+
+Sessions use the file through --tuning, or the config entry pyweb.tuning_file.
+"""
+
+import argparse
+from pathlib import Path
+
+from tqdm import tqdm
+
+import pyweb
+from pyweb.diagnostics.tune import Trial, tune
+
+from .options import (
+    add_session_arguments,
+    check_target,
+    feeds_for,
+    open_session,
+    positive,
+    session_options,
+)
+from .text import printable, table
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_session_arguments(parser)
+    add = parser.add_argument
+    add("-o", "--output", metavar="FILE", help="to add to (default: pyweb-tuning.json)")
+    add("--seconds", type=positive, default=60, help="the time budget (default: 60)")
+    add("--as", dest="alias", metavar="NAME", help="also store them for this adapter of a browser")
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    arguments.tuning = target = arguments.output or arguments.tuning or "pyweb-tuning.json"
+    check_target(Path(target), [arguments.model, *arguments.input])
+    options = session_options(arguments)
+    options.add_session_config_entry("pyweb.tuning_seconds", str(arguments.seconds))
+    session = open_session(arguments, options=options)
+    trials: dict[str, list[Trial]] = {}
+    with tqdm(desc="tuning", unit="trial", leave=False, disable=None) as bar:
+
+        def report(trial: Trial) -> None:
+            trials.setdefault(trial.key, []).append(trial)
+            bar.total = bar.n + 1 + trial.left
+            bar.update()
+
+        winners = tune(session, feeds_for(session, arguments), report, arguments.alias)
+    if winners is None:
+        raise pyweb.Error(f"tuning needs timestamp queries, and {target!r} to be a tuning file.")
+    rows = []
+    for key in (key for key in trials if key in winners):
+        times = {x.tiling: f"{(x.nanoseconds or 0) / 1e6:.3f}" for x in trials[key]}
+        rows.append((key, times[trials[key][0].tiling], winners[key], times[winners[key]]))
+    if rows:
+        print(table(rows, ["kernel, and the rules' tiling", "ms", "chosen", "ms"]), end="\n\n")
+    print(printable(f"{len(rows)} kernels were tuned into {target}."))
+    for x in (x for tried in trials.values() for x in tried if x.nanoseconds is None):
+        print(printable(f"{x.tiling} failed or gave another result, and was left out: {x.key}"))
+    if left := min((tried[-1].left for tried in trials.values()), default=0):
+        print(f"The budget ended with {left} trials left. Run it again to go on.")

@@ -1,0 +1,38 @@
+"""What a session tells about its model and its work."""
+
+from dataclasses import dataclass
+
+from pyweb.runtime.plan import HostNode
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """An input or output. `type` reads like "tensor(float)"; an axis is a size, a name or None."""
+
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Stats:
+    """Totals so far, but for `gpu_bytes`, which is what the session holds now."""
+
+    programs_compiled: int = 0
+    plans_built: int = 0
+    bind_groups_created: int = 0
+    dispatches: int = 0
+    readbacks: int = 0
+    gpu_bytes: int = 0
+    host_nodes: tuple[HostNode, ...] = ()

@@ -1,0 +1,52 @@
+"""The most that an adapter can compute and move, as two shaders that do nothing else measure it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pyweb._waiting import block
+from pyweb.devices.protocol import Command, Gpu, Shader
+from pyweb.diagnostics.explain import Session
+from pyweb.kernels.wgsl import standalone
+from pyweb.runtime.buffers import create
+
+_FMA = {"chains": 3, "rounds": 32, "trips": 32}
+_RUNS = 6
+
+
+class Ceilings(NamedTuple):
+    """A second."""
+
+    operations: float
+    bytes: float
+
+    def share(self, seconds: float, operations: int, moved: int) -> float:
+        """Of whichever ceiling is nearer."""
+        return max(operations / self.operations, moved / self.bytes) / seconds if seconds else 0.0
+
+
+def ceilings(session: Session) -> Ceilings:
+    """For a session whose device has timestamp queries."""
+    gpu = session._engine.gpu
+    assert gpu
+    # Hardware needs more work to fill it, and buffers that outgrow its caches.
+    workers, movers = (2**16, 2**20) if gpu.adapter.is_software else (2**21, 2**22 - 64)
+    each = 2 * 4 * _FMA["chains"] * _FMA["rounds"] * _FMA["trips"]
+    return Ceilings(
+        each * workers / block(_seconds(gpu, standalone("ceilings/fma", **_FMA), workers)),
+        32 * movers / block(_seconds(gpu, standalone("ceilings/copy"), movers)),
+    )
+
+
+async def _seconds(gpu: Gpu, source: str, invocations: int) -> float:
+    (program,) = await gpu.compile([Shader(source, ("storage", "read-only-storage"))])
+    with gpu.exclusive():
+        spans = [create(gpu, 16 * invocations, "storage") for _ in range(2)]
+        stamps = create(gpu, 16 * _RUNS, "readback")
+        command = Command(program, gpu.bind(program, spans), invocations // 64, 1)
+        gpu.stamp(gpu.record([command] * _RUNS), stamps.buffer, 0)
+    (chunk,) = await gpu.read(stamps.buffer, [stamps.size])
+    with gpu.exclusive():
+        for span in (*spans, stamps):
+            gpu.destroy(span.buffer)
+    return max(int(np.diff(np.frombuffer(chunk, np.int64).reshape(-1, 2)).min()), 1) / 1e9

@@ -1,0 +1,83 @@
+"""Moves arrays to the GPU, within it and back, outside any run."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from pyweb.devices.protocol import Buffer, Copy, Gpu, Span
+from pyweb.errors import DeviceLostError, InputError, UnsupportedError
+from pyweb.runtime.buffers import Lease, abandon, create, padded, write
+from pyweb.runtime.values import DeviceArray
+from pyweb.tensor import dtypes
+from pyweb.tensor.dtypes import Array
+
+_QUAD = 16  # bytes that a kernel may read or write at once
+
+
+def _check_type(dtype: np.dtype[Any]) -> None:
+    if dtypes.of(dtype) in dtypes.ON_HOST:
+        raise UnsupportedError(f"WebGPU has no {dtypes.of(dtype)}. Keep this tensor on the CPU.")
+
+
+def zeros(gpu: Gpu, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+    _check_type(dtype)
+    with gpu.exclusive():
+        span = create(gpu, padded(math.prod(shape) * dtype.itemsize or 1), "storage")
+    return DeviceArray(Lease(gpu, span, functools.partial(abandon, gpu)), dtype, shape)
+
+
+def adopted(gpu: Gpu, buffer: Buffer, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+    """An application's buffer, which stays the application's to destroy."""
+    _check_type(dtype)
+    size = gpu.size_of(buffer)
+    if size is None:
+        raise InputError("pass a GPUBuffer with the usages STORAGE, COPY_SRC and COPY_DST.")
+    needed = padded(math.prod(shape) * dtype.itemsize or 1, _QUAD)
+    if size < needed:
+        raise InputError(
+            f"the buffer has {size:,} bytes, but {dtype} {list(shape)} needs {needed:,},"
+            f" a multiple of {_QUAD}."
+        )
+    return DeviceArray(Lease(gpu, Span(buffer, 0, needed), lambda _: None), dtype, shape)
+
+
+def check_alive(array: DeviceArray) -> Gpu:
+    gpu = array.lease.gpu
+    if array.lease.epoch is not gpu.epoch or gpu.is_lost:
+        raise DeviceLostError("this tensor was lost with its device. Create it again.")
+    return gpu
+
+
+def _content(array: DeviceArray) -> Span:
+    return Span(array.lease.span.buffer, 0, padded(array.nbytes, 4))
+
+
+def assign(target: DeviceArray, source: DeviceArray | Array) -> None:
+    """Both have one shape and type, and are on one device if the source is on any."""
+    gpu = check_alive(target)
+    with gpu.exclusive():
+        if isinstance(source, np.ndarray):
+            write(gpu, target.lease.span.buffer, source)
+        elif source.nbytes and source.lease.span.buffer != target.lease.span.buffer:
+            gpu.submit(None, [Copy(_content(source), target.lease.span.buffer)])
+
+
+def copied(gpu: Gpu, source: DeviceArray | Array) -> DeviceArray:
+    target = zeros(gpu, source.shape, source.dtype)
+    assign(target, source)
+    return target
+
+
+async def downloaded(array: DeviceArray) -> Array:
+    gpu, content = check_alive(array), _content(array)
+    if not content.size:
+        return np.zeros(array.shape, array.dtype)
+    with gpu.exclusive():
+        readback = create(gpu, content.size, "readback")
+        gpu.submit(None, [Copy(content, readback.buffer)])
+    (chunk,) = await gpu.read(readback.buffer, [content.size])
+    with gpu.exclusive():
+        gpu.destroy(readback.buffer)
+    return np.frombuffer(chunk, array.dtype, math.prod(array.shape)).reshape(array.shape)

@@ -1,0 +1,168 @@
+"""Language models: `generate`, and a cache that stays on the GPU."""
+
+import asyncio
+import json
+from collections import Counter
+from itertools import islice
+
+import numpy as np
+import onnx
+import pytest
+from pyweb.host.cli import main
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+import pyweb
+from tests import decoders
+from tests.decoders import PASTS, PRESENTS, PROMPT, by_plain_runs, decoder, on_ort, step_feeds
+from tests.graphs import FAMILIES, assert_close, model_of, noise, session_of
+
+MODELS = [("genai", None), ("genai", 4), ("optimum", None)]
+
+
+def expected(model, count, prompt=PROMPT):
+    return list(islice(by_plain_runs(on_ort(model), prompt), count))
+
+
+@pytest.fixture(scope="module")
+def session():
+    return session_of(decoder())
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(("layout", "bits"), MODELS)
+def test_greedy_tokens_are_onnxruntimes(layout, bits, family):
+    model = decoder(layout, bits)
+    wanted, session = expected(model, 140), session_of(model, family)
+    assert len(set(wanted)) > 8
+    assert list(pyweb.generate(session, PROMPT, max_tokens=140)) == wanted
+    assert list(pyweb.generate(session, PROMPT, max_tokens=9, chunk=3)) == wanted[:9]
+    assert list(islice(by_plain_runs(session), 9)) == wanted[:9]
+    assert session.stats.host_nodes == ()
+
+
+def test_on_the_cpu():
+    tokens = pyweb.generate(session_of(decoder(), device="cpu"), PROMPT, max_tokens=9)
+    assert list(tokens) == expected(decoder(), 9)
+
+
+@pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.parametrize("layout", ["genai", "optimum"])
+def test_later_tokens_build_nothing(layout, plain):
+    session = session_of(decoder(layout))
+    tokens = by_plain_runs(session) if plain else pyweb.generate(session, PROMPT, max_tokens=600)
+    assert len(list(islice(tokens, 4))) == 4
+    before = session.stats
+    assert len(list(islice(tokens, 500))) == 500
+    after = session.stats
+    assert after.programs_compiled == before.programs_compiled
+    assert after.plans_built == before.plans_built
+    assert after.readbacks - before.readbacks == 500
+
+
+def test_conversations_leave_memory_flat(session):
+    held = []
+    for length in range(20):
+        list(pyweb.generate(session, PROMPT[: 7 - length % 5], max_tokens=3 + length))
+        held.append(session.stats.gpu_bytes)
+    assert len(set(held[5:])) == 1
+
+
+def test_stopping_cancelling_and_awaiting(session):
+    wanted = expected(decoder(), 30)
+    end = wanted.index(wanted[6])
+    assert list(pyweb.generate(session, PROMPT, stop=wanted[6])) == wanted[:end]
+    tokens = pyweb.generate(session, np.array([PROMPT]))
+    assert next(tokens) == wanted[0]
+    tokens.cancel()
+    assert list(tokens) == []
+
+    async def answer(prompt):
+        return [token async for token in pyweb.generate(session, prompt, max_tokens=30)]
+
+    async def both():
+        return await asyncio.gather(answer(PROMPT), answer(PROMPT[:3]))
+
+    assert asyncio.run(both()) == [wanted, expected(decoder(), 30, PROMPT[:3])]
+
+
+def test_sampling_follows_the_logits(session):
+    logits = on_ort(decoder()).run(["logits"], step_feeds(PROMPT, decoders.empty_pasts()))[0][0, -1]
+    order = np.argsort(-logits)
+    chances = np.exp(logits[order] / 0.5) / np.exp(logits / 0.5).sum()
+
+    def drawn(count, **options):
+        streams = (
+            pyweb.generate(session, PROMPT, temperature=0.5, seed=seed, **options)
+            for seed in range(count)
+        )
+        return Counter(map(next, streams))
+
+    counts = drawn(300, top_k=3)
+    assert set(counts) == set(order[:3])
+    assert abs(counts[order[0]] / 300 - chances[0] / chances[:3].sum()) < 0.1
+    assert set(drawn(60, top_p=chances[0] + chances[1] / 2)) == set(order[:2])
+    once, twice = (pyweb.generate(session, PROMPT, temperature=1, seed=7, max_tokens=9) for _ in "ab")
+    assert list(once) == list(twice)
+
+
+def test_what_cannot_work_is_refused_before_any_work():
+    limited = [("WebGpuExecutionProvider", {"gpu_mem_limit": 500_000})]
+    session = pyweb.InferenceSession(decoder(), providers=limited)
+    with pytest.raises(pyweb.InputError, match="701 tokens, but the model's context is 700"):
+        pyweb.generate(session, [1] * 701)
+    with pytest.raises(pyweb.OutOfMemoryError, match=r"cache for 506 tokens.*500,000"):
+        pyweb.generate(session, PROMPT, max_tokens=500)
+    for prompt in ([], "text", [[1], [2]], [-1]):
+        with pytest.raises(pyweb.InputError):
+            pyweb.generate(session, prompt)
+    assert session.stats.dispatches == 0
+    with pytest.raises(pyweb.UnsupportedError, match="needs a decoder"):
+        pyweb.generate(session_of(model_of("y = Relu(x)", {"x": noise(1)})), PROMPT)
+
+
+def test_the_stream_ends_with_the_context(session):
+    assert len(list(pyweb.generate(session, PROMPT, context=10))) == 4
+
+
+@pytest.mark.parametrize("layout", ["genai", "optimum"])
+def test_one_past_has_two_continuations(layout):
+    model, positions = decoder(layout), layout == "optimum"
+    session, oracle = session_of(model), on_ort(model)
+    first = step_feeds(PROMPT, decoders.empty_pasts(), positions)
+    _, *held = session.run_with_ort_values(None, first)
+    _, *pasts = oracle.run(None, first)
+    for token in (9, 30):
+        feeds = step_feeds([token], pasts, positions)
+        outputs = session.run_with_ort_values(None, feeds | dict(zip(PASTS, held, strict=True)))
+        assert_close([x.numpy() for x in outputs], oracle.run(None, feeds))
+    assert_close([x.numpy() for x in held], pasts)
+
+
+def test_a_past_bound_to_its_present_is_appended_to_in_place():
+    session, tokens = session_of(decoder()), list(PROMPT)
+    binding = session.io_binding()
+    binding.bind_output("logits")
+    for past, present in zip(PASTS, PRESENTS, strict=True):
+        shape = [1, decoders.SHARED, 32, decoders.DEPTH]
+        value = pyweb.OrtValue.ortvalue_from_shape_and_type(shape, np.float32, "webgpu")
+        binding.bind_ortvalue_input(past, value)
+        binding.bind_ortvalue_output(present, value)
+    for step in range(12):
+        binding.bind_cpu_input("input_ids", [tokens[-1:] if step else tokens])
+        binding.bind_cpu_input("attention_mask", np.ones((1, len(tokens)), np.int64))
+        session.run_with_iobinding(binding)
+        tokens.append(int(binding.get_outputs()[0].numpy()[0, -1].argmax()))
+    assert tokens == PROMPT + expected(decoder(), 12)
+
+
+def test_the_command_uses_the_folders_template_and_stop_tokens(tmp_path, capsys):
+    onnx.save(decoder(), tmp_path / "model.onnx")
+    tokenizer = Tokenizer(models.WordLevel({f"w{i}": i for i in range(decoders.WORDS)}, "w0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "chat_template.jinja").write_text("w5 w17 {{ messages[0].content }} w60")
+    wanted = expected(decoder(), 9)
+    (tmp_path / "genai_config.json").write_text(json.dumps({"model": {"eos_token_id": wanted[-1]}}))
+    assert main(["generate", str(tmp_path), "w3 w88 w41 w2"]) == 0
+    words = [f"w{token}" for token in wanted[: wanted.index(wanted[-1])]]
+    assert capsys.readouterr().out.split() == words

@@ -1,0 +1,106 @@
+"""The tuner, the profiler and warming up."""
+
+import json
+from pathlib import Path
+
+import onnx
+import pytest
+from pyweb.host.cli import main
+
+import pyweb
+from pyweb.diagnostics.explain import explain
+from tests.graphs import assert_close, model_of, noise, reference
+from tests.planting import planted
+
+FEEDS = {"x": noise(40, 32)}
+MODEL = model_of('["product"] p = MatMul(x, w) y = Relu(p)', FEEDS, {"w": noise(32, 48)})
+# As the first release wrote it.
+VERSION_1 = """{"format": "pyweb-tuning", "version": 1, "adapters": {"ADAPTER": {
+    "matmul float32 1x40x48 1x40x32 1x32x48, tiled 8 8 4": "registers 8 1 8"}}}"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(MODEL, "model.onnx")
+
+
+def opened(**entries):
+    options = pyweb.SessionOptions()
+    for key, value in entries.items():
+        options.add_session_config_entry(f"pyweb.{key}", value)
+    return pyweb.InferenceSession(MODEL, options, device="webgpu")
+
+
+def stored():
+    return json.loads(Path("tuning.json").read_text())["adapters"]
+
+
+def test_a_stored_file_overrules_the_rules(server):
+    Path("tuning.json").write_text(VERSION_1.replace("ADAPTER", pyweb.Device().name))
+    for place in ("tuning.json", f"{server}/tuning.json"):
+        session = opened(tuning_file=place, variants="hardware")
+        (kernel,) = explain(session, FEEDS).kernels
+        assert (kernel.name, kernel.dispatch.reason[:5]) == ("matmul/registers", "tuned")
+        assert_close(session.run(None, FEEDS), reference(MODEL, FEEDS))
+
+
+def test_the_command_adds_to_a_file_and_never_takes_a_wrong_kernel(capsys):
+    Path("tuning.json").write_text(VERSION_1)
+    with planted("matmul/tiled"):
+        assert main("tune model.onnx -o tuning.json --variants software --as other".split()) == 0
+    assert "tiled 8 8 4 failed or gave another result" in capsys.readouterr().out
+    adapters = stored()
+    assert adapters["ADAPTER"] == json.loads(VERSION_1)["adapters"]["ADAPTER"]
+    assert adapters["other"] == adapters[pyweb.Device().name]
+    assert [tiling.split()[0] for tiling in adapters["other"].values()] == ["registers"]
+
+
+def test_a_session_tunes_within_its_budget():
+    session = opened(tuning_file="tuning.json", tuning_seconds="0.000001")
+    assert_close(session.run(None, FEEDS), reference(MODEL, FEEDS))
+    assert session.stats.programs_compiled == 1
+    session = opened(tuning_file="tuning.json", tuning_seconds="600")
+    assert_close(session.run(None, FEEDS), reference(MODEL, FEEDS))
+    assert len(stored()[session.device.name]) == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (VERSION_1[:70], "Unterminated|Expecting"),
+        ("[1]", "not a tuning file"),
+        (VERSION_1.replace(": 1,", ": 9,"), "version is 9"),
+        (VERSION_1.replace('"registers 8 1 8"', "7"), "damaged"),
+        (VERSION_1, "it is for"),
+    ],
+)
+def test_a_damaged_or_foreign_file_is_ignored_and_left_alone(content, reason):
+    Path("tuning.json").write_text(content)
+    with pytest.warns(RuntimeWarning, match=reason):
+        session = opened(tuning_file="tuning.json")
+    assert_close(session.run(None, FEEDS), reference(MODEL, FEEDS))
+    assert Path("tuning.json").read_text() == content
+
+
+def test_the_profile_has_a_row_for_each_kernel_and_a_trace(capsys):
+    assert main("profile model.onnx --repeats 2 --trace trace.json".split()) == 0
+    printed = capsys.readouterr().out
+    assert all(word in printed for word in ("matmul/", "MatMul Relu", "GFLOP/s", "of ceiling"))
+    events = [x for x in json.loads(Path("trace.json").read_text()) if x["cat"] == "Node"]
+    assert [(x["args"]["operations"], x["args"]["nodes"]) for x in events] == [
+        (2 * 40 * 32 * 48, ["product", "y"])
+    ] * 2
+    assert all(x["ph"] == "X" and x["dur"] > 0 for x in events)
+
+
+def test_after_warming_up_a_run_builds_nothing():
+    model = model_of("y = MatMul(x, w)", FEEDS, {"w": noise(32, 48)}, axes={"x": ["n", 32]})
+    session = pyweb.InferenceSession(model)
+    session.warmup([{"x": (1, 32)}, {"x": (40, 32)}])
+    before = session.stats
+    for feeds in (FEEDS, {"x": noise(1, 32)}):
+        assert_close(session.run(None, feeds), reference(model, feeds))
+    after = session.stats
+    assert after.programs_compiled == before.programs_compiled > 0
+    assert after.plans_built == before.plans_built
