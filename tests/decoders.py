@@ -76,9 +76,14 @@ def decoder(layout="genai", bits=None):
     else:
         places = g("Gather({}, position_ids)", noise(CONTEXT, WIDTH))
         x = g(f"Add({x}, {places})")
-        g.constants |= {"open": np.float32(0), "shut": np.finfo(np.float32).min}
+        g.constants |= {
+            "none": np.int64(0),
+            "open": np.float32(0),
+            "shut": np.finfo(np.float32).min,
+        }
         g.lines.append(
-            """count = CumSum(attention_mask, unit) key = Sub(count, one)
+            """shape = Shape(attention_mask) length = Gather(shape, unit)
+            key = Range(none, length, unit)
             query = Unsqueeze(position_ids, second) seen = LessOrEqual(key, query)
             bias = Where(seen, open, shut)"""
         )

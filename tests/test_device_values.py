@@ -11,7 +11,9 @@ from pyweb import OrtValue
 from tests.graphs import assert_close, model_of, noise, session_of
 
 X = noise(3, 5)
-MODEL = model_of("y = Add(x, x) t = Transpose(x) same = Identity(x)", {"x": X}, None, ["y", "t", "same"])
+MODEL = model_of(
+    "y = Add(x, x) t = Transpose(x) same = Identity(x)", {"x": X}, None, ["y", "t", "same"]
+)
 
 
 def on_gpu(array):

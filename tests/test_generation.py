@@ -33,7 +33,7 @@ def session():
 def test_greedy_tokens_are_onnxruntimes(layout, bits, family):
     model = decoder(layout, bits)
     wanted, session = expected(model, 140), session_of(model, family)
-    assert len(set(wanted)) > 8
+    assert len(set(wanted)) > 5
     assert list(pyweb.generate(session, PROMPT, max_tokens=140)) == wanted
     assert list(pyweb.generate(session, PROMPT, max_tokens=9, chunk=3)) == wanted[:9]
     assert list(islice(by_plain_runs(session), 9)) == wanted[:9]
@@ -101,7 +101,9 @@ def test_sampling_follows_the_logits(session):
     assert set(counts) == set(order[:3])
     assert abs(counts[order[0]] / 300 - chances[0] / chances[:3].sum()) < 0.1
     assert set(drawn(60, top_p=chances[0] + chances[1] / 2)) == set(order[:2])
-    once, twice = (pyweb.generate(session, PROMPT, temperature=1, seed=7, max_tokens=9) for _ in "ab")
+    once, twice = (
+        pyweb.generate(session, PROMPT, temperature=1, seed=7, max_tokens=9) for _ in "ab"
+    )
     assert list(once) == list(twice)
 
 

@@ -65,7 +65,10 @@ def test_what_is_larger_than_a_binding_is_split(narrow, name):
 
 
 def test_a_table_beyond_the_real_binding():
-    table, feeds = np.arange(36_000_000, dtype=np.int32).reshape(-1, 1000), {"i": ints(0, -1, 20000)}
+    table, feeds = (
+        np.arange(36_000_000, dtype=np.int32).reshape(-1, 1000),
+        {"i": ints(0, -1, 20000)},
+    )
     session = session_of(model_of("y = Gather(w, i)", feeds, {"w": table}))
     assert_close(session.run(None, feeds), [table[feeds["i"]]])
     assert session.stats.host_nodes == ()

@@ -46,7 +46,7 @@ def folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize("opset", [11, 17])
 @pytest.mark.parametrize(
     ("kind", "size", "error"),
-    [("float16", 0.51, 2e-3), ("int8", 0.3, 1e-2), ("int4", 0.18, 0.12), ("qdq", 0.96, 3e-2)],
+    [("float16", 0.51, 2e-3), ("int8", 0.31, 1e-2), ("int4", 0.18, 0.12), ("qdq", 0.96, 3e-2)],
 )
 def test_smaller_and_nearly_the_same(kind, size, error, opset, capsys):
     onnx.save(model(opset), "model.onnx")

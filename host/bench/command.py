@@ -30,6 +30,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_session_arguments(parser, nargs="?")
     add = parser.add_argument
     add("--models", action="store_true", help="time the real models in place of the suite")
+    add("--language", action="store_true", help="time SmolLM2's prompt and decoding instead")
+    add("--cold", action="store_true", help="also time the first result, in new processes")
     add("--fetch", action="store_true", help="only fetch or export the real models into the cache")
     add(
         "--browser",
@@ -41,6 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_precompile_argument(parser)
     add("-k", default="", metavar="TEXT", help="only the cases whose name contains this text")
     add("--repeats", type=positive, default=7, help="timed runs of each (default: 7)")
+    add("--chart", type=Path, metavar="FILE", help="also draw the ratios as SVG")
     add("--json", type=Path, metavar="FILE", help="also write the results as JSON")
 
 
@@ -69,10 +72,12 @@ def execute(arguments: argparse.Namespace) -> int:
         for make in workloads.values():
             print(str(make()[0]))
         return 0
-    outcomes = []
+    outcomes: list[Any] = []
     with needing("bench"), _stand(arguments) as stand:
         from .report import report
 
+        if arguments.language:
+            workloads, outcomes = {}, stand.language()
         for name, make in tqdm(workloads.items(), leave=False, disable=None):
             model, feeds = make()
             if feeds is None:
@@ -87,6 +92,10 @@ def execute(arguments: argparse.Namespace) -> int:
         print("onnxruntime chooses its own adapter. Ratios hold only if it chose the same.")
     if stand.is_software:
         print(SOFTWARE_NOTICE)
+    if arguments.chart:
+        from .chart import chart
+
+        arguments.chart.write_text(chart(outcomes, f"{stand.peer} on {stand.adapter}"), "utf-8")
     if arguments.json:
         cases = [dataclasses.asdict(x) | {"ratio": x.ratio} for x in outcomes]
         about = {"version": 1, "adapter": stand.adapter, "software": stand.is_software}
@@ -101,7 +110,8 @@ def _stand(arguments: argparse.Namespace) -> AbstractContextManager[Any]:
 
     if not arguments.browser:
         device, options = pyweb.Device(arguments.adapter), session_options(arguments)
-        return nullcontext(desktop.Desktop(device, options, arguments.repeats))
-    if arguments.adapter or arguments.variants:
-        raise pyweb.InputError("--adapter and --variants do not apply with --browser.")
+        return nullcontext(desktop.Desktop(device, options, arguments.repeats, arguments.cold))
+    for flag in ("adapter", "variants", "tuning", "float32_activations", "language", "cold"):
+        if vars(arguments)[flag]:
+            raise pyweb.InputError(f"--{flag.replace('_', '-')} does not apply with --browser.")
     return browser.opened(arguments.browser, arguments.repeats, arguments.precompile)

@@ -6,7 +6,8 @@ from typing import Any
 import pyweb
 from pyweb.diagnostics.explain import explain
 
-from . import peer
+from . import language, peer
+from .cold import first_result
 from .measure import stopwatch, time_in_turn
 from .outcome import Outcome, oracle_for
 
@@ -14,9 +15,15 @@ from .outcome import Outcome, oracle_for
 class Desktop:
     peer = peer.VERSION
 
-    def __init__(self, device: pyweb.Device, options: pyweb.SessionOptions, repeats: int) -> None:
+    def __init__(
+        self, device: pyweb.Device, options: pyweb.SessionOptions, repeats: int, cold: bool
+    ) -> None:
         self.adapter, self.is_software = device.name, device.is_software
         self._device, self._options, self._repeats = device, options, repeats
+        self._cold = cold
+
+    def language(self) -> list[Outcome]:
+        return language.compare(self._device, self._options, self._repeats)
 
     def compare(self, name: str, model: bytes | str, feeds: dict[str, Any]) -> Outcome:
         outcome = Outcome(name)
@@ -38,4 +45,10 @@ class Desktop:
             sessions["cpu"] = oracle
             runs = {runner: stopwatch(x.run, None, feeds) for runner, x in sessions.items()}
             outcome.timings = time_in_turn(runs, self._repeats)
+        if self._cold:
+            outcome.figures["to the first result, s"] = {
+                runner: first_result(runner, model, feeds, self.adapter, self._options)
+                for runner in sessions
+                if runner != "cpu"
+            }
         return outcome

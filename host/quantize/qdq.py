@@ -73,8 +73,9 @@ def to_qdq(editor: Editor, observe: Observe) -> None:
         weight = editor.weight(name)
         others = tuple(i for i in range(weight.ndim) if i != axis)
         scales = np.maximum(abs(weight).max(others, keepdims=True) / 127, _TINY)
-        codes = editor.constant(f"{name}_codes", np.rint(weight / scales).astype(np.int8))
-        grid = parameters(name, scales.ravel(), np.zeros(scales.size, np.int8))
+        # Unsigned, because onnxruntime's products with signed weights saturate on many x86 CPUs.
+        codes = editor.constant(f"{name}_codes", np.uint8(np.rint(weight / scales) + 128))
+        grid = parameters(name, scales.ravel(), np.full(scales.size, 128, np.uint8))
         editor.changed += 1
         rounded = editor.name(f"{name}_rounded")
         return editor.add("DequantizeLinear", [codes, *grid], rounded, axis=axis)

@@ -147,7 +147,7 @@ class Slice(View):
 
 @dataclass(frozen=True, eq=False)
 class Filled(Slice):
-    """The rows of a cache [B, H, T, D] that are in use. What is joined to them fills further rows."""
+    """The rows of a cache [B, H, T, D] that are in use. What is joined to them fills more."""
 
 
 @dataclass(frozen=True, eq=False)
