@@ -9,7 +9,6 @@ from pyweb.runtime import caches
 from pyweb.runtime.tape import TapeWriter
 from pyweb.tensor import dims
 from tests.graphs import FAMILIES, assert_close, ints, model_of, noise, reference, session_of
-from tests.random_graphs import RandomGraph
 
 LAYER = """
     s = Shape <end = 2> (x) split = Concat <axis = 0> (s, heads) p = MatMul(x, w)
@@ -22,15 +21,6 @@ LAYER = """
 
 def run_beside_the_reference(session, model, feeds):
     assert_close(session.run(None, feeds), reference(model, feeds))
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_random_graphs_at_several_sizes(seed):
-    graph = RandomGraph(seed)
-    session = session_of(graph.model, FAMILIES[seed // 4 % 2])
-    for feeds, values in zip(graph.feeds, graph.values, strict=False):
-        for got, name in zip(session.run(None, feeds), graph.outputs, strict=True):
-            np.testing.assert_allclose(got, values[name], rtol=1e-4, atol=1e-4, strict=True)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -8,10 +8,11 @@ import onnxruntime
 import pytest
 from huggingface_hub import hf_hub_download
 from pyweb.host.bench.models import MODELS, export, noise, tokens
+from pyweb.host.cli import main
 
 import pyweb
 from pyweb.diagnostics.explain import explain
-from tests.graphs import FAMILIES, assert_close, kernels_of, ort, session_of
+from tests.graphs import FAMILIES, assert_close, kernels_of, model_of, ort, session_of
 
 pytestmark = pytest.mark.models
 
@@ -24,6 +25,10 @@ def assert_lean(session, largest_feeds):
     held = session.stats.gpu_bytes
     found = explain(session, largest_feeds)
     assert held <= 1.2 * (found.weight_bytes + found.live_bytes)
+
+
+def cosines(a, b):
+    return (a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
 
 
 FIRST_FOUR = ["minilm", "resnet-50", "mobilenet-v2", "wav2vec2"]
@@ -114,8 +119,7 @@ def test_eight_bit_minilm_keeps_its_meaning_and_its_size():
     )
     session = pyweb.InferenceSession(path, strict=True)
     ours, theirs = (outputs[0].mean(1) for outputs in (session.run(None, feeds), ort(path, feeds)))
-    cosines = (ours * theirs).sum(1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(theirs, axis=1)
-    assert cosines.min() > 0.99
+    assert cosines(ours, theirs).min() > 0.99
     assert explain(session, feeds).weight_bytes < 24e6
 
 
@@ -161,3 +165,36 @@ def test_kokoro_is_as_near_to_onnxruntime_as_that_is_to_itself():
     distances = [abs(ours - spectrum).mean() for spectrum in spectra]
     print("log-mel distances", distances, "and of onnxruntime from itself", apart)
     assert min(distances) <= apart
+
+
+def test_torch_tensors_are_inputs():
+    import torch
+
+    x = torch.randn(3, 2, requires_grad=True).T
+    session = session_of(model_of("y = Neg(x)", noise(2, 3)))
+    assert_close(session.run(None, {"x": x}), [-x.detach().numpy()])
+
+
+@pytest.mark.parametrize("kind", ["int8", "qdq"])
+def test_minilm_quantized_here_keeps_its_meaning(kind, tmp_path):
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_pretrained("Xenova/all-MiniLM-L6-v2")
+    tokenizer.enable_padding()
+
+    def encoded(*texts):
+        found = tokenizer.encode_batch(texts)
+        ids, mask = np.int64([x.ids for x in found]), np.int64([x.attention_mask for x in found])
+        return {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
+
+    path, target = MODELS["minilm"].fetch(), tmp_path / "small.onnx"
+    np.savez(tmp_path / "seen.npz", **encoded("Rain is due on Friday.", "She tuned the old piano."))
+    data = ["--calibration" if kind == "qdq" else "-i", str(tmp_path / "seen.npz")]
+    assert main(["quantize", str(path), "--to", kind, "-o", str(target), *data]) == 0
+    feeds = encoded("How do I bake bread?", "A graphics card runs thousands of threads at once.")
+    wanted, *others = (
+        (outputs[0] * feeds["attention_mask"][..., None]).sum(1)
+        for outputs in (ort(path, feeds), ort(target, feeds), session_of(target).run(None, feeds))
+    )
+    for got in others:
+        assert cosines(got, wanted).min() > 0.99

@@ -13,6 +13,7 @@ import pytest
 
 import pyweb
 import pyweb.backend
+from pyweb.diagnostics.explain import explain
 from tests.graphs import assert_close, model_of, noise, reference, session_of
 
 FEEDS = {"image": noise(2, 3), "ids": np.int64([1, 0])}
@@ -50,8 +51,9 @@ def test_outputs_come_in_the_order_asked_and_belong_to_the_caller(device):
         FEEDS["image"].astype(">f4"),
         np.frombuffer(FEEDS["image"].tobytes(), np.float32).reshape(2, 3),
         FEEDS["image"].tolist(),
+        FEEDS["image"].astype(np.float64),
     ],
-    ids=["fortran", "strided", "big-endian", "read-only", "list"],
+    ids=["fortran", "strided", "big-endian", "read-only", "list", "float64"],
 )
 def test_arrays_as_users_have_them(image):
     assert_close(session_of(MODEL).run(None, FEEDS | {"image": image}), reference(MODEL, FEEDS))
@@ -76,6 +78,33 @@ def test_bad_input_is_named_and_leaves_the_session_usable(outputs, feeds, messag
     with pytest.raises(pyweb.InputError, match=message):
         session.run(outputs, feeds)
     assert_close(session.run(None, FEEDS), reference(MODEL, FEEDS))
+
+
+def test_integers_are_converted_unless_a_value_would_change():
+    feeds = FEEDS | {"ids": np.int32([1, 0])}
+    assert_close(session_of(MODEL).run(None, feeds), reference(MODEL, FEEDS))
+    session = session_of(model_of("y = Neg(x)", {"x": np.array(1, np.int32)}))
+    assert_close(session.run(None, {"x": 7}), [np.int32(-7)])
+    for lossy in (np.int64(2**40), 0.5):
+        with pytest.raises(pyweb.InputError, match=r"would change.*astype\(np.int32\)"):
+            session.run(None, {"x": lossy})
+
+
+def test_unsorted_nodes_and_a_wrong_output_shape():
+    model = model_of("y = Neg(a) a = Abs(image)", FEEDS)
+    model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", 1, [7]))
+    assert_close(session_of(model).run(None, FEEDS), [-abs(FEEDS["image"])])
+
+
+@pytest.mark.parametrize("name", ["entrée un", "*/ }\n{{ 7 // 0 }}", "'); 1/0 #", "<script>"])
+def test_names_stay_text(name):
+    model = model_of("y = Softmax(x)", {"x": noise(2, 3)}, axes={"x": [name, 3]})
+    (node,) = model.graph.node
+    node.name = node.input[0] = model.graph.input[0].name = name
+    session, feeds = session_of(model), {name: noise(2, 3)}
+    assert_close(session.run(None, feeds), reference(model, feeds))
+    assert name not in explain(session, feeds).kernels[0].wgsl
+    assert "<script>" not in session._repr_html_()
 
 
 def test_shapes_that_clash_inside_the_model_name_the_node():

@@ -40,6 +40,15 @@ def test_external_data_beside_a_path_and_a_url(external, server):
     assert_runs(f"{server}/mod%C3%A8le%20one.onnx")
 
 
+def test_a_hub_cache_where_every_file_is_a_link(external):
+    snapshot = external.parent / "snapshots" / "main"
+    snapshot.mkdir(parents=True)
+    for blob, name in enumerate([external.name, "the weights.bin"]):
+        (external.parent / name).rename(external.parent / str(blob))
+        (snapshot / name).symlink_to(f"../../{blob}")
+    assert_runs(snapshot / external.name)
+
+
 def test_the_hub(external, monkeypatch):
     asked = []
 

@@ -9,15 +9,16 @@ from pyweb.errors import Error, ModelError
 from pyweb.model.wire import LARGE, Extent, Message
 from pyweb.sources.blob import Bytes
 from pyweb.sources.source import Source
-from pyweb.tensor import dtypes
+from pyweb.tensor import dims, dtypes
 from pyweb.tensor.dtypes import Array, DType
+from pyweb.tensor.lazy import MAX_FOLDED, MAX_RANK
 from pyweb.tensor.primitives import Stored
 
 _DIMS, _TYPE, NAME = 1, 2, 8
 _FLOATS, _INT32S, _STRINGS, _INT64S, _DOUBLES, _UINT64S = 4, 5, 6, 7, 10, 11
 RAW, _EXTERNAL_DATA, _DATA_LOCATION = 9, 13, 14
 _COPIED_BYTES = 256  # so that planning never touches the file for a shape or a scalar
-MAX_RANK = 32
+_MOST_ELEMENTS = 2**48
 
 
 async def read_tensor(message: Message, source: Source) -> Array:
@@ -32,9 +33,7 @@ async def read_weight(message: Message, source: Source) -> Array | Stored:
     """A large one is left where it is, if reading it would mean copying it."""
     try:
         dtype = dtypes.from_code(message.integer(_TYPE))
-        shape = message.integers(_DIMS).tolist()
-        if len(shape) > MAX_RANK or not all(0 <= size < 2**48 for size in shape):
-            raise ModelError(f"its shape {shape[: MAX_RANK + 1]} is not valid")
+        shape = _shape(message.integers(_DIMS))
         count = math.prod(shape)
         needed = -(-count * (dtype.packed or dtype.bits) // 8)
         raw = None if dtype is dtypes.STRING else await _raw(message, needed, source)
@@ -51,6 +50,14 @@ async def read_weight(message: Message, source: Source) -> Array | Stored:
     except Error as error:
         raise type(error)(f"tensor {message.text(NAME)!r}: {str(error).rstrip('.')}.") from None
     return (flat.copy() if flat.nbytes <= _COPIED_BYTES else flat).reshape(shape)
+
+
+def _shape(sizes: Array) -> list[int]:
+    shape: list[int] = sizes[: MAX_RANK + 1].tolist()
+    fits = len(shape) <= MAX_RANK and all(0 <= size <= dims.MAX_SIZE for size in shape)
+    if not fits or math.prod(filter(None, shape)) > _MOST_ELEMENTS:
+        raise ModelError(f"its shape {shape} is not valid")
+    return shape
 
 
 async def _part(whole: Extent, dtype: DType, start: int, end: int) -> memoryview:
@@ -104,11 +111,17 @@ async def _external(message: Message, needed: int, source: Source) -> Extent:
 
 async def read_sparse_tensor(message: Message, source: Source) -> Array:
     values, indices = [await read_tensor(message.message(field), source) for field in (1, 2)]
-    shape = message.integers(3).tolist()
     try:
-        dense = np.zeros(shape, values.dtype)
+        shape = _shape(message.integers(3))
+        if (size := math.prod(shape) * values.itemsize) > MAX_FOLDED:
+            raise ModelError(f"it would take {size:,} bytes, but the limit is {MAX_FOLDED:,}")
+        if indices.dtype.kind != "i" or indices.shape[:1] != values.shape or (indices < 0).any():
+            raise ModelError("it needs an index of at least 0 for each of its values")
+        dense = (
+            np.full(shape, "", object) if values.dtype == object else np.zeros(shape, values.dtype)
+        )
         places = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)
         dense.reshape(-1)[places] = values
-    except (IndexError, TypeError, ValueError, MemoryError) as error:
+    except (ModelError, IndexError, TypeError, ValueError, MemoryError) as error:
         raise ModelError(f"sparse tensor {message.message(1).text(NAME)!r}: {error}.") from None
     return dense

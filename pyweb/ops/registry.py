@@ -16,7 +16,7 @@ from pyweb.errors import Error, ModelError, UnsupportedError
 from pyweb.model.graph import Node
 from pyweb.ops.tracing import Body, Items, Nothing, Value
 from pyweb.tensor.functions import widened
-from pyweb.tensor.lazy import OperandError, Tensor
+from pyweb.tensor.lazy import MAX_RANK, OperandError, Tensor
 
 Builder = Callable[..., Value | Sequence[Value]]
 F = TypeVar("F", bound=Builder)
@@ -141,6 +141,8 @@ def build(node: Node, inputs: Sequence[Value | None]) -> dict[str, Value]:
         )
         raise OperandError(f"{node.originals[-1]} cannot take {given}: {error}.") from error
     tensors = [result] if isinstance(result, Tensor | Items | Nothing) else result
+    if any(isinstance(x, Tensor) and x.rank > MAX_RANK for x in tensors):
+        raise OperandError(f"{node} yields a tensor of more than {MAX_RANK} axes.")
     if any(node.outputs[len(tensors) :]):
         raise ModelError(f"{node} has {len(node.outputs)} outputs, but yields {len(tensors)}.")
     return {name: tensor for name, tensor in zip(node.outputs, tensors, strict=False) if name}

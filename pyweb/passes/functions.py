@@ -2,30 +2,65 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from pyweb.errors import ModelError
 from pyweb.model.graph import Function, Graph, Node, Reference, private_name
 
+_MOST_NODES = 1_000_000
+_DEEPEST = 48  # calls and subgraphs within each other
+
 
 def inline_functions(graph: Graph) -> Graph:
+    if (count := _Census(graph).count(graph.nodes, ())) > _MOST_NODES:
+        raise ModelError(f"the model has {count:,} nodes, but the limit is {_MOST_NODES:,}.")
     calls = itertools.count()
 
-    def expanded(node: Node, callers: tuple[Function, ...]) -> Iterator[Node]:
-        function = graph.functions.get((node.domain, node.op_type))
-        if function is None:
-            yield node.with_subgraphs(lambda inner: inlined(inner, callers))
-        elif function in callers:
-            raise ModelError(f"the function {node.op_type!r} calls itself.")
-        else:
+    def expanded(node: Node, depth: int) -> Iterator[Node]:
+        _check_depth(depth)
+        if function := graph.functions.get((node.domain, node.op_type)):
             for inner in _body(function, node, next(calls)):
-                yield from expanded(inner, (*callers, function))
+                yield from expanded(inner, depth + 1)
+        else:
+            yield node.with_subgraphs(lambda inner: inlined(inner, depth + 1))
 
-    def inlined(inner: Graph, callers: tuple[Function, ...]) -> Graph:
-        nodes = tuple(made for node in inner.nodes for made in expanded(node, callers))
+    def inlined(inner: Graph, depth: int) -> Graph:
+        nodes = tuple(made for node in inner.nodes for made in expanded(node, depth))
         return dataclasses.replace(inner, nodes=nodes, functions={})
 
-    return inlined(graph, ())
+    return inlined(graph, 0)
+
+
+def _check_depth(depth: int) -> None:
+    if depth > _DEEPEST:
+        raise ModelError(f"functions and graphs are nested more than {_DEEPEST} deep.")
+
+
+class _Census:
+    """Counts nodes as they would be with every call replaced, without replacing any."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._functions = graph.functions
+        self._sizes: dict[Function, int] = {}
+
+    def count(self, nodes: Iterable[Node], around: tuple[object, ...]) -> int:
+        _check_depth(len(around))
+        return sum(self._size(node, around) for node in nodes)
+
+    def _size(self, node: Node, around: tuple[object, ...]) -> int:
+        function = self._functions.get((node.domain, node.op_type))
+        if function and function in around:
+            raise ModelError(f"the function {node.op_type!r} calls itself.")
+        inner = sum(self.count(x.nodes, (*around, x)) for x in node.subgraphs.values())
+        if not function:
+            return 1 + inner
+        if function not in self._sizes:
+            within, defaults = (*around, function), function.defaults.values()
+            held = sum(self.count(x.nodes, within) for x in defaults if isinstance(x, Graph))
+            self._sizes[function] = (self.count(function.nodes, within) or 1) * (1 + held)
+        return self._sizes[function] * (
+            1 + inner
+        )  # any of its nodes may take a graph that is passed
 
 
 def _body(function: Function, call: Node, number: int) -> Iterator[Node]:

@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from pyweb.errors import OutOfMemoryError
 from pyweb.tensor import dims, dtypes, scalars
 from pyweb.tensor import primitives as p
 from pyweb.tensor.dims import Dim, Shape, Size, prod, same, same_shape
@@ -21,6 +22,8 @@ from pyweb.tensor.dtypes import Array, DType
 Operand: TypeAlias = "Tensor | Dim | float"
 
 SMALL = 64  # the most elements of a tensor that can hold a shape
+MAX_RANK = 32
+MAX_FOLDED = 2**33  # bytes of a constant that the host computes, or computes with
 
 
 class OperandError(ValueError):
@@ -227,6 +230,7 @@ def make(op: p.Primitive, inputs: Sequence[Tensor], shape: Shape, dtype: DType) 
         raise OperandError(f"the result would have the shape {list(shape)}")
     shape = tuple(0 if size == 0 else size for size in shape)
     tensor = Tensor(op, inputs, shape, dtype)
+    _check_size(tensor)
     if tensor.is_empty:
         if dims.is_static(shape):
             return constant(np.zeros(tuple(map(int, shape)), dtype.numpy))
@@ -241,6 +245,25 @@ def make(op: p.Primitive, inputs: Sequence[Tensor], shape: Shape, dtype: DType) 
         if all(isinstance(x.op, p.Constant | p.Sizes) for x in inputs):
             return _on_sizes(tensor)
     return tensor
+
+
+def _check_size(tensor: Tensor) -> None:
+    """A broadcast takes no memory, so nothing else would stop these. Kernels count in 32 bits."""
+    op, lengths = tensor.op, tensor.shape
+    if isinstance(op, p.Reduce | p.Normalize | p.Softmax):
+        lengths += (prod(tensor.inputs[0].shape[axis] for axis in op.axes),)
+    for length in lengths:
+        if length > dims.MAX_SIZE:
+            raise OutOfMemoryError(
+                f"an axis or a row has {dims.value(length):,} elements,"
+                f" but the limit is {dims.MAX_SIZE:,}"
+            )
+    if tensor.is_constant and not isinstance(op, p.Expand | p.Permute | p.Slice):
+        for x in (tensor, *tensor.inputs):
+            if (size := dims.value(x.size) * x.dtype.numpy.itemsize) > MAX_FOLDED:
+                raise OutOfMemoryError(
+                    f"a constant of {x} would take {size:,} bytes, but the limit is {MAX_FOLDED:,}"
+                )
 
 
 def _on_sizes(tensor: Tensor) -> Tensor:
