@@ -34,6 +34,7 @@ models: .venv/extra-models
 	$(BIN)/pyweb bench --fetch
 
 test-models: .venv/extra-test .venv/extra-classifiers models adapter
+	command -v espeak-ng >/dev/null || scripts/apt-install espeak-ng
 	$(BIN)/pytest -q -m models
 
 # What `npm pack` ships beside the JavaScript.

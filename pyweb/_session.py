@@ -31,7 +31,7 @@ from pyweb.runtime.tuner import Tuner
 from pyweb.runtime.values import DeviceArray
 from pyweb.runtime.warmup import warm_up
 from pyweb.sources.locate import ModelLike, source_of
-from pyweb.sources.source import Progress
+from pyweb.sources.source import Progress, Source
 
 Names = Sequence[str] | None
 Feeds = Mapping[str, Any]
@@ -87,7 +87,7 @@ class InferenceSession:
 
     async def _open(
         self,
-        model: ModelLike,
+        model: ModelLike | Source,
         options: SessionOptions | None,
         providers: Providers | None,
         provider_options: Sequence[Mapping[str, Any]] | None,
@@ -296,7 +296,7 @@ class InferenceSession:
     ) -> None:
         """Opens the model again."""
         engine = self._engine
-        device = self._wanted if isinstance(self._wanted, Device) else "auto"
+        device: DeviceLike = self._wanted if isinstance(self._wanted, Device) else "auto"
         device = "auto" if _providers.choose(providers, provider_options).on_cpu else device
         given = engine.source, self._options, providers, provider_options
         block(self._open(*given, device, engine.settings.strict, None))

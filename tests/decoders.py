@@ -1,7 +1,12 @@
 """Tiny seeded language models, in onnxruntime-genai's layout and in Optimum's."""
 
+import json
+from itertools import islice
+
 import numpy as np
+import onnx
 import onnxruntime
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from tests.graphs import ints, model_of, noise
 from tests.kernel_cases import block_weights
@@ -133,3 +138,16 @@ def by_plain_runs(session, prompt=PROMPT, pasts=None):
 
 def on_ort(model):
     return onnxruntime.InferenceSession(model.SerializeToString())
+
+
+def write_folder(folder):
+    """With a tokenizer and a chat template. Returns a question, and the words of its answer."""
+    folder.mkdir(exist_ok=True)
+    wanted = list(islice(by_plain_runs(on_ort(decoder())), 9))
+    onnx.save(decoder(), folder / "model.onnx", save_as_external_data=True, location="model.bin")
+    tokenizer = Tokenizer(models.WordPiece({f"w{i}": i for i in range(WORDS)}, unk_token="w0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "chat_template.jinja").write_text("w5 w17 {{ messages[0].content }} w60")
+    (folder / "genai_config.json").write_text(json.dumps({"model": {"eos_token_id": wanted[-1]}}))
+    return "w3 w88 w41 w2", [f"w{token}" for token in wanted[: wanted.index(wanted[-1])]]

@@ -180,6 +180,14 @@ KERNEL_CASES = [
         {"gain": noise(72), "b": noise(72, 35)},
     ),
     KernelCase(
+        "matmul/gemv",
+        "gated",
+        """n = SimplifiedLayerNormalization(a, gain) g = com.microsoft.FusedMatMul(n, b)
+        u = MatMul(n, up) s = Sigmoid(g) w = Mul(s, g) y = Mul(u, w)""",
+        {"a": noise(2, 72)},
+        {"gain": noise(72), "b": noise(72, 35), "up": noise(72, 35, seed=1)},
+    ),
+    KernelCase(
         "matmul/tiled", "split K", "y = MatMul(a, b)", {"a": noise(9, 1024)}, {"b": noise(1024, 35)}
     ),
     KernelCase(

@@ -56,9 +56,10 @@ def grouped(family, attributes="", new=5, past=0, lengths=None, packed=False, ba
     feeds |= {"pk": noise(batch, 2, past, 16), "pv": noise(batch, 2, past, 16, seed=1)}
     lengths = lengths or [past + new] * batch
     feeds |= {"last": np.int32(lengths) - 1, "total": np.array(past + new, np.int32)}
+    tables = ", cos, sin" * ("rotary" in attributes)
     body = f"""y, ck, cv = com.microsoft.GroupQueryAttention
         <num_heads = 4, kv_num_heads = 2 {attributes}>
-        (q, {", " if packed else "k, v"}, pk, pv, last, total{", cos, sin" * ("rotary" in attributes)})
+        (q, {", " if packed else "k, v"}, pk, pv, last, total{tables})
     """
     model = model_of(body, feeds, {"cos": np.cos(angles), "sin": np.sin(angles)}, ["y", "ck", "cv"])
     results = session_of(model, family).run(None, feeds), ort(model, feeds)

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from pyweb.diagnostics.explain import explain
-from tests.graphs import check, ints, noise, ort
+from tests.graphs import check, ints, kernels_of, noise, ort, session_of
+from tests.kernel_cases import KERNEL_CASES
 
 NUMBERS = {
     "half": np.float32(0.5),
@@ -118,3 +119,9 @@ def test_a_tied_embedding_is_stored_once():
     table, feeds = noise(640, 32), {"i": ints(0, 639, 77)}
     session = check("e = Gather(w, i) t = Transpose(w) y = MatMul(e, t)", feeds, {"w": table})
     assert explain(session, feeds).weight_bytes == table.nbytes
+
+
+@pytest.mark.parametrize("name", ["with a norm", "gated"])
+def test_a_decoders_projection_is_one_kernel(name):
+    case = next(case for case in KERNEL_CASES if case.name.endswith(name))
+    assert kernels_of(session_of(case.model), case.feeds) == ["matmul/gemv"]

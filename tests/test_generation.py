@@ -1,15 +1,12 @@
 """Language models: `generate`, and a cache that stays on the GPU."""
 
 import asyncio
-import json
 from collections import Counter
 from itertools import islice
 
 import numpy as np
-import onnx
 import pytest
 from pyweb.host.cli import main
-from tokenizers import Tokenizer, models, pre_tokenizers
 
 import pyweb
 from tests import decoders
@@ -158,13 +155,6 @@ def test_a_past_bound_to_its_present_is_appended_to_in_place():
 
 
 def test_the_command_uses_the_folders_template_and_stop_tokens(tmp_path, capsys):
-    onnx.save(decoder(), tmp_path / "model.onnx")
-    tokenizer = Tokenizer(models.WordLevel({f"w{i}": i for i in range(decoders.WORDS)}, "w0"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
-    (tmp_path / "chat_template.jinja").write_text("w5 w17 {{ messages[0].content }} w60")
-    wanted = expected(decoder(), 9)
-    (tmp_path / "genai_config.json").write_text(json.dumps({"model": {"eos_token_id": wanted[-1]}}))
-    assert main(["generate", str(tmp_path), "w3 w88 w41 w2"]) == 0
-    words = [f"w{token}" for token in wanted[: wanted.index(wanted[-1])]]
+    question, words = decoders.write_folder(tmp_path)
+    assert main(["generate", str(tmp_path), question]) == 0
     assert capsys.readouterr().out.split() == words

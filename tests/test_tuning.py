@@ -48,7 +48,21 @@ def test_a_stored_file_overrules_the_rules(server):
 def test_the_command_adds_to_a_file_and_never_takes_a_wrong_kernel(capsys):
     Path("tuning.json").write_text(VERSION_1)
     with planted("matmul/tiled"):
-        assert main("tune model.onnx -o tuning.json --variants software --as other".split()) == 0
+        assert (
+            main(
+                [
+                    "tune",
+                    "model.onnx",
+                    "-o",
+                    "tuning.json",
+                    "--variants",
+                    "software",
+                    "--as",
+                    "other",
+                ]
+            )
+            == 0
+        )
     assert "tiled 8 8 4 failed or gave another result" in capsys.readouterr().out
     adapters = stored()
     assert adapters["ADAPTER"] == json.loads(VERSION_1)["adapters"]["ADAPTER"]
@@ -84,7 +98,7 @@ def test_a_damaged_or_foreign_file_is_ignored_and_left_alone(content, reason):
 
 
 def test_the_profile_has_a_row_for_each_kernel_and_a_trace(capsys):
-    assert main("profile model.onnx --repeats 2 --trace trace.json".split()) == 0
+    assert main(["profile", "model.onnx", "--repeats", "2", "--trace", "trace.json"]) == 0
     printed = capsys.readouterr().out
     assert all(word in printed for word in ("matmul/", "MatMul Relu", "GFLOP/s", "of ceiling"))
     events = [x for x in json.loads(Path("trace.json").read_text()) if x["cat"] == "Node"]

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pyweb
+from pyweb.diagnostics.sources import local_files
 
 from ..tools import call, needing
 from .bundle import WEB, bundle
@@ -16,12 +17,21 @@ from .runtime import write_runtime
 
 _MARK = "pyweb-site.json"
 _MINILM = "Xenova/all-MiniLM-L6-v2"
+_BESIDE_A_MODEL = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+    "config.json",
+    "generation_config.json",
+    "genai_config.json",
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", type=Path)
     add("--runtime-only", action="store_true", help="only what the npm package loads")
+    add("--chat", type=Path, metavar="MODEL_DIR", help="a language model for the chat page")
     add_precompile_argument(parser)
 
 
@@ -37,7 +47,7 @@ def add_precompile_argument(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     target: Path = arguments.folder
-    earlier = _made_before(target)
+    earlier, chat = _made_before(target), _chat_files(arguments.chat)
     target.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.resolve().parent) as folder:
         new = Path(folder)
@@ -45,7 +55,7 @@ def execute(arguments: argparse.Namespace) -> None:
             write_runtime(new, python=arguments.precompile)
         else:
             write_runtime(new / "runtime", python=arguments.precompile)
-            _write_demo(new)
+            _write_demo(new, chat)
             _write_notebooks(new / "notebooks", arguments.precompile)
         names = sorted(path.name for path in new.iterdir())
         if taken := [name for name in names if name not in earlier and (target / name).exists()]:
@@ -72,12 +82,30 @@ def _made_before(target: Path) -> list[str]:
     return [path.name for path in target.iterdir() if path.name in entries]
 
 
-def _write_demo(site: Path) -> None:
+def _chat_files(folder: Path | None) -> list[Path]:
+    """Only what the page reads is published."""
+    if folder is None:
+        return []
+    models = [*folder.glob("*.onnx"), *folder.glob("onnx/*.onnx")]
+    if len(models) != 1 or not (folder / "tokenizer.json").is_file():
+        raise pyweb.InputError(f"{str(folder)!r} must hold one .onnx file and tokenizer.json.")
+    with pyweb.InferenceSession(models[0], device="cpu") as session:
+        graph = local_files(session)
+    return [*graph, *(folder / name for name in _BESIDE_A_MODEL if (folder / name).is_file())]
+
+
+def _write_demo(site: Path, chat: list[Path]) -> None:
     from huggingface_hub import hf_hub_download
 
-    bundle("demo/main.ts", site / "main.js")
-    for name in ("index.html", "style.css"):
+    for page in ("main", "chat"):
+        bundle(f"demo/{page}.ts", site / f"{page}.js")
+    for name in ("index.html", "chat.html", "style.css"):
         shutil.copyfile(WEB / "demo" / name, site / name)
+    shipped = site / "models" / "chat"
+    shipped.mkdir(parents=True)
+    for path in chat:
+        shutil.copyfile(path, shipped / path.name)
+    (shipped / "index.json").write_text(json.dumps([path.name for path in chat]), "utf-8")
     model = site / "models" / "minilm"
     model.mkdir(parents=True)
     for name in ("onnx/model.onnx", "tokenizer.json", "tokenizer_config.json"):

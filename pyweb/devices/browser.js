@@ -15,7 +15,9 @@ class Gpu {
     const { maxBufferSize, maxStorageBufferBindingSize } = adapter.limits;
     const device = await adapter.requestDevice({
       requiredLimits: { maxBufferSize, maxStorageBufferBindingSize },
-      requiredFeatures: ["timestamp-query", "shader-f16", "subgroups"].filter((name) => adapter.features.has(name)),
+      requiredFeatures: ["timestamp-query", "shader-f16", "subgroups"].filter((name) =>
+        adapter.features.has(name),
+      ),
     });
     return new Gpu(device);
   }

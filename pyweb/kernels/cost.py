@@ -14,7 +14,7 @@ def operations(step: Step) -> Size:
     outputs, operands = prod(step.shape), step.operands
     if step.kernel in ("matmul", "conv", "depthwise"):
         depth = operands["a"].shape[2] if step.kernel == "matmul" else operands["b"].shape[1]
-        return 2 * outputs * depth
+        return 2 * outputs * depth * (2 if "up_b" in operands else 1)
     if step.kernel == "attention":
         *_, keys, depth = operands["k"].shape
         return 2 * prod(step.shape[:3]) * keys * (depth + step.shape[3])

@@ -68,13 +68,16 @@ class Arranger:
         return self._weights.packed(x.reshape(1, *x.shape[-2:]))
 
     def matmul(self, tensor: Tensor, op: p.MatMul) -> Operand:
-        left, right, *gain = tensor.inputs
+        left, right, *others = tensor.inputs
         *batch, rows, columns = tensor.shape
         depth = right.shape[-2]
         leading = range(len(batch))
         m, n = len(batch), len(batch) + 1
         a = self._direct(left).expand((*batch, rows, depth))
-        more = {"gain": self._direct(gain[0])} if gain else {}
+        more = {"gain": self._direct(others[0])} if others else {}
+        for up in others[1:]:
+            parts = up.inputs if isinstance(up.op, p.Dequantize) else [up]
+            more |= zip(["up_b", "up_scales"], map(self._matrix, parts), strict=False)
         attributes: dict[str, Any] = {"epsilon": op.epsilon and float(op.epsilon)}
         if isinstance(right.op, p.Dequantize):
             b, *parameters = map(self._matrix, right.inputs)

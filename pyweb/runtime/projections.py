@@ -15,7 +15,8 @@ from pyweb.tensor.lazy import Tensor, become, walk
 def simplify(outputs: Sequence[Tensor], skip: Container[Tensor], most_bytes: int) -> None:
     readers: dict[Tensor, list[Tensor | None]] = defaultdict(list, {x: [None] for x in outputs})
     products: dict[Tensor, list[Tensor]] = defaultdict(list)
-    for x in walk(outputs, lambda x: x.is_constant, skip):
+    order = walk(outputs, lambda x: x.is_constant, skip)
+    for x in order:
         for source in x.inputs:
             readers[source].append(x)
         if isinstance(x.op, p.MatMul) and not x.is_constant and x.dtype.is_float:
@@ -26,6 +27,14 @@ def simplify(outputs: Sequence[Tensor], skip: Container[Tensor], most_bytes: int
             siblings = [merged]
         for product in siblings:
             _take_in_norm(product, skip)
+    for x in order:
+        _gate(x, skip)
+
+
+def _kind(matrix: Tensor) -> object:
+    if isinstance(matrix.op, p.Dequantize):
+        return matrix.op.bits, matrix.op.block, *(x.dtype for x in matrix.inputs)
+    return None
 
 
 def _merged(
@@ -35,12 +44,7 @@ def _merged(
     a, first = products[0].inputs
     matrices = [x.inputs[1] for x in products]
     size = sum(dims.value(x.size) for x in matrices) * first.dtype.bits // 8
-    kinds = {
-        (x.op.bits, x.op.block, *(y.dtype for y in x.inputs))
-        if isinstance(x.op, p.Dequantize)
-        else None
-        for x in matrices
-    }
+    kinds = set(map(_kind, matrices))
     if len(kinds) > 1 or 2 * size > most_bytes or any(x.shape[1] % 4 for x in matrices):
         return None
     weights = f.concat(matrices, 1)
@@ -71,19 +75,26 @@ def _biased(product: Tensor, readers: list[Tensor | None]) -> tuple[Tensor, Tens
 
 
 def _uncast(x: Tensor, skip: Container[Tensor]) -> Tensor:
-    while x not in skip and isinstance(x.op, p.Elementwise) and x.op.function == "cast":
+    while _is("cast", x, skip):
         if not x.inputs[0].dtype.is_float or min(x.dtype.bits, x.inputs[0].dtype.bits) < 16:
             break
         x = x.inputs[0]
     return x
 
 
+def _is(function: str, x: Tensor, skip: Container[Tensor]) -> bool:
+    return x not in skip and isinstance(x.op, p.Elementwise) and x.op.function == function
+
+
+def _factors(x: Tensor, skip: Container[Tensor]) -> list[tuple[Tensor, ...]]:
+    """In both orders, if it is a product of two."""
+    return [x.inputs, x.inputs[::-1]] if _is("mul", x, skip) else []
+
+
 def _take_in_norm(product: Tensor, skip: Container[Tensor]) -> None:
     """With few rows, the kernel can apply an RMS norm to them as it reads them."""
     scaled = _uncast(product.inputs[0], skip)
-    if scaled in skip or not (isinstance(scaled.op, p.Elementwise) and scaled.op.function == "mul"):
-        return
-    for unit, gain in (scaled.inputs, scaled.inputs[::-1]):
+    for unit, gain in _factors(scaled, skip):
         unit = _uncast(unit, skip)
         if (
             unit not in skip
@@ -100,3 +111,27 @@ def _take_in_norm(product: Tensor, skip: Container[Tensor]) -> None:
             merged = (*product.op.merged, unit.origin, scaled.origin)
             product.op = dataclasses.replace(product.op, epsilon=unit.op.epsilon, merged=merged)
             product.inputs = _uncast(unit.inputs[0], skip), product.inputs[1], gain
+
+
+def _gate(x: Tensor, skip: Container[Tensor]) -> None:
+    """Swish(gate) × up is one kernel, where both products have taken in the same norm."""
+    for swish, up in _factors(x, skip):
+        for gate, sigmoid in _factors(swish, skip):
+            if not (_is("sigmoid", sigmoid, skip) and sigmoid.inputs[0] is gate):
+                continue
+            if not all(isinstance(y.op, p.MatMul) and len(y.inputs) == 3 for y in (gate, up)):
+                continue
+            (a, first, gain), (b, second, other) = gate.inputs, up.inputs
+            assert isinstance(gate.op, p.MatMul)
+            assert isinstance(up.op, p.MatMul)
+            alike = (_kind(first), first.shape, gate.op.epsilon) == (
+                _kind(second),
+                second.shape,
+                up.op.epsilon,
+            )
+            has_zeros = isinstance(first.op, p.Dequantize) and len(first.inputs) > 2
+            if a is b and gain is other and alike and not has_zeros:  # zeros are too many bindings
+                merged = (*gate.op.merged, *(y.origin for y in (gate, up, sigmoid, swish)))
+                x.op = dataclasses.replace(gate.op, merged=merged)
+                x.inputs = a, first, gain, second
+                return

@@ -257,7 +257,8 @@ class MatMul(Primitive):
     """[..., M, K] by [..., K, N]; the leading axes broadcast.
 
     Only the GPU's planner sets the fields. With `epsilon`, the rows are first brought to unit mean
-    square and multiplied by a third input. `merged` has the other nodes that this stands for.
+    square and multiplied by a third input. A fourth is a second matrix: the result is then the
+    Swish of the first product times the second. `merged` has the other nodes that this stands for.
     """
 
     epsilon: float | None = None

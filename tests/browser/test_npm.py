@@ -3,6 +3,7 @@
 import json
 import shutil
 from contextlib import closing
+from itertools import islice
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ import pytest
 from pyweb.host.serve import serving
 from pyweb.host.site.pins import PINS
 
+from tests.decoders import PROMPT, by_plain_runs, decoder, on_ort
 from tests.graphs import model_of, noise
 from tests.installing import ROOT, run
 
@@ -49,6 +51,7 @@ def app(tmp_path_factory):
     onnx.save(model_of(body, TYPES, None, "IBHS"), folder / "public/types.onnx")
     weighted = model_of("y = Add(x, w)", {"x": noise(1)}, {"w": np.full(400, 2, np.float32)})
     onnx.save(weighted, folder / "public/split.onnx", save_as_external_data=True, location="w.bin")
+    onnx.save(decoder(bits=4), folder / "public/decoder.onnx")
     strict = ["--noEmit", "--strict", "--target", "es2022", "--module", "nodenext", "main.ts"]
     run(ROOT / "node_modules/.bin/tsc", *strict, cwd=folder)
     run("npx", "vite", "build", cwd=folder)
@@ -107,6 +110,63 @@ def test_overlapping_runs_queue_and_leave_their_inputs_alone(page):
     }"""
     metadata = {"name": "x", "isTensor": True, "type": "float32", "shape": ["n"]}
     assert page.evaluate(script) == [[-1, -2, -3, -4], ["z"], [metadata]]
+
+
+def test_outputs_stay_on_the_gpu_between_sessions(page):
+    script = """async () => {
+        const { InferenceSession, Tensor } = pyweb;
+        const preferredOutputLocation = { y: "gpu-buffer" };
+        const first = await InferenceSession.create("model.onnx", { preferredOutputLocation });
+        const second = await InferenceSession.create("model.onnx");
+        const { y, z } = await first.run({ x: new Tensor("float32", [1, 2, 3]) });
+        await first.release();
+        const seen = [y.location, z.location, y.dims, [...(await second.run({ x: y })).y.data]];
+        try { y.data } catch (error) { seen.push(error.message) }
+        return [...seen, [...(await y.getData(true))], y.location];
+    }"""
+    problem = "the tensor is on the GPU. Await getData()."
+    assert page.evaluate(script) == [
+        "gpu-buffer",
+        "cpu",
+        [3],
+        [4, 8, 12],
+        problem,
+        [2, 4, 6],
+        "cpu",
+    ]
+
+
+def test_an_apps_own_buffers_go_in_and_out(page):
+    script = """async () => {
+        const { InferenceSession, Tensor } = pyweb;
+        const device = await (await navigator.gpu.requestAdapter()).requestDevice();
+        const options = { device, preferredOutputLocation: "gpu-buffer" };
+        const first = await InferenceSession.create("model.onnx", options);
+        const second = await InferenceSession.create("model.onnx", options);
+        const { STORAGE, COPY_SRC, COPY_DST } = GPUBufferUsage;
+        const buffer = device.createBuffer({ size: 16, usage: STORAGE | COPY_SRC | COPY_DST });
+        device.queue.writeBuffer(buffer, 0, new Float32Array([1, 2]));
+        const { y } = await first.run({ x: Tensor.fromGpuBuffer(buffer, { dims: [2] }) });
+        const { z } = await second.run({ x: y });
+        y.dispose();
+        return [z.gpuBuffer instanceof GPUBuffer, [...(await z.getData())], y.location];
+    }"""
+    assert page.evaluate(script) == [True, [-2, -4], "none"]
+
+
+def test_tokens_stream_and_can_be_stopped(page):
+    script = """async prompt => {
+        const session = await pyweb.InferenceSession.create("decoder.onnx");
+        const all = await Array.fromAsync(session.generate(prompt, { maxTokens: 8 }));
+        const [controller, some] = [new AbortController(), []];
+        for await (const token of session.generate(prompt, { signal: controller.signal })) {
+            if (some.push(token) == 2) controller.abort();
+        }
+        const refused = await session.generate([]).next().catch(error => error.name);
+        return [all, some, refused];
+    }"""
+    wanted = list(islice(by_plain_runs(on_ort(decoder(bits=4))), 8))
+    assert page.evaluate(script, PROMPT) == [wanted, wanted[:2], "InputError"]
 
 
 def test_types_and_external_data(page):

@@ -13,6 +13,7 @@ from pyweb.host.browsers import python_page
 from pyweb.host.site.pins import wheels
 
 from tests.graphs import assert_close, model_of, noise, reference
+from tests.test_holding_up import ENDLESS
 
 X = np.ones((1, 8), np.float32)
 CACHED = "async () => (await (await caches.open('pyweb-models-v1')).keys()).map(x => x.url)"
@@ -92,6 +93,69 @@ def test_an_apps_own_device_and_its_loss(page):
     page.evaluate("async () => { own.destroy(); await own.lost }")
     with pytest.raises(Error, match="DeviceLostError"):
         python(page, "await session.run_async(None, x)")
+
+
+def test_after_a_loss_the_next_run_opens_the_device_again(page):
+    python(page, "session = await create(files + '/model.onnx', device='webgpu')")
+    python(page, "await session.run_async(None, x); own = session.device._gpu._gpu.device")
+    python(page, "own.destroy(); await own.lost")
+    with pytest.raises(Error, match="DeviceLostError"):
+        python(page, "await session.run_async(None, x)")
+    got = output_of(page, "await session.run_async(None, x)")
+    assert_close([got], reference(chain(2), {"t0": X}))
+
+
+def test_overlapping_runs_checking_and_a_tuning_file(page, tmp_path):
+    python(
+        page,
+        """
+        import asyncio
+        options = pyweb.SessionOptions()
+        options.add_session_config_entry("pyweb.tuning_file", "tuning.json")
+        options.add_session_config_entry("pyweb.tuning_seconds", "60")
+        await (await create(files + "/model.onnx", options)).run_async(None, x)
+        """,
+    )
+    stored = json.loads(python(page, "open('tuning.json').read()"))
+    (entries,) = stored["adapters"].values()
+    entries |= dict.fromkeys(entries, "tiled 8 8 2")
+    (tmp_path / "tuning.json").write_text(json.dumps(stored))
+    code = """
+        from pyweb.diagnostics.explain import explained
+        options = pyweb.SessionOptions()
+        options.add_session_config_entry("pyweb.tuning_file", files + "/tuning.json")
+        session = await create(files + "/model.onnx", options)
+        (await explained(session, x)).kernels[0].name
+    """
+    assert python(page, code) == "matmul/tiled"
+    assert python(page, "await session.check_async(x) is None")
+    runs = "(session.run_async(None, {'t0': np.full((n, 8), n, 'f4')}) for n in range(1, 9))"
+    got = output_of(page, f"[np.concatenate([y for y, in await asyncio.gather(*{runs})])]")
+    rows = np.repeat(np.arange(1, 9), np.arange(1, 9)).astype(np.float32)
+    assert_close([got], reference(chain(2), {"t0": rows[:, None] * X}))
+
+
+def test_custom_operators_and_an_endless_loop(page, tmp_path):
+    model = model_of("h = org.example.Halve(t0) y = org.example.Count(h)", {"t0": X})
+    model.opset_import.add(domain="org.example", version=1)
+    onnx.save(model, tmp_path / "custom.onnx")
+    onnx.save(ENDLESS, tmp_path / "endless.onnx")
+    define = """
+        pyweb.custom_op("org.example", "Halve")(lambda op, x: op.Div(x, 2))
+        wgsl = "fn element(i: u32) -> f32 {\\n return x0(i) + CAST(i);\\n}"
+        pyweb.custom_kernel("org.example", "Count", wgsl)(lambda x: x)
+    """
+    run = "await (await create(files + '/custom.onnx')).run_async(None, x)"
+    python(page, define.replace("CAST", "f32"))
+    assert_close([output_of(page, run)], [X / 2 + np.arange(8, dtype=np.float32)])
+    python(page, define.replace("CAST", "typo"))
+    with pytest.raises(Error, match="Count does not compile, at line 2"):
+        python(page, run)
+    python(page, "import asyncio; session = await create(files + '/endless.onnx')")
+    run = "session.run_async(None, dict(x=[1, 2], going={}))"
+    with pytest.raises(Error, match="TimeoutError"):
+        python(page, f"await asyncio.wait_for({run.format(True)}, 2)")
+    assert_close([output_of(page, f"await {run.format(False)}")], [np.float32([1, 2])])
 
 
 def test_a_warm_run_calls_javascript_equally_often_for_any_model(page, tmp_path):

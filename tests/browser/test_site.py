@@ -11,6 +11,7 @@ from pyweb.host.browsers import blank_page, python_page
 from pyweb.host.serve import serving
 
 from pyweb._cases import decode, encode
+from tests.decoders import write_folder
 from tests.graphs import assert_close, model_of, noise, session_of
 from tests.installing import install
 
@@ -23,7 +24,9 @@ CELLS = "jupyterapp.shell.currentWidget.model.toJSON().cells.filter(x => x.cell_
 @pytest.fixture(scope="module")
 def folder(wheel, tmp_path_factory):
     root = tmp_path_factory.mktemp("site")
-    install(wheel, root / "installed")("site", "site")
+    write_folder(root / "chat")
+    (root / "chat" / "private.txt").touch()
+    install(wheel, root / "installed")("site", "site", "--chat", root / "chat")
     return root / "site"
 
 
@@ -72,6 +75,23 @@ def test_the_demo_searches_and_inspects(page, site, tmp_path):
     )
     page.dispatch_event("#drop", "drop", {"dataTransfer": dropped})
     expect(page.locator("#inspected")).to_contain_text("page.onnx is not valid ONNX")
+
+
+def test_the_chat_answers_from_the_sites_model_and_from_a_chosen_one(page, site, folder, tmp_path):
+    question, words = write_folder(tmp_path / "chosen")
+    page.goto(f"{site}chat.html")
+    for chosen in (None, tmp_path / "chosen"):
+        if chosen:
+            page.set_input_files("#files", chosen)
+            expect(page.locator("#transcript li")).to_have_count(0)
+        page.fill("#message", question)
+        page.click("#send")
+        expect(page.locator("#transcript li")).to_have_text([question, " ".join(words)])
+        expect(page.locator("#send")).to_have_text("Send")
+    (tmp_path / "chosen" / "tokenizer.json").unlink()
+    page.set_input_files("#files", tmp_path / "chosen")
+    expect(page.locator("#status")).to_contain_text("needs tokenizer.json")
+    assert not list(folder.rglob("private.txt"))
 
 
 def test_the_demo_helps_without_webgpu(page, site):

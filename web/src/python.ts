@@ -6,9 +6,10 @@ import type { RuntimeFiles } from "./env.js";
 export type Progress = (url: string, loaded: number, total: number | undefined) => void;
 
 export interface Call {
-  method: "create" | "run" | "inspect" | "release";
-  session: number;
-  request: object;
+  method: "create" | "run" | "download" | "generate" | "next" | "inspect" | "release";
+  /** The session, tensor or stream of tokens that Python holds under this number. */
+  target?: number;
+  request?: object;
 }
 
 export interface Answer {
@@ -62,12 +63,12 @@ async function boot(runtime: string | RuntimeFiles) {
 /** Calls never reject: a failure is an answer. One that failed to start is tried again. */
 export function python(runtime: () => string | RuntimeFiles): Python {
   let started: ReturnType<typeof boot> | undefined;
-  return async ({ method, session, request }, progress = () => {}, device) => {
+  return async ({ method, target, request }, progress = () => {}, device) => {
     let context = "Python cannot start. Is env.runtime the runtime folder? ";
     try {
       const handle = await (started ??= boot(runtime()));
       context = "";
-      return await handle(method, session, request, progress, device);
+      return await handle(method, target, request, progress, device);
     } catch (error) {
       if (context) started = undefined;
       return { error: { name: "Error", message: `${context}${error}` } };

@@ -1,9 +1,13 @@
-import { type Channel, onPage, toWorker } from "./channel.js";
+import { onPage, toWorker } from "./channel.js";
 import { InputError, PywebError } from "./errors.js";
+import { type GenerateOptions, tokensOf } from "./generate.js";
+import { Held } from "./held.js";
 import { pack, type Packed, type Tensor, type TensorType, unpack } from "./tensor.js";
 
 /** A URL, "hf:owner/repository/file", or the file itself. */
 type ModelFile = string | URL | Blob | ArrayBuffer | Uint8Array;
+
+type Location = "cpu" | "gpu-buffer";
 
 export interface SessionOptions {
   /** ["webgpu"] fails without an adapter; "wasm" or "cpu" is NumPy. The default tries both. */
@@ -13,6 +17,12 @@ export interface SessionOptions {
   /** Files that the model names. Without an entry, one is looked for beside the model's URL. */
   externalData?: readonly (string | { path: string; data: ModelFile })[];
   onProgress?: (url: string, loaded: number, total: number | undefined) => void;
+  /** For all outputs, or by name. One on the GPU can be fed to any session of its device. */
+  preferredOutputLocation?: Location | Readonly<Record<string, Location>>;
+  /** The URL of a file that `pyweb tune` wrote. */
+  tuning?: string | URL;
+  /** Computes a float16 model in float32, so that it cannot overflow. */
+  float32Activations?: boolean;
   /** @internal */
   variants?: string;
 }
@@ -50,8 +60,6 @@ export interface Inspection {
   }[];
 }
 
-let sessions = 0;
-
 function located(file: ModelFile): string | Blob {
   if (typeof file === "string" || file instanceof URL) return new URL(file, location.href).href;
   if (file instanceof Blob) return file;
@@ -71,17 +79,35 @@ function metadata({ name, type, shape }: Declared): ValueMetadata {
   return { name, isTensor: true, type: renamed as TensorType, shape: shape.map((x) => x ?? "") };
 }
 
+function keptOnGpu(wanted: SessionOptions["preferredOutputLocation"], outputs: string[]): string[] {
+  const entries =
+    typeof wanted === "string"
+      ? outputs.map((name) => [name, wanted])
+      : Object.entries(wanted ?? {});
+  for (const [name, place] of entries) {
+    if (!outputs.includes(name!)) throw new InputError(`the model has no output "${name}".`);
+    if (place !== "cpu" && place !== "gpu-buffer") {
+      throw new InputError(`an output's location is "cpu" or "gpu-buffer", not "${place}".`);
+    }
+  }
+  return entries.filter(([, place]) => place !== "cpu").map(([name]) => name!);
+}
+
 export class InferenceSession {
-  #released = false;
+  readonly #held: Held;
+  readonly #kept: string[];
 
   private constructor(
-    private readonly channel: Channel,
-    private readonly id: number,
+    held: Held,
+    kept: SessionOptions["preferredOutputLocation"],
     readonly inputMetadata: readonly ValueMetadata[],
     readonly outputMetadata: readonly ValueMetadata[],
     /** @internal */
     readonly adapter?: Adapter,
-  ) {}
+  ) {
+    this.#held = held;
+    this.#kept = keptOnGpu(kept, this.outputNames);
+  }
 
   static async create(model: ModelFile, options: SessionOptions = {}): Promise<InferenceSession> {
     const externalData = (options.externalData ?? []).map((entry) => {
@@ -89,21 +115,22 @@ export class InferenceSession {
       return { path: path.replace(/^\.\//, ""), data: located(data) };
     });
     const device = deviceFor(options.executionProviders);
-    const request = {
-      model: located(model),
-      externalData,
-      device,
-      variants: options.variants ?? "",
-    };
-    const [channel, session] = [options.device ? onPage : toWorker, ++sessions];
-    const { inputs, outputs, adapter } = await channel.call<{
+    const entries = Object.entries({
+      "pyweb.variants": options.variants,
+      "pyweb.tuning_file": options.tuning && located(options.tuning),
+      "pyweb.float32_activations": options.float32Activations && "1",
+    }).filter(([, value]) => value);
+    const request = { model: located(model), externalData, device, entries };
+    const channel = options.device ? onPage : toWorker;
+    const { id, inputs, outputs, adapter } = await channel.call<{
+      id: number;
       inputs: Declared[];
       outputs: Declared[];
       adapter?: Adapter;
-    }>({ method: "create", session, request }, options.onProgress, options.device);
+    }>({ method: "create", request }, options.onProgress, options.device);
     return new InferenceSession(
-      channel,
-      session,
+      new Held(channel, id),
+      options.preferredOutputLocation,
       inputs.map(metadata),
       outputs.map(metadata),
       adapter,
@@ -127,9 +154,18 @@ export class InferenceSession {
     const named: string[] = Array.isArray(fetches)
       ? fetches
       : Object.keys(fetches ?? {}).filter((name) => this.outputNames.includes(name));
-    const outputs = named.length ? named : this.outputNames;
+    const outputs = [...new Set(named.length ? named : this.outputNames)];
     const results = await this.#call<Packed[]>("run", feeds, outputs);
-    return Object.fromEntries(outputs.map((name, index) => [name, unpack(results[index]!)]));
+    const { channel } = this.#held;
+    return Object.fromEntries(outputs.map((name, at) => [name, unpack(results[at]!, channel)]));
+  }
+
+  /** The ids of the tokens that follow a prompt of ids, from a language model. */
+  generate(
+    prompt: Iterable<number | bigint>,
+    options: GenerateOptions = {},
+  ): AsyncGenerator<number, void> {
+    return tokensOf(this.#open(), prompt, options);
   }
 
   /** @internal */
@@ -138,15 +174,18 @@ export class InferenceSession {
   }
 
   /** Frees the GPU memory, once the runs that are queued have finished. */
-  async release(): Promise<void> {
-    if (this.#released) return;
-    this.#released = true;
-    await this.channel.call({ method: "release", session: this.id, request: {} });
+  release(): Promise<void> {
+    return this.#held.release();
+  }
+
+  #open(): Held {
+    if (this.#held.isReleased) throw new PywebError("the session is released.");
+    return this.#held;
   }
 
   async #call<T>(method: "run" | "inspect", given: Record<string, Tensor>, outputs?: string[]) {
-    if (this.#released) throw new PywebError("the session is released.");
-    const feeds = Object.entries(given).map(([name, tensor]) => [name, pack(name, tensor)]);
-    return this.channel.call<T>({ method, session: this.id, request: { feeds, outputs } });
+    const held = this.#open();
+    const feeds = Object.entries(given).map(([name, x]) => [name, pack(name, x, held.channel)]);
+    return held.call<T>(method, { feeds, outputs, kept: this.#kept });
   }
 }

@@ -1,4 +1,6 @@
+import { type Channel, onPage } from "./channel.js";
 import { InputError } from "./errors.js";
+import { Held } from "./held.js";
 
 const ARRAYS = {
   float16: Uint16Array,
@@ -23,10 +25,26 @@ export type TensorData<T extends TensorType = TensorType> = T extends Numeric
   : string[];
 type Values = ArrayBufferView | readonly (number | bigint | boolean | string)[];
 
+/** Python holds a run's output. The buffer is known only on the app's own device. */
+interface OnGpu {
+  held?: Held;
+  buffer?: object;
+}
+
+function checked(dims: readonly number[], size?: number): number[] {
+  const counts = dims.every((count) => Number.isSafeInteger(count) && count >= 0);
+  if (!counts || (size !== undefined && dims.reduce((a, b) => a * b, 1) !== size)) {
+    throw new InputError(`${size ?? "its"} elements do not have the shape [${dims.join(", ")}].`);
+  }
+  return [...dims];
+}
+
 export class Tensor<T extends TensorType = TensorType> {
   readonly type: T;
-  readonly data: TensorData<T>;
   readonly dims: readonly number[];
+  #data?: TensorData<T>;
+  /** @internal */
+  onGpu?: OnGpu;
 
   constructor(type: T, data: Values, dims?: readonly number[]);
   constructor(data: Values, dims?: readonly number[]);
@@ -34,30 +52,67 @@ export class Tensor<T extends TensorType = TensorType> {
     if (typeof given[0] !== "string") given.unshift(typeOf(given[0] as Values));
     const [type, data, dims] = given as [T, Values, number[]?];
     this.type = type;
-    this.data = converted(type, data) as TensorData<T>;
-    this.dims = [...(dims ?? [this.size])];
-    const counts = this.dims.every((size) => Number.isSafeInteger(size) && size >= 0);
-    if (!counts || this.dims.reduce((a, b) => a * b, 1) !== this.size) {
-      throw new InputError(
-        `${this.size} elements do not have the shape [${this.dims.join(", ")}].`,
-      );
-    }
+    this.#data = converted(type, data) as TensorData<T>;
+    this.dims = checked(dims ?? [this.#data.length], this.#data.length);
+  }
+
+  /** A view of the app's own GPUBuffer, for a session that was given its device. */
+  static fromGpuBuffer<T extends Numeric = "float32">(
+    buffer: object,
+    { dataType, dims }: { dataType?: T; dims: readonly number[] },
+  ): Tensor<T> {
+    return Tensor.resident(dataType ?? ("float32" as T), checked(dims), { buffer });
+  }
+
+  /** @internal */
+  static resident<T extends TensorType>(type: T, dims: readonly number[], onGpu: OnGpu) {
+    const tensor = Object.assign(new Tensor(type, new ARRAYS[type as Numeric]()), { dims, onGpu });
+    tensor.#data = undefined;
+    return tensor as Tensor<T>;
+  }
+
+  get location(): "cpu" | "gpu-buffer" | "none" {
+    return this.onGpu ? "gpu-buffer" : this.#data ? "cpu" : "none";
   }
 
   get size(): number {
-    return this.data.length;
+    return this.dims.reduce((a, b) => a * b, 1);
   }
 
-  async getData(): Promise<TensorData<T>> {
-    return this.data;
+  get data(): TensorData<T> {
+    if (this.#data) return this.#data;
+    throw new InputError(
+      `the tensor is ${this.onGpu ? "on the GPU. Await getData()" : "disposed"}.`,
+    );
+  }
+
+  /** It lives until `dispose`, and may be longer than the tensor. */
+  get gpuBuffer(): object {
+    if (this.onGpu?.buffer) return this.onGpu.buffer;
+    throw new InputError("only a tensor on the app's own device has a gpuBuffer.");
+  }
+
+  /** Reads an output back from the GPU. With `release`, it is then a tensor on the CPU. */
+  async getData(release = false): Promise<TensorData<T>> {
+    if (!this.onGpu) return this.data;
+    if (!this.onGpu.held) throw new InputError("the app must read its own buffer itself.");
+    const { data } = unpack(await this.onGpu.held.call<Packed>("download")) as Tensor<T>;
+    if (release) {
+      this.dispose();
+      this.#data = data;
+    }
+    return data;
   }
 
   reshape(dims: readonly number[]): Tensor<T> {
     return new Tensor(this.type, this.data, dims);
   }
 
-  /** The data is ordinary memory, which is collected. This is for onnxruntime-web's callers. */
-  dispose(): void {}
+  /** Frees an output's GPU memory now, and not when the tensor is collected. */
+  dispose(): void {
+    void this.onGpu?.held?.release();
+    this.onGpu = undefined;
+  }
 }
 
 function typeOf(data: Values): string {
@@ -89,13 +144,22 @@ function converted(type: TensorType, data: Values): TensorData {
 export interface Packed {
   type: TensorType;
   dims: readonly number[];
-  data: Uint8Array | string[];
+  data?: Uint8Array | string[];
+  handle?: number;
+  buffer?: object;
 }
 
 /** @internal Copies, so that the caller may reuse its array at once and the copy can be moved. */
-export function pack(name: string, tensor: Tensor): Packed {
+export function pack(name: string, tensor: Tensor, channel: Channel): Packed {
   if (!tensor?.dims) throw new InputError(`input "${name}" is not a Tensor.`);
-  const { type, dims, data } = new Tensor(tensor.type, tensor.data, tensor.dims);
+  const { type, dims, onGpu } = tensor;
+  if (onGpu) {
+    if ((onGpu.held?.channel ?? onPage) !== channel) {
+      throw new InputError(`input "${name}" is on another device than the session.`);
+    }
+    return { type, dims, ...(onGpu.held ? { handle: onGpu.held.target } : onGpu) };
+  }
+  const { data } = new Tensor(type, tensor.data, dims);
   if (Array.isArray(data)) return { type, dims, data };
   return {
     type,
@@ -105,7 +169,8 @@ export function pack(name: string, tensor: Tensor): Packed {
 }
 
 /** @internal */
-export function unpack({ type, dims, data }: Packed): Tensor {
+export function unpack({ type, dims, data, handle, buffer }: Packed, channel?: Channel): Tensor {
+  if (!data) return Tensor.resident(type, dims, { held: new Held(channel!, handle!), buffer });
   if (Array.isArray(data)) return new Tensor(type, data, dims);
   return new Tensor(type, new ARRAYS[type as Numeric](data.buffer as ArrayBuffer), dims);
 }

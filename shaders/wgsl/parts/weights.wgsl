@@ -5,8 +5,8 @@
 vec4<f32>(bitcast<vec4<i32>>(({{ words }} >> vec4({{ shift }})) & vec4({{ 2 ** bits - 1 }}u)))
 {%- endmacro %}
 
-{% macro block_at(k) %}
-        let scale = scales_four(scales_at1(({{ k }}) / {{ block }}u), column);
+{% macro block_at(k, of="") %}
+        let scale = {{ of }}scales_four({{ of }}scales_at1(({{ k }}) / {{ block }}u), column);
         let zero = {% if "zeros" in operands %}vec4<f32>(zeros_four(zeros_at1(({{ k }}) / {{ block }}u), column)){% else %}vec4({{ 2 ** (bits - 1) }}.0){% endif %};
 {% endmacro %}
 

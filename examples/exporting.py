@@ -1,0 +1,33 @@
+"""Exports a PyTorch model to ONNX, once, for the examples that have no ready file."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+
+def exported(name: str, model: Any, call: Callable[..., Any], **inputs: Any) -> Path:
+    """`call` computes the output "y". Each input is an example, and the names of its axes."""
+
+    class Wrapper(torch.nn.Module):  # type: ignore[misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, *given: Any) -> Any:
+            return call(*given)
+
+    path = Path(f"{name}.onnx")
+    if not path.exists():
+        torch.onnx.export(
+            Wrapper().eval(),
+            tuple(torch.from_numpy(example) for example, _ in inputs.values()),
+            path,
+            input_names=list(inputs),
+            output_names=["y"],
+            dynamic_shapes=(tuple(axes for _, axes in inputs.values()),),
+            external_data=False,
+            verbose=False,
+        )
+    return path

@@ -1,0 +1,38 @@
+// What both pages do before they have a model.
+
+import { env, type InferenceSession } from "../src/index.js";
+import { byId, say } from "./dom.js";
+
+const NO_WEBGPU =
+  "This browser offers no WebGPU here. Use a current Chrome, Edge, Safari or Firefox, over https " +
+  "or on localhost. On Linux, Chromium may need the flag --enable-unsafe-webgpu.";
+const progress = byId<HTMLProgressElement>("progress");
+
+export function onProgress(_: string, loaded: number, total?: number): void {
+  const [done, all] = [loaded, total ?? 0].map((bytes) => Math.round(bytes / 1e6));
+  say("status", `Downloading the model: ${done}${total ? ` of ${all}` : ""} MB`);
+  if (total) progress.value = loaded / total;
+}
+
+export function showAdapter(session: InferenceSession): void {
+  const { name, isSoftware } = session.adapter!;
+  const caveat = ". It is a software adapter: results are right, but a real GPU is far faster.";
+  say("status", `Running on ${name}${isSoftware ? caveat : "."}`);
+}
+
+/** Shows that something loads, and then why it failed, if it did. */
+export async function loading(work: () => Promise<void>): Promise<void> {
+  progress.hidden = false;
+  progress.removeAttribute("value");
+  try {
+    if (!(await navigator.gpu?.requestAdapter())) {
+      document.querySelector("main")!.inert = true;
+      throw new Error(NO_WEBGPU);
+    }
+    env.runtime = "runtime/";
+    await work();
+  } catch (error) {
+    say("status", error);
+  }
+  progress.hidden = true;
+}
