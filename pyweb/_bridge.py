@@ -8,7 +8,7 @@ import dataclasses
 import itertools
 from collections.abc import Awaitable, Callable
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary
 
 import js
 import numpy as np
@@ -23,7 +23,7 @@ from pyweb.sources.locate import url_of
 
 _held: dict[int, Any] = {}
 _numbers = itertools.count(1)
-_wrapped: WeakValueDictionary[int, pyweb.Device] = WeakValueDictionary()  # so that sessions share
+_wrapped: WeakKeyDictionary[pyweb.Device, Any] = WeakKeyDictionary()  # the app's own devices
 
 
 async def handle(method: str, number: int, request: Any, progress: Any, device: Any) -> Any:
@@ -69,8 +69,9 @@ async def _create(request: Any, progress: Any, own_device: Any) -> Any:
     source: Any = BrowserSource(model, progress, external)
     device: pyweb.Device | None
     if own_device:
-        device = _wrapped.get(own_device.js_id) or pyweb.Device.wrap(own_device)
-        _wrapped[own_device.js_id] = device
+        known = (device for device, own in _wrapped.items() if own == own_device)
+        device = next(known, None) or pyweb.Device.wrap(own_device)
+        _wrapped[device] = own_device
     else:
         device = await resolve(request.device)
     session = await pyweb.InferenceSession.create(source, options, device=device or "cpu")
@@ -126,7 +127,7 @@ async def _run(session: pyweb.InferenceSession, request: Any) -> Any:
     for name in names:
         binding.bind_output(name, "webgpu" if name in kept else "cpu")
     await session.run_with_iobinding_async(binding)
-    on_page = session.device in list(_wrapped.values())
+    on_page = session.device in _wrapped
     return [await _output(*x, on_page) for x in zip(names, binding.get_outputs(), strict=True)]
 
 

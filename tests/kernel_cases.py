@@ -182,8 +182,8 @@ KERNEL_CASES = [
     KernelCase(
         "matmul/gemv",
         "gated",
-        """n = SimplifiedLayerNormalization(a, gain) g = com.microsoft.FusedMatMul(n, b)
-        u = MatMul(n, up) s = Sigmoid(g) w = Mul(s, g) y = Mul(u, w)""",
+        """n = SimplifiedLayerNormalization(a, gain) g = MatMul(n, b) u = MatMul(n, up)
+        s = Sigmoid(g) w = Mul(s, g) p = Mul(u, w) y = com.microsoft.QuickGelu(p)""",
         {"a": noise(2, 72)},
         {"gain": noise(72), "b": noise(72, 35), "up": noise(72, 35, seed=1)},
     ),
