@@ -34,7 +34,7 @@ models: .venv/extra-models
 	$(BIN)/pyweb bench --fetch
 
 test-models: .venv/extra-test .venv/extra-classifiers models adapter
-	command -v espeak-ng >/dev/null || scripts/apt-install espeak-ng
+	command -v flite >/dev/null || scripts/apt-install flite
 	$(BIN)/pytest -q -m models
 
 # What `npm pack` ships beside the JavaScript.

@@ -2,7 +2,6 @@
 
 import os
 import runpy
-import subprocess
 import sys
 
 import numpy as np
@@ -53,8 +52,8 @@ def test_classify():
 @pytest.mark.models
 @pytest.mark.parametrize("name", ["transcribe", "whisper"])
 def test_speech(name):
-    said = "the weather is very nice today"
-    subprocess.run(["espeak-ng", "-v", "en-us", "-s", "140", "-w", "speech.wav", said], check=True)
+    said = "the weather is very nice this morning"
+    run("flite", "-voice", "rms", "-t", said, "-o", "speech.wav")
     assert said in example(name, "speech.wav").lower()
 
 

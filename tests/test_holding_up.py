@@ -11,6 +11,7 @@ import pytest
 
 import pyweb
 from tests.graphs import assert_close, ints, model_of, noise, ort, session_of
+from tests.installing import run
 from tests.kernel_cases import block_weights
 
 FEEDS = {"x": noise(2, 64)}
@@ -147,8 +148,8 @@ def live_objects():
 def test_ten_thousand_runs_leave_memory_flat():
     session, seen = session_of(LINEAR), []
     for runs in (200, 10_000):
-        for run in range(runs):
-            session.run(None, {"x": W[: 1 + run % 50]})
+        for turn in range(runs):
+            session.run(None, {"x": W[: 1 + turn % 50]})
         seen.append((*live_objects(), session.stats.gpu_bytes))
     assert seen[1][1:] == seen[0][1:]
     assert seen[1][0] - seen[0][0] < 1000
@@ -168,3 +169,38 @@ def test_two_hundred_sessions_leave_nothing_and_harm_no_other(closed):
         seen.append(live_objects())
     assert seen[1][1] == seen[0][1]
     assert seen[1][0] - seen[0][0] < 1000
+
+
+PEAK = r"""
+import re, sys, numpy as np, pyweb
+
+def resident(field):
+    return 1024 * int(re.search(field + r":\s+(\d+)", open("/proc/self/status").read())[1])
+
+device = pyweb.Device()
+before = resident("VmRSS")
+session = pyweb.InferenceSession(sys.argv[1], device=device)
+(y,) = session.run(None, {"t0": np.ones((1, 4096), np.float32)})
+# A software adapter's buffers are this process's memory.
+print(y.mean(), resident("VmHWM") - before - session.stats.gpu_bytes * device.is_software)
+"""
+
+
+@pytest.mark.models
+def test_a_model_over_two_gigabytes_takes_little_host_memory(tmp_path):
+    layers, weight = 36, np.full((4096, 4096), 1 / 4096, np.float32)
+    body = " ".join(f"t{i + 1} = MatMul(t{i}, w{i})" for i in range(layers))
+    model = model_of(body, {"t0": weight[:1]}, None, [f"t{layers}"])
+    with (tmp_path / "weights").open("wb") as file:
+        for i in range(layers):
+            tensor = model.graph.initializer.add(name=f"w{i}", dims=weight.shape, data_type=1)
+            tensor.data_location = tensor.EXTERNAL
+            tensor.external_data.add(key="location", value="weights")
+            tensor.external_data.add(key="offset", value=str(file.tell()))
+            weight.tofile(file)
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    mean, peak = map(float, run(sys.executable, "-c", PEAK, tmp_path / "model.onnx").split())
+    (tmp_path / "weights").unlink()
+    print(f"{peak / 1e6:.0f} MB on the host")
+    assert mean == 1
+    assert peak < layers * weight.nbytes / 4

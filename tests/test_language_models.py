@@ -2,14 +2,19 @@
 
 import functools
 import json
+import shutil
+import textwrap
 from itertools import islice
 
 import numpy as np
 import onnxruntime
 import pytest
 from pyweb.host.bench.language import SMOLLM, built, greedy
+from pyweb.host.browsers import blank_page, driver, launch, python_page
 from pyweb.host.cache import cache
 from pyweb.host.cli import main
+from pyweb.host.serve import serving
+from pyweb.host.site.runtime import write_runtime
 
 import pyweb
 from tests.decoders import by_plain_runs, step_feeds
@@ -144,3 +149,21 @@ def test_decoding_is_steady_fused_and_lean():
     print(f"{each} dispatches a token; {after.gpu_bytes / needed:.3f} of the file and the cache")
     assert each <= 8 * LAYERS
     assert after.gpu_bytes <= 1.2 * needed
+
+
+def test_chromium_gives_the_desktops_tokens(tmp_path):
+    folder = built(SMOLLM, "int4")
+    write_runtime(tmp_path / "runtime")
+    blank_page(tmp_path)
+    for path in folder.glob("model.onnx*"):
+        shutil.copy(path, tmp_path)
+    prompt = tokenizer().encode("The capital of France is")
+    with serving(tmp_path) as url, driver() as playwright:
+        code = f"""
+            import pyweb
+            session = await pyweb.InferenceSession.create("{url}model.onnx", device="webgpu")
+            str([token async for token in pyweb.generate(session, {prompt}, max_tokens=6)])
+        """
+        page = python_page(launch(playwright, "chromium"), url)
+        got = page.evaluate("code => pyodide.runPythonAsync(code)", textwrap.dedent(code))
+    assert got == str(list(pyweb.generate(session_of(folder / "model.onnx"), prompt, max_tokens=6)))

@@ -31,7 +31,8 @@ class Desktop:
         start = time.perf_counter()
         with pyweb.InferenceSession(model, self._options, device=self._device) as ours:
             explain(ours, feeds)
-            outcome.figures["to open and plan, s"] = {"pyweb": time.perf_counter() - start}
+            if self._cold:
+                outcome.figures["to open and plan, s"] = {"pyweb": time.perf_counter() - start}
             outputs = ours.run(None, feeds)
             oracle, expected = oracle_for(model, feeds)
             if outcome.passes("pyweb", outputs, expected):

@@ -81,7 +81,7 @@ def _timed(stream: Iterator[int]) -> tuple[list[int], list[float]]:
 
 
 def compare(device: pyweb.Device, options: pyweb.SessionOptions, repeats: int) -> list[Outcome]:
-    """Each runner's tokens must be those of the CPU provider."""
+    """pyweb's tokens must be the CPU provider's. The peer's need not: it is less exact."""
     folder, room = built(SMOLLM, "int4"), _PROMPT + _DECODED
     path = str(folder / "model.onnx")
     prompt = np.random.default_rng(0).integers(100, 20000, _PROMPT).tolist()
@@ -96,8 +96,9 @@ def compare(device: pyweb.Device, options: pyweb.SessionOptions, repeats: int) -
     outcomes = [Outcome(f"smollm2 4-bit, {x}") for x in (f"{_PROMPT}-token prompt", "a token")]
     for runner in streams:
         for part, outcome in enumerate(outcomes):
-            if all(x[runner][0] == x["cpu"][0] for x in rounds):
+            agrees = all(x[runner][0] == x["cpu"][0] for x in rounds)
+            if agrees or runner == "peer":
                 outcome.timings[runner] = Timing.of([x[runner][1][part] for x in rounds[1:]])
-            else:
+            if not agrees:
                 outcome.problems[runner] = "gives other tokens than the CPU provider"
     return outcomes
