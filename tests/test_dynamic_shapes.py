@@ -114,3 +114,13 @@ def test_a_tape_agrees_with_integers_wherever_its_guards_hold():
                 assert values[register] == _expression(random.Random(seed), *axes, 3)
                 admitted += 1
     assert admitted > 900
+
+
+@pytest.mark.parametrize(("family", "programs"), [("software", 1), ("hardware", 3)])
+def test_layers_of_other_widths_share_a_program_on_software_adapters(family, programs):
+    feeds = {"x": noise(40, 64)}
+    weights = {"u": noise(64, 96) / 8, "v": noise(96, 128) / 8, "w": noise(128, 64) / 8}
+    model = model_of("a = MatMul(x, u) b = MatMul(a, v) y = MatMul(b, w)", feeds, weights)
+    session = session_of(model, family)
+    run_beside_the_reference(session, model, feeds)
+    assert session.stats.programs_compiled == programs

@@ -92,7 +92,11 @@ def _named(step: Step) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """`constants` shape the template. `sizes` are baked in where static; `uniforms` never are."""
+    """`constants` shape the template. `sizes` are baked in where static; `uniforms` never are.
+
+    A `shared` program bakes in no size or stride, and so serves many layers. That suits software
+    adapters, which compile slowly and gain little from constants.
+    """
 
     variant: str
     reason: str
@@ -103,3 +107,4 @@ class Choice:
     uniforms: dict[str, Size] = field(default_factory=dict)
     tunable: Tunable | None = None
     features: tuple[str, ...] = ()
+    shared: bool = False

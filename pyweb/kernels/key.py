@@ -1,7 +1,8 @@
 """The program key: everything that a shader's text depends on, and nothing else.
 
-Sizes that are static are baked in. Those that can differ between runs, and offsets, become
-uniforms, so that one program serves every size in a class and every slice of a buffer.
+Sizes that are static are baked in, unless the choice is to share the program. Those that can differ
+between runs, and offsets, become uniforms, so that one program serves every size in a class and
+every slice of a buffer.
 """
 
 from __future__ import annotations
@@ -101,16 +102,19 @@ class KeyBuilder:
         self._faults = faults
         self._places: dict[Hashable, Uniform] = {}
         self._vectors: set[Storage | None] = set()
+        self._shared = False
 
     def build(self, choice: Choice) -> ProgramKey:
-        step = self._step
-        terms = [(name, self._term(size)) for name, size in choice.sizes.items()]
+        step, self._shared = self._step, choice.shared
+        terms = [(name, self._extent(size)) for name, size in choice.sizes.items()]
         terms += [(name, self._uniform(size)) for name, size in choice.uniforms.items()]
         operands = tuple((name, self._formula(x, 4)) for name, x in step.operands.items())
         formula = self._formula(Operand(step.epilogue, step.shape), step.lanes)
         address = self._address(step.target, "vector" if step.stores_quads else "strided")
         ragged = step.lanes == 4 and not step.stores_quads
-        store = Store(formula, address, step.lanes, self._term(step.shape[-1]) if ragged else None)
+        store = Store(
+            formula, address, step.lanes, self._extent(step.shape[-1]) if ragged else None
+        )
         return ProgramKey(
             choice.template,
             tuple(choice.constants.items()),
@@ -138,9 +142,16 @@ class KeyBuilder:
     def _term(self, size: Size) -> Term:
         return size % 2**32 if isinstance(size, int) else self._uniform(size)
 
+    def _extent(self, size: Size) -> Term:
+        return self._uniform(size) if self._shared else self._term(size)
+
+    def _stride(self, stride: Size) -> Term:
+        """0 and 1 shape the code."""
+        return self._term(stride) if same(stride, 0) or same(stride, 1) else self._extent(stride)
+
     def _digits(self, axis: Axis) -> Digits:
         return tuple(
-            (self._term(mode.size) if place else 0, self._term(mode.stride))
+            (self._term(mode.size) if place else 0, self._stride(mode.stride))
             for place, mode in enumerate(axis)
         )
 

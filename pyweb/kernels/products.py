@@ -28,7 +28,7 @@ def product(step: Step, preferences: Preferences) -> Choice:
     else:
         _, rows, depth = a.shape
         run, sizes = depth, {}  # the elements of `a` that lie along its last axis
-        constants |= step.attributes
+        constants |= {k: x for k, x in step.attributes.items() if k not in ("window", "channels")}
     default, reason = _tiling(step, rows, columns, preferences)
     others = _GEMV if default.startswith("gemv") else _TILED + _REGISTERS
     variant, (across, down, each), reason, tunable = preferences.settle(
@@ -51,6 +51,7 @@ def product(step: Step, preferences: Preferences) -> Choice:
         {},
         tunable,
         tuple({"f16"} & preferences.features) if halves else (),
+        shared=preferences.software and variant == "registers",
     )
 
 
