@@ -119,9 +119,14 @@ def _terminate(session, feeds):
 
 
 def _interrupt(session, feeds):
+    # A background job inherits a SIGINT that is ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
-    with pytest.raises(KeyboardInterrupt):
-        session.run(None, feeds)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            session.run(None, feeds)
+    finally:
+        signal.signal(signal.SIGINT, inherited)
 
 
 def _cancel(session, feeds):
