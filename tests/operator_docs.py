@@ -8,7 +8,6 @@ from pyweb.host.conformance.judge import EXCEPTIONS, verdicts
 from pyweb.host.conformance.reports import summary
 from pyweb.host.conformance.runners import natively
 
-from pyweb.model.graph import INTERNAL
 from pyweb.ops.registry import NEWEST_OPSET, OPERATORS
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
@@ -45,7 +44,9 @@ def page(found):
     text = HEAD.format(total=len(found), summary=summary([verdict for _, verdict in found]))
     for entry in EXCEPTIONS["exception"]:
         text += f"| {', '.join(f'`{name}`' for name in entry['cases'])} | {entry['reason']} |\n"
-    for domain in sorted({domain for domain, _ in OPERATORS} - {INTERNAL}):
+    # The registry also holds pyweb's fused operators, and those that tests define.
+    public = {x for x, _ in OPERATORS if not x or x.startswith(("ai.onnx", "com.microsoft"))}
+    for domain in sorted(public):
         text += COLUMNS.format(domain=domain or "ai.onnx")
         for key in sorted(key for key in OPERATORS if key[0] == domain):
             versions, seen = OPERATORS[key], counts[key]

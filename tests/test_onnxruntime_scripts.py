@@ -169,7 +169,7 @@ def about_the_library(ort):
     ort.set_default_logger_verbosity(0)
     texts = [ort.__version__, ort.get_version_string(), ort.get_build_info(), ort.get_device()]
     lists = [ort.get_available_providers(), ort.get_all_providers()]
-    return list(map(type, texts)), [x[-1] for x in lists]
+    return list(map(type, texts)), ["CPUExecutionProvider" in x for x in lists]
 
 
 @pytest.mark.parametrize("function", SCRIPTS, ids=lambda x: x.__name__)
