@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pyweb.diagnostics.explain import explain
-from tests.graphs import check, ints, kernels_of, noise, ort, session_of
+from tests.graphs import check, ints, kernels_of, model_of, noise, ort, session_of
 from tests.kernel_cases import KERNEL_CASES
 
 NUMBERS = {
@@ -125,3 +125,16 @@ def test_a_tied_embedding_is_stored_once():
 def test_a_decoders_projection_is_one_kernel(name):
     case = next(case for case in KERNEL_CASES if case.name.endswith(name))
     assert kernels_of(session_of(case.model), case.feeds) == ["matmul/gemv"]
+
+
+@pytest.mark.parametrize("device", ["webgpu", "cpu"])
+def test_pytorchs_atan2_is_zero_at_the_origin(device):
+    body = """s = Div(im, re) a = Atan(s) up = Greater(im, zero) more = Add(a, pi) less = Sub(a, pi)
+              turned = Where(up, more, less) left = Less(re, zero) y = Where(left, turned, a)"""
+    feeds = {"im": noise(3, 1), "re": noise(3)}
+    model = model_of(body, feeds, NUMBERS | {"pi": np.float32(np.pi)})
+    session = session_of(model, device=device)
+    for im, re in [([0, 2, -1], [0, 3, np.nan]), ([np.nan, 2, -1], [0, 3, -2])]:
+        im, re = np.float32(im)[:, None], np.float32(re)
+        (got,) = session.run(None, {"im": im, "re": re})
+        np.testing.assert_allclose(got, np.arctan2(im, re), rtol=1e-6)

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 
 from pyweb.model.graph import Graph, Node
-from pyweb.passes import attention, convolution, gelu, norms, softmax
+from pyweb.passes import atan2, attention, convolution, gelu, norms, softmax
 from pyweb.passes.constants import fold_constants
 from pyweb.passes.dead_code import prune
 from pyweb.passes.patterns import apply_rewrites
@@ -16,6 +16,7 @@ _REWRITES = (
     norms.rms_norm,
     gelu.gelu,
     softmax.softmax,
+    atan2.atan2,
     attention.attention,
     convolution.padded_conv,
     convolution.conv_batch_norm,
