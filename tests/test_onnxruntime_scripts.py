@@ -25,6 +25,8 @@ MODEL = onnx.parser.parse_model(
 MODEL.graph.input[0].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
 DATA, X = MODEL.SerializeToString(), noise(2, 3)
 SCRIPTS = []
+# Read before any test runs: a benchmark appends its plug-in to onnxruntime's providers.
+PROVIDERS = {x: [x.get_available_providers(), x.get_all_providers()] for x in (pyweb, onnxruntime)}
 
 
 def script(function):
@@ -168,8 +170,7 @@ def about_the_library(ort):
     ort.set_default_logger_severity(2)
     ort.set_default_logger_verbosity(0)
     texts = [ort.__version__, ort.get_version_string(), ort.get_build_info(), ort.get_device()]
-    lists = [ort.get_available_providers(), ort.get_all_providers()]
-    return list(map(type, texts)), ["CPUExecutionProvider" in x for x in lists]
+    return list(map(type, texts)), [x[-1] for x in PROVIDERS[ort]]
 
 
 @pytest.mark.parametrize("function", SCRIPTS, ids=lambda x: x.__name__)
