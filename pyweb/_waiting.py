@@ -6,9 +6,11 @@ inside a running loop, as in Jupyter.
 """
 
 import asyncio
+import signal
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from contextvars import Context, ContextVar
 from typing import Any, TypeVar, cast
 
@@ -19,6 +21,7 @@ T = TypeVar("T")
 IN_BROWSER = sys.platform == "emscripten"
 
 _blocking: ContextVar[bool] = ContextVar("blocking", default=False)
+_pressed: ContextVar[bool] = ContextVar("pressed", default=False)
 _tasks: set[object] = set()  # a loop holds its tasks only weakly
 
 
@@ -29,7 +32,36 @@ async def wait(call: Callable[..., T], *args: Any) -> T:
     return await asyncio.to_thread(call, *args)
 
 
+@contextmanager
+def keeping_ctrl_c() -> Iterator[None]:
+    """Python drops a KeyboardInterrupt that falls in a finalizer, and wgpu's objects have those.
+
+    Within this, `give_way` raises it again. A handler of the application's own is left alone.
+    """
+    on_main = threading.current_thread() is threading.main_thread() and not IN_BROWSER
+    if not (
+        on_main
+        and _blocking.get()
+        and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    ):
+        yield
+        return
+
+    def press(*_: object) -> None:
+        _pressed.set(True)
+        raise KeyboardInterrupt
+
+    try:
+        signal.signal(signal.SIGINT, press)
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        _pressed.set(False)
+
+
 async def give_way() -> None:
+    if _pressed.get():
+        raise KeyboardInterrupt
     if not _blocking.get():
         await asyncio.sleep(0)
 

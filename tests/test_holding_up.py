@@ -118,15 +118,35 @@ def _terminate(session, feeds):
         session.run(None, feeds, options)
 
 
-def _interrupt(session, feeds):
+def _interrupt(session, feeds, options=None):
     # A background job inherits a SIGINT that is ignored.
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+    if options is None:
+        threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
     try:
         with pytest.raises(KeyboardInterrupt):
-            session.run(None, feeds)
+            session.run(None, feeds, options)
     finally:
         signal.signal(signal.SIGINT, inherited)
+
+
+def _interrupt_in_a_finalizer(session, feeds):
+    class Garbage:
+        def __del__(self):
+            signal.raise_signal(signal.SIGINT)
+
+    class Options(pyweb.RunOptions):
+        turns = 0
+
+        def __getattribute__(self, name):
+            if name != "terminate":
+                return super().__getattribute__(name)
+            self.turns += 1
+            if self.turns == 5:
+                Garbage()
+            return self.turns > 2000
+
+    _interrupt(session, feeds, Options())
 
 
 def _cancel(session, feeds):
@@ -134,7 +154,8 @@ def _cancel(session, feeds):
         asyncio.run(asyncio.wait_for(session.run_async(None, feeds), 0.3))
 
 
-@pytest.mark.parametrize("stop", [_terminate, _interrupt, _cancel])
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("stop", [_terminate, _interrupt, _interrupt_in_a_finalizer, _cancel])
 def test_an_endless_loop_can_be_stopped(stop):
     session, x = session_of(ENDLESS), noise(2)
     stop(session, {"x": x, "going": np.array(True)})

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pyweb._waiting import give_way, wait
+from pyweb._waiting import give_way, keeping_ctrl_c, wait
 from pyweb.errors import Error, InputError
 from pyweb.model.graph import Graph, Node, ValueInfo
 from pyweb.ops.tracing import HostCall
@@ -95,7 +95,8 @@ class Run:
             arrays.clear()
             answer = next(reversed(plan.writes))
             if isinstance(plan.action, Repeat):
-                values[answer] = await self._loop(plan.action, *values.pop(answer))
+                with keeping_ctrl_c():
+                    values[answer] = await self._loop(plan.action, *values.pop(answer))
             elif plan.action:
                 values[answer] = await _called(plan.action, values[answer])
 
