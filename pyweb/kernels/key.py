@@ -95,17 +95,17 @@ class KeyBuilder:
     A pick's place in `faults`, which the steps of a stage share, is its fault code.
     """
 
-    def __init__(self, step: Step, faults: list[Pick]) -> None:
+    def __init__(self, step: Step, choice: Choice, faults: list[Pick]) -> None:
         self.uniforms: list[Size] = []
         self.inputs = step.inputs
         self._step = step
+        self._choice = choice
         self._faults = faults
         self._places: dict[Hashable, Uniform] = {}
         self._vectors: set[Storage | None] = set()
-        self._shared = False
 
-    def build(self, choice: Choice) -> ProgramKey:
-        step, self._shared = self._step, choice.shared
+    def build(self) -> ProgramKey:
+        step, choice = self._step, self._choice
         terms = [(name, self._extent(size)) for name, size in choice.sizes.items()]
         terms += [(name, self._uniform(size)) for name, size in choice.uniforms.items()]
         operands = tuple((name, self._formula(x, 4)) for name, x in step.operands.items())
@@ -143,7 +143,7 @@ class KeyBuilder:
         return size % 2**32 if isinstance(size, int) else self._uniform(size)
 
     def _extent(self, size: Size) -> Term:
-        return self._uniform(size) if self._shared else self._term(size)
+        return self._uniform(size) if self._choice.shared else self._term(size)
 
     def _stride(self, stride: Size) -> Term:
         """0 and 1 shape the code."""

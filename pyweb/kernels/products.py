@@ -28,7 +28,7 @@ def product(step: Step, preferences: Preferences) -> Choice:
     else:
         _, rows, depth = a.shape
         run, sizes = depth, {}  # the elements of `a` that lie along its last axis
-        constants |= {k: x for k, x in step.attributes.items() if k not in ("window", "channels")}
+        constants |= step.attributes
     default, reason = _tiling(step, rows, columns, preferences)
     others = _GEMV if default.startswith("gemv") else _TILED + _REGISTERS
     variant, (across, down, each), reason, tunable = preferences.settle(

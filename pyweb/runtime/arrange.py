@@ -145,6 +145,7 @@ class Arranger:
         few = isinstance(channels, int) and channels < _FEW_CHANNELS
         image = self._image(x, transposed=depthwise or not few).permute(order)
         b = self._filters(w, 1 if depthwise else op.groups, depthwise)
+        attributes: dict[str, Any] = {"window": window, "channels": channels}
         if depthwise:  # each channel is repeated for every output that it feeds
             axes = [[axis] for axis in range(x.rank)]
             repeated = image.group(*axes, []).expand((*image.shape, outputs // op.groups))
@@ -157,7 +158,7 @@ class Arranger:
                 if stride > 1:
                     image = self._steps.narrowed(image, 1 + axis, 0, count, stride)
             a = image.group([], range(x.rank - 1), [x.rank - 1])
-            kernel, shape = "matmul", [1, pixels, outputs]
+            kernel, shape, attributes = "matmul", [1, pixels, outputs], {}
         else:
             a, kernel, shape = image, "conv", [pixels, op.groups, outputs // op.groups]
         storage = self._steps.launch(
@@ -166,8 +167,7 @@ class Arranger:
             tensor.dtype,
             {"a": a, "b": b},
             node_of(tensor),
-            window=window,
-            channels=channels,
+            **attributes,
         )
         return _result(tensor, storage, order)
 

@@ -78,10 +78,11 @@ def gpu_stage(edges: Edges, tape: TapeWriter, gpu: Preferences, nodes: Sequence[
     faults: list[Pick] = []
     dispatches = []
     for step in steps:
-        choice, builder = choose(step, gpu), KeyBuilder(step, faults)
+        choice = choose(step, gpu)
+        builder = KeyBuilder(step, choice, faults)
         dispatches.append(
             Dispatch(
-                builder.build(choice),
+                builder.build(),
                 tuple(places[storage] for storage in (step.output, *builder.inputs)),
                 tape.registers(builder.uniforms),
                 tape.register(choice.workgroups),
