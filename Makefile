@@ -35,7 +35,7 @@ models: .venv/extra-models
 
 test-models: .venv/extra-test .venv/extra-classifiers models adapter
 	command -v flite >/dev/null || scripts/apt-install flite
-	$(BIN)/pytest -q -m models
+	$(BIN)/pytest -q -m models --timeout 1800
 
 # What `npm pack` ships beside the JavaScript.
 runtime: .venv/extra-browser

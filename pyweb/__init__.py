@@ -4,22 +4,22 @@ The names below and `pyweb.backend` are the public API. Everything else is priva
 """
 
 from pyweb._about import __version__, get_build_info, get_version_string
-from pyweb._binding import IOBinding
-from pyweb._custom import custom_kernel, custom_op
-from pyweb._device import Device
-from pyweb._generate import Generation, generate
 from pyweb._logging import set_default_logger_severity, set_default_logger_verbosity
-from pyweb._options import (
+from pyweb.api.binding import IOBinding
+from pyweb.api.custom import custom_kernel, custom_op
+from pyweb.api.device import Device
+from pyweb.api.generate import Generation, generate
+from pyweb.api.options import (
     ExecutionMode,
     ExecutionOrder,
     GraphOptimizationLevel,
     RunOptions,
     SessionOptions,
 )
-from pyweb._providers import get_all_providers, get_available_providers, get_device
-from pyweb._records import ModelMetadata, NodeArg, Stats
-from pyweb._session import InferenceSession
-from pyweb._values import OrtValue
+from pyweb.api.providers import get_all_providers, get_available_providers, get_device
+from pyweb.api.records import ModelMetadata, NodeArg, Stats
+from pyweb.api.session import InferenceSession
+from pyweb.api.values import OrtValue
 from pyweb.diagnostics.check import Finding
 from pyweb.errors import (
     DeviceError,

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, defs, helper
 from onnx.backend.base import BackendRep, namedtupledict
 
-from pyweb._session import InferenceSession
+from pyweb.api.session import InferenceSession
 from pyweb.errors import InputError, UnsupportedError
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]

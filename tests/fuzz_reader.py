@@ -9,7 +9,7 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["pyweb.model", "pyweb.passes.functions"]):
+with atheris.instrument_imports(include=["pyweb.model", "pyweb.frontend.passes.functions"]):
     from tests.reading import SAMPLES, assert_read_as_by_onnx
 
 if __name__ == "__main__":

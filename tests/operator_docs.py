@@ -8,7 +8,7 @@ from pyweb.host.conformance.judge import EXCEPTIONS, verdicts
 from pyweb.host.conformance.reports import summary
 from pyweb.host.conformance.runners import natively
 
-from pyweb.ops.registry import NEWEST_OPSET, OPERATORS
+from pyweb.frontend.ops.registry import NEWEST_OPSET, OPERATORS
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 HEAD = """# Operators

@@ -11,7 +11,7 @@ from typing import Any
 
 import onnx
 
-from pyweb._cases import decode, encode
+from pyweb.api.cases import decode, encode
 
 from ..browsers import blank_page, driver, launch, python_page
 from ..serve import serving

@@ -7,7 +7,7 @@ from collections.abc import Coroutine, Generator
 from typing import Any
 
 import pyweb
-from pyweb._cases import decode
+from pyweb.api.cases import decode
 
 
 class _Busy:

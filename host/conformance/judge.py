@@ -11,11 +11,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pyweb._cases import decode, encode
+from pyweb.api.cases import decode, encode
 
 from .cases import Case
 
-Runner = Callable[[str], str]  # JSON to JSON, as `pyweb._cases.run_cases`
+Runner = Callable[[str], str]  # JSON to JSON, as `pyweb.api.cases.run_cases`
 Status = Literal["passed", "passed on the host", "known exception", "failed"]
 
 _BATCH = 25

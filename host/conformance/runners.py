@@ -6,11 +6,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from pyweb._cases import run_cases
+from pyweb.api.cases import run_cases
 
 from ..browsers import launch, python_page
 
-_RUN = "request => pyodide.pyimport('pyweb._cases').run_cases(request)"
+_RUN = "request => pyodide.pyimport('pyweb.api.cases').run_cases(request)"
 _ADAPTER = "pyodide.runPythonAsync('import pyweb; (await pyweb.Device.create()).name')"
 
 

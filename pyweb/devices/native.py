@@ -12,9 +12,9 @@ import wgpu
 
 from pyweb._waiting import wait
 from pyweb.devices.protocol import (
-    Access,
     Adapter,
     BindGroup,
+    BindingType,
     Buffer,
     Command,
     Copy,
@@ -147,7 +147,7 @@ class NativeGpu:
         self.max_binding: int = min(
             limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], 2**32 - 256
         )
-        self._layouts: dict[tuple[Access, ...], tuple[Any, Any]] = {}
+        self._layouts: dict[tuple[BindingType, ...], tuple[Any, Any]] = {}
 
     @property
     def is_lost(self) -> bool:
@@ -195,7 +195,9 @@ class NativeGpu:
     async def compile(self, shaders: Sequence[Shader]) -> list[Program]:
         return [await wait(self._compile, *shader) for shader in shaders]
 
-    def _compile(self, source: str, bindings: tuple[Access, ...], features: Sequence[str]) -> Any:
+    def _compile(
+        self, source: str, bindings: tuple[BindingType, ...], features: Sequence[str]
+    ) -> Any:
         device = self._device
         # naga has no such line for subgroups.
         source = "enable f16; " * ("f16" in features) + source

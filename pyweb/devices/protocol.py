@@ -10,7 +10,7 @@ Program: TypeAlias = Any
 BindGroup: TypeAlias = Any
 Recording: TypeAlias = Any
 Role = Literal["storage", "uniform", "readback"]
-Access = Literal["uniform", "storage", "read-only-storage"]
+BindingType = Literal["uniform", "storage", "read-only-storage"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Span(NamedTuple):
 
 class Shader(NamedTuple):
     source: str
-    bindings: tuple[Access, ...]
+    bindings: tuple[BindingType, ...]
     features: tuple[str, ...] = ()  # optional ones that it uses, by WGSL's names
 
 

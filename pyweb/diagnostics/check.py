@@ -13,7 +13,7 @@ import numpy as np
 
 from pyweb._waiting import block
 from pyweb.diagnostics.explain import Session
-from pyweb.model.graph import Node, ValueInfo, private_name
+from pyweb.frontend.graph import Node, ValueInfo, private_name
 from pyweb.runtime.agreement import distance, tolerance_for
 from pyweb.runtime.engine import Engine, Settings
 from pyweb.runtime.plan import Dispatch, GpuStage

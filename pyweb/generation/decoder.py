@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyweb.errors import UnsupportedError
-from pyweb.model.graph import INTERNAL, Graph, Node, ValueInfo, private_name
+from pyweb.frontend.graph import INTERNAL, Graph, Node, ValueInfo, private_name
+from pyweb.ir import dtypes
+from pyweb.ir.dtypes import DType
 from pyweb.runtime.routine import Routine
-from pyweb.tensor import dtypes
-from pyweb.tensor.dtypes import DType
 
 _PAST = re.compile(r"past(?:_key_values)?(?P<rest>[._].*)")
 _LENGTH, _LOGITS, _TOKEN = map(private_name, ("length", "logits", "token"))

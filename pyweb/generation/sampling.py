@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pyweb.errors import Error, InputError
-from pyweb.tensor.dtypes import Array
+from pyweb.ir.dtypes import Array
 
 
 @dataclass(frozen=True)

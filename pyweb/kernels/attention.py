@@ -1,8 +1,8 @@
 """Variants of attention."""
 
+from pyweb.ir.dims import ceil_div, same
 from pyweb.kernels.choice import Choice, Preferences
 from pyweb.kernels.step import Step
-from pyweb.tensor.dims import ceil_div, same
 
 _FEW_QUERIES = 2
 _TILINGS = ("tiled 32 1", "tiled 64 1", "tiled 128 1", "registers 8 1", "registers 8 2")

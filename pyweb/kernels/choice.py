@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from pyweb.devices.protocol import Gpu
 from pyweb.errors import InputError
+from pyweb.ir.dims import Size
 from pyweb.kernels.step import Step
-from pyweb.tensor.dims import Size
 
 VARIANTS = {
     "matmul": ("tiled", "gemv", "registers"),

@@ -2,8 +2,8 @@
 
 import math
 
+from pyweb.ir.dims import Size, prod
 from pyweb.kernels.step import Step
-from pyweb.tensor.dims import Size, prod
 
 _FREE = ("load", "literal", "size", "position", "result", "cast")
 _AN_ELEMENT = {"reduce": 1, "softmax": 5, "normalize": 6}

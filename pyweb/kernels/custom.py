@@ -3,12 +3,12 @@
 import re
 
 from pyweb.errors import DeviceError, Error, ModelError
+from pyweb.ir import dtypes
+from pyweb.ir.dims import ceil_div
 from pyweb.kernels.choice import Choice, Preferences
 from pyweb.kernels.formulas import literal, register
 from pyweb.kernels.key import ProgramKey
 from pyweb.kernels.step import Step
-from pyweb.tensor import dtypes
-from pyweb.tensor.dims import ceil_div
 
 _PLACE = re.compile(r":(\d+):\d+")  # as both wgpu and Chromium write a line and a column
 

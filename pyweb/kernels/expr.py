@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from pyweb.ir.dims import Shape, Size, prod
+from pyweb.ir.dtypes import DType
+from pyweb.ir.tensor import Tensor
 from pyweb.kernels.layout import Axis, Layout
-from pyweb.tensor.dims import Shape, Size, prod
-from pyweb.tensor.dtypes import DType
-from pyweb.tensor.lazy import Tensor
 
 
 @dataclass(frozen=True, eq=False)

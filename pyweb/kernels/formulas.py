@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pyweb.ir import dtypes
+from pyweb.ir.dtypes import DType
 from pyweb.kernels.key import Address, Digits, Formula, Instruction, Store, Term, Uniform
-from pyweb.tensor import dtypes
-from pyweb.tensor.dtypes import DType
 
 _WRAPPING = frozenset({"add", "sub", "mul", "div", "pow", "neg", "abs", "not", "shl", "cast"})
 

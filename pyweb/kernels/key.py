@@ -11,13 +11,13 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from pyweb.ir import dims
+from pyweb.ir.dims import Size, divides, same
+from pyweb.ir.dtypes import FLOAT16, DType
 from pyweb.kernels.choice import Choice
 from pyweb.kernels.expr import Expr, Operand, Pick, Storage
 from pyweb.kernels.layout import Axis, Layout
 from pyweb.kernels.step import Step
-from pyweb.tensor import dims
-from pyweb.tensor.dims import Size, divides, same
-from pyweb.tensor.dtypes import FLOAT16, DType
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pyweb.tensor.dims import Shape, Size, exact_div, same, value
+from pyweb.ir.dims import Shape, Size, exact_div, same, value
 
 
 class Mode(NamedTuple):

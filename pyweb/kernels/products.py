@@ -2,12 +2,12 @@
 
 from collections.abc import Hashable
 
+from pyweb.ir.dims import Size, ceil_div, divides
+from pyweb.ir.dtypes import FLOAT16
 from pyweb.kernels.choice import Choice, Preferences
 from pyweb.kernels.formulas import register
 from pyweb.kernels.step import Step
 from pyweb.kernels.windows import window_parameters
-from pyweb.tensor.dims import Size, ceil_div, divides
-from pyweb.tensor.dtypes import FLOAT16
 
 FEW_ROWS = 2  # for which a product is all in reading its weights
 _SIMD = 8  # invocations that a software adapter runs as one vector

@@ -1,9 +1,9 @@
 """Variants of the kernels that fold rows of an operand `x` [rows, length]."""
 
+from pyweb.ir.dims import ceil_div, divides, same
 from pyweb.kernels.choice import VARIANTS, Choice, Preferences
 from pyweb.kernels.formulas import quad, register
 from pyweb.kernels.step import Step
-from pyweb.tensor.dims import ceil_div, divides, same
 
 _SERIAL_LENGTH = 16384  # beyond it one invocation's loops near a driver's cap, and lose precision
 

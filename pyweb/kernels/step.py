@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from pyweb.ir.dims import Shape, divides
 from pyweb.kernels.expr import Expr, Operand, Storage
 from pyweb.kernels.layout import Layout
-from pyweb.tensor.dims import Shape, divides
 
 MAX_INPUTS = 6  # of WebGPU's 8 storage buffers, one is written and one takes index faults
 

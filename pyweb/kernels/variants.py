@@ -5,6 +5,7 @@ A comparison of a dynamic size here records a guard, and so costs a plan. There 
 
 from collections.abc import Callable
 
+from pyweb.ir.dims import ceil_div
 from pyweb.kernels.attention import attention
 from pyweb.kernels.choice import VARIANTS, Choice, Preferences
 from pyweb.kernels.custom import custom
@@ -13,7 +14,6 @@ from pyweb.kernels.products import product
 from pyweb.kernels.rows import rows
 from pyweb.kernels.step import Step
 from pyweb.kernels.windows import per_channel
-from pyweb.tensor.dims import ceil_div
 
 
 def choose(step: Step, preferences: Preferences) -> Choice:

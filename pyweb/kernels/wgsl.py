@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from minijinja import Environment
 
+from pyweb.ir.dtypes import ALL, FLOAT32
 from pyweb.kernels.formulas import literal, operand_functions, quad, register, store_function, term
 from pyweb.kernels.key import Binding, ProgramKey
-from pyweb.tensor.dtypes import ALL, FLOAT32
 
 _FOLDER = files("pyweb.shaders") / "wgsl"
 _FUNCTION = re.compile(r"^fn (\w+)\((?:[^\n]*\}$|.*?^\}$)", re.MULTILINE | re.DOTALL)

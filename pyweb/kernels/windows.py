@@ -3,11 +3,11 @@
 import math
 from collections.abc import Hashable
 
+from pyweb.ir.dims import Size, ceil_div
+from pyweb.ir.primitives import Window
 from pyweb.kernels.choice import Choice, Preferences
 from pyweb.kernels.formulas import register
 from pyweb.kernels.step import Step
-from pyweb.tensor.dims import Size, ceil_div
-from pyweb.tensor.primitives import Window
 
 
 def window_parameters(step: Step) -> tuple[dict[str, Hashable], dict[str, Size]]:

@@ -12,10 +12,10 @@ import numpy as np
 
 from pyweb.devices.protocol import Gpu
 from pyweb.errors import InputError
+from pyweb.ir import dtypes
 from pyweb.runtime import transfer
 from pyweb.runtime.feeds import described
 from pyweb.runtime.values import DeviceArray, leaves
-from pyweb.tensor import dtypes
 
 
 def _identity(array: Any) -> int:

@@ -9,12 +9,12 @@ import numpy as np
 from pyweb._waiting import wait
 from pyweb.devices.protocol import Buffer, Gpu, Role, Span
 from pyweb.errors import DeviceLostError, Error, OutOfMemoryError
+from pyweb.ir import dims, dtypes
+from pyweb.ir.dtypes import Array
+from pyweb.ir.evaluate import evaluate, fetched
+from pyweb.ir.primitives import Deferred
+from pyweb.ir.tensor import Tensor
 from pyweb.runtime.plan import Place
-from pyweb.tensor import dims, dtypes
-from pyweb.tensor.dtypes import Array
-from pyweb.tensor.host import evaluate, fetched
-from pyweb.tensor.lazy import Tensor
-from pyweb.tensor.primitives import Deferred
 
 _PADDING = 32  # a quad of the widest type, which the last invocation may write whole
 _GROWTH = 8  # a buffer that must grow gains up to an eighth more, so that it soon stops growing

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pyweb.devices.protocol import Access, Gpu, Program, Shader
+from pyweb.devices.protocol import BindingType, Gpu, Program, Shader
 from pyweb.errors import DeviceError
 from pyweb.kernels.custom import blamed
 from pyweb.kernels.key import ProgramKey
@@ -50,7 +50,7 @@ class ProgramCache:
 
 
 def _shader(key: ProgramKey) -> Shader:
-    bindings: list[Access] = ["uniform", "storage"]
+    bindings: list[BindingType] = ["uniform", "storage"]
     bindings += ["read-only-storage" for _ in key.inputs]
     bindings += ["storage"] if key.reports_faults else []
     return Shader(render(key), tuple(bindings), key.features)

@@ -13,26 +13,26 @@ from typing import Any
 import numpy as np
 
 from pyweb._logging import INFO, Log
+from pyweb.compiler.planner import build_plan
 from pyweb.devices.protocol import Gpu
 from pyweb.errors import Error, OutOfMemoryError, UnsupportedError
+from pyweb.frontend.graph import Graph
+from pyweb.frontend.ops.registry import host_reason, unsupported
+from pyweb.frontend.passes import optimize
+from pyweb.frontend.passes.dead_code import prune
+from pyweb.frontend.passes.functions import inline_functions
+from pyweb.frontend.reader.model import read_model
+from pyweb.ir import dtypes
 from pyweb.kernels.choice import Preferences
-from pyweb.model.graph import Graph
-from pyweb.model.reader import read_model
-from pyweb.ops.registry import host_reason, unsupported
-from pyweb.passes import optimize
-from pyweb.passes.dead_code import prune
-from pyweb.passes.functions import inline_functions
 from pyweb.runtime.binding import Binding
 from pyweb.runtime.caches import PlanCache
 from pyweb.runtime.feeds import Interface
 from pyweb.runtime.interpreter import Controls, Run, stacking
 from pyweb.runtime.plan import GpuStage, HostNode, Plan
-from pyweb.runtime.planner import build_plan
 from pyweb.runtime.replay import Counts, Replayer
 from pyweb.runtime.routine import ENTROPY, Routine
 from pyweb.runtime.values import DeviceArray
 from pyweb.sources.source import Source
-from pyweb.tensor import dtypes
 
 
 @dataclass(frozen=True)

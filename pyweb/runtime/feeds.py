@@ -10,10 +10,10 @@ import numpy as np
 
 from pyweb._waiting import IN_BROWSER
 from pyweb.errors import InputError
-from pyweb.model.graph import Graph, ValueInfo
+from pyweb.frontend.graph import Graph, ValueInfo
+from pyweb.ir import dtypes
+from pyweb.ir.dtypes import Array, DType
 from pyweb.runtime.values import DeviceArray
-from pyweb.tensor import dtypes
-from pyweb.tensor.dtypes import Array, DType
 
 
 def described(array: Array | DeviceArray) -> str:

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from pyweb._waiting import give_way, keeping_ctrl_c, wait
+from pyweb.compiler.gpu_stage import describe
 from pyweb.errors import Error, InputError
-from pyweb.model.graph import Graph, Node, ValueInfo
-from pyweb.ops.tracing import HostCall
-from pyweb.runtime.gpu_stage import describe
+from pyweb.frontend.graph import Graph, Node, ValueInfo
+from pyweb.frontend.ops.context import HostCall
+from pyweb.ir.dtypes import Array
+from pyweb.ir.evaluate import evaluate, fetched
 from pyweb.runtime.plan import GpuStage, HostStage, Plan, SizesStage
 from pyweb.runtime.replay import Replayer, Timing
 from pyweb.runtime.routine import ENTROPY, RESULT, Repeat, Routine
 from pyweb.runtime.values import DeviceArray, leaves
 from pyweb.sources.source import Source
-from pyweb.tensor.dtypes import Array
-from pyweb.tensor.host import evaluate, fetched
 
 Planner = Callable[[Routine, int, dict[str, Any]], tuple[Plan, list[int]]]
 

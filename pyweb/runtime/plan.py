@@ -7,14 +7,14 @@ stages hand arrays to each other by number, and one that runs wholly on the GPU 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from pyweb.frontend.graph import Node
+from pyweb.frontend.ops.context import HostCall
+from pyweb.ir.dtypes import Array, DType
+from pyweb.ir.tensor import Tensor
 from pyweb.kernels.choice import Tunable
 from pyweb.kernels.key import ProgramKey
-from pyweb.model.graph import Node
-from pyweb.ops.tracing import HostCall
 from pyweb.runtime.routine import Repeat
 from pyweb.runtime.tape import Register, Tape
-from pyweb.tensor.dtypes import Array, DType
-from pyweb.tensor.lazy import Tensor
 
 
 class Held(NamedTuple):

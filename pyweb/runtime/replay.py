@@ -15,13 +15,13 @@ import numpy as np
 
 from pyweb.devices.protocol import BindGroup, Command, Copy, Gpu, Program, Recording, Span
 from pyweb.errors import InputError, OutOfMemoryError
+from pyweb.ir.dtypes import Array
+from pyweb.ir.primitives import index_fault
 from pyweb.runtime.buffers import Buffers, Lease, padded, write
 from pyweb.runtime.caches import ProgramCache
 from pyweb.runtime.plan import Dispatch, GpuStage, Place
 from pyweb.runtime.values import DeviceArray
 from pyweb.sources.source import Source
-from pyweb.tensor.dtypes import Array
-from pyweb.tensor.primitives import index_fault
 
 _UNIFORM_WORDS = 64  # WebGPU aligns uniform bindings to 256 bytes
 _GRID_WIDTH = 32768  # as `flat` in the shaders has it

@@ -3,8 +3,8 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from pyweb.model.graph import Graph, private_name
-from pyweb.passes.dead_code import prune
+from pyweb.frontend.graph import Graph, private_name
+from pyweb.frontend.passes.dead_code import prune
 
 ENTROPY = private_name("entropy")
 RESULT = private_name("result")

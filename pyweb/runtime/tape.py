@@ -5,8 +5,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pyweb.tensor import dims
-from pyweb.tensor.dims import ATOMS, RELATIONS, Scope, Size
+from pyweb.ir import dims
+from pyweb.ir.dims import ATOMS, RELATIONS, Scope, Size
 
 Register = int
 # ("axis", position), ("div" | "min" | "max", a, b), or ("sum", (coefficient, factors), ...)

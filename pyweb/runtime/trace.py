@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from pyweb.errors import InputError, ModelError
-from pyweb.model.graph import Graph, Node, private_name
-from pyweb.ops.registry import build
-from pyweb.ops.tracing import TRACER, HostCall, Items, Nothing, Request, Value
+from pyweb.frontend.graph import Graph, Node, private_name
+from pyweb.frontend.ops.context import TRACER, HostCall, Items, Nothing, Request, Value
+from pyweb.frontend.ops.registry import build
+from pyweb.ir import dims, dtypes
+from pyweb.ir.dims import Dim, Scope, Size
+from pyweb.ir.dtypes import Array
+from pyweb.ir.primitives import Elementwise, Input, Sizes
+from pyweb.ir.tensor import SMALL, OperandError, Tensor, constant, credit, sizes
 from pyweb.runtime.feeds import described
 from pyweb.runtime.routine import ENTROPY, RESULT, Routine
 from pyweb.runtime.values import DeviceArray, Known
-from pyweb.tensor import dims, dtypes
-from pyweb.tensor.dims import Dim, Scope, Size
-from pyweb.tensor.dtypes import Array
-from pyweb.tensor.lazy import SMALL, OperandError, Tensor, constant, credit, sizes
-from pyweb.tensor.primitives import Elementwise, Input, Sizes
 
 
 class _Unanswered(Exception):

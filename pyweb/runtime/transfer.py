@@ -8,10 +8,10 @@ import numpy as np
 
 from pyweb.devices.protocol import Buffer, Copy, Gpu, Span
 from pyweb.errors import DeviceLostError, InputError, UnsupportedError
+from pyweb.ir import dtypes
+from pyweb.ir.dtypes import Array
 from pyweb.runtime.buffers import Lease, abandon, create, padded, write
 from pyweb.runtime.values import DeviceArray
-from pyweb.tensor import dtypes
-from pyweb.tensor.dtypes import Array
 
 _QUAD = 16  # bytes that a kernel may read or write at once
 

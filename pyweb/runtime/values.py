@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyweb.tensor.host import fingerprint
-from pyweb.tensor.lazy import Tensor
+from pyweb.ir.evaluate import fingerprint
+from pyweb.ir.tensor import Tensor
 
 if TYPE_CHECKING:
     from pyweb.runtime.buffers import Lease

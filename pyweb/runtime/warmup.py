@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from pyweb.errors import InputError
+from pyweb.ir import dtypes
 from pyweb.runtime.engine import Engine
 from pyweb.runtime.feeds import public_dtype
 from pyweb.runtime.interpreter import Controls, Stopped
-from pyweb.tensor import dtypes
 
 
 async def warm_up(engine: Engine, shapes: Mapping[str, Sequence[int]]) -> None:

@@ -13,7 +13,7 @@ from pyweb.host.browsers import python_page
 from pyweb.host.site.pins import wheels
 
 from tests.graphs import assert_close, model_of, noise, reference
-from tests.test_holding_up import ENDLESS
+from tests.runtime.test_holding_up import ENDLESS
 
 X = np.ones((1, 8), np.float32)
 CACHED = "async () => (await (await caches.open('pyweb-models-v1')).keys()).map(x => x.url)"

@@ -10,7 +10,7 @@ from pyweb.host.bench.models import tokens
 from pyweb.host.browsers import blank_page, python_page
 from pyweb.host.serve import serving
 
-from pyweb._cases import decode, encode
+from pyweb.api.cases import decode, encode
 from tests.decoders import write_folder
 from tests.graphs import assert_close, model_of, noise, session_of
 from tests.installing import install
@@ -122,7 +122,7 @@ def test_minilm_agrees_with_the_desktop(browser, folder, site):
     blank_page(folder)
     code = f"""if True:
         import json, pyweb
-        from pyweb._cases import decode, encode
+        from pyweb.api.cases import decode, encode
         url = "{site}models/minilm/model.onnx"
         session = await pyweb.InferenceSession.create(url, device="webgpu")
         feeds = {{name: decode(x) for name, x in {sent}.items()}}

@@ -57,7 +57,7 @@ async function boot(runtime: string | RuntimeFiles) {
     createPyodideModule: module.default,
     packages: ["pyweb"],
   });
-  return pyodide.pyimport("pyweb._bridge").handle;
+  return pyodide.pyimport("pyweb.api.bridge").handle;
 }
 
 /** Calls never reject: a failure is an answer. One that failed to start is tried again. */

@@ -1,0 +1,119 @@
+"""Settings of a session and of a run, by onnxruntime's names."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from pyweb.errors import InputError
+from pyweb.frontend.graph import Graph, ValueInfo
+
+VARIANTS = "pyweb.variants"
+FLOAT32 = "pyweb.float32_activations"
+TUNING_FILE = "pyweb.tuning_file"
+TUNING_SECONDS = "pyweb.tuning_seconds"
+_KEYS = (VARIANTS, FLOAT32, TUNING_FILE, TUNING_SECONDS)
+
+
+class GraphOptimizationLevel(IntEnum):
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+class ExecutionOrder(IntEnum):
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
+def _entry(entries: dict[str, str], key: str) -> str:
+    if key not in entries:
+        raise InputError(f"the setting {key!r} has not been added.")
+    return entries[key]
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class SessionOptions:
+    """A session copies its options. Only config entries that start with "pyweb." have effect."""
+
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    enable_profiling: bool = False
+    profile_file_prefix: str = "onnxruntime_profile_"
+    log_severity_level: int = -1
+    logid: str = ""
+    # These mean nothing here.
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
+    inter_op_num_threads: int = 0
+    intra_op_num_threads: int = 0
+    log_verbosity_level: int = 0
+    optimized_model_filepath: str = ""
+    use_deterministic_compute: bool = False
+    use_per_session_threads: bool = True
+
+    _entries: dict[str, str] = field(default_factory=dict, init=False)
+    _by_name: dict[str, int] = field(default_factory=dict, init=False)
+    _by_denotation: dict[str, int] = field(default_factory=dict, init=False)
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        if key.startswith("pyweb.") and key not in _KEYS:
+            raise InputError(f"there is no setting {key!r}. pyweb has {', '.join(_KEYS)}.")
+        if key == FLOAT32 and value not in ("0", "1"):
+            raise InputError(f'{key} is "0" or "1", not {value!r}.')
+        if key == TUNING_SECONDS and not str(value).replace(".", "", 1).isdecimal():
+            raise InputError(f"{key} is a number of seconds, not {value!r}.")
+        self._entries[key] = str(value)
+
+    def get_session_config_entry(self, key: str) -> str:
+        return _entry(self._entries, key)
+
+    def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
+        self._by_name[name] = int(size)
+
+    def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
+        self._by_denotation[denotation.upper()] = int(size)
+
+    def _overridden(self, graph: Graph) -> Graph:
+        sizes = dict(self._by_name)
+
+        def fixed(value: ValueInfo) -> ValueInfo:
+            shape = list(value.shape or ())
+            for place, (axis, meaning) in enumerate(zip(shape, value.denotations, strict=False)):
+                size = self._by_denotation.get(meaning.upper())
+                if isinstance(axis, str):
+                    size = sizes.get(axis) if size is None else sizes.setdefault(axis, size)
+                shape[place] = axis if size is None or isinstance(axis, int) else size
+            return dataclasses.replace(value, shape=value.shape and tuple(shape))
+
+        inputs = tuple(map(fixed, graph.inputs))
+        return dataclasses.replace(graph, inputs=inputs, outputs=tuple(map(fixed, graph.outputs)))
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class RunOptions:
+    """Setting `terminate`, from any thread, stops the runs that have these options."""
+
+    terminate: bool = False
+    logid: str = ""
+    log_severity_level: int = -1
+    # These, and all config entries, mean nothing here.
+    log_verbosity_level: int = 0
+    only_execute_path_to_fetches: bool = False
+
+    _entries: dict[str, str] = field(default_factory=dict, init=False)
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        return _entry(self._entries, key)

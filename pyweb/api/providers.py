@@ -1,0 +1,68 @@
+"""onnxruntime's names for where a model runs."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from pyweb._logging import WARNING, Log
+from pyweb._waiting import IN_BROWSER
+from pyweb.api.device import Device
+from pyweb.errors import DeviceError, InputError
+
+Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
+
+WEBGPU, CPU = "WebGpuExecutionProvider", "CPUExecutionProvider"
+_OTHER_GPUS = ("CUDA", "Dml", "CoreML", "Tensorrt", "NvTensorRTRTX", "ROCM", "MIGraphX")
+_GPUS = (WEBGPU, *(f"{name}ExecutionProvider" for name in _OTHER_GPUS))
+
+
+def get_all_providers() -> list[str]:
+    return [WEBGPU, CPU]
+
+
+def get_available_providers() -> list[str]:
+    """In a browser, WebGPU is listed if its API is there. Asking for an adapter would block."""
+    if IN_BROWSER:
+        import js
+
+        return [WEBGPU, CPU] if getattr(js.navigator, "gpu", None) else [CPU]
+    try:
+        Device._default()
+    except DeviceError:
+        return [CPU]
+    return [WEBGPU, CPU]
+
+
+def get_device() -> str:
+    return "GPU" if WEBGPU in get_available_providers() else "CPU"
+
+
+class Chosen(NamedTuple):
+    on_cpu: bool
+    memory_limit: int | None
+
+
+def choose(providers: Providers | None, options: Sequence[Mapping[str, Any]] | None) -> Chosen:
+    """The first provider that pyweb knows."""
+    if not isinstance(providers, list | tuple | None):
+        raise InputError(f"providers is a {type(providers).__name__}. Pass a list of names.")
+    if options and len(options) != len(providers or ()):
+        raise InputError("provider_options must have one dict for each of the providers.")
+    for place, entry in enumerate(providers or ()):
+        name, own = (entry, options[place] if options else {}) if isinstance(entry, str) else entry
+        if name == CPU:
+            return Chosen(True, None)
+        if name != WEBGPU:
+            _notice(name)
+        if name in _GPUS:
+            limit = own.get("gpu_mem_limit")
+            if limit is not None and not str(limit).isdecimal():
+                raise InputError(f"gpu_mem_limit is a whole number of bytes, not {limit!r}.")
+            return Chosen(False, None if limit is None else int(limit))
+    return Chosen(False, None)
+
+
+@functools.cache
+def _notice(name: str) -> None:
+    meaning = "stands for the GPU through WebGPU" if name in _GPUS else "is unknown, and is skipped"
+    Log()(WARNING, "pyweb: %s %s.", name, meaning)

@@ -1,0 +1,354 @@
+"""`InferenceSession`, with onnxruntime's signatures."""
+
+import copy
+import time
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from typing import Any, Self, overload
+
+from pyweb._logging import VERBOSE, WARNING, Log
+from pyweb._waiting import block, in_background, wait
+from pyweb.api import display
+from pyweb.api import providers as _providers
+from pyweb.api.binding import IOBinding
+from pyweb.api.device import Device, DeviceLike, resolve
+from pyweb.api.options import (
+    FLOAT32,
+    TUNING_FILE,
+    TUNING_SECONDS,
+    VARIANTS,
+    RunOptions,
+    SessionOptions,
+)
+from pyweb.api.providers import Providers
+from pyweb.api.records import ModelMetadata, NodeArg, Stats
+from pyweb.api.values import OrtValue
+from pyweb.diagnostics.check import Finding, check, on_numpy
+from pyweb.diagnostics.timeline import Timeline
+from pyweb.errors import InputError
+from pyweb.frontend.graph import ValueInfo
+from pyweb.runtime.engine import Engine, Settings, load_graph
+from pyweb.runtime.interpreter import Controls
+from pyweb.runtime.tuner import Tuner
+from pyweb.runtime.values import DeviceArray
+from pyweb.runtime.warmup import warm_up
+from pyweb.sources.locate import ModelLike, source_of
+from pyweb.sources.source import Progress, Source
+
+Names = Sequence[str] | None
+Feeds = Mapping[str, Any]
+Shapes = Mapping[str, Sequence[int]]
+Callback = Callable[[list[Any], Any, str], object]
+
+
+class InferenceSession:
+    """A model, ready to run. Several threads or tasks may run it at once.
+
+    The model is a path, bytes, a ModelProto, a URL or "hf:owner/repository/file". `device` is
+    "webgpu", "cpu", a `Device`, or "auto", which takes the CPU, with a warning, if there is no
+    adapter. With "auto" the first of the `providers` may choose the CPU. Of their options,
+    "gpu_mem_limit" has an effect. While a URL downloads,
+    `progress(url, bytes_so_far, total_or_none)` is called in place of the default display.
+    `strict` refuses a model any of whose work would run on the host. The last two arguments are
+    onnxruntime's, and have no effect.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: ModelLike,
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        device: DeviceLike = "auto",
+        strict: bool = False,
+        progress: Progress | None = None,
+        enable_fallback: bool = True,
+        disabled_optimizers: object = None,
+    ) -> None:
+        given = path_or_bytes, sess_options, providers, provider_options
+        block(self._open(*given, device, strict, progress))
+
+    @classmethod
+    async def create(
+        cls,
+        path_or_bytes: ModelLike,
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        device: DeviceLike = "auto",
+        strict: bool = False,
+        progress: Progress | None = None,
+    ) -> Self:
+        """The same as the constructor, without blocking."""
+        session = cls.__new__(cls)
+        given = path_or_bytes, sess_options, providers, provider_options
+        await session._open(*given, device, strict, progress)
+        return session
+
+    async def _open(
+        self,
+        model: ModelLike | Source,
+        options: SessionOptions | None,
+        providers: Providers | None,
+        provider_options: Sequence[Mapping[str, Any]] | None,
+        device: DeviceLike,
+        strict: bool,
+        progress: Progress | None,
+    ) -> None:
+        if not isinstance(options, SessionOptions | None):
+            kind = f"{type(options).__module__}.{type(options).__name__}"
+            raise InputError(f"sess_options is a {kind}. Pass a pyweb.SessionOptions.")
+        self._options = options = copy.deepcopy(options) or SessionOptions()
+        self._providers = providers, provider_options
+        chosen, entries = _providers.choose(providers, provider_options), options._entries
+        self._wanted = "cpu" if device == "auto" and chosen.on_cpu else device
+        settings = Settings(
+            entries.get(VARIANTS, ""),
+            strict,
+            rewrites=bool(options.graph_optimization_level),
+            float32_activations=entries.get(FLOAT32) == "1",
+            memory_limit=chosen.memory_limit,
+            log=Log(options.log_severity_level, options.logid),
+        )
+        if options.optimized_model_filepath:
+            settings.log(WARNING, "pyweb writes no optimized model. Use pyweb explain.")
+        self._timeline = Timeline() if options.enable_profiling else None
+        source = source_of(model, progress)
+        graph = options._overridden(await load_graph(source))
+        self._device = await resolve(self._wanted)
+        gpu = self._device._gpu if self._device else None
+        self._engine = await wait(Engine, source, graph, gpu, settings)
+        seconds = float(entries.get(TUNING_SECONDS, 0))
+        self._tuner = await Tuner.open(self._engine, entries.get(TUNING_FILE), seconds)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """A `Device` stays behind. The copy asks for a GPU of its own."""
+        engine, device = self._engine, self._wanted
+        device = "webgpu" if isinstance(device, Device) else device
+        return engine.source.origin, self._options, *self._providers, device, engine.settings.strict
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        model, options, providers, provider_options, device, strict = state
+        block(self._open(model, options, providers, provider_options, device, strict, None))
+
+    async def _run(
+        self,
+        names: Names,
+        given: Feeds,
+        options: RunOptions | None,
+        kept: Mapping[str, DeviceArray | None] | None = None,
+    ) -> list[Any]:
+        if isinstance(given, Mapping):
+            given = {k: x._value if isinstance(x, OrtValue) else x for k, x in given.items()}
+        controls, log = Controls([] if self._timeline else None), self._engine.settings.log
+        if options is not None:
+            if not isinstance(options, RunOptions):
+                raise InputError("run_options must be a pyweb.RunOptions.")
+            controls.stopped = lambda: options.terminate
+            level = options.log_severity_level
+            log = Log(log.threshold if level < 0 else level, options.logid or log.name)
+        if self._tuner.seconds > 0:
+            await self._tuner.tune(given)
+        start = time.perf_counter()
+        outputs = await self._engine.run(names, given, controls, kept)
+        seconds = time.perf_counter() - start
+        log(VERBOSE, "ran in %.3f ms", 1e3 * seconds)
+        if self._timeline:
+            self._timeline.add(options.logid if options else "", start, seconds, controls.timings)
+        return outputs
+
+    def run(
+        self, output_names: Names, input_feed: Feeds, run_options: RunOptions | None = None
+    ) -> list[Any]:
+        """The named outputs, or all of them in the model's order.
+
+        A sequence is a list, a map a dict, and an optional without a value None.
+        """
+        return block(self._run(output_names, input_feed, run_options))
+
+    @overload
+    def run_async(
+        self, output_names: Names, input_feed: Feeds, *, run_options: RunOptions | None = None
+    ) -> Coroutine[Any, Any, list[Any]]: ...
+
+    @overload
+    def run_async(
+        self,
+        output_names: Names,
+        input_feed: Feeds,
+        callback: Callback,
+        user_data: Any = None,
+        run_options: RunOptions | None = None,
+    ) -> None: ...
+
+    def run_async(
+        self,
+        output_names: Names,
+        input_feed: Feeds,
+        callback: Callback | None = None,
+        user_data: Any = None,
+        run_options: RunOptions | None = None,
+    ) -> Coroutine[Any, Any, list[Any]] | None:
+        """To be awaited; or it calls `callback(outputs, user_data, error_text)`, as onnxruntime's.
+
+        Leave the fed arrays unchanged until then.
+        """
+        if callback is None:
+            return self._run(output_names, input_feed, run_options)
+        if not callable(callback):
+            raise InputError("the callback is not callable. Pass options as run_options=...")
+
+        async def reported() -> None:
+            try:
+                outputs, problem = await self._run(output_names, input_feed, run_options), ""
+            except Exception as error:  # whoever waits for the callback must get it
+                outputs, problem = [], str(error) or repr(error)
+            callback(outputs, user_data, problem)
+
+        in_background(reported())
+        return None
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        block(self.run_with_iobinding_async(iobinding, run_options))
+
+    async def run_with_iobinding_async(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        if iobinding._session is not self:
+            raise InputError("this binding belongs to another session.")
+        names, kept = list(iobinding._outputs), iobinding._kept()
+        iobinding._take(await self._run(names, iobinding._inputs, run_options, kept))
+
+    def run_with_ort_values(
+        self,
+        output_names: Names,
+        input_dict_ort_values: Feeds,
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        """The outputs stay where the session runs."""
+        interface = self._engine.interface
+        names = interface.outputs(output_names)
+        kept = {x: None for x in names if self._device and not interface.output(x).containers}
+        outputs = block(self._run(names, input_dict_ort_values, run_options, kept))
+        return list(map(OrtValue._of, outputs))
+
+    def warmup(self, shapes: Shapes | Sequence[Shapes] | None = None) -> None:
+        """Plan, compile and upload for inputs of these shapes, or for each set in a list."""
+        block(self.warmup_async(shapes))
+
+    async def warmup_async(self, shapes: Shapes | Sequence[Shapes] | None = None) -> None:
+        for each in shapes if isinstance(shapes, Sequence) else [shapes or {}]:
+            await warm_up(self._engine, each)
+
+    def check(self, input_feed: Feeds, tolerance: float | None = None) -> Finding | None:
+        """The first place, if any, where the GPU differs from NumPy or overflows float16."""
+        return block(self.check_async(input_feed, tolerance))
+
+    async def check_async(
+        self, input_feed: Feeds, tolerance: float | None = None
+    ) -> Finding | None:
+        feeds = {
+            k: await x.numpy_async() if isinstance(x, OrtValue) else x
+            for k, x in input_feed.items()
+        }
+        return await check(self._engine, feeds, on_numpy(self._engine), tolerance)
+
+    def end_profiling(self) -> str:
+        """Writes a trace for Perfetto, and tells its path; or "" if profiling is off."""
+        timeline, self._timeline = self._timeline, None
+        if not timeline:
+            return ""
+        stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
+        return timeline.save(f"{self._options.profile_file_prefix}_{stamp}")
+
+    def get_inputs(self) -> list[NodeArg]:
+        """The inputs that must be fed."""
+        graph = self._engine.graph
+        return [_node_arg(value) for value in graph.inputs if value.name not in graph.constants]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        graph = self._engine.graph
+        return [_node_arg(value) for value in graph.inputs if value.name in graph.constants]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return list(map(_node_arg, self._engine.graph.outputs))
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata(**copy.deepcopy(self._engine.graph.about))
+
+    def get_providers(self) -> list[str]:
+        return [_providers.WEBGPU, _providers.CPU] if self._device else [_providers.CPU]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        limit = self._engine.settings.memory_limit
+        own = {_providers.WEBGPU: {} if limit is None else {"gpu_mem_limit": str(limit)}}
+        return {name: own.get(name, {}) for name in self.get_providers()}
+
+    def set_providers(
+        self,
+        providers: Providers | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
+        """Opens the model again."""
+        engine = self._engine
+        device: DeviceLike = self._wanted if isinstance(self._wanted, Device) else "auto"
+        device = "auto" if _providers.choose(providers, provider_options).on_cpu else device
+        given = engine.source, self._options, providers, provider_options
+        block(self._open(*given, device, engine.settings.strict, None))
+
+    def enable_fallback(self) -> None:
+        """Has no effect: a run that fails is never tried again on another device."""
+
+    disable_fallback = enable_fallback
+
+    def get_session_options(self) -> SessionOptions:
+        return self._options
+
+    def close(self) -> None:
+        """Free the GPU memory now, and not when the session is collected. `with` calls it too."""
+        self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _repr_html_(self) -> str:
+        graph, stats = self._engine.graph, self.stats
+        rows: list[tuple[str, object, object]] = [
+            *(("input", x.name, x) for x in graph.inputs if x.name not in graph.constants),
+            *(("output", x.name, x) for x in graph.outputs),
+            ("cached", f"{stats.plans_built} plans", f"{stats.programs_compiled} programs"),
+            ("so far", f"{stats.dispatches} dispatches", f"{stats.readbacks} readbacks"),
+            ("GPU memory", f"{stats.gpu_bytes / 1e6:.1f} MB", ""),
+        ]
+        if self._device:
+            rows += [("on the host", f"{x.op_type} {x.name}", x.reason) for x in stats.host_nodes]
+        where = self._device.name if self._device else "the CPU"
+        return display.table(f"{self._engine.model_nodes} nodes on {where}", rows)
+
+    @property
+    def device(self) -> Device | None:
+        """None if the session runs on the CPU."""
+        return self._device
+
+    @property
+    def stats(self) -> Stats:
+        engine = self._engine
+        return Stats(
+            **vars(engine.counts),
+            plans_built=engine.plans.built,
+            gpu_bytes=engine.replayer.buffers.bytes if engine.replayer else 0,
+            host_nodes=tuple(engine.host_nodes),
+        )
+
+
+def _node_arg(value: ValueInfo) -> NodeArg:
+    return NodeArg(value.name, value.type, [] if value.containers else list(value.shape or ()))

@@ -1,0 +1,1 @@
+"""Turns a function into a plan: partitions, lowers, fuses and assigns memory."""

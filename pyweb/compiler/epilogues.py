@@ -1,0 +1,50 @@
+"""A pointwise step becomes the epilogue of a kernel whose result it alone reads, front to back."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+
+from pyweb.ir.dims import same
+from pyweb.kernels.expr import Declined, Expr, Operand, Storage
+from pyweb.kernels.step import MAX_INPUTS, Step
+
+
+def merge_epilogues(steps: Sequence[Step], outputs: Sequence[Storage]) -> list[Step]:
+    readers = Counter([*outputs, *(storage for step in steps for storage in step.inputs)])
+    times = {step.output: time for time, step in enumerate(steps)}
+    made: dict[Storage, Step] = {}
+    for step in steps:
+        if step.kernel == "pointwise" and not step.epilogue.has_loop:
+            own = {x for x in step.inputs if x.is_result and readers[x] == 1}
+            # The latest kernel is tried first, because the others' results exist by then anyway.
+            for storage in sorted(own, key=times.__getitem__, reverse=True):
+                if merged := _merged(made[storage], step):
+                    del made[storage]
+                    step = merged
+                    break
+        made[step.output] = step
+    return list(made.values())
+
+
+def _merged(kernel: Step, pointwise: Step) -> Step | None:
+    result = kernel.output
+    reads = [x for x in pointwise.epilogue.parts if x.storage is result]
+    if not same(result.size, pointwise.output.size):
+        return None
+    if any(x.picks or not (x.layout and x.layout.is_dense) for x in reads):
+        return None
+    if pointwise.output.dtype.bits < 32 and not kernel.stores_quads:
+        return None
+    expr = pointwise.epilogue.rebuilt(
+        lambda x: Expr("result", x.dtype) if x.storage is result else x
+    )
+    try:
+        stored = Operand(expr, pointwise.shape).reshape(
+            tuple(kernel.shape[i] for i in kernel.order)
+        )
+    except Declined:
+        return None
+    epilogue = stored.permute([kernel.order.index(axis) for axis in range(len(kernel.shape))]).expr
+    nodes = kernel.nodes | pointwise.nodes
+    merged = dataclasses.replace(kernel, epilogue=epilogue, output=pointwise.output, nodes=nodes)
+    return merged if len(merged.inputs) <= MAX_INPUTS else None

@@ -1,0 +1,47 @@
+"""Constants as operands. A matrix is packed once, in a layout that all its kernels read well.
+
+That layout is panels of 32 columns, each stored row by row, so that a workgroup of any MatMul or
+Conv variant reads one stretch of memory front to back.
+"""
+
+from pyweb.ir import functions
+from pyweb.ir.evaluate import fingerprint
+from pyweb.ir.primitives import Constant
+from pyweb.ir.tensor import Tensor
+from pyweb.kernels.expr import Expr, Operand, Storage
+from pyweb.kernels.layout import Layout, Mode, coalesced
+
+_PANEL = 32
+_MOST_WASTE = 1.03
+
+
+class Weights:
+    def __init__(self) -> None:
+        self.storages: dict[str, Storage] = {}
+
+    def _storage(self, tensor: Tensor) -> Storage:
+        storage = Storage(tensor.dtype, tensor.size, weight=tensor)
+        return self.storages.setdefault(fingerprint(tensor), storage)
+
+    def plain(self, tensor: Tensor) -> Operand:
+        if tensor.size == 1 and isinstance(tensor.op, Constant):
+            literal = Expr("literal", tensor.dtype, literal=tensor.op.array.tobytes())
+            return Operand(literal, tensor.shape)
+        return Operand.of(self._storage(tensor), tensor.shape)
+
+    def packed(self, matrices: Tensor, panels: bool = True) -> Operand:
+        """For [batch, K, N]. Rows are padded to whole panels, or else to whole quads."""
+        batch, depth, columns = map(int, matrices.shape)
+        width = _PANEL
+        if not panels or columns + -columns % width > columns * _MOST_WASTE:
+            width = columns + -columns % 4
+        count = -(-columns // width)
+        padded = functions.pad(matrices, 2, 0, count * width - columns, 0)
+        stored = padded.reshape(batch, depth, count, width).permute(0, 2, 1, 3)
+        axes = (
+            [Mode(batch, count * depth * width)],
+            [Mode(depth, width)],
+            [Mode(count, depth * width), Mode(width, 1)] if count > 1 else [Mode(columns, 1)],
+        )
+        layout = Layout(tuple(map(coalesced, axes)))
+        return Operand.of(self._storage(stored), matrices.shape, layout)

@@ -1,0 +1,117 @@
+"""A model as pyweb holds it: nodes over named values, and constants that view the model's bytes."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pyweb.ir.dtypes import Array, DType
+from pyweb.ir.primitives import LazyArray
+
+
+def private_name(name: str) -> str:
+    """A name that no model can hold: decoded text has no lone surrogate."""
+    return "\ud800" + name
+
+
+INTERNAL = private_name("pyweb")  # the domain of the nodes that passes create
+
+
+@dataclass(frozen=True)
+class ValueInfo:
+    """A graph input or output. An axis is a size, a name, or None; so is an unknown shape.
+
+    `containers` are what the tensor lies in, outermost first: "optional", "seq", or "map" with the
+    type of its keys, as in "map(int64".
+    """
+
+    name: str
+    dtype: DType | None = None
+    shape: tuple[int | str | None, ...] | None = None
+    containers: tuple[str, ...] = ()
+    denotations: tuple[str, ...] = ()  # of the axes, such as "DATA_BATCH"
+
+    def __str__(self) -> str:
+        axes = ", ".join("?" if size is None else str(size) for size in self.shape or ())
+        tensor = f"{self.dtype} " + ("of any shape" if self.shape is None else f"[{axes}]")
+        return self.type if self.containers else tensor
+
+    @property
+    def type(self) -> str:
+        """As ONNX spells it."""
+        text = f"tensor({self.dtype.onnx_name if self.dtype else 'undefined'})"
+        for container in reversed(self.containers):
+            text = f"{container}{',' if '(' in container else '('}{text})"
+        return text
+
+
+@dataclass(frozen=True)
+class Reference:
+    """In a function's body, an attribute that takes the value of the caller's."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """An omitted input or output is the empty string.
+
+    What its subgraphs read from the graph around them is made explicit: those values are the last
+    `captured` inputs of the node, and of each subgraph.
+    """
+
+    op_type: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    domain: str = ""
+    version: int = 1  # of the domain's operator set
+    name: str = ""
+    replaces: tuple["Node", ...] = ()  # the model's own nodes that a pass merged into this one
+    captured: int = 0
+
+    @property
+    def subgraphs(self) -> dict[str, "Graph"]:
+        return {name: x for name, x in self.attributes.items() if isinstance(x, Graph)}
+
+    def with_subgraphs(self, change: Callable[["Graph"], "Graph"]) -> "Node":
+        changed = {name: change(graph) for name, graph in self.subgraphs.items()}
+        return replace(self, attributes=self.attributes | changed) if changed else self
+
+    def __str__(self) -> str:
+        return f"{self.op_type} node {self.name!r}"
+
+    @property
+    def originals(self) -> tuple["Node", ...]:
+        return self.replaces or (self,)
+
+
+@dataclass(frozen=True, eq=False)
+class LocalFunction:
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    defaults: dict[str, Any]
+    nodes: tuple[Node, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """`nodes` are in an order that can be run. An input with a constant of its name is optional."""
+
+    inputs: tuple[ValueInfo, ...]
+    outputs: tuple[ValueInfo, ...]
+    nodes: tuple[Node, ...]
+    constants: dict[str, Array | LazyArray]
+    functions: dict[tuple[str, str], LocalFunction] = field(default_factory=dict)
+    about: dict[str, Any] = field(default_factory=dict)  # the model's metadata
+
+    def fixed(self) -> dict[str, Array | LazyArray]:
+        """The constants that no feed can replace."""
+        fed = {value.name for value in self.inputs}
+        return {name: array for name, array in self.constants.items() if name not in fed}
+
+    def all_nodes(self) -> Iterator[Node]:
+        """Those of subgraphs too."""
+        for node in self.nodes:
+            yield node
+            for graph in node.subgraphs.values():
+                yield from graph.all_nodes()

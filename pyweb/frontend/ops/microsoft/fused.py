@@ -1,0 +1,193 @@
+"""onnxruntime's fused operators, in the domain com.microsoft. They are fused again here."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pyweb.frontend.ops.registry import like, one_of, op
+from pyweb.frontend.ops.standard import activations, arithmetic
+from pyweb.frontend.ops.standard.activations import gelu
+from pyweb.frontend.ops.standard.normalization import (
+    group_normalization,
+    layer_normalization,
+    rms_normalization,
+)
+from pyweb.frontend.ops.standard.products import gemm
+from pyweb.frontend.ops.standard.quantization import MICROSOFT
+from pyweb.frontend.ops.standard.windows import conv
+from pyweb.ir import dtypes
+from pyweb.ir.functions import eq, full, gather, iota, matmul, reduce, widened
+from pyweb.ir.tensor import Tensor, apply
+
+microsoft = functools.partial(op, domain=MICROSOFT)
+
+_ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
+    "": lambda x: x,
+    "Relu": activations.relu,
+    "Tanh": functools.partial(apply, "tanh"),
+    "Sigmoid": functools.partial(apply, "sigmoid"),
+    "LeakyRelu": activations.prelu,
+    "Clip": arithmetic.clip,
+    "HardSigmoid": lambda x, alpha, beta: activations.hard_sigmoid(x, alpha=alpha, beta=beta),
+}
+
+
+def _plus(x: Tensor, *terms: Tensor | None) -> Tensor:
+    return sum((term.cast(x.dtype) for term in terms if term is not None), x)
+
+
+@microsoft("Gelu")
+@microsoft("BiasGelu")
+def bias_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
+    return gelu(_plus(x, bias))
+
+
+@microsoft("FastGelu")
+def fast_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
+    return gelu(_plus(x, bias), approximate="tanh")
+
+
+@microsoft("QuickGelu")
+def quick_gelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
+    return activations.swish(x, alpha=alpha)
+
+
+@microsoft("BiasSplitGelu")
+def bias_split_gelu(x: Tensor, bias: Tensor) -> Tensor:
+    halves = (x + bias).reshape(*x.shape[:-1], 2, x.shape[-1] // 2)
+    return halves.entry(-2, 0) * gelu(halves.entry(-2, 1))
+
+
+@microsoft("BiasAdd")
+def bias_add(x: Tensor, bias: Tensor, skip: Tensor) -> Tensor:
+    return x + bias + skip
+
+
+@microsoft("FusedConv")
+@like(conv)
+def fused_conv(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    skip: Tensor | None = None,
+    *,
+    activation: str = "",
+    activation_params: Sequence[float] = (),
+    **window: Any,
+) -> Tensor:
+    one_of("activation", activation, *_ACTIVATIONS)
+    return _ACTIVATIONS[activation](_plus(conv(x, w, bias, **window), skip), *activation_params)
+
+
+@microsoft("FusedGemm")
+@like(gemm)
+def fused_gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    activation: str = "",
+    activation_alpha: float = 0.01,
+    **options: Any,
+) -> Tensor:
+    one_of("activation", activation, "", "Relu", "Tanh", "Sigmoid", "LeakyRelu")
+    return _ACTIVATIONS[activation](
+        gemm(a, b, c, **options), *[activation_alpha] * (activation == "LeakyRelu")
+    )
+
+
+@microsoft("FusedMatMul")
+def fused_matmul(
+    a: Tensor,
+    b: Tensor,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Tensor:
+    def arranged(x: Tensor, transposed: int, batch_inside: int) -> Tensor:
+        x = x.move(0, -2) if batch_inside else x
+        return x.move(-1, -2) if transposed and x.rank > 1 else x
+
+    return matmul(arranged(a, transA, transBatchA), arranged(b, transB, transBatchB)) * alpha
+
+
+@microsoft("GroupNorm")
+def group_norm(
+    x: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    *,
+    activation: int,
+    groups: int,
+    channels_last: int = 1,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    one_of("activation", activation, 0, 1)
+    first = widened(x).move(-1, 1) if channels_last else widened(x)
+    y = group_normalization(
+        first, widened(gamma), widened(beta), num_groups=groups, epsilon=epsilon
+    )
+    y = activations.swish(y) if activation else y
+    return (y.move(1, -1) if channels_last else y).cast(x.dtype)
+
+
+@microsoft("SkipLayerNormalization", outputs=4)
+def skip_layer_normalization(
+    x: Tensor,
+    skip: Tensor,
+    gamma: Tensor,
+    beta: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Tensor]:
+    total = _plus(x, skip, bias)
+    return [*layer_normalization(total, gamma, beta, epsilon=epsilon, outputs=3), total]
+
+
+@op("SimplifiedLayerNormalization", outputs=2)
+def simplified_layer_normalization(
+    x: Tensor, gamma: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> list[Tensor]:
+    axes, wide = range(x.axis(axis), x.rank), widened(x)
+    squares = reduce("add", wide * wide, axes)
+    inverse = 1 / apply("sqrt", squares / (x.size // squares.size) + epsilon)
+    return [rms_normalization(x, gamma, axis=axis, epsilon=epsilon), inverse]
+
+
+@microsoft("SkipSimplifiedLayerNormalization", outputs=4)
+def skip_simplified_layer_normalization(
+    x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
+) -> list[Tensor]:
+    total = _plus(x, skip, bias)
+    y, inverse = simplified_layer_normalization(total, gamma, epsilon=epsilon)
+    return [y, full(inverse.shape, 0, inverse.dtype), inverse, total]
+
+
+@microsoft("EmbedLayerNormalization", outputs=3)
+def embed_layer_normalization(
+    ids: Tensor,
+    segment_ids: Tensor | None = None,
+    words: Tensor | None = None,
+    positions: Tensor | None = None,
+    segments: Tensor | None = None,
+    gamma: Tensor | None = None,
+    beta: Tensor | None = None,
+    mask: Tensor | None = None,
+    position_ids: Tensor | None = None,
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 1,
+) -> list[Tensor]:
+    if words is None or positions is None or gamma is None:
+        raise TypeError("an embedding or gamma is missing")
+    places = iota(ids.shape[1], live=True) if position_ids is None else position_ids
+    total = gather(words, ids) + gather(positions, places)
+    if segments is not None and segment_ids is not None:
+        total = total + gather(segments, segment_ids)
+    marked = full(ids.shape, 0, dtypes.INT32) if mask is None else eq(mask, 1).cast(dtypes.INT32)
+    (y,) = layer_normalization(total, gamma, beta, epsilon=epsilon, outputs=1)
+    return [y, reduce("add", marked, [1]).entry(1, 0), total]

@@ -1,0 +1,167 @@
+"""What onnxruntime's quantizers emit in the domain com.microsoft."""
+
+import functools
+from typing import Any
+
+from pyweb.frontend.ops.microsoft.fused import microsoft
+from pyweb.frontend.ops.registry import like, one_of
+from pyweb.frontend.ops.standard import activations, windows
+from pyweb.frontend.ops.standard.normalization import softmax_axes
+from pyweb.frontend.ops.standard.quantization import (
+    dequantize,
+    dynamic_quantize,
+    matmul_integer,
+    quantize,
+    requantized,
+)
+from pyweb.ir import dtypes
+from pyweb.ir.functions import concat, softmax, where
+from pyweb.ir.tensor import Tensor, apply
+
+
+def _like(y: Tensor, x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+    """Quantized to the type of `x`."""
+    return quantize(y, scale, zero, output_dtype=x.dtype.code)
+
+
+def _binary(
+    function: str,
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor | None,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor | None,
+    scale: Tensor,
+    zero: Tensor | None = None,
+) -> Tensor:
+    y = apply(function, dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero))
+    return _like(y, a, scale, zero)
+
+
+microsoft("QLinearAdd", gaps=True)(functools.partial(_binary, "add"))
+microsoft("QLinearMul", gaps=True)(functools.partial(_binary, "mul"))
+
+
+@microsoft("QLinearSigmoid", gaps=True)
+def qlinear_sigmoid(
+    x: Tensor, x_scale: Tensor, x_zero: Tensor | None, scale: Tensor, zero: Tensor | None = None
+) -> Tensor:
+    return _like(apply("sigmoid", dequantize(x, x_scale, x_zero)), x, scale, zero)
+
+
+@microsoft("QLinearLeakyRelu", gaps=True)
+def qlinear_leaky_relu(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor | None,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    alpha: float = 0.01,
+) -> Tensor:
+    return _like(activations.prelu(dequantize(x, x_scale, x_zero), alpha), x, scale, zero)
+
+
+@microsoft("QLinearSoftmax", gaps=True)
+def qlinear_softmax(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor | None,
+    scale: Tensor,
+    zero: Tensor,
+    *,
+    opset: int,
+    axis: int = -1,
+) -> Tensor:
+    return _like(
+        softmax(dequantize(x, x_scale, x_zero), softmax_axes(x, axis, opset < 13)), x, scale, zero
+    )
+
+
+@microsoft("QLinearGlobalAveragePool")
+def qlinear_global_average_pool(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+    *,
+    channels_last: int = 0,
+) -> Tensor:
+    one_of("channels_last", channels_last, 0)
+    return _like(windows.global_average_pool(dequantize(x, x_scale, x_zero)), x, scale, zero)
+
+
+@microsoft("QLinearAveragePool", gaps=True)
+@like(windows.average_pool)
+def qlinear_average_pool(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor | None,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    channels_last: int = 0,
+    **window: Any,
+) -> Tensor:
+    one_of("channels_last", channels_last, 0)
+    return _like(windows.average_pool(dequantize(x, x_scale, x_zero), **window), x, scale, zero)
+
+
+@microsoft("QLinearConcat")
+def qlinear_concat(scale: Tensor, zero: Tensor, *parts: Tensor, axis: int) -> Tensor:
+    return quantize(
+        concat([dequantize(*parts[i : i + 3]) for i in range(0, len(parts), 3)], axis), scale, zero
+    )
+
+
+@microsoft("QLinearWhere")
+def qlinear_where(condition: Tensor, *parts: Tensor) -> Tensor:
+    return quantize(where(condition, dequantize(*parts[:3]), dequantize(*parts[3:6])), *parts[6:])
+
+
+@microsoft("QGemm")
+def qgemm(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    c: Tensor | None = None,
+    scale: Tensor | None = None,
+    zero: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    total = matmul_integer(a.move(0, transA), b.move(0, transB), a_zero, b_zero)
+    total, factor = total if c is None else total + c, a_scale * b_scale * alpha
+    if scale is None or zero is None:
+        return total.cast(dtypes.FLOAT32) * factor
+    return requantized(total, factor, scale, zero)
+
+
+@microsoft("MatMulIntegerToFloat")
+def matmul_integer_to_float(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    a_zero: Tensor | None = None,
+    b_zero: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    factor = a_scale.cast(dtypes.FLOAT32) * b_scale.cast(dtypes.FLOAT32)
+    y = (matmul_integer(a, b, a_zero, b_zero).cast(dtypes.FLOAT32) * factor).cast(a_scale.dtype)
+    return y if bias is None else y + bias
+
+
+@microsoft("DynamicQuantizeMatMul")
+def dynamic_quantize_matmul(
+    a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
+) -> Tensor:
+    codes, scale, zero = dynamic_quantize(a)
+    return matmul_integer_to_float(codes, b, scale, b_scale, zero, b_zero, bias)

@@ -1,0 +1,149 @@
+"""The standard attention operators."""
+
+import math
+
+from pyweb.frontend.ops.context import Body
+from pyweb.frontend.ops.registry import one_of, op
+from pyweb.ir import dtypes
+from pyweb.ir import functions as f
+from pyweb.ir import primitives as p
+from pyweb.ir.functions import along, concat, full, iota, matmul, softmax, where, widened
+from pyweb.ir.tensor import OperandError, Tensor, TensorLike, apply
+
+
+def split_heads(x: Tensor, heads: int) -> Tensor:
+    """[B, S, heads × D] as [B, heads, S, D]."""
+    if heads < 1:
+        raise OperandError(f"{x} needs a number of heads")
+    return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).permute(0, 2, 1, 3)
+
+
+def joined_heads(x: Tensor) -> Tensor:
+    batch, heads, length, width = x.shape
+    return x.permute(0, 2, 1, 3).reshape(batch, length, heads * width)
+
+
+def _for_each_query_head(x: Tensor, q: Tensor) -> Tensor:
+    if q.shape[1] % x.shape[1] != 0:
+        raise OperandError(f"the heads of {q} are no multiple of those of {x}")
+    return f.repeated(x, 1, q.shape[1] // x.shape[1])
+
+
+def scores_of(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
+    product = matmul(widened(q), widened(_for_each_query_head(k, q)).move(-1, -2))
+    return product * (scale or 1 / math.sqrt(int(q.shape[-1])))
+
+
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor, scale: float | None, cap: float = 0.0
+) -> Tensor:
+    """Over [B, heads, length, width]. A query with every key at minus infinity yields zeros."""
+    if q.is_empty or k.is_empty or v.is_empty:
+        return full((*q.shape[:3], v.shape[3]), 0, q.dtype)
+    k, v = (_for_each_query_head(x, q) for x in (k, v))
+    kind = p.Attention(scale or 1 / math.sqrt(int(q.shape[-1])), zero_masked=True, cap=cap)
+    return f.attention(q, k, v, bias, kind)
+
+
+def distances(q: Tensor, k: Tensor, offset: TensorLike) -> Tensor:
+    """How far each key lies after each query, whose own position starts at `offset`."""
+    return iota(k.shape[2], live=True) - (iota(q.shape[2], live=True).unsqueeze(1) + offset)
+
+
+@op("Attention", since=23, outputs=4)
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    lengths: Tensor | None = None,
+    *,
+    is_causal: int = 0,
+    kv_num_heads: int = 0,
+    left_window_size: int = -1,
+    q_num_heads: int = 0,
+    qk_matmul_output_mode: int = 0,
+    right_window_size: int = -1,
+    scale: float | None = None,
+    softcap: float = 0.0,
+    softmax_precision: int = 1,
+) -> list[Tensor]:
+    """The softmax is computed in float32 at the least, whatever `softmax_precision` allows."""
+    one_of("qk_matmul_output_mode", qk_matmul_output_mode, 0, 1, 2, 3)
+    packed = q.rank == 3
+    if packed:
+        q, k, v = map(split_heads, (q, k, v), (q_num_heads, kv_num_heads, kv_num_heads))
+    offset: TensorLike = 0
+    if past_key is not None and past_value is not None:
+        offset, k, v = past_key.shape[2], concat([past_key, k], 2), concat([past_value, v], 2)
+    bias = widened(full((), 0, q.dtype))
+    if mask is not None:
+        bias = where(mask, bias, -math.inf) if mask.dtype is dtypes.BOOL else mask.cast(bias.dtype)
+        bias = f.pad(bias, bias.rank - 1, 0, k.shape[2] - bias.shape[-1], -math.inf)
+    if lengths is not None:
+        ends = along(lengths.cast(dtypes.INT32), 0, 4)
+        bias, offset = where(iota(k.shape[2], live=True) < ends, bias, -math.inf), ends - q.shape[2]
+    ahead = distances(q, k, offset)
+    if is_causal or right_window_size >= 0:
+        bias = where(ahead <= (0 if is_causal else right_window_size), bias, -math.inf)
+    if left_window_size >= 0:
+        bias = where(ahead >= -left_window_size, bias, -math.inf)
+
+    # Tensors are lazy: these stages cost nothing unless one is an output.
+    raw = scores_of(q, k, scale)
+    capped = softcap * apply("tanh", raw / softcap) if softcap else raw
+    masked = f.eq(f.reduce("max", bias.expand(*raw.shape), [3]), -math.inf)
+    weights = where(masked, 0, softmax(capped + bias, [3]))
+    y = attend(q, k, v, bias, scale, softcap)
+    stage = (raw, capped, capped + bias, weights)[qk_matmul_output_mode]
+    return [(joined_heads(y) if packed else y).cast(q.dtype), k, v, stage.cast(q.dtype)]
+
+
+@op("FlexAttention", domain="ai.onnx.preview")
+def flex_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    prob_mod: Body | None = None,
+    scale: float | None = None,
+    score_mod: Body | None = None,
+    softmax_precision: int | None = None,
+) -> Tensor:
+    def modified(x: Tensor, body: Body | None) -> Tensor:
+        (result,) = body(x) if body else [x]
+        assert isinstance(result, Tensor)
+        return result
+
+    scores = scores_of(q, k, scale)
+    precise = scores.cast(dtypes.from_code(softmax_precision)) if softmax_precision else scores
+    weights = modified(softmax(modified(precise, score_mod), [3]), prob_mod).cast(scores.dtype)
+    return matmul(weights, _for_each_query_head(v, q).cast(scores.dtype)).cast(q.dtype)
+
+
+@op("RotaryEmbedding", since=23)
+def rotary_embedding(
+    x: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    positions: Tensor | None = None,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> Tensor:
+    heads = split_heads(x, num_heads) if x.rank == 3 else x
+    *leading, width = heads.shape
+    turned = rotary_embedding_dim or width
+    cos, sin = (
+        (y if positions is None else f.gather(y, positions)).unsqueeze(1) for y in (cos, sin)
+    )
+    pair = 4 if interleaved else 3
+    shape = (turned // 2, 2) if interleaved else (2, turned // 2)
+    pairs = heads.narrow(3, 0, turned).reshape(*leading, *shape)
+    signs = along((2 * iota(2, live=True) - 1).cast(x.dtype), pair, 5)
+    rotated = pairs * cos.unsqueeze(pair) + pairs.flip(pair) * sin.unsqueeze(pair) * signs
+    y = concat([rotated.reshape(*leading, turned), heads.narrow(3, turned, width - turned)], 3)
+    return joined_heads(y) if x.rank == 3 else y

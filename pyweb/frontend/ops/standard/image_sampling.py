@@ -1,0 +1,223 @@
+"""Operators that read an image at computed coordinates."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+
+from pyweb.frontend.ops.context import known_size, known_sizes
+from pyweb.frontend.ops.registry import one_of, op, wide
+from pyweb.frontend.ops.standard.resize import cubic_weight
+from pyweb.frontend.ops.standard.windows import window_of
+from pyweb.ir import dtypes
+from pyweb.ir import functions as f
+from pyweb.ir.dims import Size, maximum, prod
+from pyweb.ir.functions import along, clip, gather, iota, matmul, reduce, where, widened
+from pyweb.ir.tensor import Tensor, apply
+from pyweb.library.ordering import coordinate
+
+_FAR = 2**30  # coordinates are cut off here, to stay within int32
+
+
+def _taps(place: Tensor, size: Size, mode: str, padding: str) -> list[tuple[Tensor, Tensor]]:
+    """The indices and weights along one axis. `padding` may also be "mirror", about the ends."""
+    place = clip(place, -_FAR, _FAR)
+    base = apply("round" if mode == "nearest" else "floor", place)
+    taps = []
+    for tap in {"nearest": [0], "linear": [0, 1], "cubic": [-1, 0, 1, 2]}[mode]:
+        index, distance = base.cast(dtypes.INT32) + tap, place - base - tap
+        if mode == "nearest":
+            weight = f.full((), 1, place.dtype)
+        else:
+            weight = 1 - abs(distance) if mode == "linear" else cubic_weight(distance)
+        if padding == "zeros":
+            weight = where((index >= 0) & (index < size), weight, 0)
+        elif padding == "reflection":
+            index = apply("min", index % (2 * size), (-1 - index) % (2 * size))
+        elif padding == "mirror":
+            index = (size - 1) - abs(index % maximum(2 * size - 2, 1) - (size - 1))
+        taps.append((index, weight))
+    return taps
+
+
+def _corners(
+    image: Tensor, leading: Sequence[Tensor], places: Sequence[Tensor], mode: str, padding: str
+) -> list[Tensor]:
+    """The weighted neighbours of each place in an image [leading axes, spatial axes, channels]."""
+    sizes = image.shape[len(leading) : -1]
+    axes = [_taps(place, size, mode, padding) for place, size in zip(places, sizes, strict=True)]
+    terms = []
+    for corner in itertools.product(*axes):
+        indices, weights = zip(*corner, strict=True)
+        weight = functools.reduce(Tensor.__mul__, weights).unsqueeze(-1)
+        terms.append(gather(image, *leading, *indices, clamped=True) * weight)
+    return terms
+
+
+def _sum(terms: Sequence[Tensor]) -> Tensor:
+    return functools.reduce(Tensor.__add__, terms)
+
+
+@op("GridSample")
+def grid_sample(
+    x: Tensor,
+    grid: Tensor,
+    *,
+    align_corners: int = 0,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
+) -> Tensor:
+    mode = mode.removeprefix("bi")
+    one_of("mode", mode, "nearest", "linear", "cubic")
+    one_of("padding_mode", padding_mode, "zeros", "border", "reflection")
+    dtype = x.dtype if x.dtype is dtypes.FLOAT64 else dtypes.FLOAT32
+    places = []
+    for axis, size in enumerate(x.shape[2:]):
+        share = grid.entry(-1, x.rank - 3 - axis).cast(dtype) + 1
+        places.append(share / 2 * (size - 1) if align_corners else (share * size - 1) / 2)
+    padding = "mirror" if align_corners and padding_mode == "reflection" else padding_mode
+    batch = along(iota(x.shape[0], live=True), 0, x.rank - 1)
+    return (
+        _sum(_corners(x.cast(dtype).move(1, -1), [batch], places, mode, padding))
+        .move(-1, 1)
+        .cast(x.dtype)
+    )
+
+
+@op("AffineGrid")
+@wide
+def affine_grid(theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tensor:
+    batch, _, *extents = known_sizes(size)
+    rank = len(extents)
+    columns = theta.reshape(batch, *[1] * rank, rank, rank + 1)
+    grid = columns.entry(-1, rank)
+    for axis, n in enumerate(extents):
+        twice = iota(n).cast(theta.dtype) * 2
+        unit = twice / maximum(n - 1, 1) - 1 if align_corners else (twice + 1) / n - 1
+        grid = grid + columns.entry(-1, rank - 1 - axis) * along(unit, axis, rank + 1)
+    return grid
+
+
+@op("RoiAlign", since=16)
+def roi_align(
+    x: Tensor,
+    rois: Tensor,
+    batches: Tensor,
+    *,
+    coordinate_transformation_mode: str = "half_pixel",
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Tensor:
+    """Samples are laid out as [box, bin down, bin across, sample down, sample across]."""
+    one_of("mode", mode, "avg", "max")
+    one_of(
+        "coordinate_transformation_mode",
+        coordinate_transformation_mode,
+        "half_pixel",
+        "output_half_pixel",
+    )
+    if rois.is_empty:
+        return f.full((0, x.shape[1], output_height, output_width), 0, x.dtype)
+    centred = coordinate_transformation_mode == "half_pixel"
+    boxes = (widened(rois) * spatial_scale - 0.5 * centred).reshape(rois.shape[0], 1, 1, 1, 1, 4)
+    places, counts, sampled, inside = [], [], [], []
+    for axis, bins in enumerate([output_height, output_width]):
+        start, size = boxes.entry(-1, 1 - axis), x.shape[2 + axis]
+        extent = boxes.entry(-1, 3 - axis) - start
+        step = (extent if centred else apply("max", extent, 1)) / bins
+        count = f.full((), sampling_ratio, step.dtype) if sampling_ratio else apply("ceil", step)
+        most = known_size(reduce("max", count, range(count.rank)).cast(dtypes.INT32))
+        sample = along(iota(maximum(most, 1)).cast(step.dtype), 3 + axis, 5)
+        place = (
+            start
+            + along(iota(bins).cast(step.dtype), 1 + axis, 5) * step
+            + (sample + 0.5) * step / count
+        )
+        places.append(clip(place, 0, size - 1))
+        counts.append(apply("max", count, 1))
+        sampled.append(sample < count)
+        inside.append((place >= -1) & (place <= size))
+    image = along(coordinate(batches, x.shape[0]), 0, 5)
+    terms = _corners(widened(x).move(1, -1), [image], places, "linear", "border")
+    fold = "add" if mode == "avg" else "max"
+    values = functools.reduce(functools.partial(apply, fold), terms)
+    values = where((inside[0] & inside[1]).unsqueeze(-1), values, 0)
+    values = where(
+        (sampled[0] & sampled[1]).unsqueeze(-1), values, f.identity_of(fold, values.dtype)
+    )
+    y = reduce(fold, values, [3, 4])
+    y = y / (counts[0] * counts[1]).unsqueeze(-1) if mode == "avg" else where(y > -math.inf, y, 0)
+    return y.entry(3, 0).entry(3, 0).move(-1, 1).cast(x.dtype)
+
+
+op("RoiAlign", since=10)(
+    functools.partial(roi_align, coordinate_transformation_mode="output_half_pixel")
+)
+
+
+@op("MaxRoiPool")
+@wide
+def max_roi_pool(
+    x: Tensor, rois: Tensor, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
+) -> Tensor:
+    y = gather(x, rois.entry(1, 0).cast(dtypes.INT32))
+    boxes = apply("floor", rois * spatial_scale + 0.5).reshape(rois.shape[0], 1, 1, 1, 1, 5)
+    for axis, bins in enumerate(pooled_shape):
+        start = boxes.entry(-1, 2 - axis)
+        step = apply("max", boxes.entry(-1, 4 - axis) - start + 1, 1) / bins
+        index = along(iota(bins).cast(x.dtype), 2 + axis, 5)
+        place = along(iota(x.shape[2 + axis]).cast(x.dtype), 3 + axis, 5) - start
+        inside = (place >= apply("floor", index * step)) & (
+            place < apply("ceil", (index + 1) * step)
+        )
+        y = reduce("max", where(inside, y.unsqueeze(2 + axis), -math.inf), [3 + axis]).entry(
+            3 + axis, 0
+        )
+    return where(y > -math.inf, y, 0)
+
+
+@op("DeformConv")
+@wide
+def deform_conv(
+    x: Tensor,
+    w: Tensor,
+    offset: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    *,
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    offset_group: int = 1,
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Tensor:
+    """Samples are laid out as [batch, offset group, tap, pixel, channel]."""
+    window = window_of(x, list(map(int, w.shape[2:])), strides, dilations, pads, "NOTSET")
+    (batch, channels, *extents), counts = x.shape, window.positions(x.shape[2:])
+    taps, pixels = math.prod(window.kernel), prod(counts)
+    shifts = offset.reshape(batch, offset_group, taps, len(counts), pixels)
+    places = []
+    for axis, count in enumerate(counts):
+        tap = iota(taps) / math.prod(window.kernel[axis + 1 :]) % window.kernel[axis]
+        start = (
+            iota(pixels) / prod(counts[axis + 1 :]) % count * window.strides[axis]
+            - window.before[axis]
+        )
+        places.append(
+            (tap.unsqueeze(1) * window.dilations[axis] + start).cast(x.dtype)
+            + shifts.entry(3, axis)
+        )
+    image = x.reshape(batch, offset_group, channels // offset_group, *extents).move(2, -1)
+    leading = [along(iota(batch), 0, 4), along(iota(offset_group), 1, 4)]
+    seen = _sum(_corners(image, leading, places, "linear", "zeros"))
+    if mask is not None:
+        seen = seen * mask.reshape(batch, offset_group, taps, pixels, 1)
+    columns = seen.permute(0, 1, 4, 2, 3).reshape(batch, group, channels // group * taps, pixels)
+    y = matmul(w.reshape(group, w.shape[0] // group, columns.shape[2]), columns).reshape(
+        batch, w.shape[0], *counts
+    )
+    return y if bias is None else y + along(bias, 1, y.rank)

@@ -1,0 +1,173 @@
+"""Norms and softmax."""
+
+import functools
+from collections.abc import Sequence
+
+from pyweb.frontend.graph import INTERNAL
+from pyweb.frontend.ops.registry import one_of, op, wide
+from pyweb.ir import dtypes
+from pyweb.ir.dims import prod
+from pyweb.ir.functions import along, mean, normalize, pool, reduce, softmax, where, widened
+from pyweb.ir.primitives import Window
+from pyweb.ir.tensor import OperandError, Tensor, apply
+
+
+def softmax_axes(x: Tensor, axis: int, flatten: bool) -> range:
+    """Before opset 13, softmax ran over its axis and all later ones."""
+    return range(x.axis(axis), x.rank if flatten else x.axis(axis) + 1)
+
+
+def _softmax(log: bool, flatten: bool, x: Tensor, *, axis: int) -> Tensor:
+    return softmax(x, softmax_axes(x, axis, flatten), log)
+
+
+for _name, _log in (("Softmax", False), ("LogSoftmax", True)):
+    op(_name)(functools.partial(_softmax, _log, True, axis=1))
+    op(_name, since=13)(functools.partial(_softmax, _log, False, axis=-1))
+
+
+@op("Normalize", domain=INTERNAL)
+def normalize_(x: Tensor, *, axes: list[int], epsilon: float, centre: bool) -> Tensor:
+    return normalize(x, axes, epsilon, centre)
+
+
+@op("LayerNormalization", outputs=3)
+def layer_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    outputs: int,
+) -> list[Tensor]:
+    axes = range(x.axis(axis), x.rank)
+    y = normalize(x, axes, epsilon) * scale
+    results = [y if bias is None else y + bias]
+    if outputs > 1:
+        stashed = x.cast(dtypes.from_code(stash_type))
+        average = mean(stashed, axes)
+        centred = stashed - average
+        results += [average, 1 / apply("sqrt", mean(centred * centred, axes) + epsilon)]
+    return results
+
+
+@op("RMSNormalization")
+def rms_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    unit = normalize(x, range(x.axis(axis), x.rank), epsilon, centre=False)
+    return unit.cast(scale.dtype) * scale
+
+
+def _per_channel(x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    if scale.size != x.shape[1] or bias.size != x.shape[1]:
+        raise OperandError(f"the scale {scale} and bias {bias} do not suit the channels of {x}")
+    return x * along(scale, 1, x.rank) + along(bias, 1, x.rank)
+
+
+@op("InstanceNormalization")
+def instance_normalization(
+    x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
+) -> Tensor:
+    return _per_channel(normalize(x, range(2, x.rank), epsilon), scale, bias)
+
+
+@op("GroupNormalization", since=18)
+def group_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Tensor:
+    n, channels, *rest = x.shape
+    groups = x.reshape(n, num_groups, channels // num_groups, *rest)
+    unit = normalize(groups, range(2, groups.rank), epsilon)
+    if scale.size == num_groups:  # as opset 18 has it
+        return _per_channel(unit, scale, bias).reshape(*x.shape)
+    return _per_channel(unit.reshape(*x.shape), scale, bias)
+
+
+@op("BatchNormalization", since=7, outputs=3)
+def batch_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    average: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+    spatial: int = 1,
+) -> list[Tensor]:
+    if not spatial:  # every element of a sample has statistics of its own
+        flat = (y.reshape(y.size) for y in (scale, bias, average, variance))
+        (y,) = batch_normalization(x.reshape(x.shape[0], scale.size), *flat, epsilon=epsilon)
+        return [y.reshape(*x.shape)]
+    precise = widened(x) if x.rank > 1 else widened(x).reshape(x.size, 1)
+    others, running = [0, *range(2, precise.rank)], [average, variance]
+    if training_mode:
+        average = mean(precise, others)
+        variance = mean((precise - average) * (precise - average), others).reshape(scale.size)
+        running = [
+            old * momentum + new.reshape(old.size).cast(old.dtype) * (1 - momentum)
+            for old, new in zip(running, (average, variance), strict=True)
+        ]
+    centred = precise - along(average.cast(precise.dtype), 1, precise.rank)
+    factor = _factor(scale, variance, epsilon, precise.dtype)
+    y = _per_channel(centred, factor, bias.cast(precise.dtype)).cast(x.dtype).reshape(*x.shape)
+    return [y, *running] if training_mode else [y]
+
+
+def _factor(scale: Tensor, variance: Tensor, epsilon: float, dtype: dtypes.DType) -> Tensor:
+    return scale.cast(dtype) / apply("sqrt", variance.cast(dtype) + epsilon)
+
+
+@op("FoldBatchNorm", domain=INTERNAL, outputs=2)
+def fold_batch_norm(
+    w: Tensor,
+    scale: Tensor,
+    shift: Tensor,
+    average: Tensor,
+    variance: Tensor,
+    bias: Tensor | None = None,
+    *,
+    epsilon: float,
+) -> list[Tensor]:
+    """The weights and bias of one convolution that does the work of a batch norm too."""
+    factor = _factor(scale, variance, epsilon, w.dtype)
+    offset = -average.cast(w.dtype) if bias is None else bias - average.cast(w.dtype)
+    return [w * along(factor, 0, w.rank), offset * factor + shift.cast(w.dtype)]
+
+
+@op("LpNormalization")
+def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    one_of("p", p, 1, 2)
+    precise = widened(x)
+    norm = reduce("add", abs(precise) if p == 1 else precise * precise, [axis])
+    norm = norm if p == 1 else apply("sqrt", norm)
+    return where(apply("eq", norm, 0), 0, precise / norm).cast(x.dtype)
+
+
+@op("MeanVarianceNormalization")
+@wide
+def mean_variance_normalization(
+    x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> Tensor:
+    centred = x - mean(x, axes or range(x.rank))
+    return centred / (apply("sqrt", mean(centred * centred, axes or range(x.rank))) + epsilon)
+
+
+@op("LRN")
+@wide
+def lrn(
+    x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Tensor:
+    squares = (x * x).reshape(*x.shape[:2], prod(x.shape[2:])).permute(0, 2, 1)
+    nearby = pool("add", squares, Window((size,), (1,), (1,), ((size - 1) // 2,), (size // 2,)))
+    return x * apply("pow", bias + alpha / size * nearby.permute(0, 2, 1).reshape(*x.shape), -beta)

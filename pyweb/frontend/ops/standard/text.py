@@ -1,0 +1,110 @@
+"""Operators on strings. They run on the host, and are reported."""
+
+import itertools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pyweb.frontend.ops.context import on_host
+from pyweb.frontend.ops.registry import one_of, op
+from pyweb.ir.dtypes import Array
+from pyweb.ir.tensor import OperandError, Tensor
+
+NO_STRINGS = "WebGPU has no string"
+
+
+def mapped(function: Callable[[Any], Any], x: Array, dtype: Any = object) -> Array:
+    return np.array(list(map(function, x.flat)), dtype).reshape(x.shape)
+
+
+@op("StringConcat", on_host=NO_STRINGS)
+def string_concat(a: Tensor, b: Tensor) -> Tensor:
+    return on_host(lambda x, y: [np.asarray(x + y, object)], a, b)[0]
+
+
+@op("RegexFullMatch", on_host=NO_STRINGS)
+def regex_full_match(x: Tensor, *, pattern: str) -> Tensor:
+    """The pattern is read by Python's `re`, with RE2's ASCII classes."""
+    try:
+        compiled = re.compile(pattern, re.ASCII)
+    except re.error as error:
+        raise OperandError(f"the pattern {pattern!r} is not valid: {error}") from None
+    return on_host(
+        lambda texts: [mapped(lambda text: bool(compiled.fullmatch(text)), texts, bool)], x
+    )[0]
+
+
+@op("StringSplit", outputs=2, on_host=NO_STRINGS)
+def string_split(x: Tensor, *, delimiter: str = "", maxsplit: int = -1) -> list[Tensor]:
+    def split(texts: Array) -> list[Array]:
+        rows = [text.split(delimiter or None, maxsplit) for text in texts.flat]
+        counts = np.array(list(map(len, rows)), np.int64).reshape(texts.shape)
+        width = int(counts.max(initial=0))
+        filled = np.array([row + [""] * (width - len(row)) for row in rows], object)
+        return [filled.reshape(*texts.shape, width), counts]
+
+    return on_host(split, x)
+
+
+@op("StringNormalizer", on_host=NO_STRINGS)
+def string_normalizer(
+    x: Tensor,
+    *,
+    case_change_action: str = "NONE",
+    is_case_sensitive: int = 0,
+    locale: str = "",
+    stopwords: Sequence[str] = (),
+) -> Tensor:
+    """Case follows Unicode's default rules, which only a few languages override."""
+    one_of("case_change_action", case_change_action, "NONE", "LOWER", "UPPER")
+    if locale[:2] in ("az", "lt", "tr"):
+        one_of("locale", locale)
+    change: Callable[[str], str] = {"LOWER": str.lower, "UPPER": str.upper}.get(
+        case_change_action, str
+    )
+    compared: Callable[[str], str] = str if is_case_sensitive else str.lower
+    stops = set(map(compared, stopwords))
+
+    def normalize(words: Array) -> list[Array]:
+        kept = [change(word) for word in words.flat if compared(word) not in stops]
+        return [np.array(kept or [""], object).reshape(*words.shape[:-1], -1)]
+
+    return on_host(normalize, x)[0]
+
+
+@op("TfIdfVectorizer", on_host="it matches n-grams of tokens")
+def tf_idf_vectorizer(
+    x: Tensor,
+    *,
+    max_gram_length: int,
+    max_skip_count: int,
+    min_gram_length: int,
+    mode: str,
+    ngram_counts: Sequence[int],
+    ngram_indexes: Sequence[int],
+    pool_int64s: Sequence[int] = (),
+    pool_strings: Sequence[str] = (),
+    weights: Sequence[float] = (),
+) -> Tensor:
+    one_of("mode", mode, "TF", "IDF", "TFIDF")
+    pool = pool_strings or pool_int64s
+    spans = enumerate(itertools.pairwise([*ngram_counts, len(pool)]), 1)
+    grams = [tuple(pool[at : at + n]) for n, span in spans for at in range(*span, n)]
+    columns = dict(zip(grams, ngram_indexes, strict=True))
+    lengths = range(min_gram_length, max_gram_length + 1)
+    walks = [(n, step) for n in lengths for step in range(1, max_skip_count + 2 if n > 1 else 2)]
+
+    def count(tokens: Array) -> list[Array]:
+        rows = np.atleast_2d(tokens).tolist()
+        counts = np.zeros((len(rows), max(ngram_indexes) + 1), np.float32)
+        for (place, row), (n, step) in itertools.product(enumerate(rows), walks):
+            for gram in zip(*(row[i * step :] for i in range(n)), strict=False):
+                if gram in columns:
+                    counts[place, columns[gram]] += 1
+        found = np.sign(counts) if mode == "IDF" else counts
+        found *= np.array(weights if weights and mode != "TF" else 1, np.float32)
+        return [found.reshape(*tokens.shape[:-1], counts.shape[1])]
+
+    return on_host(count, x)[0]

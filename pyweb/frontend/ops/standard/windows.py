@@ -1,0 +1,198 @@
+"""Convolution and pooling."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+from pyweb.frontend.ops.registry import one_of, op, wide
+from pyweb.ir import dtypes, functions
+from pyweb.ir.dims import Size, ceil_div, maximum, prod
+from pyweb.ir.functions import along, clip, iota, mean, pool, reduce, where, widened
+from pyweb.ir.primitives import Window
+from pyweb.ir.tensor import OperandError, Tensor, apply
+
+Ints = Sequence[int]
+
+
+def window_of(
+    x: Tensor, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
+) -> Window:
+    one_of("auto_pad", auto_pad, "NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")
+    rank = len(kernel)
+    strides, dilations = strides or [1] * rank, dilations or [1] * rank
+    pads = pads if pads and auto_pad in ("NOTSET", "") else [0] * 2 * rank
+    if not rank or {x.rank - 2, len(strides), len(dilations), len(pads) / 2} != {rank}:
+        raise OperandError(f"a window of {list(kernel)}, its strides or its pads do not suit {x}")
+    if min(*kernel, *strides, *dilations) < 1 or min(pads) < 0:
+        raise OperandError("windows, strides and dilations must be positive, and pads not negative")
+    window = Window(*map(tuple, (kernel, strides, dilations, pads[:rank], pads[rank:])))
+    if not auto_pad.startswith("SAME"):
+        return window
+    totals = [
+        maximum((ceil_div(size, stride) - 1) * stride + span - size, 0)
+        for size, stride, span in zip(x.shape[2:], strides, window.spans, strict=True)
+    ]
+    less, more = tuple(n // 2 for n in totals), tuple(n - n // 2 for n in totals)
+    before, after = (less, more) if auto_pad == "SAME_UPPER" else (more, less)
+    return dataclasses.replace(window, before=before, after=after)
+
+
+def _rounded_up(x: Tensor, window: Window) -> Window:
+    """ceil_mode: a last, partial window counts unless it starts in the padding."""
+    afters: list[Size] = []
+    for size, before, after, span, stride in zip(
+        x.shape[2:], window.before, window.after, window.spans, window.strides, strict=True
+    ):
+        last = ceil_div(size + before + after - span, stride) * stride
+        last = last - stride if last >= size + before else last
+        afters.append(maximum(last + span - size - before, 0))
+    return dataclasses.replace(window, after=tuple(afters))
+
+
+@op("Conv")
+def conv(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    kernel = [int(size) for size in w.shape[2:]]
+    if kernel_shape and list(kernel_shape) != kernel:
+        raise OperandError(f"kernel_shape is {kernel_shape}, but the weights are {w}")
+    y = functions.conv(x, w, window_of(x, kernel, strides, dilations, pads, auto_pad), group)
+    return y if bias is None else y + along(bias.reshape(w.shape[0]), 1, y.rank)
+
+
+@op("MaxPool", outputs=2)
+def max_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    pads: Ints = (),
+    storage_order: int = 0,
+    strides: Ints = (),
+    outputs: int,
+) -> list[Tensor]:
+    window = window_of(x, kernel_shape, strides, dilations, pads, auto_pad)
+    window = _rounded_up(x, window) if ceil_mode else window
+    y = pool("max", x.cast(dtypes.FLOAT32) if x.dtype.bits == 8 else x, window).cast(x.dtype)
+    return [y, _sources(x, y, window, bool(storage_order))] if outputs > 1 else [y]
+
+
+def _sources(x: Tensor, y: Tensor, window: Window, column_major: bool) -> Tensor:
+    """The flat index of the first element in each window that equals its maximum."""
+    sizes, rank = x.shape[2:], x.rank + 1
+    taps = iota(math.prod(window.kernel))
+    planes = [along(iota(size, live=True), axis, rank) for axis, size in enumerate(x.shape[:2])]
+    places = [
+        along(iota(y.shape[2 + axis], live=True), 2 + axis, rank) * window.strides[axis]
+        + taps / math.prod(window.kernel[axis + 1 :]) % window.kernel[axis] * window.dilations[axis]
+        - window.before[axis]
+        for axis in range(len(sizes))
+    ]
+    seen = functions.gather(x, *planes, *places, clamped=True)
+    hit = functions.eq(seen, y.unsqueeze(-1))
+    hit = hit | apply("isnan", seen) if x.dtype.is_float else hit
+    index = (planes[0] * x.shape[1] + planes[1]) * prod(sizes)
+    for axis, place in enumerate(places):
+        hit &= (place >= 0) & (place < sizes[axis])
+        index += place * prod(sizes[:axis] if column_major else sizes[axis + 1 :])
+    first = reduce("min", where(hit, taps, taps.size), [-1])
+    return (
+        reduce("add", where(functions.eq(taps, first), index, 0), [-1])
+        .entry(-1, 0)
+        .cast(dtypes.INT64)
+    )
+
+
+@op("AveragePool")
+def average_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    window = window_of(x, kernel_shape, strides, dilations, pads, auto_pad)
+    total = pool("add", widened(x), _rounded_up(x, window) if ceil_mode else window)
+    if not ceil_mode and (count_include_pad or not window.is_padded):
+        return (total / math.prod(kernel_shape)).cast(x.dtype)
+    for axis, (size, before, after) in enumerate(
+        zip(x.shape[2:], window.before, window.after, strict=True)
+    ):
+        low, high = (0, before + size + after) if count_include_pad else (before, before + size)
+        starts = iota(total.shape[2 + axis]) * window.strides[axis]
+        step = window.dilations[axis]
+        # How many taps of each window lie before either end of what counts.
+        skipped, reached = (
+            clip((end + step - 1 - starts) / step, 0, kernel_shape[axis]) for end in (low, high)
+        )
+        total = total / along((reached - skipped).cast(total.dtype), 2 + axis, x.rank)
+    return total.cast(x.dtype)
+
+
+@op("GlobalAveragePool")
+def global_average_pool(x: Tensor) -> Tensor:
+    return mean(x, range(2, x.rank))
+
+
+@op("GlobalMaxPool")
+def global_max_pool(x: Tensor) -> Tensor:
+    return reduce("max", x, range(2, x.rank))
+
+
+@op("LpPool")
+@wide
+def lp_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    p: int = 2,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    window = window_of(x, kernel_shape, strides, dilations, pads, auto_pad)
+    total = pool("add", apply("pow", abs(x), p), _rounded_up(x, window) if ceil_mode else window)
+    return apply("pow", total, 1 / p)
+
+
+@op("GlobalLpPool")
+@wide
+def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
+    return apply("pow", reduce("add", apply("pow", abs(x), p), range(2, x.rank)), 1 / p)
+
+
+@op("CausalConvWithState", outputs=2)
+def causal_conv_with_state(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    past: Tensor | None = None,
+    *,
+    activation: str = "none",
+    dilation: int = 1,
+) -> list[Tensor]:
+    one_of("activation", activation, "none", "silu", "swish")
+    kept = (w.shape[2] - 1) * dilation
+    whole = functions.pad(x, 2, kept, 0, 0) if past is None else functions.concat([past, x], 2)
+    y = x if x.is_empty else conv(whole, w, bias, dilations=[dilation], group=int(x.shape[1]))
+    return [
+        y if activation == "none" else y * apply("sigmoid", y),
+        whole.narrow(2, x.shape[2], kept),
+    ]

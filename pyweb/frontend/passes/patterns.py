@@ -1,0 +1,192 @@
+"""Rewrites: a pattern written as arithmetic, and a function that replaces what it matched.
+
+A rewrite replaces only the pattern's last node. The others stay for whoever else reads them, and
+are otherwise dead code.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pyweb.frontend.graph import Graph, Node
+from pyweb.ir import dtypes
+from pyweb.ir.dtypes import Array
+
+_COMMUTATIVE = ("Add", "Mul")
+
+
+class Index:
+    """Who makes and who reads each value of a graph."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.constants = graph.fixed()
+        self.positions = {node: position for position, node in enumerate(graph.nodes)}
+        self.producers: dict[str, Node] = {}
+        self.readers = Counter(name for node in graph.nodes for name in node.inputs)
+        self.readers.update(value.name for value in graph.outputs)
+
+
+@dataclass(frozen=True)
+class Match:
+    index: Index
+    values: dict[str, str]  # by the labels in the pattern
+    nodes: tuple[Node, ...]
+
+    def __getitem__(self, label: str) -> str:
+        """The name of a labelled value, or "" for one in a branch that did not match."""
+        return self.values.get(label, "")
+
+    def node(self, label: str) -> Node:
+        return self.index.producers[self[label]]
+
+    def constant(self, name: str) -> Array | None:
+        array = self.index.constants.get(name)
+        return dtypes.of(array.dtype).decode(array) if isinstance(array, np.ndarray) else None
+
+    def kept_axes(self, label: str) -> list[int]:
+        """The axes of a reduction, if it names them by a constant and keeps them."""
+        node = self.node(label)
+        named = self.constant(node.inputs[1]) if node.inputs[1:] else node.attributes.get("axes")
+        if named is None or not node.attributes.get("keepdims", 1):
+            return []
+        return sorted(np.ravel(named).tolist())
+
+    def scalar(self, label: str) -> float | None:
+        array = self.constant(self[label])
+        return (
+            float(array) if array is not None and not array.ndim and array.dtype != object else None
+        )
+
+
+class Pattern:
+    def matches(self, name: str, match: Match) -> Iterator[Match]:
+        raise NotImplementedError
+
+    def called(self, label: str) -> Pattern:
+        return Var(label, self)
+
+    def __or__(self, other: Pattern) -> Pattern:
+        return _Either(self, other)
+
+    def __add__(self, other: Pattern | float) -> Pattern:
+        return Op("Add", self, other)
+
+    def __sub__(self, other: Pattern) -> Pattern:
+        return Op("Sub", self, other)
+
+    def __mul__(self, other: Pattern | float) -> Pattern:
+        return Op("Mul", self, other)
+
+    def __truediv__(self, other: Pattern | float) -> Pattern:
+        return Op("Div", self, other)
+
+    def __matmul__(self, other: Pattern) -> Pattern:
+        return Op("MatMul", self, other)
+
+
+@dataclass(frozen=True)
+class Var(Pattern):
+    """Any value, or one that fits `shape`. A label that is used twice means one value."""
+
+    label: str
+    shape: Pattern | None = None
+
+    def matches(self, name: str, match: Match) -> Iterator[Match]:
+        if self.label in match.values:
+            yield from [match] if match[self.label] == name else []
+        elif name:
+            match = Match(match.index, match.values | {self.label: name}, match.nodes)
+            yield from [match] if self.shape is None else self.shape.matches(name, match)
+
+
+@dataclass(frozen=True)
+class Number(Pattern):
+    """A constant of one element, and of at most `rank` axes, so that it changes no shape."""
+
+    value: float
+    rank: int = 0
+
+    def matches(self, name: str, match: Match) -> Iterator[Match]:
+        array = match.constant(name)
+        if array is not None and array.size == 1 and array.ndim <= self.rank:
+            precision = 5e-4 if array.itemsize == 2 else 1e-6
+            if array.dtype != object and math.isclose(array.item(), self.value, rel_tol=precision):
+                yield match
+
+
+@dataclass(frozen=True)
+class _Either(Pattern):
+    first: Pattern
+    second: Pattern
+
+    def matches(self, name: str, match: Match) -> Iterator[Match]:
+        yield from self.first.matches(name, match)
+        yield from self.second.matches(name, match)
+
+
+class Op(Pattern):
+    """The output of a standard operator, given patterns for its first inputs."""
+
+    def __init__(self, op_type: str, *inputs: Pattern | float) -> None:
+        self.op_type = op_type
+        self.inputs = [x if isinstance(x, Pattern) else Number(x) for x in inputs]
+
+    def matches(self, name: str, match: Match) -> Iterator[Match]:
+        node = match.index.producers.get(name)
+        if node is None or node.op_type != self.op_type or node.domain:
+            return
+        if len(node.inputs) >= len(self.inputs):
+            match = Match(match.index, match.values, (node, *match.nodes))
+            yield from _all(self.inputs, node.inputs, match)
+            if self.op_type in _COMMUTATIVE:
+                yield from _all(self.inputs, node.inputs[::-1], match)
+
+
+def _all(patterns: Sequence[Pattern], names: Sequence[str], match: Match) -> Iterator[Match]:
+    if not patterns:
+        yield match
+        return
+    for partial in patterns[0].matches(names[0], match):
+        yield from _all(patterns[1:], names[1:], partial)
+
+
+# Takes the match and the value to produce. Returns no nodes to decline.
+Replace = Callable[[Match, str], Sequence[Node]]
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    pattern: Pattern
+    replace: Replace
+
+
+def rewrite(pattern: Pattern) -> Callable[[Replace], Rewrite]:
+    return lambda replace: Rewrite(pattern, replace)
+
+
+def apply_rewrites(graph: Graph, rewrites: Sequence[Rewrite]) -> Graph:
+    index = Index(graph)
+    nodes: list[Node] = []
+    for node in graph.nodes:
+        index.producers.update(dict.fromkeys(node.outputs[:1], node))
+        replacement = _replacement(node, index, rewrites)
+        index.producers.update(dict.fromkeys(node.outputs[:1], replacement[-1]))
+        nodes += replacement
+    return dataclasses.replace(graph, nodes=tuple(nodes))
+
+
+def _replacement(node: Node, index: Index, rewrites: Sequence[Rewrite]) -> list[Node]:
+    output = next(iter(node.outputs), "")
+    for rule in rewrites:
+        for match in rule.pattern.matches(output, Match(index, {}, ())):
+            if made := rule.replace(match, output):
+                originals = {x for old in match.nodes for x in old.originals}
+                merged = tuple(sorted(originals, key=index.positions.__getitem__))
+                return [dataclasses.replace(new, name=node.name, replaces=merged) for new in made]
+    return [node]

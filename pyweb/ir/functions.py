@@ -1,0 +1,229 @@
+"""Building tensors from the primitives: shapes and types are checked here, once."""
+
+from collections.abc import Iterable, Sequence
+
+from pyweb.errors import InputError
+from pyweb.ir import dtypes
+from pyweb.ir import primitives as p
+from pyweb.ir.dims import Shape, Size, prod, same
+from pyweb.ir.dtypes import DType
+from pyweb.ir.tensor import (
+    OperandError,
+    Tensor,
+    TensorLike,
+    apply,
+    as_tensor,
+    broadcast,
+    common_dtype,
+    make,
+    replaced,
+)
+
+
+def full(shape: Shape, value: TensorLike, dtype: DType) -> Tensor:
+    return as_tensor(value, dtype).reshape().expand(*shape)
+
+
+def iota(size: Size, live: bool = False) -> Tensor:
+    return make(p.Iota(live), (), (size,), dtypes.INT32)
+
+
+def along(vector: Tensor, axis: int, rank: int) -> Tensor:
+    """A vector shaped to broadcast along one axis."""
+    return vector.reshape(vector.size, *[1] * (rank - axis - 1))
+
+
+def where(condition: Tensor, a: TensorLike, b: TensorLike) -> Tensor:
+    return apply("where", condition, a, b)
+
+
+def clip(x: Tensor, low: TensorLike, high: TensorLike) -> Tensor:
+    return apply("min", apply("max", x, low), high)
+
+
+def widened(x: Tensor) -> Tensor:
+    """A narrow float as float32, for work that must not overflow or round on its way."""
+    return x.cast(dtypes.FLOAT32) if x.dtype.is_float and x.dtype.bits < 32 else x
+
+
+def stored(x: Tensor, resident: bool = False) -> Tensor:
+    return make(p.Store(resident), [x], x.shape, x.dtype)
+
+
+def eq(a: TensorLike, b: TensorLike) -> Tensor:
+    return apply("eq", a, b)
+
+
+def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
+    return concat([part.unsqueeze(axis) for part in parts], axis)
+
+
+def repeated(x: Tensor, axis: int, times: Size) -> Tensor:
+    """Each entry of an axis several times in a row."""
+    axis = x.axis(axis)
+    spread = x.unsqueeze(axis + 1)
+    spread = spread.expand(*replaced(spread.shape, axis + 1, times))
+    return spread.reshape(*replaced(x.shape, axis, x.shape[axis] * times))
+
+
+def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
+    dtype = common_dtype(*parts)
+    later = [part for part in parts[1:] if not part.is_empty]
+    if isinstance(parts[0].op, p.Filled) and len(later) == 1 and parts[0].axis(axis) == 2:
+        past, rows = parts[0], later[0]
+        start = as_tensor(past.shape[2], dtypes.INT32)
+        return updated(past, rows, start, past.shape[2] + rows.shape[2])
+    # Exporters stand in for a missing part with an empty vector, whatever the rank.
+    parts = [part for part in parts if not part.is_empty] or parts
+    first = parts[0]
+    axis = first.axis(axis)
+    total: Size = 0
+    for part in parts:
+        if part.rank != first.rank or replaced(part.shape, axis, 0) != replaced(
+            first.shape, axis, 0
+        ):
+            raise OperandError(f"{first} and {part} cannot be joined along axis {axis}")
+        total += part.shape[axis]
+    if len(parts) == 1:
+        return first
+    return make(p.Concat(axis), parts, replaced(first.shape, axis, total), dtype)
+
+
+def pad(x: Tensor, axis: int, before: Size, after: Size, value: TensorLike) -> Tensor:
+    if same(before, 0) and same(after, 0):
+        return x
+    head, tail = (full(replaced(x.shape, axis, n), value, x.dtype) for n in (before, after))
+    return concat([head, x, tail], axis)
+
+
+def filled(cache: Tensor, length: Size) -> Tensor:
+    shape = replaced(cache.shape, 2, length)
+    return Tensor(p.Filled((0,) * 4, (1,) * 4), [cache], shape, cache.dtype)
+
+
+def updated(past: Tensor, rows: Tensor, starts: Tensor, length: Size) -> Tensor:
+    """A cache [B, H, T, D], lengthened, with rows written into it. `starts` is int32 [B] or []."""
+    if rows.rank != 4 or past.rank != 4 or replaced(past.shape, 2, 0) != replaced(rows.shape, 2, 0):
+        raise OperandError(f"the rows {rows} do not suit the cache {past}")
+    dtype, has_room = common_dtype(past, rows), isinstance(past.op, p.Filled)
+    cache = past.inputs[0] if has_room else pad(past, 2, 0, length - past.shape[2], 0)
+    if not rows.is_empty:
+        cache = make(p.Update(), [cache, rows, starts.reshape(starts.size)], cache.shape, dtype)
+    return filled(cache, length) if has_room else cache
+
+
+def gather(data: Tensor, *indices: Tensor, clamped: bool = False) -> Tensor:
+    if len(indices) > data.rank:
+        raise OperandError(f"{len(indices)} indices cannot address {data}")
+    if any(index.dtype not in (dtypes.INT32, dtypes.INT64) for index in indices):
+        raise OperandError(f"the indices are {indices[0]}, not int32 or int64")
+    picked = broadcast(*(index.shape for index in indices))
+    inputs = [data, *(index.expand(*picked) for index in indices)]
+    shape = picked + data.shape[len(indices) :]
+    if data.is_empty and prod(shape) != 0:
+        raise InputError(f"nothing can be picked from {data}")
+    return make(p.Gather(clamped), inputs, shape, data.dtype)
+
+
+def take(data: Tensor, index: Tensor, axis: int, clamped: bool = False) -> Tensor:
+    """The entries of one axis that `index` names; its axes stand in that one's place."""
+    picked = gather(data.move(axis, 0), index, clamped=clamped)
+    n = index.rank
+    return picked.permute(*range(n, n + axis), *range(n), *range(n + axis, picked.rank))
+
+
+def take_along(data: Tensor, index: Tensor, axis: int, clamped: bool = False) -> Tensor:
+    """For each element of `index`, the one of the data that lies there but for one axis."""
+    live = not (data.is_constant and index.is_constant)
+    places = [along(iota(size, live), i, data.rank) for i, size in enumerate(index.shape)]
+    places[axis] = index
+    if not clamped:
+        return gather(data, *places)
+    return gather(data, *(place.cast(dtypes.INT32) for place in places), clamped=True)
+
+
+def _axes(x: Tensor, axes: Iterable[int]) -> tuple[int, ...]:
+    return tuple(sorted({x.axis(axis) for axis in axes}))
+
+
+def _floats(*tensors: Tensor) -> DType:
+    if not common_dtype(*tensors).is_float:
+        raise OperandError(f"{tensors[0]} is not of a floating-point type")
+    return tensors[0].dtype
+
+
+def identity_of(function: str, dtype: DType) -> float:
+    """The value that a fold starts from."""
+    low, high = dtype.extremes
+    return {"add": 0, "mul": 1, "max": low, "min": high}[function]
+
+
+def reduce(function: str, x: Tensor, axes: Iterable[int]) -> Tensor:
+    if x.dtype is dtypes.BOOL:
+        return reduce(function, x.cast(dtypes.UINT8), axes).cast(dtypes.BOOL)
+    axes = tuple(axis for axis in _axes(x, axes) if not same(x.shape[axis], 1))
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    if x.is_empty:
+        return full(shape, identity_of(function, x.dtype), x.dtype)
+    return make(p.Reduce(function, axes), [x], shape, x.dtype) if axes else x
+
+
+def mean(x: Tensor, axes: Iterable[int]) -> Tensor:
+    axes = _axes(x, axes)
+    return (reduce("add", widened(x), axes) / prod(x.shape[i] for i in axes)).cast(x.dtype)
+
+
+def normalize(x: Tensor, axes: Iterable[int], epsilon: float, centre: bool = True) -> Tensor:
+    return make(p.Normalize(_axes(x, axes), epsilon, centre), [x], x.shape, _floats(x))
+
+
+def softmax(x: Tensor, axes: Iterable[int], log: bool = False) -> Tensor:
+    return make(p.Softmax(_axes(x, axes), log), [x], x.shape, _floats(x))
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """NumPy's matmul."""
+    dtype = common_dtype(a, b)
+    if a.rank == 0 or b.rank == 0 or a.shape[-1] != b.shape[max(b.rank - 2, 0)]:
+        raise OperandError(f"{a} cannot be multiplied by {b}")
+    if b.rank == 1:
+        product = matmul(a, b.reshape(*b.shape, 1))
+        return product.reshape(*product.shape[:-1])
+    if a.rank == 1:
+        product = matmul(a.reshape(1, *a.shape), b)
+        return product.reshape(*product.shape[:-2], product.shape[-1])
+    shape = (*broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    if a.is_empty or b.is_empty:
+        return full(shape, 0, dtype)
+    return make(p.MatMul(), [a, b], shape, dtype)
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, op: p.Attention) -> Tensor:
+    """The operands have at least two axes, and none is empty."""
+    if q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
+        raise OperandError(f"queries {q}, keys {k} and values {v} do not match")
+    batch = broadcast(*(x.shape[:-2] for x in (q, k, v, bias)))
+    return make(op, [q, k, v, bias], (*batch, q.shape[-2], v.shape[-1]), _floats(q, k))
+
+
+def _positions(x: Tensor, window: p.Window) -> Shape:
+    positions = window.positions(x.shape[2:])
+    if any(count < 1 for count in positions):
+        raise OperandError(f"{x} is smaller than a window of {list(window.spans)}")
+    return positions
+
+
+def conv(x: Tensor, w: Tensor, window: p.Window, groups: int) -> Tensor:
+    if groups < 1 or x.shape[1] != w.shape[1] * groups or w.shape[0] % groups != 0:
+        raise OperandError(f"{x} does not suit weights {w} in {groups} groups")
+    shape = (x.shape[0], w.shape[0], *_positions(x, window))
+    if x.is_empty:
+        return full(shape, 0, x.dtype)
+    return make(p.Conv(window, groups), [x, w], shape, common_dtype(x, w))
+
+
+def pool(function: str, x: Tensor, window: p.Window) -> Tensor:
+    shape = (*x.shape[:2], *_positions(x, window))
+    if x.is_empty:
+        return full(shape, identity_of(function, x.dtype), x.dtype)
+    return make(p.Pool(function, window), [x], shape, _floats(x))

@@ -1,0 +1,422 @@
+"""The primitives that every operator is written in, each with its meaning in NumPy.
+
+That meaning folds constants, serves the types that WebGPU lacks, is `device="cpu"`, and is the
+oracle for the kernels. `evaluate` takes the result's shape and the inputs; the caller converts what
+it returns to the result's dtype. Primitives compare by identity, since comparing dimensions
+records guards.
+"""
+
+import itertools
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pyweb.errors import InputError, UnsupportedError
+from pyweb.ir.dims import Shape, same
+from pyweb.ir.dtypes import Array, unpacked
+from pyweb.ir.scalars import FUNCTIONS
+
+Extents = tuple[int, ...]
+
+
+class Primitive:
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Primitive):
+    """An array that the caller feeds, or that an earlier segment of the run has left."""
+
+    number: int
+    on_host: bool
+    consumable: bool = False  # its buffer may be overwritten
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Primitive):
+    """A known array. A weight has a name that is unique in its model and stands for its content."""
+
+    array: Array = field(repr=False)
+    name: str | None = None
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return self.array
+
+
+@dataclass(frozen=True, eq=False)
+class LazyArray:
+    """An array whose bytes are outside the address space, and are read when they are needed."""
+
+    dtype: np.dtype[Any]
+    shape: Extents
+    read: Callable[[int, int], Awaitable[memoryview]]
+
+
+@dataclass(frozen=True, eq=False)
+class Deferred(Primitive):
+    """A weight that must be fetched before it is computed with."""
+
+    data: LazyArray = field(repr=False)
+    name: str | None
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        raise UnsupportedError(f"a shape depends on the content of the large weight {self.name!r}")
+
+
+@dataclass(frozen=True, eq=False)
+class Sizes(Primitive):
+    """A small array of integers and symbolic dimensions, such as the result of Shape."""
+
+    array: Array
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return np.array([int(size) for size in self.array.flat], np.int64).reshape(shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Iota(Primitive):
+    """0, 1, 2 and so on. What is computed from a `live` one is never folded into a weight."""
+
+    live: bool
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return np.arange(shape[0], dtype=np.int32)
+
+
+@dataclass(frozen=True, eq=False)
+class Elementwise(Primitive):
+    """A scalar function, "cast" or "bitcast", over inputs that broadcast."""
+
+    function: str
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return FUNCTIONS[self.function](*inputs) if self.function in FUNCTIONS else inputs[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Store(Primitive):
+    """Its input, which is computed once and not fused into what follows.
+
+    `resident` keeps a constant as it is in GPU memory: what follows is then computed in every run.
+    With `panels` it is a matrix, which lies there as products read it.
+    """
+
+    resident: bool = False
+    panels: bool = False
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return inputs[0]
+
+
+class View(Primitive):
+    """Picks and arranges the elements of one input."""
+
+
+@dataclass(frozen=True, eq=False)
+class Reshape(View):
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return inputs[0].reshape(shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Permute(View):
+    order: tuple[int, ...]
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return inputs[0].transpose(self.order)
+
+
+@dataclass(frozen=True, eq=False)
+class Expand(View):
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return np.broadcast_to(inputs[0], shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Slice(View):
+    starts: Shape
+    steps: tuple[int, ...]
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        walks = (slice(int(a), None, b) for a, b in zip(self.starts, self.steps, strict=True))
+        return inputs[0][tuple(walks)][tuple(map(slice, shape))]
+
+
+@dataclass(frozen=True, eq=False)
+class Filled(Slice):
+    """The rows of a cache [B, H, T, D] that are in use. What is joined to them fills more."""
+
+
+@dataclass(frozen=True, eq=False)
+class Concat(Primitive):
+    axis: int
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return np.concatenate(inputs, self.axis)
+
+
+@dataclass(frozen=True, eq=False)
+class Gather(Primitive):
+    """`data[i, j, ...]`: index tensors of one shape address the leading axes of the data.
+
+    A negative index counts from the end, and one out of range is an error. If `clamped`, any index
+    outside the axis is moved to its nearer end instead.
+    """
+
+    clamped: bool = False
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        data, *indices = inputs
+        if self.clamped:
+            indices = [np.clip(i, 0, n - 1) for i, n in zip(indices, data.shape, strict=False)]
+        for index, size in zip(indices, data.shape, strict=False):
+            if ((index < -size) | (index >= size)).any():
+                raise InputError(index_fault(size))
+        return np.asarray(data[tuple(indices)], data.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Argsort(Primitive):
+    """The order that sorts each row of [rows, n]. It is stable, and NaN is the largest value."""
+
+    descending: bool = False
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        if not self.descending:
+            return np.argsort(inputs[0], kind="stable")
+        return shape[1] - 1 - np.argsort(inputs[0][:, ::-1], kind="stable")[:, ::-1]
+
+
+@dataclass(frozen=True, eq=False)
+class Merge(Primitive):
+    """One pass of Argsort on the GPU. Takes keys, and an order that sorts each run of `width`."""
+
+    width: int
+    descending: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Search(Primitive):
+    """For each query of [rows, m], how many of the ascending keys [rows, n] are at most it."""
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return np.array([np.searchsorted(a, b, "right") for a, b in zip(*inputs, strict=True)])
+
+
+def index_fault(size: int) -> str:
+    return f"an index is outside [{-size}, {size - 1}], the range of the axis it picks from"
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Primitive):
+    """Folds `axes`, which are kept with size 1, by "add", "mul", "min" or "max"."""
+
+    function: str
+    axes: tuple[int, ...]
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        fold = FUNCTIONS[self.function]
+        assert isinstance(fold, np.ufunc)
+        return np.asarray(fold.reduce(_precise(inputs[0]), self.axes, keepdims=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Normalize(Primitive):
+    """Unit mean square over `axes`, after removing the mean if `centre`."""
+
+    axes: tuple[int, ...]
+    epsilon: float
+    centre: bool
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        x = _precise(inputs[0])
+        if self.centre:
+            x = x - x.mean(self.axes, keepdims=True)
+        return np.asarray(x / np.sqrt((x * x).mean(self.axes, keepdims=True) + self.epsilon))
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(Primitive):
+    axes: tuple[int, ...]
+    log: bool = False
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        x = _precise(inputs[0])
+        x = x - x.max(self.axes, keepdims=True)
+        # The largest term is 1. Kept apart, it does not swallow the others before the logarithm.
+        rest = np.where(x == 0, 0, np.exp(x)).sum(self.axes, keepdims=True)
+        rest += (x == 0).sum(self.axes, keepdims=True) - 1
+        return np.asarray(x - np.log1p(rest) if self.log else np.exp(x) / (1 + rest))
+
+
+@dataclass(frozen=True, eq=False)
+class MatMul(Primitive):
+    """[..., M, K] by [..., K, N]; the leading axes broadcast.
+
+    Only the GPU's planner sets the fields. With `epsilon`, the rows are first brought to unit mean
+    square and multiplied by a third input. A fourth is a second matrix: the result is then the
+    Swish of the first product times the second. `merged` has the other nodes that this stands for.
+    """
+
+    epsilon: float | None = None
+    merged: tuple[int | None, ...] = ()
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return np.asarray(_wide(inputs[0]) @ _wide(inputs[1]))
+
+
+@dataclass(frozen=True, eq=False)
+class Words(Primitive):
+    """Rows of bytes as rows of uint32. For constants only."""
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return np.ascontiguousarray(inputs[0]).view(np.uint32)
+
+
+@dataclass(frozen=True, eq=False)
+class Dequantize(Primitive):
+    """A constant matrix [K, N], which kernels compute as they read it and never store.
+
+    It is (code - zero) × scale. A word of [K × bits / 32, N] holds the codes of neighbouring rows,
+    lowest bits first. Scales and zeros are [K / block, N]. Without zeros, they are half the range.
+    """
+
+    bits: int
+    block: int
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        words, scales, *zeros = (x.T for x in inputs)
+        data = np.ascontiguousarray(words).view(np.uint8).ravel()
+        codes = (data if self.bits == 8 else unpacked(data, self.bits)).astype(np.float32)
+        codes = codes.reshape(*scales.shape, self.block)
+        codes -= zeros[0][..., None] if zeros else 2 ** (self.bits - 1)
+        codes *= scales[..., None]
+        return codes.reshape(shape[::-1]).T
+
+
+@dataclass(frozen=True, eq=False)
+class Update(Primitive):
+    """A cache [B, H, T, D] with rows [B, H, S, D] written into it, for each batch from its start.
+
+    The caller keeps them within it. This is done in place where the cache may be consumed.
+    """
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        cache, rows, starts = inputs
+        result = cache.copy()
+        for batch, start in enumerate(np.broadcast_to(starts, len(cache))):
+            result[batch, :, start : start + rows.shape[2]] = rows[batch]
+        return result
+
+
+@dataclass(frozen=True, eq=False)
+class Custom(Primitive):
+    """A user's WGSL, which computes one element. It has no meaning in NumPy."""
+
+    name: str
+    source: str
+    constants: tuple[tuple[str, int | float], ...]
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        raise UnsupportedError(f"{self.name} is written in WGSL, and cannot run on the CPU.")
+
+
+@dataclass(frozen=True, eq=False)
+class Attention(Primitive):
+    """softmax(q kᵀ scale + bias) v, for q [..., S, D], k [..., T, D], v [..., T, E] and a bias.
+
+    With `zero_masked`, a query with all its keys at -inf attends to nothing. With `zero_nan`, so
+    does one whose softmax is NaN for any reason. A `cap` bounds the scaled products, by tanh.
+    """
+
+    scale: float
+    zero_masked: bool
+    zero_nan: bool = False
+    cap: float = 0.0
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        q, k, v, bias = map(_wide, inputs)
+        scores = q @ k.swapaxes(-1, -2) * self.scale
+        scores = (self.cap * np.tanh(scores / self.cap) if self.cap else scores) + bias
+        weights = Softmax((-1,)).evaluate((), scores)
+        if self.zero_masked:
+            weights = np.where(scores.max(-1, keepdims=True) == -np.inf, 0, weights)
+        if self.zero_nan:
+            weights = np.where(np.isnan(weights), 0, weights)
+        return np.asarray(weights.astype(v.dtype) @ v)
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """A window sliding over the spatial axes of [N, C, ...], with padding before and after."""
+
+    kernel: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    before: Shape
+    after: Shape
+
+    @property
+    def spans(self) -> tuple[int, ...]:
+        return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilations, strict=True))
+
+    @property
+    def is_padded(self) -> bool:
+        return not all(same(pad, 0) for pad in self.before + self.after)
+
+    def positions(self, sizes: Shape) -> Shape:
+        """How many times the window fits along each axis."""
+        axes = zip(sizes, self.before, self.after, self.spans, self.strides, strict=True)
+        return tuple((size + a + b - span) // stride + 1 for size, a, b, span, stride in axes)
+
+    def taps(self, x: Array, counts: Extents, fill: float) -> Iterator[Array]:
+        """For each place in the window, what it sees at every position."""
+        pads = [(int(a), int(b)) for a, b in zip(self.before, self.after, strict=True)]
+        x = np.pad(x, [(0, 0), (0, 0), *pads], constant_values=fill)
+        for tap in itertools.product(*map(range, self.kernel)):
+            axes = zip(tap, self.dilations, self.strides, counts, strict=True)
+            yield x[:, :, *(slice(t * d, t * d + (n - 1) * s + 1, s) for t, d, s, n in axes)]
+
+
+@dataclass(frozen=True, eq=False)
+class Conv(Primitive):
+    """x [N, C, ...] with weights [O, C / groups, ...]."""
+
+    window: Window
+    groups: int
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        x, w = map(_wide, inputs)
+        w = w.reshape(self.groups, len(w) // self.groups, w.shape[1], -1)
+        total = sum(
+            np.ascontiguousarray(w[..., tap]) @ seen.reshape(len(x), self.groups, w.shape[2], -1)
+            for tap, seen in enumerate(self.window.taps(x, shape[2:], 0))
+        )
+        return np.reshape(total, shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Pool(Primitive):
+    """Folds each window by "add" or "max". Padding takes no part."""
+
+    function: str
+    window: Window
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        fill = 0 if self.function == "add" else -np.inf
+        total, *others = self.window.taps(_wide(inputs[0]), shape[2:], fill)
+        for seen in others:
+            total = FUNCTIONS[self.function](total, seen)
+        return total
+
+
+def _wide(x: Array) -> Array:
+    """float16 is accumulated in float32, and BLAS needs the alignment that a mapped file lacks."""
+    return np.require(x, np.float32 if x.dtype == np.float16 else None, "A")
+
+
+def _precise(x: Array) -> Array:
+    return x.astype(np.float64) if x.dtype.kind == "f" else x

@@ -1,0 +1,1 @@
+"""Algorithms that are composed of primitives, and bring no kernel of their own."""

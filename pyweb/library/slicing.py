@@ -1,0 +1,117 @@
+"""Computes a stretch of a tensor from stretches of its inputs, and never the rest."""
+
+import dataclasses
+from collections.abc import Callable, Hashable
+
+from pyweb.ir import dims
+from pyweb.ir import primitives as p
+from pyweb.ir.dims import Size, prod, same
+from pyweb.ir.functions import concat, stored
+from pyweb.ir.tensor import Tensor, credit, make, replaced
+
+
+class Slicer:
+    """Looks into the tensors that `avoided` names. The others are computed whole, and viewed."""
+
+    def __init__(self, avoided: Callable[[Tensor], bool]) -> None:
+        self._avoided = avoided
+        self._made: dict[Hashable, Tensor] = {}
+
+    def __call__(self, x: Tensor, axis: int, start: Size, count: Size) -> Tensor:
+        if not self._avoided(x) or same(count, x.shape[axis]):
+            return x.narrow(axis, start, count)
+        return self.inside(x, axis, start, count)
+
+    def inside(self, x: Tensor, axis: int, start: Size, count: Size) -> Tensor:
+        key = x, axis, dims.key(start), dims.key(count)
+        if key not in self._made:
+            part = self._from_inputs(x, axis, start, count) or x.narrow(axis, start, count)
+            if isinstance(x.op, p.Constant | p.Deferred):
+                part = stored(part)  # a mere view would put the whole weight on the GPU
+            credit([part], x.origin)
+            self._made[key] = part
+        return self._made[key]
+
+    def _from_inputs(self, x: Tensor, axis: int, start: Size, count: Size) -> Tensor | None:
+        op, shape, back = x.op, replaced(x.shape, axis, count), axis - x.rank
+
+        def cut(*axes: int | None) -> Tensor:
+            """Each input along an axis of its own, unless it is only broadcast along that."""
+            inputs = [
+                y
+                if at is None or at < -y.rank or same(y.shape[at], 1)
+                else self(y, at % y.rank, start, count)
+                for y, at in zip(x.inputs, axes, strict=False)
+            ]
+            return make(op, inputs, shape, x.dtype)
+
+        match op:
+            case p.Elementwise() | p.Expand() | p.Store():
+                return cut(*[back] * len(x.inputs))
+            case p.Permute():
+                return cut(op.order[axis])
+            case p.Reshape():
+                return self._reshaped(x, axis, start, count)
+            case p.Slice() if op.steps[axis] == 1:
+                source = self(x.inputs[0], axis, op.starts[axis] + start, count)
+                view = p.Slice(replaced(op.starts, axis, 0), op.steps)
+                return make(view, [source], shape, x.dtype)
+            case p.Concat():
+                if op.axis == axis:
+                    return self._joined(x, start, count)
+                return cut(*[axis] * len(x.inputs))
+            case p.Gather():
+                data, *indices = x.inputs
+                if axis < indices[0].rank:
+                    return cut(None, *[axis] * len(indices))
+                return cut(back % data.rank, *[None] * len(indices))
+            case p.Reduce() | p.Normalize() | p.Softmax() if axis not in op.axes:
+                return cut(axis)
+            case p.MatMul():
+                return cut(None if back == -1 else back, None if back == -2 else back)
+            case p.Words() if axis == 0:
+                return cut(0)
+            case p.Dequantize() if axis == 1:
+                return cut(1, 1, 1)
+            case p.Conv() | p.Pool() if axis > 1:
+                return self._windows(x, op, axis, start, count)
+            case p.Conv() | p.Pool() if axis == 0 or isinstance(op, p.Pool):
+                return cut(axis, None)
+            case p.Conv(groups=1):
+                return cut(None, 0)
+        return None
+
+    def _reshaped(self, x: Tensor, axis: int, start: Size, count: Size) -> Tensor | None:
+        """If the stretch is one of an axis of the source too."""
+        (source,) = x.inputs
+        for place, size in enumerate(source.shape):
+            if same(prod(source.shape[:place]), prod(x.shape[:axis])) and not same(size, 1):
+                first, length = (dims.exact_div(n * size, x.shape[axis]) for n in (start, count))
+                if first is not None and length is not None:
+                    part = self(source, place, first, length)
+                    return part.reshape(*replaced(x.shape, axis, count))
+        return None
+
+    def _joined(self, x: Tensor, start: Size, count: Size) -> Tensor:
+        assert isinstance(x.op, p.Concat)
+        axis, parts = x.op.axis, []
+        for part in x.inputs:
+            first, end = max(start, 0), min(start + count, part.shape[axis])
+            parts += [self(part, axis, first, end - first)] if first < end else []
+            start -= part.shape[axis]
+        return concat(parts, axis)
+
+    def _windows(
+        self, x: Tensor, op: p.Conv | p.Pool, axis: int, start: Size, count: Size
+    ) -> Tensor | None:
+        window, place, image = op.window, axis - 2, x.inputs[0]
+        first = start * window.strides[place] - window.before[place]
+        end = first + (count - 1) * window.strides[place] + window.spans[place]
+        low, high = max(first, 0), min(end, image.shape[axis])
+        if low >= high:
+            return None
+        before = replaced(window.before, place, low - first)
+        after = replaced(window.after, place, end - high)
+        op = dataclasses.replace(op, window=dataclasses.replace(window, before=before, after=after))
+        inputs = [self(image, axis, low, high - low), *x.inputs[1:]]
+        return make(op, inputs, replaced(x.shape, axis, count), x.dtype)
