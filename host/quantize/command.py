@@ -28,13 +28,8 @@ from ..options import (
 )
 from ..protos import loaded, with_outputs
 from ..text import SOFTWARE_NOTICE, printable, table
-from .blocks import to_blocks
-from .editor import Editor, opset_of
-from .half import to_float16
-from .qdq import to_qdq
 
-_PER_CHANNEL = 13  # the opset from which DequantizeLinear has an axis
-_LARGEST_FILE = 2**31 - 2**24  # that Protocol Buffers can write
+_LARGEST_FILE = 2**31 - 2**24  # in bytes: what Protocol Buffers can write, less a margin
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -51,83 +46,92 @@ def execute(arguments: argparse.Namespace) -> None:
     if (arguments.to == "qdq") != bool(arguments.calibration):
         raise pyweb.InputError("--to qdq needs --calibration, and nothing else takes it.")
     target = arguments.output or Path(f"{Path(arguments.model).stem}.{arguments.to}.onnx")
-    before = open_session(arguments)
-    sources, data = local_files(before), f"{target.name}.data"
-    for path in (target, target.with_name(data)):
+    original = open_session(arguments)
+    sources = local_files(original)
+    for path in (target, _external_data_path(target)):
         check_target(path, [*sources, *arguments.input, *arguments.calibration])
     arguments.input = arguments.input or arguments.calibration[:1]
-    feeds = feeds_for(before, arguments)
-    model = _quantized(before, arguments)
-    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-        large = sum(len(x.raw_data) for x in model.graph.initializer) > _LARGEST_FILE
-        new = Path(folder, target.name)
-        onnx.save(model, new, "protobuf", save_as_external_data=large, location=data)
-        written = list(Path(folder).iterdir())
-        sizes = [sum(path.stat().st_size for path in paths) for paths in (sources, written)]
-        for path in written:
-            path.replace(target.with_name(path.name))
+    feeds = feeds_for(original, arguments)
+    size_before = _total_size(sources)
+    size_after = _total_size(_save(_quantize(original, arguments), target))
     print(printable(f"Wrote {target}.") + "\n")
-    _report(before, open_session(arguments, target), feeds, sizes)
+
+    sessions = {"before": original, "after": open_session(arguments, target)}
+    _print_report(sessions, feeds, sizes={"before": size_before, "after": size_after})
     if not arguments.input:
         print("\nThe inputs were generated. Pass real ones with -i to judge the error.")
 
 
-def _quantized(session: pyweb.InferenceSession, arguments: argparse.Namespace) -> onnx.ModelProto:
+def _quantize(session: pyweb.InferenceSession, arguments: argparse.Namespace) -> onnx.ModelProto:
+    from .convert import convert, with_per_channel_opset  # onnx-ir is slow to import
+
     model = loaded(session)
+    if arguments.to == "qdq":
+        model = with_per_channel_opset(model)
 
     def observe(names: Sequence[str]) -> Iterator[list[Any]]:
         inputs = [value.name for value in session.get_inputs()]
-        watched = with_outputs(model, names)
-        with pyweb.InferenceSession(watched, device=session.device or "cpu") as watching:
+        observed = with_outputs(model, names)
+        with pyweb.InferenceSession(observed, device=session.device or "cpu") as observer:
             for file in tqdm(arguments.calibration, "calibrating", leave=False, disable=None):
-                yield watching.run(None, read_feeds([file], inputs))
+                yield observer.run(None, read_feeds([file], inputs))
 
-    if arguments.to == "qdq" and opset_of(model) < _PER_CHANNEL:
-        try:
-            model = onnx.version_converter.convert_version(model, _PER_CHANNEL)
-        except (RuntimeError, onnx.version_converter.ConvertError) as error:
-            raise pyweb.ModelError(f"qdq needs opset 13, and converting failed: {error}") from None
-    editor = Editor(model)
-    if arguments.to == "float16":
-        to_float16(editor)
-    elif arguments.to == "qdq":
-        to_qdq(editor, observe)
-    else:
-        to_blocks(editor, int(arguments.to[-1]), arguments.block)
-    if not editor.changed:
-        raise pyweb.InputError(f"the model has no float32 weights that {arguments.to} applies to.")
-    editor.finish()
-    return model
+    return convert(model, arguments.to, block_size=arguments.block, observe=observe)
 
 
-def _report(
-    before: pyweb.InferenceSession,
-    after: pyweb.InferenceSession,
-    feeds: dict[str, Any],
-    sizes: list[int],
+def _external_data_path(model_path: Path) -> Path:
+    return model_path.with_name(f"{model_path.name}.data")
+
+
+def _save(model: onnx.ModelProto, target: Path) -> list[Path]:
+    """Writes the model without ever leaving half a file, and returns the paths of its files."""
+    is_large = sum(len(x.raw_data) for x in model.graph.initializer) > _LARGEST_FILE
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        onnx.save(
+            model,
+            Path(folder, target.name),
+            format="protobuf",
+            save_as_external_data=is_large,
+            location=_external_data_path(target).name,
+        )
+        return [path.replace(target.with_name(path.name)) for path in list(Path(folder).iterdir())]
+
+
+def _total_size(paths: Sequence[Path]) -> int:
+    return sum(path.stat().st_size for path in paths)
+
+
+def _print_report(
+    sessions: dict[str, pyweb.InferenceSession], feeds: dict[str, Any], sizes: dict[str, int]
 ) -> None:
-    sessions = {"before": before, "after": after}
-    names = [value.name for value in before.get_outputs()]
-    old, new = (
-        flattened(dict(zip(names, x.run(None, feeds), strict=True))) for x in (before, after)
-    )
-    times = time_in_turn({k: stopwatch(x.run, None, feeds) for k, x in sessions.items()}, 3)
-    rows = [(k, f"{size / 1e6:.2f}", times[k]) for k, size in zip(sessions, sizes, strict=True)]
-    where = before.device.name if before.device else "the CPU"
+    """Prints the size and time of the sessions "before" and "after", and each output's error."""
+    device = sessions["before"].device
+    old = _named_outputs(sessions["before"], feeds)
+    new = _named_outputs(sessions["after"], feeds)
+    runs = {label: stopwatch(session.run, None, feeds) for label, session in sessions.items()}
+    times = time_in_turn(runs, repeats=3)
+    rows = [(label, f"{sizes[label] / 1e6:.2f}", times[label]) for label in sessions]
+    where = device.name if device else "the CPU"
     print(table(rows, ["", "MB", printable(f"ms on {where}")]) + "\n")
-    errors = [(name, *_errors(x, new.get(name))) for name, x in old.items()]
+    errors = [(name, *_error_and_cosine(array, new.get(name))) for name, array in old.items()]
     print(table(errors, ["output", "largest error", "cosine"]))
-    if before.device and before.device.is_software:
+    if device and device.is_software:
         print(f"\n{SOFTWARE_NOTICE}")
 
 
-def _errors(old: Any, new: Any) -> tuple[str, str]:
+def _named_outputs(session: pyweb.InferenceSession, feeds: dict[str, Any]) -> dict[str, Any]:
+    names = [value.name for value in session.get_outputs()]
+    return flattened(dict(zip(names, session.run(None, feeds), strict=True)))
+
+
+def _error_and_cosine(old: Any, new: Any) -> tuple[str, str]:
+    """Returns the two cells of the report that say how far an output has moved."""
     if new is None or old.shape != new.shape:
         return "its shape differs", ""
     if old.dtype.kind != "f":
         return f"{np.count_nonzero(old != new)} of {old.size} differ", ""
-    old, new = (x.astype(np.float64).ravel() for x in (old, new))
+    old, new = old.astype(np.float64).ravel(), new.astype(np.float64).ravel()
     with np.errstate(all="ignore"):
-        share = abs(new - old).max(initial=0) / (abs(old).max(initial=0) or 1)
+        error = abs(new - old).max(initial=0) / (abs(old).max(initial=0) or 1)
         cosine = old @ new / np.linalg.norm(old) / np.linalg.norm(new)
-    return f"{share:.2g} of its largest value", f"{cosine:.5f}"
+    return f"{error:.2g} of its largest value", f"{cosine:.5f}"

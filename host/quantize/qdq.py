@@ -1,85 +1,113 @@
-"""To static int8 in QDQ form: weights for each output channel, and the activations that they meet.
+"""Converts a model to static int8, written as QuantizeLinear and DequantizeLinear nodes.
 
-An activation's range is the one within which rounding and clipping together cost the least, on the
-calibration data.
+A weight gets a scale for each output channel. The activation that it multiplies gets one range: the
+one in which rounding and clipping together cause the least error on the calibration data.
 """
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 
-from .editor import Editor, attributes_of, is_standard
+from .graphs import add_initializer, finite_weight_of, insert_before, is_standard, operand
 
-Observe = Callable[[Sequence[str]], Iterable[Sequence[Any]]]  # these values, for each sample
+# Given the names of values, yields their arrays for each calibration sample.
+Observe = Callable[[Sequence[str]], Iterable[Sequence[Any]]]
 
 _TINY = float(np.finfo(np.float32).tiny)
-_SHARES = np.linspace(1, 0.3, 15)  # of the range that was seen
+_RANGE_FRACTIONS = np.linspace(1, 0.3, 15)  # the candidates, as parts of the observed range
 
 
-def _channel_axis(editor: Editor, node: onnx.NodeProto) -> int | None:
+class Grid(NamedTuple):
+    """The 256 values that a quantized activation can take."""
+
+    scale: np.float32
+    zero_point: np.uint8
+
+
+def to_qdq(graph: ir.Graph, observe: Observe) -> bool:
+    """Quantizes convolutions and products in place. Returns whether there were any."""
+    axes = {node: axis for node in graph if (axis := _channel_axis(node)) is not None}
+    if not axes:
+        return False
+    grids = _calibrate(list(dict.fromkeys(str(operand(node, 0).name) for node in axes)), observe)
+    activations: dict[ir.Value, ir.Value] = {}
+    weights: dict[tuple[ir.Value, int], ir.Value] = {}
+    for node, axis in axes.items():
+        x, weight = operand(node, 0), operand(node, 1)
+        if x not in activations:
+            activations[x] = _round_activation(graph, node, grids[str(x.name)])
+        if (weight, axis) not in weights:
+            weights[weight, axis] = _round_weight(graph, node, axis)
+        node.replace_input_with(0, activations[x])
+        node.replace_input_with(1, weights[weight, axis])
+    return True
+
+
+def _channel_axis(node: ir.Node) -> int | None:
+    """Returns the axis of output channels in the node's weight, or None if it has no weight."""
     if not is_standard(node, "Conv", "MatMul", "Gemm"):
         return None
-    weight = editor.finite_weight(node.input[1])
+    weight = finite_weight_of(operand(node, 1))
     if weight is None or (node.op_type != "Conv" and weight.ndim != 2):
         return None
-    return 0 if node.op_type == "Conv" or attributes_of(node).get("transB") else 1
+    return 0 if node.op_type == "Conv" or node.attributes.get_int("transB") else 1
 
 
-def _grid(low: float, high: float) -> tuple[np.float32, np.uint8]:
-    scale = max(high / 255 - low / 255, _TINY)
-    return np.float32(scale), np.uint8(np.clip(round(-low / scale), 0, 255))
+def _round_activation(graph: ir.Graph, node: ir.Node, grid: Grid) -> ir.Value:
+    """Returns the node's first input, quantized to the grid and dequantized."""
+    x = operand(node, 0)
+    scale = add_initializer(graph, f"{x.name}_scale", grid.scale)
+    zero = add_initializer(graph, f"{x.name}_zero", grid.zero_point)
+    codes = insert_before(node, "QuantizeLinear", [x, scale, zero], stem=f"{x.name}_codes")
+    return insert_before(node, "DequantizeLinear", [codes, scale, zero], stem=f"{x.name}_rounded")
 
 
-def _cost(x: Any, scale: np.float32, zero: np.uint8) -> float:
-    kept = np.rint(x / scale).clip(-int(zero), 255 - int(zero)) * scale
-    return float(np.square(kept - x, dtype=np.float64).sum())
+def _round_weight(graph: ir.Graph, node: ir.Node, axis: int) -> ir.Value:
+    """Stores the node's weight as bytes with scales along `axis`, and returns it dequantized."""
+    name, weight = operand(node, 1).name, finite_weight_of(operand(node, 1))
+    assert weight is not None
+    other_axes = tuple(i for i in range(weight.ndim) if i != axis)
+    scales = np.maximum(abs(weight).max(other_axes, keepdims=True) / 127, _TINY)
+    # Unsigned, because onnxruntime's products with signed weights saturate on many x86 CPUs.
+    codes = (np.rint(weight / scales) + 128).astype(np.uint8)
+    inputs = [
+        add_initializer(graph, f"{name}_codes", codes),
+        add_initializer(graph, f"{name}_scale", scales.ravel()),
+        add_initializer(graph, f"{name}_zero", np.full(scales.size, 128, np.uint8)),
+    ]
+    return insert_before(node, "DequantizeLinear", inputs, stem=f"{name}_rounded", axis=axis)
 
 
-def _grids(names: Sequence[str], observe: Observe) -> dict[str, tuple[np.float32, np.uint8]]:
-    """In two passes, so that memory does not grow with the data."""
+def _calibrate(names: Sequence[str], observe: Observe) -> dict[str, Grid]:
+    """Returns the best grid for each activation.
+
+    One pass over the data finds the ranges, and a second compares the candidates within them, so
+    that memory does not grow with the data.
+    """
     lows, highs = np.zeros((2, len(names)))
-    for values in observe(names):
-        finite = [x[np.isfinite(x)] for x in values]
+    for sample in observe(names):
+        finite = [x[np.isfinite(x)] for x in sample]
         lows = np.minimum(lows, [x.min(initial=0) for x in finite])
         highs = np.maximum(highs, [x.max(initial=0) for x in finite])
-    grids = [[_grid(a * s, b * s) for s in _SHARES] for a, b in zip(lows, highs, strict=True)]
-    costs = np.zeros((len(names), len(_SHARES)))
-    for values in observe(names):
-        for place, x in enumerate(values):
-            costs[place] += [_cost(x[np.isfinite(x)], *grid) for grid in grids[place]]
-    return {name: grids[i][costs[i].argmin()] for i, name in enumerate(names)}
+    candidates = [
+        [_grid_between(low * fraction, high * fraction) for fraction in _RANGE_FRACTIONS]
+        for low, high in zip(lows, highs, strict=True)
+    ]
+    errors = np.zeros((len(names), len(_RANGE_FRACTIONS)))
+    for sample in observe(names):
+        for index, x in enumerate(sample):
+            errors[index] += [_squared_error(x[np.isfinite(x)], grid) for grid in candidates[index]]
+    return {name: candidates[index][errors[index].argmin()] for index, name in enumerate(names)}
 
 
-def to_qdq(editor: Editor, observe: Observe) -> None:
-    axes = [_channel_axis(editor, node) for node in editor.old]
-    pairs = list(zip(editor.old, axes, strict=True))
-    names = list(dict.fromkeys(node.input[0] for node, axis in pairs if axis is not None))
-    grids = _grids(names, observe) if names else {}
+def _grid_between(low: float, high: float) -> Grid:
+    scale = max(high / 255 - low / 255, _TINY)
+    return Grid(np.float32(scale), np.uint8(np.clip(round(-low / scale), 0, 255)))
 
-    def parameters(name: str, scale: Any, zero: Any) -> list[str]:
-        return [editor.constant(f"{name}_scale", scale), editor.constant(f"{name}_zero", zero)]
 
-    @functools.cache
-    def activation(name: str) -> str:
-        grid = parameters(name, *grids[name])
-        codes = editor.add("QuantizeLinear", [name, *grid], editor.name(f"{name}_codes"))
-        return editor.add("DequantizeLinear", [codes, *grid], editor.name(f"{name}_rounded"))
-
-    @functools.cache
-    def weights(name: str, axis: int) -> str:
-        weight = editor.weight(name)
-        others = tuple(i for i in range(weight.ndim) if i != axis)
-        scales = np.maximum(abs(weight).max(others, keepdims=True) / 127, _TINY)
-        # Unsigned, because onnxruntime's products with signed weights saturate on many x86 CPUs.
-        codes = editor.constant(f"{name}_codes", np.uint8(np.rint(weight / scales) + 128))
-        grid = parameters(name, scales.ravel(), np.full(scales.size, 128, np.uint8))
-        editor.changed += 1
-        rounded = editor.name(f"{name}_rounded")
-        return editor.add("DequantizeLinear", [codes, *grid], rounded, axis=axis)
-
-    for node, axis in pairs:
-        inputs = [] if axis is None else [activation(node.input[0]), weights(node.input[1], axis)]
-        editor.copy(node).input[: len(inputs)] = inputs
+def _squared_error(x: Any, grid: Grid) -> float:
+    zero = int(grid.zero_point)
+    rounded = np.rint(x / grid.scale).clip(-zero, 255 - zero) * grid.scale
+    return float(np.square(rounded - x, dtype=np.float64).sum())
