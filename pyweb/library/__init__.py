@@ -1,1 +1,1 @@
-"""Algorithms that are composed of primitives, and bring no kernel of their own."""
+"""Algorithms that are composed of primitives. They know nothing of ONNX, and bring no kernel."""

@@ -5,7 +5,12 @@ from collections.abc import Sequence
 
 from pyweb.frontend.ops.microsoft.fused import microsoft
 from pyweb.frontend.ops.registry import one_of
-from pyweb.frontend.ops.standard.attention import attend, distances, joined_heads, split_heads
+from pyweb.frontend.ops.standard.attention import (
+    attend,
+    merge_heads,
+    relative_positions,
+    split_heads,
+)
 from pyweb.ir import dtypes
 from pyweb.ir.dims import Size
 from pyweb.ir.functions import along, concat, full, gather, iota, matmul, stack, where, widened
@@ -14,8 +19,12 @@ from pyweb.ir.tensor import OperandError, Tensor
 Triple = tuple[Tensor, Tensor, Tensor]
 
 
-def _allowed(mask: Tensor, q: Tensor, k: Tensor) -> Tensor:
-    """A mask is lengths [B], ends and then starts [2B], or flags [B, T] or [B, S, T]."""
+def _allowed_keys(mask: Tensor, q: Tensor, k: Tensor) -> Tensor:
+    """Returns which keys each query may see, as bools that broadcast to [B, heads, S, T].
+
+    The mask holds lengths [B], ends and then starts [2B], lengths followed by offsets that are not
+    needed [3B + 2], or flags [B, T] or [B, S, T].
+    """
     batch, keys = q.shape[0], iota(k.shape[2], live=True)
     if mask.rank in (2, 3):
         return (mask > 0).unsqueeze(1) if mask.rank == 3 else (mask > 0).unsqueeze(1).unsqueeze(1)
@@ -28,35 +37,42 @@ def _allowed(mask: Tensor, q: Tensor, k: Tensor) -> Tensor:
     return before_end & (keys >= along(mask.narrow(0, batch, batch), 0, 4))
 
 
-def _attended(
+def _masked_attention(
     heads: Triple,
+    *,
     mask: Tensor | None,
     bias: Tensor | None,
-    causal: int,
+    causal: bool,
     filler: float,
     scale: float,
 ) -> Tensor:
+    """Returns attention with its heads merged. A masked key has `filler` added to its score."""
     q, k, v = heads
     total = widened(full((), 0, q.dtype) if bias is None else bias)
     if mask is not None:
-        total = where(_allowed(mask, q, k), total, total + filler)
+        total = where(_allowed_keys(mask, q, k), total, total + filler)
     if causal:
-        total = where(distances(q, k, k.shape[2] - q.shape[2]) <= 0, total, -math.inf)
-    return joined_heads(attend(q, k, v, total, scale))
+        total = where(relative_positions(q, k, k.shape[2] - q.shape[2]) <= 0, total, -math.inf)
+    return merge_heads(attend(q, k, v, bias=total, scale=scale))
 
 
-def _projected(
-    x: Tensor, weights: Tensor, bias: Tensor | None, widths: Sequence[int]
+def _project_qkv(
+    x: Tensor, weights: Tensor, bias: Tensor | None, *, widths: Sequence[int]
 ) -> list[Tensor]:
+    """Returns queries, keys and values, cut from one product. Without `widths` they are thirds."""
     y = matmul(x, weights) if bias is None else matmul(x, weights) + bias
     sizes = widths or [int(weights.shape[1]) // 3] * 3
     return [y.narrow(y.rank - 1, sum(sizes[:i]), size) for i, size in enumerate(sizes)]
 
 
-def _heads(
-    query: Tensor, key: Tensor | None, value: Tensor | None, bias: Tensor | None, count: int
+def _split_qkv(
+    query: Tensor, key: Tensor | None, value: Tensor | None, *, bias: Tensor | None, count: int
 ) -> Triple:
-    """Queries, keys and values may be packed as [B, S, heads, 2 or 3, D], or be split already."""
+    """Returns queries, keys and values as [B, count, S, D], with their bias added.
+
+    Without `key`, all three are packed in `query` as [B, S, count, 3, D]. Without `value`, `key`
+    packs two in that way. Otherwise each is [B, S, count × D], or is split already.
+    """
     if key is None:
         parts = [query.entry(3, i).permute(0, 2, 1, 3) for i in range(3)]
     elif value is None:
@@ -66,14 +82,14 @@ def _heads(
         ]
     else:
         parts = [x if x.rank == 4 else split_heads(x, count) for x in (query, key, value)]
-    start: Size = 0
-    # Keys and values that come split are a cache, and have their bias in them.
-    for place, x in enumerate(
-        parts[: 1 if key is not None and key.rank == 4 else 3] if bias else ()
-    ):
-        assert bias
-        parts[place] = x + bias.narrow(0, start, count * x.shape[3]).reshape(count, 1, x.shape[3])
-        start += count * x.shape[3]
+    if bias is not None:
+        # Keys and values that come split are a cache, and have their bias in them.
+        is_cached = key is not None and key.rank == 4
+        start: Size = 0
+        for place, x in enumerate(parts[:1] if is_cached else parts):
+            width = x.shape[3]
+            parts[place] = x + bias.narrow(0, start, count * width).reshape(count, 1, width)
+            start += count * width
     return parts[0], parts[1], parts[2]
 
 
@@ -99,10 +115,18 @@ def attention(
 ) -> list[Tensor]:
     one_of("do_rotary", do_rotary, 0)
     one_of("past_present_share_buffer", past_present_share_buffer, 0)
-    q, k, v = (split_heads(y, num_heads) for y in _projected(x, weights, bias, qkv_hidden_sizes))
+    projected = _project_qkv(x, weights, bias, widths=qkv_hidden_sizes)
+    q, k, v = (split_heads(y, num_heads) for y in projected)
     if past is not None:
         k, v = concat([past.entry(0, 0), k], 2), concat([past.entry(0, 1), v], 2)
-    y = _attended((q, k, v), mask, attention_bias, unidirectional, mask_filter_value, scale)
+    y = _masked_attention(
+        (q, k, v),
+        mask=mask,
+        bias=attention_bias,
+        causal=bool(unidirectional),
+        filler=mask_filter_value,
+        scale=scale,
+    )
     return [y, stack([k, v], 0)] if outputs > 1 else [y]
 
 
@@ -126,14 +150,18 @@ def multi_head_attention(
 ) -> list[Tensor]:
     one_of("past_sequence_length", past_length, None)
     one_of("cache_indirection", indirection, None)
-    q, k, v = _heads(query, key, value, bias, num_heads)
+    q, k, v = _split_qkv(query, key, value, bias=bias, count=num_heads)
     if past_key is not None and past_value is not None:
         k, v = concat([past_key, k], 2), concat([past_value, v], 2)
-    return [
-        _attended((q, k, v), mask, attention_bias, unidirectional, mask_filter_value, scale),
-        k,
-        v,
-    ]
+    y = _masked_attention(
+        (q, k, v),
+        mask=mask,
+        bias=attention_bias,
+        causal=bool(unidirectional),
+        filler=mask_filter_value,
+        scale=scale,
+    )
+    return [y, k, v]
 
 
 @microsoft("PackedMultiHeadAttention")
@@ -150,15 +178,22 @@ def packed_multi_head_attention(
     mask_filter_value: float = -10000.0,
     scale: float = 0.0,
 ) -> Tensor:
-    """The tokens of all sequences lie one after another. `offsets` has their padded places."""
+    """Pads the sequences to a batch, attends, and packs the result again.
+
+    The tokens of all sequences lie one after another. `starts` has where each sequence begins, and
+    `offsets` has each token's place in the padded batch.
+    """
     if offsets is None or starts is None:
         raise OperandError("token_offset or cumulative_sequence_length is missing")
     (batch, length), tokens = offsets.shape, query.shape[0]
     first = starts.narrow(0, 0, batch)
     rows = first.unsqueeze(1) + iota(length, live=True).cast(starts.dtype)
     k, v = (None if x is None else gather(x, rows, clamped=True) for x in (key, value))
-    heads = _heads(gather(query, rows, clamped=True), k, v, bias, num_heads)
-    y = _attended(heads, starts.narrow(0, 1, batch) - first, attention_bias, 0, -math.inf, scale)
+    heads = _split_qkv(gather(query, rows, clamped=True), k, v, bias=bias, count=num_heads)
+    lengths = starts.narrow(0, 1, batch) - first
+    y = _masked_attention(
+        heads, mask=lengths, bias=attention_bias, causal=False, filler=-math.inf, scale=scale
+    )
     return gather(
         y.reshape(batch * length, y.shape[2]), offsets.reshape(offsets.size).narrow(0, 0, tokens)
     )
@@ -177,7 +212,14 @@ def packed_attention(
     qkv_hidden_sizes: Sequence[int] = (),
     scale: float = 0.0,
 ) -> Tensor:
-    q, k, v = _projected(x, weights, bias, qkv_hidden_sizes)
+    q, k, v = _project_qkv(x, weights, bias, widths=qkv_hidden_sizes)
     return packed_multi_head_attention(
-        q, k, v, None, offsets, starts, attention_bias, num_heads=num_heads, scale=scale
+        q,
+        k,
+        v,
+        offsets=offsets,
+        starts=starts,
+        attention_bias=attention_bias,
+        num_heads=num_heads,
+        scale=scale,
     )

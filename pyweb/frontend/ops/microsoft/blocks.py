@@ -2,7 +2,7 @@
 
 from pyweb.frontend.ops.microsoft.fused import microsoft
 from pyweb.frontend.ops.registry import one_of
-from pyweb.frontend.ops.standard.packing import fields
+from pyweb.frontend.ops.standard.packing import bit_fields
 from pyweb.frontend.ops.standard.quantization import resident
 from pyweb.ir import dtypes
 from pyweb.ir import functions as f
@@ -11,8 +11,14 @@ from pyweb.ir.dims import ceil_div
 from pyweb.ir.tensor import OperandError, Tensor
 
 
-def _matrix(data: Tensor, scales: Tensor, zeros: Tensor | None, bits: int, block: int) -> Tensor:
-    """[blocks × block, N], from rows of bytes [N, ...] and scales [N, blocks]."""
+def _dequantize_matrix(
+    data: Tensor, scales: Tensor, zeros: Tensor | None, *, bits: int, block: int
+) -> Tensor:
+    """Returns the matrix [blocks × block, N] that bytes [N, ...] and scales [N, blocks] encode.
+
+    Constant operands become a `Dequantize` primitive, which a product's kernel reads packed. Others
+    are unpacked by elementwise work.
+    """
     one_of("bits", bits, 2, 4, 8)
     if block < 16 or block & (block - 1):
         raise OperandError(f"the block size {block} is no power of two from 16 on")
@@ -23,18 +29,20 @@ def _matrix(data: Tensor, scales: Tensor, zeros: Tensor | None, bits: int, block
     parameters = [scales]
     if zeros is not None:
         zeros = zeros.reshape(columns, zeros.size // columns)
-        zeros = fields(zeros, bits, 8 // bits) if zeros.dtype is dtypes.UINT8 else zeros
+        zeros = bit_fields(zeros, bits, 8 // bits) if zeros.dtype is dtypes.UINT8 else zeros
         if zeros.shape[1] < blocks:
             raise OperandError(f"the zero points {zeros} do not suit the scales {scales}")
         parameters.append(zeros.narrow(1, 0, blocks))
     if not all(x.is_constant for x in (data, *parameters)):
-        codes = fields(resident(data), bits, 8 // bits).reshape(columns, blocks, block)
+        codes = bit_fields(resident(data), bits, 8 // bits).reshape(columns, blocks, block)
         codes = codes.cast(scales.dtype)
-        zero = parameters[1].cast(scales.dtype).unsqueeze(2) if zeros else 2 ** (bits - 1)
+        zero = 2 ** (bits - 1) if zeros is None else parameters[1].cast(scales.dtype).unsqueeze(2)
         return ((codes - zero) * scales.unsqueeze(2)).reshape(columns, blocks * block).move(0, 1)
-    words = Tensor(p.Words(), [data], (columns, data.shape[1] // 4), dtypes.UINT32)
+    words = Tensor(p.Words(), [data], shape=(columns, data.shape[1] // 4), dtype=dtypes.UINT32)
     inputs = [x.move(0, 1) for x in (words, *parameters)]
-    return Tensor(p.Dequantize(bits, block), inputs, (blocks * block, columns), scales.dtype)
+    return Tensor(
+        p.Dequantize(bits, block), inputs, shape=(blocks * block, columns), dtype=scales.dtype
+    )
 
 
 @microsoft("MatMulNBits")
@@ -53,7 +61,7 @@ def matmul_n_bits(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Tensor:
-    """`accuracy_level` only permits less precision."""
+    """Multiplies by block-quantized weights. `accuracy_level` only permits less precision."""
     one_of("g_idx", groups, None)
     one_of("weight_prepacked", weight_prepacked, 0)
     if a.shape[-1] != K:
@@ -61,9 +69,10 @@ def matmul_n_bits(
     if b.is_empty:
         y = f.full((*a.shape[:-1], N), 0, a.dtype)
     else:
-        matrix = _matrix(b, scales.reshape(N, ceil_div(K, block_size)), zeros, bits, block_size)
+        scales = scales.reshape(N, ceil_div(K, block_size))
+        matrix = _dequantize_matrix(b, scales, zeros, bits=bits, block=block_size)
         a = a.reshape(*a.shape[:-1], K)
-        y = f.matmul(f.pad(a, a.rank - 1, 0, matrix.shape[0] - K, 0), matrix)
+        y = f.matmul(f.pad(a, a.rank - 1, before=0, after=matrix.shape[0] - K, value=0), matrix)
     return y if bias is None else y + bias
 
 
@@ -79,28 +88,33 @@ def gather_block_quantized(
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Tensor:
-    """A table of bytes that is also a product's weights is read from that product's buffers."""
-    picked, blocked, last = data.axis(gather_axis), data.axis(quantize_axis), data.rank - 1
+    """Gathers from a block-quantized table, and dequantizes only what was gathered."""
+    take_axis, block_axis, last = data.axis(gather_axis), data.axis(quantize_axis), data.rank - 1
     in_bytes = data.dtype is dtypes.UINT8
-    in_rows = in_bytes and (picked, blocked, last) == (0, 1, 1)
+    in_rows = in_bytes and (take_axis, block_axis, last) == (0, 1, 1)
     if in_rows and data.shape[1] * 8 == scales.shape[1] * block_size * bits:
-        return f.gather(_matrix(data, scales, zeros, bits, block_size).move(0, 1), indices)
-    codes, zero = resident(data), resident(zeros) if zeros else None
+        # MatMulNBits has this layout too, so a table tied to its weights shares their buffers.
+        matrix = _dequantize_matrix(data, scales, zeros, bits=bits, block=block_size)
+        return f.gather(matrix.move(0, 1), indices)
+    codes = resident(data)
+    zeros = None if zeros is None else resident(zeros)
     if in_bytes:
         one_of("bits", bits, 2, 4, 8)
-        one_of("gather_axis", picked, 0)
-        zero = zero and fields(zero, bits, 8 // bits).narrow(last, 0, scales.shape[last])
-    codes = f.take(codes, indices, picked)
-    codes = fields(codes, bits, 8 // bits) if in_bytes else codes
-    block = block_size or int(data.shape[blocked])
+        one_of("gather_axis", take_axis, 0)
+        if zeros is not None:
+            zeros = bit_fields(zeros, bits, 8 // bits).narrow(last, 0, scales.shape[last])
+    codes = f.take(codes, indices, take_axis)
+    codes = bit_fields(codes, bits, 8 // bits) if in_bytes else codes
+    block = block_size or int(data.shape[block_axis])
 
-    def spread(x: Tensor) -> Tensor:
-        if picked == blocked:
-            return f.take(x, (indices % data.shape[picked]) / block, picked)
-        axis = blocked + (indices.rank - 1) * (blocked > picked)
-        return f.repeated(f.take(x, indices, picked), axis, block).narrow(
-            axis, 0, codes.shape[axis]
-        )
+    def per_element(x: Tensor) -> Tensor:
+        """Returns, from a value for each block of the table, one for each gathered code."""
+        if take_axis == block_axis:
+            return f.take(x, (indices % data.shape[take_axis]) / block, take_axis)
+        axis = block_axis + indices.rank - 1 if block_axis > take_axis else block_axis
+        gathered = f.take(x, indices, take_axis)
+        return f.repeated(gathered, axis, block).narrow(axis, 0, codes.shape[axis])
 
-    middle = spread(zero).cast(dtypes.FLOAT32) if zero else 2 ** (bits - 1) * in_bytes
-    return ((codes.cast(dtypes.FLOAT32) - middle) * f.widened(spread(scales))).cast(scales.dtype)
+    default_zero = 2 ** (bits - 1) if in_bytes else 0
+    zero = default_zero if zeros is None else per_element(zeros).cast(dtypes.FLOAT32)
+    return ((codes.cast(dtypes.FLOAT32) - zero) * f.widened(per_element(scales))).cast(scales.dtype)

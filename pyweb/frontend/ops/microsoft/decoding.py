@@ -7,7 +7,12 @@ from pyweb.frontend.ops.context import known_size
 from pyweb.frontend.ops.microsoft.fused import microsoft
 from pyweb.frontend.ops.registry import one_of
 from pyweb.frontend.ops.standard import attention
-from pyweb.frontend.ops.standard.attention import attend, distances, joined_heads, split_heads
+from pyweb.frontend.ops.standard.attention import (
+    attend,
+    merge_heads,
+    relative_positions,
+    split_heads,
+)
 from pyweb.frontend.ops.standard.normalization import rms_normalization
 from pyweb.ir import dims, dtypes
 from pyweb.ir import functions as f
@@ -27,21 +32,21 @@ def rotary_embedding(
     rotary_embedding_dim: int = 0,
     scale: float = 1.0,
 ) -> Tensor:
-    """One position alone is that of the first token."""
+    """Rotates as the standard operator does. A single position is that of the first token."""
     one_of("is_packed_batching", is_packed_batching, 0)
     one_of("scale", scale, 1.0)
     if positions.rank < 2:
         steps = f.iota(x.shape[-2], live=True).cast(positions.dtype)
         positions = positions.reshape(1, 1) + steps
-    turned = 2 * int(cos.shape[1])
+    rotary_dim = 2 * int(cos.shape[1])
     return attention.rotary_embedding(
         x,
         cos,
         sin,
-        positions,
+        positions=positions,
         interleaved=interleaved,
-        num_heads=num_heads or int(x.shape[-1]) // turned,
-        rotary_embedding_dim=rotary_embedding_dim or turned,
+        num_heads=num_heads or int(x.shape[-1]) // rotary_dim,
+        rotary_embedding_dim=rotary_embedding_dim or rotary_dim,
     )
 
 
@@ -77,7 +82,11 @@ def group_query_attention(
     smooth_softmax: int = 0,
     softcap: float = 0.0,
 ) -> list[Tensor]:
-    """`last_keys` has the place of each sequence's last key. A longer past has room to spare."""
+    """Writes the new keys and values into the cache, and attends to it.
+
+    `last_keys` has the position of each sequence's last key. A past that is longer than
+    `total_length` has room to spare, and keeps its length.
+    """
     unsupported = {"head_sink": head_sink, "k_scale": k_scale, "v_scale": v_scale}
     for name, given in (unsupported | {"query_seqlens": query_seqlens}).items():
         one_of(name, given, None)
@@ -89,43 +98,45 @@ def group_query_attention(
         v = packed.narrow(1, num_heads + kv_num_heads, kv_num_heads)
     else:
         q, k, v = map(split_heads, (query, key, value), (num_heads, kv_num_heads, kv_num_heads))
-    if q_gain and k_gain:
+    if q_gain is not None and k_gain is not None:
         q, k = (rms_normalization(*x, epsilon=qk_norm_epsilon) for x in ((q, q_gain), (k, k_gain)))
     (batch, _, count, _), total = q.shape, known_size(total_length)
     if total < count:
         raise OperandError(f"the total length {total} is less than the {count} new tokens")
-    if past_key and past_key.shape[2] + count < total:
+    if past_key is not None and past_key.shape[2] + count < total:
         raise OperandError(f"the past {past_key} is too short for a total length of {total}")
     last = last_keys.reshape(batch).cast(dtypes.INT32)
 
     def starts() -> Tensor:
-        """Built for each reader, so that it is fused into each, not stored."""
+        """Returns where the new tokens start. Each reader builds its own, to have it fused."""
         return f.clip(last + 1 - count, 0, total - count)
 
-    def rotated(x: Tensor) -> Tensor:
+    def rotate(x: Tensor) -> Tensor:
         if cos is None or sin is None:
             raise OperandError("cos_cache or sin_cache is missing")
         if positions is None and total > cos.shape[0]:
             raise InputError(f"{total} tokens are more than the model's {cos.shape[0]} positions")
-        places = positions or starts().unsqueeze(1) + f.iota(count, live=True)
+        places = positions
+        if places is None:
+            places = starts().unsqueeze(1) + f.iota(count, live=True)
         angles = (f.gather(table, places, clamped=positions is None) for table in (cos, sin))
         return attention.rotary_embedding(
             x, *angles, interleaved=rotary_interleaved, rotary_embedding_dim=2 * int(cos.shape[1])
         )
 
     def present(past: Tensor | None, rows: Tensor) -> Tensor:
-        past = past or rows.narrow(2, 0, 0)
-        return f.updated(past, rows, starts(), dims.maximum(past.shape[2], total))
+        past = rows.narrow(2, 0, 0) if past is None else past
+        return f.updated(past, rows, starts(), length=dims.maximum(past.shape[2], total))
 
-    q, k = (rotated(q), rotated(k)) if do_rotary else (q, k)
+    q, k = (rotate(q), rotate(k)) if do_rotary else (q, k)
     presents = [present(past_key, k), present(past_value, v)]
     k, v = (x.narrow(2, 0, total) for x in presents)
-    bias = f.widened(
-        attention_bias.narrow(3, 0, total) if attention_bias else f.full((), 0, q.dtype)
-    )
-    ahead = distances(q, k, f.along(starts(), 0, 4))
+    bias = f.full((), 0, q.dtype) if attention_bias is None else attention_bias.narrow(3, 0, total)
+    ahead = relative_positions(q, k, f.along(starts(), 0, 4))
     seen = f.iota(total, live=True) <= f.along(last, 0, 4)
-    seen = seen & (ahead <= 0) if causal else seen
-    seen = seen & (ahead > -local_window_size) if local_window_size > 0 else seen
-    y = attend(q, k, v, f.where(seen, bias, -math.inf), scale, softcap)
-    return [joined_heads(y), *presents]
+    if causal:
+        seen &= ahead <= 0
+    if local_window_size > 0:
+        seen &= ahead > -local_window_size
+    y = attend(q, k, v, bias=f.where(seen, f.widened(bias), -math.inf), scale=scale, cap=softcap)
+    return [merge_heads(y), *presents]

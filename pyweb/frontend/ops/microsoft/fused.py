@@ -1,4 +1,4 @@
-"""onnxruntime's fused operators, in the domain com.microsoft. They are fused again here."""
+"""onnxruntime's fused operators. Each is built from its parts, which the compiler fuses again."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -32,19 +32,20 @@ _ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def _plus(x: Tensor, *terms: Tensor | None) -> Tensor:
+def _add_optional(x: Tensor, *terms: Tensor | None) -> Tensor:
+    """Returns `x` plus those of the terms that are given, in the type of `x`."""
     return sum((term.cast(x.dtype) for term in terms if term is not None), x)
 
 
 @microsoft("Gelu")
 @microsoft("BiasGelu")
 def bias_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
-    return gelu(_plus(x, bias))
+    return gelu(_add_optional(x, bias))
 
 
 @microsoft("FastGelu")
 def fast_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
-    return gelu(_plus(x, bias), approximate="tanh")
+    return gelu(_add_optional(x, bias), approximate="tanh")
 
 
 @microsoft("QuickGelu")
@@ -76,7 +77,8 @@ def fused_conv(
     **window: Any,
 ) -> Tensor:
     one_of("activation", activation, *_ACTIVATIONS)
-    return _ACTIVATIONS[activation](_plus(conv(x, w, bias, **window), skip), *activation_params)
+    y = _add_optional(conv(x, w, bias, **window), skip)
+    return _ACTIVATIONS[activation](y, *activation_params)
 
 
 @microsoft("FusedGemm")
@@ -91,9 +93,8 @@ def fused_gemm(
     **options: Any,
 ) -> Tensor:
     one_of("activation", activation, "", "Relu", "Tanh", "Sigmoid", "LeakyRelu")
-    return _ACTIVATIONS[activation](
-        gemm(a, b, c, **options), *[activation_alpha] * (activation == "LeakyRelu")
-    )
+    parameters = [activation_alpha] if activation == "LeakyRelu" else []
+    return _ACTIVATIONS[activation](gemm(a, b, c, **options), *parameters)
 
 
 @microsoft("FusedMatMul")
@@ -107,11 +108,11 @@ def fused_matmul(
     transBatchA: int = 0,
     transBatchB: int = 0,
 ) -> Tensor:
-    def arranged(x: Tensor, transposed: int, batch_inside: int) -> Tensor:
+    def transpose(x: Tensor, transposed: int, batch_inside: int) -> Tensor:
         x = x.move(0, -2) if batch_inside else x
         return x.move(-1, -2) if transposed and x.rank > 1 else x
 
-    return matmul(arranged(a, transA, transBatchA), arranged(b, transB, transBatchB)) * alpha
+    return matmul(transpose(a, transA, transBatchA), transpose(b, transB, transBatchB)) * alpha
 
 
 @microsoft("GroupNorm")
@@ -126,9 +127,9 @@ def group_norm(
     epsilon: float = 1e-5,
 ) -> Tensor:
     one_of("activation", activation, 0, 1)
-    first = widened(x).move(-1, 1) if channels_last else widened(x)
+    channels_first = widened(x).move(-1, 1) if channels_last else widened(x)
     y = group_normalization(
-        first, widened(gamma), widened(beta), num_groups=groups, epsilon=epsilon
+        channels_first, widened(gamma), widened(beta), num_groups=groups, epsilon=epsilon
     )
     y = activations.swish(y) if activation else y
     return (y.move(1, -1) if channels_last else y).cast(x.dtype)
@@ -144,7 +145,7 @@ def skip_layer_normalization(
     *,
     epsilon: float = 1e-12,
 ) -> list[Tensor]:
-    total = _plus(x, skip, bias)
+    total = _add_optional(x, skip, bias)
     return [*layer_normalization(total, gamma, beta, epsilon=epsilon, outputs=3), total]
 
 
@@ -162,7 +163,7 @@ def simplified_layer_normalization(
 def skip_simplified_layer_normalization(
     x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
 ) -> list[Tensor]:
-    total = _plus(x, skip, bias)
+    total = _add_optional(x, skip, bias)
     y, inverse = simplified_layer_normalization(total, gamma, epsilon=epsilon)
     return [y, full(inverse.shape, 0, inverse.dtype), inverse, total]
 

@@ -1,4 +1,4 @@
-"""What onnxruntime's quantizers emit in the domain com.microsoft."""
+"""The operators that onnxruntime's quantizers emit. Most dequantize, compute and quantize."""
 
 import functools
 from typing import Any
@@ -12,15 +12,15 @@ from pyweb.frontend.ops.standard.quantization import (
     dynamic_quantize,
     matmul_integer,
     quantize,
-    requantized,
+    requantize,
 )
 from pyweb.ir import dtypes
 from pyweb.ir.functions import concat, softmax, where
 from pyweb.ir.tensor import Tensor, apply
 
 
-def _like(y: Tensor, x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
-    """Quantized to the type of `x`."""
+def _quantize_like(x: Tensor, y: Tensor, *, scale: Tensor, zero: Tensor | None) -> Tensor:
+    """Quantizes the result `y` to the type of the input `x`."""
     return quantize(y, scale, zero, output_dtype=x.dtype.code)
 
 
@@ -36,7 +36,7 @@ def _binary(
     zero: Tensor | None = None,
 ) -> Tensor:
     y = apply(function, dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero))
-    return _like(y, a, scale, zero)
+    return _quantize_like(a, y, scale=scale, zero=zero)
 
 
 microsoft("QLinearAdd", gaps=True)(functools.partial(_binary, "add"))
@@ -47,7 +47,8 @@ microsoft("QLinearMul", gaps=True)(functools.partial(_binary, "mul"))
 def qlinear_sigmoid(
     x: Tensor, x_scale: Tensor, x_zero: Tensor | None, scale: Tensor, zero: Tensor | None = None
 ) -> Tensor:
-    return _like(apply("sigmoid", dequantize(x, x_scale, x_zero)), x, scale, zero)
+    y = apply("sigmoid", dequantize(x, x_scale, x_zero))
+    return _quantize_like(x, y, scale=scale, zero=zero)
 
 
 @microsoft("QLinearLeakyRelu", gaps=True)
@@ -60,7 +61,8 @@ def qlinear_leaky_relu(
     *,
     alpha: float = 0.01,
 ) -> Tensor:
-    return _like(activations.prelu(dequantize(x, x_scale, x_zero), alpha), x, scale, zero)
+    y = activations.prelu(dequantize(x, x_scale, x_zero), alpha)
+    return _quantize_like(x, y, scale=scale, zero=zero)
 
 
 @microsoft("QLinearSoftmax", gaps=True)
@@ -74,9 +76,8 @@ def qlinear_softmax(
     opset: int,
     axis: int = -1,
 ) -> Tensor:
-    return _like(
-        softmax(dequantize(x, x_scale, x_zero), softmax_axes(x, axis, opset < 13)), x, scale, zero
-    )
+    y = softmax(dequantize(x, x_scale, x_zero), softmax_axes(x, axis, flatten=opset < 13))
+    return _quantize_like(x, y, scale=scale, zero=zero)
 
 
 @microsoft("QLinearGlobalAveragePool")
@@ -90,7 +91,8 @@ def qlinear_global_average_pool(
     channels_last: int = 0,
 ) -> Tensor:
     one_of("channels_last", channels_last, 0)
-    return _like(windows.global_average_pool(dequantize(x, x_scale, x_zero)), x, scale, zero)
+    y = windows.global_average_pool(dequantize(x, x_scale, x_zero))
+    return _quantize_like(x, y, scale=scale, zero=zero)
 
 
 @microsoft("QLinearAveragePool", gaps=True)
@@ -106,18 +108,20 @@ def qlinear_average_pool(
     **window: Any,
 ) -> Tensor:
     one_of("channels_last", channels_last, 0)
-    return _like(windows.average_pool(dequantize(x, x_scale, x_zero), **window), x, scale, zero)
+    y = windows.average_pool(dequantize(x, x_scale, x_zero), **window)
+    return _quantize_like(x, y, scale=scale, zero=zero)
 
 
 @microsoft("QLinearConcat")
 def qlinear_concat(scale: Tensor, zero: Tensor, *parts: Tensor, axis: int) -> Tensor:
-    return quantize(
-        concat([dequantize(*parts[i : i + 3]) for i in range(0, len(parts), 3)], axis), scale, zero
-    )
+    """Joins `parts`, which are triples of a tensor, its scale and its zero point."""
+    tensors = [dequantize(*parts[i : i + 3]) for i in range(0, len(parts), 3)]
+    return quantize(concat(tensors, axis), scale, zero)
 
 
 @microsoft("QLinearWhere")
 def qlinear_where(condition: Tensor, *parts: Tensor) -> Tensor:
+    """Selects from `parts`: two (tensor, scale, zero) triples, then the output's scale and zero."""
     return quantize(where(condition, dequantize(*parts[:3]), dequantize(*parts[3:6])), *parts[6:])
 
 
@@ -137,11 +141,12 @@ def qgemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    total = matmul_integer(a.move(0, transA), b.move(0, transB), a_zero, b_zero)
-    total, factor = total if c is None else total + c, a_scale * b_scale * alpha
+    total = matmul_integer(a.move(0, transA), b.move(0, transB), a_zero=a_zero, b_zero=b_zero)
+    total = total if c is None else total + c
+    factor = a_scale * b_scale * alpha
     if scale is None or zero is None:
         return total.cast(dtypes.FLOAT32) * factor
-    return requantized(total, factor, scale, zero)
+    return requantize(total, factor, y_scale=scale, y_zero=zero)
 
 
 @microsoft("MatMulIntegerToFloat")
@@ -155,7 +160,8 @@ def matmul_integer_to_float(
     bias: Tensor | None = None,
 ) -> Tensor:
     factor = a_scale.cast(dtypes.FLOAT32) * b_scale.cast(dtypes.FLOAT32)
-    y = (matmul_integer(a, b, a_zero, b_zero).cast(dtypes.FLOAT32) * factor).cast(a_scale.dtype)
+    total = matmul_integer(a, b, a_zero=a_zero, b_zero=b_zero)
+    y = (total.cast(dtypes.FLOAT32) * factor).cast(a_scale.dtype)
     return y if bias is None else y + bias
 
 
@@ -164,4 +170,6 @@ def dynamic_quantize_matmul(
     a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
 ) -> Tensor:
     codes, scale, zero = dynamic_quantize(a)
-    return matmul_integer_to_float(codes, b, scale, b_scale, zero, b_zero, bias)
+    return matmul_integer_to_float(
+        codes, b, a_scale=scale, b_scale=b_scale, a_zero=zero, b_zero=b_zero, bias=bias
+    )

@@ -8,58 +8,68 @@ import numpy as np
 
 from pyweb.frontend.ops.context import on_host
 from pyweb.frontend.ops.registry import one_of, op
-from pyweb.frontend.ops.standard.text import mapped
+from pyweb.frontend.ops.standard.text import map_elements
 from pyweb.ir import dtypes
 from pyweb.ir.dtypes import Array
-from pyweb.ir.functions import concat, eq, gather, iota, pad, reduce, take, where
+from pyweb.ir.functions import concat, eq, iota, pad, reduce, take, where
 from pyweb.ir.tensor import OperandError, Tensor, apply, constant
-from pyweb.library.ordering import count_at_most
+from pyweb.library.scatter import checked_index
+from pyweb.library.sort import count_at_most
 
 ml = functools.partial(op, domain="ai.onnx.ml")
 _NO_MAPS = "WebGPU has no map"
 
 
 def floats(values: Any) -> Tensor:
+    """Returns an attribute's numbers as a float32 constant."""
     return constant(np.array(values, np.float32))
 
 
-def listed(*choices: tuple[Any, Any]) -> Array:
-    """The one of several attributes that is set, each given with its type."""
+def first_given(*choices: tuple[Any, Any]) -> Array:
+    """Returns the first of several alternative attributes that is set, as an array.
+
+    Each choice is an attribute's value and the NumPy type that it is read as.
+    """
     for values, dtype in choices:
         if values is not None and np.size(values):
             return np.array(values, dtype)
     raise OperandError("none of its lists is set")
 
 
-def rows_of(x: Tensor) -> Tensor:
+def as_rows(x: Tensor) -> Tensor:
+    """Returns `x` as a batch: a vector or a scalar becomes one row."""
     return x if x.rank > 1 else x.reshape(1, x.size)
 
 
-def _places(x: Tensor, keys: Array) -> Tensor:
-    """Where each element stands among the keys, or one past their end. NaN finds NaN."""
+def _find_keys(x: Tensor, keys: Array) -> Tensor:
+    """Returns the index of each element among the keys, or `len(keys)` if it is none of them.
+
+    Numbers are found by binary search on the GPU, and NaN finds NaN. Strings are found on the host.
+    """
     if x.dtype is dtypes.STRING:
         places = {key: place for place, key in enumerate(keys)}
-        return on_host(lambda y: [mapped(lambda key: places.get(key, len(keys)), y, np.int32)], x)[
-            0
-        ]
+
+        def find(texts: Array) -> list[Array]:
+            return [map_elements(lambda text: places.get(text, len(keys)), texts, np.int32)]
+
+        return on_host(find, x)[0]
     order = np.argsort(keys, kind="stable").astype(np.int32)
     ascending = constant(keys[order])
     flat = x.cast(ascending.dtype).reshape(x.size)
     nearest = count_at_most(ascending, flat) - 1
     found = take(ascending, nearest, 0, clamped=True)
-    hit = (
-        eq(found, flat) | (apply("isnan", found) & apply("isnan", flat))
-        if flat.dtype.is_float
-        else eq(found, flat)
-    )
+    hit = eq(found, flat)
+    if flat.dtype.is_float:
+        hit |= apply("isnan", found) & apply("isnan", flat)
     return where(hit, take(constant(order), nearest, 0, clamped=True), len(keys)).reshape(*x.shape)
 
 
-def _encoded(x: Tensor, keys: Array, values: Array, default: Any) -> Tensor:
+def _look_up(x: Tensor, keys: Array, values: Array, *, default: Any) -> Tensor:
+    """Maps each element of `x` from `keys` to `values`, or to `default` if it is no key."""
     if len(keys) != len(values):
         raise OperandError(f"it has {len(keys)} keys, but {len(values)} values")
     table = np.concatenate([values, np.array(default, values.dtype).reshape(1)])
-    return take(constant(table), _places(x, keys), 0, clamped=True)
+    return take(constant(table), _find_keys(x, keys), 0, clamped=True)
 
 
 @ml("LabelEncoder", since=2)
@@ -80,12 +90,14 @@ def label_encoder(
     values_tensor: Array | None = None,
 ) -> Tensor:
     kinds = (np.float32, np.int64, object, None)
-    keys = listed(*zip((keys_floats, keys_int64s, keys_strings, keys_tensor), kinds, strict=True))
-    values = listed(
+    keys = first_given(
+        *zip((keys_floats, keys_int64s, keys_strings, keys_tensor), kinds, strict=True)
+    )
+    values = first_given(
         *zip((values_floats, values_int64s, values_strings, values_tensor), kinds, strict=True)
     )
     default = {"f": default_float, "O": default_string}.get(values.dtype.kind, default_int64)
-    return _encoded(x, keys, values, default if default_tensor is None else default_tensor)
+    return _look_up(x, keys, values, default=default if default_tensor is None else default_tensor)
 
 
 @ml("CategoryMapper")
@@ -99,8 +111,8 @@ def category_mapper(
 ) -> Tensor:
     numbers, texts = np.array(cats_int64s, np.int64), np.array(cats_strings, object)
     if x.dtype is dtypes.STRING:
-        return _encoded(x, texts, numbers, default_int64)
-    return _encoded(x, numbers, texts, default_string)
+        return _look_up(x, texts, numbers, default=default_int64)
+    return _look_up(x, numbers, texts, default=default_string)
 
 
 @ml("LabelEncoder")
@@ -125,15 +137,16 @@ def label_encoder_1(
 def one_hot_encoder(
     x: Tensor, *, cats_int64s: Sequence[int] = (), cats_strings: Sequence[str] = (), zeros: int = 1
 ) -> Tensor:
-    keys = listed((cats_int64s, np.int64), (cats_strings, object))
-    places = _places(x, keys)
-    places = places if zeros else gather(iota(len(keys)), places)  # an unknown one is then an error
+    keys = first_given((cats_int64s, np.int64), (cats_strings, object))
+    places = _find_keys(x, keys)
+    if not zeros:  # an unknown category is an error
+        places = checked_index(places, len(keys))
     return eq(places.unsqueeze(-1), iota(len(keys))).cast(dtypes.FLOAT32)
 
 
 @ml("ArrayFeatureExtractor")
 def array_feature_extractor(x: Tensor, indices: Tensor) -> Tensor:
-    return take(rows_of(x), indices.reshape(indices.size), rows_of(x).rank - 1)
+    return take(as_rows(x), indices.reshape(indices.size), as_rows(x).rank - 1)
 
 
 @ml("Binarizer")
@@ -168,7 +181,7 @@ def imputer(
     replaced_value_int64: int = 0,
 ) -> Tensor:
     fill = constant(
-        listed((imputed_value_floats, x.dtype.numpy), (imputed_value_int64s, x.dtype.numpy))
+        first_given((imputed_value_floats, x.dtype.numpy), (imputed_value_int64s, x.dtype.numpy))
     )
     replaced = replaced_value_float if x.dtype.is_float else replaced_value_int64
     return where(apply("isnan", x) if np.isnan(replaced) else eq(x, replaced), fill, x)
@@ -177,9 +190,10 @@ def imputer(
 @ml("FeatureVectorizer")
 def feature_vectorizer(*inputs: Tensor, inputdimensions: Sequence[int]) -> Tensor:
     parts = []
-    for x, width in zip(map(rows_of, inputs), inputdimensions, strict=True):
+    for x, width in zip(map(as_rows, inputs), inputdimensions, strict=True):
         rows = x.cast(dtypes.FLOAT32).reshape(x.shape[0], x.size // x.shape[0])
-        parts.append(pad(rows, 1, 0, max(width - rows.shape[1], 0), 0).narrow(1, 0, width))
+        missing = max(width - rows.shape[1], 0)
+        parts.append(pad(rows, 1, before=0, after=missing, value=0).narrow(1, 0, width))
     return concat(parts, 1)
 
 
@@ -188,28 +202,26 @@ def zip_map(
     x: Tensor, *, classlabels_int64s: Sequence[int] = (), classlabels_strings: Sequence[str] = ()
 ) -> Tensor:
     labels = classlabels_strings or classlabels_int64s
-    return on_host(
-        lambda rows: [
-            np.array([dict(zip(labels, row, strict=True)) for row in rows.tolist()], object)
-        ],
-        rows_of(x),
-    )[0]
+
+    def to_maps(rows: Array) -> list[Array]:
+        return [np.array([dict(zip(labels, row, strict=True)) for row in rows.tolist()], object)]
+
+    return on_host(to_maps, as_rows(x))[0]
 
 
 @ml("DictVectorizer", on_host=_NO_MAPS)
 def dict_vectorizer(
     x: Tensor, *, int64_vocabulary: Sequence[int] = (), string_vocabulary: Sequence[str] = ()
 ) -> Tensor:
-    def row(held: Array) -> list[Array]:
-        entries, dtype = held.item(), held.item().dtype.numpy
-        blank = "" if dtype.hasobject else 0
-        return [
-            np.array(
-                [[entries.get(key, blank) for key in string_vocabulary or int64_vocabulary]], dtype
-            )
-        ]
+    vocabulary = string_vocabulary or int64_vocabulary
 
-    return on_host(row, x)[0]
+    def to_row(held: Array) -> list[Array]:
+        entries = held.item()  # a fed map, which carries the type of its values
+        dtype = entries.dtype.numpy
+        blank = "" if dtype.hasobject else 0
+        return [np.array([[entries.get(key, blank) for key in vocabulary]], dtype)]
+
+    return on_host(to_row, x)[0]
 
 
 @ml("CastMap", on_host=_NO_MAPS)
@@ -225,14 +237,10 @@ def cast_map(
     one_of("map_form", map_form, "DENSE", "SPARSE")
     convert, blank = kinds[cast_to]
 
-    def row(held: Array) -> list[Array]:
+    def to_row(held: Array) -> list[Array]:
         entries = held.item()
         keys = sorted(entries) if map_form == "DENSE" else range(max_map)
-        return [
-            np.array(
-                [[convert(entries.get(key, blank)) for key in keys]],
-                object if convert is str else convert,
-            )
-        ]
+        values = [convert(entries.get(key, blank)) for key in keys]
+        return [np.array([values], object if convert is str else convert)]
 
-    return on_host(row, x)[0]
+    return on_host(to_row, x)[0]

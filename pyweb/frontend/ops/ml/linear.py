@@ -8,9 +8,9 @@ import numpy as np
 
 from pyweb.frontend.graph import INTERNAL
 from pyweb.frontend.ops.context import recur
-from pyweb.frontend.ops.ml.features import floats, listed, ml, rows_of
+from pyweb.frontend.ops.ml.features import as_rows, first_given, floats, ml
 from pyweb.frontend.ops.registry import one_of, op
-from pyweb.frontend.ops.standard.reductions import position_of
+from pyweb.frontend.ops.standard.reductions import arg_extreme
 from pyweb.ir import dtypes
 from pyweb.ir import functions as f
 from pyweb.ir.dtypes import Array
@@ -21,7 +21,8 @@ Floats = Sequence[float]
 TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 
 
-def transformed(scores: Tensor, how: str) -> Tensor:
+def transform_scores(scores: Tensor, how: str) -> Tensor:
+    """Applies the `post_transform` named `how` to scores [rows, classes]."""
     one_of("post_transform", how, *TRANSFORMS)
     if how == "LOGISTIC":
         return apply("sigmoid", scores)
@@ -31,21 +32,22 @@ def transformed(scores: Tensor, how: str) -> Tensor:
         size = apply("sqrt", 2 * (apply("sqrt", middle * middle - log / 0.147) - middle))
         return where(scores < 0.5, -size, size)
     if how == "SOFTMAX_ZERO":
-        return where(
-            abs(scores) > 1e-7, softmax(where(abs(scores) > 1e-7, scores, -math.inf), [1]), 0
-        )
+        weights = softmax(where(abs(scores) > 1e-7, scores, -math.inf), [1])
+        return where(abs(scores) > 1e-7, weights, 0)
     return softmax(scores, [1]) if how == "SOFTMAX" else scores
 
 
 def best_label(scores: Tensor, labels: Array) -> Tensor:
-    return take(constant(labels), position_of("max", scores, axis=1, keepdims=0), 0)
+    """Returns the label of each row's highest score."""
+    return take(constant(labels), arg_extreme("max", scores, axis=1, keepdims=0), 0)
 
 
 def _features(x: Tensor) -> Tensor:
-    return rows_of(x).cast(dtypes.FLOAT32)
+    return as_rows(x).cast(dtypes.FLOAT32)
 
 
 def _linear(x: Tensor, coefficients: Floats, intercepts: Floats) -> Tensor:
+    """Returns x Wᵀ + b, where `coefficients` lists W row by row."""
     weights = np.array(coefficients, np.float32).reshape(-1, int(x.shape[-1]))
     return matmul(_features(x), constant(weights).permute(1, 0)) + floats(intercepts or 0)
 
@@ -60,7 +62,7 @@ def linear_regressor(
     targets: int = 1,
 ) -> Tensor:
     y = _linear(x, coefficients, intercepts)
-    return transformed(y.reshape(y.shape[0], targets), post_transform)
+    return transform_scores(y.reshape(y.shape[0], targets), post_transform)
 
 
 @ml("LinearClassifier", outputs=2)
@@ -74,16 +76,15 @@ def linear_classifier(
     multi_class: int = 0,
     post_transform: str = "NONE",
 ) -> list[Tensor]:
-    labels, scores = (
-        listed((classlabels_ints, np.int64), (classlabels_strings, object)),
-        _linear(x, coefficients, intercepts),
-    )
+    labels = first_given((classlabels_ints, np.int64), (classlabels_strings, object))
+    scores = _linear(x, coefficients, intercepts)
     if len(labels) == 2 and scores.shape[1] == 1:
         scores = concat([-scores, scores], 1)
-    return [best_label(scores, labels), transformed(scores, post_transform)]
+    return [best_label(scores, labels), transform_scores(scores, post_transform)]
 
 
-def _kernel(x: Tensor, vectors: Floats, kind: str, parameters: Floats) -> Tensor:
+def _svm_kernel(x: Tensor, vectors: Floats, *, kind: str, parameters: Floats) -> Tensor:
+    """Returns the kernel function of each row and each support vector, as [rows, vectors]."""
     one_of("kernel_type", kind, "LINEAR", "POLY", "RBF", "SIGMOID")
     gamma, shift, degree = parameters or (0, 0, 0)
     if kind == "RBF":
@@ -92,11 +93,9 @@ def _kernel(x: Tensor, vectors: Floats, kind: str, parameters: Floats) -> Tensor
     dots = _linear(x, vectors, ())
     if kind == "LINEAR":
         return dots
-    return (
-        apply("pow", gamma * dots + shift, degree)
-        if kind == "POLY"
-        else apply("tanh", gamma * dots + shift)
-    )
+    if kind == "POLY":
+        return apply("pow", gamma * dots + shift, degree)
+    return apply("tanh", gamma * dots + shift)
 
 
 @ml("SVMRegressor")
@@ -112,17 +111,18 @@ def svm_regressor(
     post_transform: str = "NONE",
     support_vectors: Floats = (),
 ) -> Tensor:
-    y = _linear(
-        _kernel(x, support_vectors, kernel_type, kernel_params) if n_supports else x,
-        coefficients,
-        rho,
-    )
-    return where(y > 0, floats(1), -1) if one_class else transformed(y, post_transform)
+    if n_supports:
+        x = _svm_kernel(x, support_vectors, kind=kernel_type, parameters=kernel_params)
+    y = _linear(x, coefficients, rho)
+    return where(y > 0, floats(1), -1) if one_class else transform_scores(y, post_transform)
 
 
 @op("Couple", domain=INTERNAL, outputs=2)
 def couple(turn: Tensor, p: Tensor, q: Tensor) -> list[Tensor]:
-    """One sweep of Wu, Lin and Weng's pairwise coupling, with libsvm's tolerance."""
+    """Takes one sweep toward the probabilities `p` [rows, classes] that minimize pᵀ q p.
+
+    Returns whether any row was still outside libsvm's tolerance, and the new `p`.
+    """
     classes = int(p.shape[1])
 
     def gradient(y: Tensor) -> Tensor:
@@ -136,11 +136,16 @@ def couple(turn: Tensor, p: Tensor, q: Tensor) -> list[Tensor]:
     return [reduce("max", unsettled, [0]).reshape(), where(unsettled, new, p)]
 
 
-def _probabilities(wins: Tensor, first: Array, second: Array) -> Tensor:
-    """`first` and `second` mark the two classes of each pair, as [pairs, classes]."""
+def _pairwise_coupling(wins: Tensor, first: Array, second: Array) -> Tensor:
+    """Returns class probabilities from pairwise ones, by the method of Wu, Lin and Weng.
+
+    `wins` [rows, pairs] is the probability that a pair's first class beats its second. `first` and
+    `second` [pairs, classes] name those classes, one-hot.
+    """
     rows, classes = wins.shape[0], first.shape[1]
 
     def spread(y: Tensor, a: Array, b: Array) -> Tensor:
+        """Sums each pair's `y` into the element (a, b) of a flat classes × classes matrix."""
         return matmul(y, floats((a[:, :, None] * b[:, None]).reshape(len(a), -1)))
 
     loses = 1 - wins
@@ -150,8 +155,8 @@ def _probabilities(wins: Tensor, first: Array, second: Array) -> Tensor:
     (result,) = recur(
         "Couple",
         max(100, classes),
-        [start],
-        [q.reshape(rows, classes, classes)],
+        states=[start],
+        captured=[q.reshape(rows, classes, classes)],
         entries=0,
         stops=True,
     )
@@ -175,25 +180,24 @@ def svm_classifier(
     support_vectors: Floats = (),
     vectors_per_class: Sequence[int] = (),
 ) -> list[Tensor]:
-    labels = listed((classlabels_ints, np.int64), (classlabels_strings, object))
+    labels = first_given((classlabels_ints, np.int64), (classlabels_strings, object))
     if not vectors_per_class:
         scores = _linear(x, coefficients, rho[:1])
-        return [best_label(scores, labels), transformed(scores, post_transform)]
+        return [best_label(scores, labels), transform_scores(scores, post_transform)]
+    # One against one: each pair of classes has a margin, and votes for one of the two.
     classes = len(labels)
     owner = np.repeat(np.arange(classes), vectors_per_class)
     dual = np.reshape(coefficients, (classes - 1, -1))
     pairs = list(itertools.combinations(range(classes), 2))
     weights = [dual[j - 1] * (owner == i) + dual[i] * (owner == j) for i, j in pairs]
-    margins = matmul(
-        _kernel(x, support_vectors, kernel_type, kernel_params), floats(np.transpose(weights))
-    ) + floats(rho)
+    kernel = _svm_kernel(x, support_vectors, kind=kernel_type, parameters=kernel_params)
+    margins = matmul(kernel, floats(np.transpose(weights))) + floats(rho)
     first, second = np.eye(classes)[np.transpose(pairs)]
     won = (margins > 0).cast(dtypes.FLOAT32)
     label = best_label(matmul(won, floats(first)) + matmul(1 - won, floats(second)), labels)
     if prob_a:
         wins = clip(apply("sigmoid", -(margins * floats(prob_a) + floats(prob_b))), 1e-7, 1 - 1e-7)
-        return [label, transformed(_probabilities(wins, first, second), post_transform)]
-    return [
-        label,
-        transformed(concat([-margins, margins], 1) if classes == 2 else margins, post_transform),
-    ]
+        scores = _pairwise_coupling(wins, first, second)
+    else:
+        scores = concat([-margins, margins], 1) if classes == 2 else margins
+    return [label, transform_scores(scores, post_transform)]

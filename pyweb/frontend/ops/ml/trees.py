@@ -1,14 +1,13 @@
-"""Tree ensembles of ai.onnx.ml. Every row descends every tree at once, a level a dispatch."""
+"""Tree ensembles of ai.onnx.ml. All rows descend all trees at once, one level in each dispatch."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from pyweb.frontend.ops.ml.features import listed, ml, rows_of
-from pyweb.frontend.ops.ml.linear import TRANSFORMS, best_label, transformed
+from pyweb.frontend.ops.ml.features import as_rows, first_given, ml
+from pyweb.frontend.ops.ml.linear import TRANSFORMS, best_label, transform_scores
 from pyweb.frontend.ops.registry import like, one_of
 from pyweb.ir import dtypes
 from pyweb.ir.dtypes import Array
@@ -19,68 +18,68 @@ Ints = Sequence[int]
 Floats = Sequence[float]
 
 _MODES = [f"BRANCH_{name}" for name in ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")] + ["LEAF"]
-_MEMBER, _LEAF = 6, 7
+_LEQ, _LT, _GTE, _GT, _EQ, _NEQ, _MEMBER, _LEAF = range(len(_MODES))
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 
 
 @dataclass
 class _Forest:
-    """By node. `ways` has the next node if the test fails, and if it holds. A leaf is its own."""
+    """The nodes of all trees. Every array but `roots` has an entry for each node."""
 
     roots: Array
     modes: Array
     features: Array
     splits: Array
-    ways: Array
+    children: Array  # the next node if the test fails, and if it holds; a leaf leads to itself
     missing: Array  # whether NaN takes the true branch
-    members: dict[int, Array] = field(default_factory=dict)
+    members: dict[int, Array] = field(default_factory=dict)  # the set of each BRANCH_MEMBER node
 
     def depth(self) -> int:
+        """Returns the number of branches on the longest way from a root to a leaf."""
         level, depth = self.roots, 0
         while (branches := level[self.modes[level] != _LEAF]).size:
-            level, depth = np.unique(self.ways[branches]), depth + 1
+            level, depth = np.unique(self.children[branches]), depth + 1
             if depth > len(self.modes):
                 raise OperandError("its trees have a cycle")
         return depth
 
+    def _thresholds(self, dtype: np.dtype[Any]) -> Array:
+        """Returns the splits in `dtype`, each rounded so that no comparison with it changes."""
+        nearest = self.splits.astype(dtype)
+        downward = np.isin(self.modes, (_LEQ, _GT))
+        is_ordered = np.isin(self.modes, (_LEQ, _LT, _GTE, _GT))
+        wrong_way = is_ordered & np.where(downward, nearest > self.splits, nearest < self.splits)
+        toward = np.where(downward, -np.inf, np.inf).astype(dtype)
+        return np.where(wrong_way, np.nextafter(nearest, toward), nearest)
+
+    def _member_table(self, dtype: np.dtype[Any]) -> Array:
+        """Returns each node's set as a row, padded with NaN, which equals nothing."""
+        width = max(map(len, self.members.values()), default=0)
+        table = np.full((len(self.splits), width), np.nan, dtype)
+        for place, values in self.members.items():
+            table[place, : len(values)] = values
+        return table
+
     def leaves(self, x: Tensor) -> Tensor:
-        """[rows, trees]."""
-        x = rows_of(x) if x.dtype is dtypes.FLOAT64 else rows_of(x).cast(dtypes.FLOAT32)
+        """Returns the leaf that each row of `x` reaches in each tree, as [rows, trees]."""
+        x = as_rows(x) if x.dtype is dtypes.FLOAT64 else as_rows(x).cast(dtypes.FLOAT32)
         if self.features.min() < 0 or self.features.max() >= x.shape[1]:
             raise OperandError(f"its trees use feature {self.features.max()}, which {x} lacks")
-        splits = self.splits.astype(x.dtype.numpy)
-        # A float64 threshold is rounded to the side that leaves every comparison as it is.
-        downward = np.isin(self.modes, (0, 3))
-        crossed = np.where(downward, splits > self.splits, splits < self.splits) & (self.modes < 4)
-        splits = np.where(
-            crossed,
-            np.nextafter(splits, np.where(downward, -np.inf, np.inf).astype(splits.dtype)),
-            splits,
-        )
-        table = constant(
-            np.column_stack([self.ways, self.features, self.modes, self.missing]).astype(np.int32)
-        )
-        sets = np.full(
-            (len(splits), max(map(len, self.members.values()), default=0)), np.nan, splits.dtype
-        )
-        for place, values in self.members.items():
-            sets[place, : len(values)] = values
-        thresholds, members, used = (
-            constant(splits),
-            constant(sets),
-            sorted(set(self.modes.tolist()) - {_LEAF}),
-        )
+        thresholds = constant(self._thresholds(x.dtype.numpy))
+        members = constant(self._member_table(x.dtype.numpy))
+        columns = [self.children, self.features, self.modes, self.missing]
+        table = constant(np.column_stack(columns).astype(np.int32))
+        used_modes = sorted(set(self.modes.tolist()) - {_LEAF})
+
         rows = iota(x.shape[0], live=True).unsqueeze(1)
         node = constant(self.roots.astype(np.int32)).expand(x.shape[0], len(self.roots))
         for _ in range(self.depth()):
             no, yes, feature, mode, missing = (
                 gather(table.entry(1, i), node, clamped=True) for i in range(5)
             )
-            value, split = (
-                gather(x, rows, feature, clamped=True),
-                gather(thresholds, node, clamped=True),
-            )
-            tests = [
+            value = gather(x, rows, feature, clamped=True)
+            split = gather(thresholds, node, clamped=True)
+            tests = [  # by mode
                 value <= split,
                 value < split,
                 value >= split,
@@ -91,32 +90,34 @@ class _Forest:
             if self.members:
                 matches = eq(gather(members, node, clamped=True), value.unsqueeze(2))
                 tests.append(reduce("max", matches, [2]).entry(2, 0))
-            holds = functools.reduce(
-                lambda so_far, m: where(eq(mode, m), tests[m], so_far), used[1:], tests[used[0]]
-            )
+            holds = tests[used_modes[0]]
+            for other in used_modes[1:]:
+                holds = where(eq(mode, other), tests[other], holds)
             node = stored(where(holds | (apply("isnan", value) & (missing > 0)), yes, no))
         return node
 
     def scores(
-        self, x: Tensor, nodes: Any, targets: Any, weights: Any, count: int, how: str
+        self, x: Tensor, *, leaves: Any, targets: Any, weights: Any, count: int, aggregate: str
     ) -> Tensor:
-        one_of("aggregate_function", how, *_AGGREGATES)
-        fold = {"MIN": "min", "MAX": "max"}.get(how, "add")
-        blank = {"min": np.inf, "max": -np.inf}.get(fold, 0.0)
-        table = np.full((len(self.modes), count), blank)
-        {"min": np.minimum, "max": np.maximum, "add": np.add}[fold].at(
-            table, (nodes, np.array(targets)), weights
-        )
+        """Returns the scores [rows, count] of the leaves that `x` reaches, aggregated over trees.
+
+        The node `leaves[i]` gives the target `targets[i]` the score `weights[i]`.
+        """
+        one_of("aggregate_function", aggregate, *_AGGREGATES)
+        fold = {"MIN": "min", "MAX": "max"}.get(aggregate, "add")
+        identity = {"min": np.inf, "max": -np.inf}.get(fold, 0.0)
+        ufunc = {"min": np.minimum, "max": np.maximum, "add": np.add}[fold]
+        table = np.full((len(self.modes), count), identity)
+        ufunc.at(table, (leaves, np.array(targets)), weights)
         dtype = np.float64 if x.dtype is dtypes.FLOAT64 else np.float32
-        total = reduce(
-            fold, gather(constant(table.astype(dtype)), self.leaves(x), clamped=True), [1]
-        ).entry(1, 0)
+        by_tree = gather(constant(table.astype(dtype)), self.leaves(x), clamped=True)
+        total = reduce(fold, by_tree, [1]).entry(1, 0)
         if fold != "add":
-            return where(eq(total, blank), 0, total)
-        return total / len(self.roots) if how == "AVERAGE" else total
+            return where(eq(total, identity), 0, total)
+        return total / len(self.roots) if aggregate == "AVERAGE" else total
 
 
-def _forest(
+def _parse_forest(
     *,
     nodes_falsenodeids: Ints,
     nodes_featureids: Ints,
@@ -130,38 +131,38 @@ def _forest(
     nodes_values: Floats = (),
     nodes_values_as_tensor: Array | None = None,
 ) -> tuple[_Forest, dict[tuple[int, int], int]]:
-    """Also the place of each (tree, node). Hit rates are a hint."""
+    """Returns the forest, and the index in it of each (tree id, node id). Hit rates are ignored."""
     for mode in set(nodes_modes):
         one_of("nodes_modes", mode, *_MODES[:_MEMBER], "LEAF")
     places = {
         key: place for place, key in enumerate(zip(nodes_treeids, nodes_nodeids, strict=True))
     }
     modes = np.array(list(map(_MODES.index, nodes_modes)))
-    ways = [
+    children = [
         (place, place) if mode == "LEAF" else (places[tree, no], places[tree, yes])
         for place, (mode, tree, no, yes) in enumerate(
             zip(nodes_modes, nodes_treeids, nodes_falsenodeids, nodes_truenodeids, strict=True)
         )
     ]
     forest = _Forest(
-        np.unique(nodes_treeids, return_index=True)[1],
-        modes,
-        np.where(modes == _LEAF, 0, nodes_featureids),
-        listed((nodes_values, np.float64), (nodes_values_as_tensor, np.float64)),
-        np.array(ways),
-        np.array(nodes_missing_value_tracks_true or [0] * len(modes)),
+        roots=np.unique(nodes_treeids, return_index=True)[1],
+        modes=modes,
+        features=np.where(modes == _LEAF, 0, nodes_featureids),
+        splits=first_given((nodes_values, np.float64), (nodes_values_as_tensor, np.float64)),
+        children=np.array(children),
+        missing=np.array(nodes_missing_value_tracks_true or [0] * len(modes)),
     )
     return forest, places
 
 
-def _base(scores: Tensor, values: Floats, tensor: Array | None) -> Tensor:
-    return constant(listed((values, np.float64), (tensor, np.float64), ([0], np.float64))).cast(
-        scores.dtype
-    )
+def _base_values(scores: Tensor, values: Floats, tensor: Array | None) -> Tensor:
+    """Returns what is added to the scores, in their type. It is zero if neither form is given."""
+    base = first_given((values, np.float64), (tensor, np.float64), ([0], np.float64))
+    return constant(base).cast(scores.dtype)
 
 
 @ml("TreeEnsembleRegressor")
-@like(_forest)
+@like(_parse_forest)
 def tree_ensemble_regressor(
     x: Tensor,
     *,
@@ -177,17 +178,23 @@ def tree_ensemble_regressor(
     target_weights_as_tensor: Array | None = None,
     **nodes: Any,
 ) -> Tensor:
-    forest, places = _forest(**nodes)
+    forest, places = _parse_forest(**nodes)
     leaves = [places[key] for key in zip(target_treeids, target_nodeids, strict=True)]
-    weights = listed((target_weights, np.float64), (target_weights_as_tensor, np.float64))
-    scores = forest.scores(x, leaves, target_ids, weights, n_targets, aggregate_function)
-    return transformed(
-        scores + _base(scores, base_values, base_values_as_tensor), post_transform
-    ).cast(dtypes.FLOAT32)
+    weights = first_given((target_weights, np.float64), (target_weights_as_tensor, np.float64))
+    scores = forest.scores(
+        x,
+        leaves=leaves,
+        targets=target_ids,
+        weights=weights,
+        count=n_targets,
+        aggregate=aggregate_function,
+    )
+    scores = scores + _base_values(scores, base_values, base_values_as_tensor)
+    return transform_scores(scores, post_transform).cast(dtypes.FLOAT32)
 
 
 @ml("TreeEnsembleClassifier", outputs=2)
-@like(_forest)
+@like(_parse_forest)
 def tree_ensemble_classifier(
     x: Tensor,
     *,
@@ -203,20 +210,27 @@ def tree_ensemble_classifier(
     post_transform: str = "NONE",
     **nodes: Any,
 ) -> list[Tensor]:
-    forest, places = _forest(**nodes)
-    labels = listed((classlabels_int64s, np.int64), (classlabels_strings, object))
+    forest, places = _parse_forest(**nodes)
+    labels = first_given((classlabels_int64s, np.int64), (classlabels_strings, object))
     leaves = [places[key] for key in zip(class_treeids, class_nodeids, strict=True)]
-    weights = listed((class_weights, np.float64), (class_weights_as_tensor, np.float64))
+    weights = first_given((class_weights, np.float64), (class_weights_as_tensor, np.float64))
     # Converters give two classes one score: a probability, or else a margin, for the second.
-    single = len(labels) == 2 and len(set(class_ids)) == 1
-    ids = [0] * len(leaves) if single else class_ids
-    scores = forest.scores(x, leaves, ids, weights, 1 if single else len(labels), "SUM")
-    base = _base(scores, base_values, base_values_as_tensor)
-    scores = scores + (base.entry(0, base.size - 1) if single else base)
-    if single:
+    has_one_score = len(labels) == 2 and len(set(class_ids)) == 1
+    ids = [0] * len(leaves) if has_one_score else class_ids
+    count = 1 if has_one_score else len(labels)
+    scores = forest.scores(
+        x, leaves=leaves, targets=ids, weights=weights, count=count, aggregate="SUM"
+    )
+    base = _base_values(scores, base_values, base_values_as_tensor)
+    scores = scores + (base.entry(0, base.size - 1) if has_one_score else base)
+    if has_one_score:
         is_probability = weights.min() >= 0 and post_transform in ("NONE", "PROBIT")
-        scores = concat([int(is_probability) - scores, scores], 1)
-    return [best_label(scores, labels), transformed(scores, post_transform).cast(dtypes.FLOAT32)]
+        total = 1 if is_probability else 0
+        scores = concat([total - scores, scores], 1)
+    return [
+        best_label(scores, labels),
+        transform_scores(scores, post_transform).cast(dtypes.FLOAT32),
+    ]
 
 
 @ml("TreeEnsemble")
@@ -240,30 +254,29 @@ def tree_ensemble(
     nodes_missing_value_tracks_true: Ints = (),
     post_transform: int = 0,
 ) -> Tensor:
-    """Leaves are listed apart, and are put after the branches here."""
     branches, count = len(nodes_featureids), len(leaf_targetids)
+    # This operator numbers its leaves apart from its branches. In the forest they follow them.
     leaves = branches + np.arange(count)
-    ways = np.transpose([nodes_falsenodeids, nodes_truenodeids]) + branches * np.transpose(
-        [nodes_falseleafs, nodes_trueleafs]
-    )
-    missing = nodes_missing_value_tracks_true or [0] * branches
-    features, splits, tracks = (
-        np.pad(values, (0, count)) for values in (nodes_featureids, nodes_splits, missing)
-    )
+    child_is_leaf = np.transpose([nodes_falseleafs, nodes_trueleafs])
+    children = np.transpose([nodes_falsenodeids, nodes_truenodeids]) + branches * child_is_leaf
     modes = np.pad(nodes_modes, (0, count), constant_values=_LEAF)
     forest = _Forest(
-        np.array(tree_roots),
-        modes,
-        features,
-        splits,
-        np.vstack([ways, np.c_[leaves, leaves]]),
-        tracks,
+        roots=np.array(tree_roots),
+        modes=modes,
+        features=np.pad(nodes_featureids, (0, count)),
+        splits=np.pad(nodes_splits, (0, count)),
+        children=np.vstack([children, np.c_[leaves, leaves]]),
+        missing=np.pad(nodes_missing_value_tracks_true or [0] * branches, (0, count)),
     )
-    if membership_values is not None:
+    if membership_values is not None:  # a NaN ends each set
         sets = np.split(membership_values, np.flatnonzero(np.isnan(membership_values)) + 1)
         forest.members = dict(zip(np.flatnonzero(modes == _MEMBER).tolist(), sets, strict=False))
-    targets = n_targets or max(leaf_targetids) + 1
     scores = forest.scores(
-        x, leaves, leaf_targetids, leaf_weights, targets, _AGGREGATES[aggregate_function]
+        x,
+        leaves=leaves,
+        targets=leaf_targetids,
+        weights=leaf_weights,
+        count=n_targets or max(leaf_targetids) + 1,
+        aggregate=_AGGREGATES[aggregate_function],
     )
-    return transformed(scores, TRANSFORMS[post_transform]).cast(x.dtype)
+    return transform_scores(scores, TRANSFORMS[post_transform]).cast(x.dtype)

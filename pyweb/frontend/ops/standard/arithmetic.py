@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons, logic and casts."""
+"""Arithmetic, comparisons and logic."""
 
 import functools
 import math
@@ -10,11 +10,11 @@ from pyweb.ir.functions import full, where, widened
 from pyweb.ir.tensor import Tensor, TensorLike, apply
 
 
-def _unary(name: str, function: str) -> None:
+def _register_unary(name: str, function: str) -> None:
     op(name)(lambda x: apply(function, x))
 
 
-def _binary(name: str, function: str) -> None:
+def _register_binary(name: str, function: str) -> None:
     op(name)(lambda a, b: apply(function, a, b))
 
 
@@ -22,15 +22,15 @@ for _name in (
     *("Abs", "Neg", "Exp", "Log", "Sqrt", "Sin", "Cos", "Tanh", "Sigmoid", "Erf"),
     *("Floor", "Ceil", "Round", "IsNaN", "Not", "Atan", "Expm1", "Log1p"),
 ):
-    _unary(_name, _name.lower())
+    _register_unary(_name, _name.lower())
 for _name in ("Add", "Sub", "Mul", "Div", "And", "Or", "Xor"):
-    _binary(_name, _name.lower())
+    _register_binary(_name, _name.lower())
 for _name in ("And", "Or", "Xor"):
-    _binary(f"Bitwise{_name}", _name.lower())
-_unary("BitwiseNot", "not")
-_binary("Equal", "eq")
-_binary("Less", "lt")
-_binary("LessOrEqual", "le")
+    _register_binary(f"Bitwise{_name}", _name.lower())
+_register_unary("BitwiseNot", "not")
+_register_binary("Equal", "eq")
+_register_binary("Less", "lt")
+_register_binary("LessOrEqual", "le")
 op("Where")(where)
 
 
@@ -51,6 +51,7 @@ def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
 
 @op("Pow")
 def power(x: Tensor, y: Tensor) -> Tensor:
+    # A small whole exponent becomes a product, which is exact and cheaper.
     if isinstance(y.op, p.Constant) and y.rank == 0 and y.dtype.decode(y.op.array) in (1, 2, 3):
         return functools.reduce(Tensor.__mul__, [x] * int(y.dtype.decode(y.op.array)))
     if y.dtype.is_float and not x.dtype.is_float:

@@ -12,41 +12,48 @@ from pyweb.ir.tensor import OperandError, Tensor, TensorLike, apply
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
-    """[B, S, heads × D] as [B, heads, S, D]."""
+    """Returns [B, S, heads × D] as [B, heads, S, D]."""
     if heads < 1:
         raise OperandError(f"{x} needs a number of heads")
     return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).permute(0, 2, 1, 3)
 
 
-def joined_heads(x: Tensor) -> Tensor:
+def merge_heads(x: Tensor) -> Tensor:
+    """Returns [B, heads, S, D] as [B, S, heads × D]."""
     batch, heads, length, width = x.shape
     return x.permute(0, 2, 1, 3).reshape(batch, length, heads * width)
 
 
-def _for_each_query_head(x: Tensor, q: Tensor) -> Tensor:
+def _repeat_kv(x: Tensor, q: Tensor) -> Tensor:
+    """Repeats each head of keys or values `x` for the heads of `q` that share it."""
     if q.shape[1] % x.shape[1] != 0:
         raise OperandError(f"the heads of {q} are no multiple of those of {x}")
     return f.repeated(x, 1, q.shape[1] // x.shape[1])
 
 
-def scores_of(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
-    product = matmul(widened(q), widened(_for_each_query_head(k, q)).move(-1, -2))
+def _scores(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
+    """Returns the scaled products of queries and keys, in float32 at the least."""
+    product = matmul(widened(q), widened(_repeat_kv(k, q)).move(-1, -2))
     return product * (scale or 1 / math.sqrt(int(q.shape[-1])))
 
 
 def attend(
-    q: Tensor, k: Tensor, v: Tensor, bias: Tensor, scale: float | None, cap: float = 0.0
+    q: Tensor, k: Tensor, v: Tensor, *, bias: Tensor, scale: float | None, cap: float = 0.0
 ) -> Tensor:
-    """Over [B, heads, length, width]. A query with every key at minus infinity yields zeros."""
+    """Returns fused attention over [B, heads, length, width], where keys may have fewer heads.
+
+    A query whose bias is minus infinity for every key yields zeros. Without a `scale`, it is 1 /
+    √width. A `cap` bounds the scores by tanh.
+    """
     if q.is_empty or k.is_empty or v.is_empty:
         return full((*q.shape[:3], v.shape[3]), 0, q.dtype)
-    k, v = (_for_each_query_head(x, q) for x in (k, v))
+    k, v = (_repeat_kv(x, q) for x in (k, v))
     kind = p.Attention(scale or 1 / math.sqrt(int(q.shape[-1])), zero_masked=True, cap=cap)
-    return f.attention(q, k, v, bias, kind)
+    return f.attention(q, k, v, bias=bias, op=kind)
 
 
-def distances(q: Tensor, k: Tensor, offset: TensorLike) -> Tensor:
-    """How far each key lies after each query, whose own position starts at `offset`."""
+def relative_positions(q: Tensor, k: Tensor, offset: TensorLike) -> Tensor:
+    """Returns each key's position less each query's, as [S, T]. The first query is at `offset`."""
     return iota(k.shape[2], live=True) - (iota(q.shape[2], live=True).unsqueeze(1) + offset)
 
 
@@ -70,7 +77,7 @@ def attention(
     softcap: float = 0.0,
     softmax_precision: int = 1,
 ) -> list[Tensor]:
-    """The softmax is computed in float32 at the least, whatever `softmax_precision` allows."""
+    """Computes the softmax in float32 at the least, whatever `softmax_precision` allows."""
     one_of("qk_matmul_output_mode", qk_matmul_output_mode, 0, 1, 2, 3)
     packed = q.rank == 3
     if packed:
@@ -81,24 +88,26 @@ def attention(
     bias = widened(full((), 0, q.dtype))
     if mask is not None:
         bias = where(mask, bias, -math.inf) if mask.dtype is dtypes.BOOL else mask.cast(bias.dtype)
-        bias = f.pad(bias, bias.rank - 1, 0, k.shape[2] - bias.shape[-1], -math.inf)
+        bias = f.pad(
+            bias, bias.rank - 1, before=0, after=k.shape[2] - bias.shape[-1], value=-math.inf
+        )
     if lengths is not None:
         ends = along(lengths.cast(dtypes.INT32), 0, 4)
         bias, offset = where(iota(k.shape[2], live=True) < ends, bias, -math.inf), ends - q.shape[2]
-    ahead = distances(q, k, offset)
+    ahead = relative_positions(q, k, offset)
     if is_causal or right_window_size >= 0:
         bias = where(ahead <= (0 if is_causal else right_window_size), bias, -math.inf)
     if left_window_size >= 0:
         bias = where(ahead >= -left_window_size, bias, -math.inf)
 
     # Tensors are lazy: these stages cost nothing unless one is an output.
-    raw = scores_of(q, k, scale)
+    raw = _scores(q, k, scale)
     capped = softcap * apply("tanh", raw / softcap) if softcap else raw
     masked = f.eq(f.reduce("max", bias.expand(*raw.shape), [3]), -math.inf)
     weights = where(masked, 0, softmax(capped + bias, [3]))
-    y = attend(q, k, v, bias, scale, softcap)
+    y = attend(q, k, v, bias=bias, scale=scale, cap=softcap)
     stage = (raw, capped, capped + bias, weights)[qk_matmul_output_mode]
-    return [(joined_heads(y) if packed else y).cast(q.dtype), k, v, stage.cast(q.dtype)]
+    return [(merge_heads(y) if packed else y).cast(q.dtype), k, v, stage.cast(q.dtype)]
 
 
 @op("FlexAttention", domain="ai.onnx.preview")
@@ -112,15 +121,15 @@ def flex_attention(
     score_mod: Body | None = None,
     softmax_precision: int | None = None,
 ) -> Tensor:
-    def modified(x: Tensor, body: Body | None) -> Tensor:
-        (result,) = body(x) if body else [x]
+    def apply_mod(x: Tensor, body: Body | None) -> Tensor:
+        (result,) = [x] if body is None else body(x)
         assert isinstance(result, Tensor)
         return result
 
-    scores = scores_of(q, k, scale)
+    scores = _scores(q, k, scale)
     precise = scores.cast(dtypes.from_code(softmax_precision)) if softmax_precision else scores
-    weights = modified(softmax(modified(precise, score_mod), [3]), prob_mod).cast(scores.dtype)
-    return matmul(weights, _for_each_query_head(v, q).cast(scores.dtype)).cast(q.dtype)
+    weights = apply_mod(softmax(apply_mod(precise, score_mod), [3]), prob_mod).cast(scores.dtype)
+    return matmul(weights, _repeat_kv(v, q).cast(scores.dtype)).cast(q.dtype)
 
 
 @op("RotaryEmbedding", since=23)
@@ -136,14 +145,17 @@ def rotary_embedding(
 ) -> Tensor:
     heads = split_heads(x, num_heads) if x.rank == 3 else x
     *leading, width = heads.shape
-    turned = rotary_embedding_dim or width
+    rotary_dim = rotary_embedding_dim or width
     cos, sin = (
         (y if positions is None else f.gather(y, positions)).unsqueeze(1) for y in (cos, sin)
     )
     pair = 4 if interleaved else 3
-    shape = (turned // 2, 2) if interleaved else (2, turned // 2)
-    pairs = heads.narrow(3, 0, turned).reshape(*leading, *shape)
+    shape = (rotary_dim // 2, 2) if interleaved else (2, rotary_dim // 2)
+    pairs = heads.narrow(3, 0, rotary_dim).reshape(*leading, *shape)
+    # A pair (a, b) becomes (a cos - b sin, b cos + a sin).
     signs = along((2 * iota(2, live=True) - 1).cast(x.dtype), pair, 5)
     rotated = pairs * cos.unsqueeze(pair) + pairs.flip(pair) * sin.unsqueeze(pair) * signs
-    y = concat([rotated.reshape(*leading, turned), heads.narrow(3, turned, width - turned)], 3)
-    return joined_heads(y) if x.rank == 3 else y
+    y = concat(
+        [rotated.reshape(*leading, rotary_dim), heads.narrow(3, rotary_dim, width - rotary_dim)], 3
+    )
+    return merge_heads(y) if x.rank == 3 else y

@@ -12,25 +12,27 @@ from pyweb.ir.functions import clip, where, widened
 from pyweb.ir.tensor import Tensor, apply
 
 
-def converted(x: Tensor, dtype: DType, saturate: bool = True) -> Tensor:
-    """Only the float8 types saturate on request."""
+def convert(x: Tensor, dtype: DType, *, saturate: bool = True) -> Tensor:
+    """Casts `x`. With `saturate`, what a float8 type cannot hold becomes its largest value."""
     if saturate and dtype.format and dtype.bits == 8 and x.dtype is not dtype:
         wide = x if x.dtype is dtypes.FLOAT64 else x.cast(dtypes.FLOAT32)
         x = clip(wide, -dtype.format.largest, dtype.format.largest)
     return x.cast(dtype)
 
 
-def _power_of_two(x: Tensor, saturate: bool, round_mode: str) -> Tensor:
-    """float8e8m0 is the exponent field of a float32."""
+def _to_e8m0(x: Tensor, *, saturate: bool, round_mode: str) -> Tensor:
+    """Rounds |x| to float8e8m0, a power of two that is the exponent field of a float32."""
     one_of("round_mode", round_mode, "up", "down", "nearest")
     bits = x.cast(dtypes.FLOAT32).bitcast(dtypes.UINT32) & 0x7FFFFFFF
+    # What is added to the 23 bits of the mantissa, so that it carries into the exponent.
     carry = {"up": 0x7FFFFF, "down": 0, "nearest": 0x400000}[round_mode]
+    # 0x400000 is 2**-127, the smallest value, with the code 0. The code 255 is NaN.
     code = where(bits <= 0x400000, 0, apply("shr", bits + carry, 23))
     code = apply("min", code, 254) if saturate else where(bits < 0x400000, 255, code)
     return where(bits > 0x7F800000, 255, code).cast(dtypes.UINT8).bitcast(dtypes.FLOAT8E8M0)
 
 
-def _as_text(x: Array) -> list[Array]:
+def _format_numbers(x: Array) -> list[Array]:
     def text(value: np.generic) -> str:
         if x.dtype.kind != "f":
             return str(int(value))
@@ -39,7 +41,7 @@ def _as_text(x: Array) -> list[Array]:
     return [np.array(list(map(text, x.flat)), object).reshape(x.shape)]
 
 
-def _as_numbers(dtype: DType, x: Array) -> list[Array]:
+def _parse_numbers(dtype: DType, x: Array) -> list[Array]:
     read = int if dtype.is_integer else float
     return [dtype.encode(np.array(list(map(read, x.flat))).reshape(x.shape))]
 
@@ -50,16 +52,16 @@ def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Te
     if dtype is x.dtype:
         return x
     if dtype is dtypes.STRING:
-        return on_host(_as_text, x.cast(dtypes.FLOAT32) if x.dtype.is_foreign else x)[0]
+        return on_host(_format_numbers, x.cast(dtypes.FLOAT32) if x.dtype.is_foreign else x)[0]
     if x.dtype is dtypes.STRING:
-        return on_host(functools.partial(_as_numbers, dtype), x)[0]
+        return on_host(functools.partial(_parse_numbers, dtype), x)[0]
     if dtype is dtypes.FLOAT8E8M0:
-        return _power_of_two(x, bool(saturate), round_mode)
+        return _to_e8m0(x, saturate=bool(saturate), round_mode=round_mode)
     if x.dtype.is_float and dtype.is_integer and dtype.packed:
         # ONNX leaves what is out of range undefined. In its reference, that is zero.
         low, high = dtype.extremes
         x = where((widened(x) > low - 1) & (widened(x) < high + 1), x, 0)
-    return converted(x, dtype, bool(saturate))
+    return convert(x, dtype, saturate=bool(saturate))
 
 
 @op("CastLike")

@@ -69,20 +69,22 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
     return (steps * as_tensor(step, dtype) + as_tensor(first, dtype)).cast(start.dtype)
 
 
-def _diagonals(x: Tensor) -> Tensor:
-    """For each element of a matrix, how far it lies above the main diagonal."""
+def _diagonal_offsets(x: Tensor) -> Tensor:
+    """Returns column less row for each element of a matrix: the diagonal that it lies on."""
     live = not x.is_constant
-    return iota(x.shape[-1], live) - iota(x.shape[-2], live).unsqueeze(1)
+    return iota(x.shape[-1], live=live) - iota(x.shape[-2], live=live).unsqueeze(1)
 
 
 @op("EyeLike")
 def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
-    return apply("eq", _diagonals(x), k).cast(x.dtype if dtype is None else dtypes.from_code(dtype))
+    return apply("eq", _diagonal_offsets(x), k).cast(
+        x.dtype if dtype is None else dtypes.from_code(dtype)
+    )
 
 
 @op("Trilu")
 def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
-    above = _diagonals(x)
+    above = _diagonal_offsets(x)
     above, edge = (above, 0) if k is None else (above.cast(k.dtype), k.reshape())
     return where(above >= edge if upper else above <= edge, x, 0)
 

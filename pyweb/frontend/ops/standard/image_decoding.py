@@ -17,13 +17,13 @@ from pyweb.ir.tensor import Tensor, constant
 _LUMA = np.array([19595, 38470, 7471], np.uint32)  # ITU-R 601, in 65,536ths
 
 
-def _by_pillow(data: Array) -> list[Array]:
+def _decode_with_pillow(data: Array) -> list[Array]:
     from PIL import Image
 
     return [np.array(Image.open(io.BytesIO(data.tobytes())).convert("RGB"))]
 
 
-async def _by_browser(data: Array) -> list[Array]:
+async def _decode_in_browser(data: Array) -> list[Array]:
     import js
     from pyodide.ffi import JsException, to_js
 
@@ -38,14 +38,14 @@ async def _by_browser(data: Array) -> list[Array]:
     return [np.frombuffer(pixels, np.uint8).reshape(image.height, image.width, 4)[..., :3].copy()]
 
 
-def _decoded(data: Array) -> list[Array] | Awaitable[list[Array]]:
-    return _by_browser(data) if IN_BROWSER else _by_pillow(data)
+def _decode(data: Array) -> list[Array] | Awaitable[list[Array]]:
+    return _decode_in_browser(data) if IN_BROWSER else _decode_with_pillow(data)
 
 
 @op("ImageDecoder", on_host="the host decodes images")
 def image_decoder(x: Tensor, *, pixel_format: str = "RGB") -> Tensor:
     one_of("pixel_format", pixel_format, "RGB", "BGR", "Grayscale")
-    (rgb,) = on_host(_decoded, x)
+    (rgb,) = on_host(_decode, x)
     if pixel_format == "Grayscale":
         luma = reduce("add", rgb.cast(dtypes.UINT32) * constant(_LUMA), [2])
         return ((luma + 2**15) / 2**16).cast(dtypes.UINT8)

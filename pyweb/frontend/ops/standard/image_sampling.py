@@ -14,13 +14,17 @@ from pyweb.ir import functions as f
 from pyweb.ir.dims import Size, maximum, prod
 from pyweb.ir.functions import along, clip, gather, iota, matmul, reduce, where, widened
 from pyweb.ir.tensor import Tensor, apply
-from pyweb.library.ordering import coordinate
+from pyweb.library.scatter import checked_index
 
 _FAR = 2**30  # coordinates are cut off here, to stay within int32
 
 
-def _taps(place: Tensor, size: Size, mode: str, padding: str) -> list[tuple[Tensor, Tensor]]:
-    """The indices and weights along one axis. `padding` may also be "mirror", about the ends."""
+def _taps(place: Tensor, size: Size, *, mode: str, padding: str) -> list[tuple[Tensor, Tensor]]:
+    """Returns the (index, weight) pairs that interpolate at `place` along an axis of `size`.
+
+    `padding` is "zeros", "border", "reflection" about the image's edges, or "mirror" about the
+    centres of its end pixels. For "border", the gather that reads the indices clamps them.
+    """
     place = clip(place, -_FAR, _FAR)
     base = apply("round" if mode == "nearest" else "floor", place)
     taps = []
@@ -40,12 +44,19 @@ def _taps(place: Tensor, size: Size, mode: str, padding: str) -> list[tuple[Tens
     return taps
 
 
-def _corners(
-    image: Tensor, leading: Sequence[Tensor], places: Sequence[Tensor], mode: str, padding: str
+def _weighted_neighbours(
+    image: Tensor, leading: Sequence[Tensor], places: Sequence[Tensor], *, mode: str, padding: str
 ) -> list[Tensor]:
-    """The weighted neighbours of each place in an image [leading axes, spatial axes, channels]."""
+    """Returns the weighted neighbours of each place, whose sum is the interpolated value.
+
+    The image is [leading axes, spatial axes, channels]. `leading` has integer indices into the
+    former, and `places` has a fractional coordinate for each spatial axis.
+    """
     sizes = image.shape[len(leading) : -1]
-    axes = [_taps(place, size, mode, padding) for place, size in zip(places, sizes, strict=True)]
+    axes = [
+        _taps(place, size, mode=mode, padding=padding)
+        for place, size in zip(places, sizes, strict=True)
+    ]
     terms = []
     for corner in itertools.product(*axes):
         indices, weights = zip(*corner, strict=True)
@@ -77,11 +88,9 @@ def grid_sample(
         places.append(share / 2 * (size - 1) if align_corners else (share * size - 1) / 2)
     padding = "mirror" if align_corners and padding_mode == "reflection" else padding_mode
     batch = along(iota(x.shape[0], live=True), 0, x.rank - 1)
-    return (
-        _sum(_corners(x.cast(dtype).move(1, -1), [batch], places, mode, padding))
-        .move(-1, 1)
-        .cast(x.dtype)
-    )
+    image = x.cast(dtype).move(1, -1)
+    terms = _weighted_neighbours(image, [batch], places, mode=mode, padding=padding)
+    return _sum(terms).move(-1, 1).cast(x.dtype)
 
 
 @op("AffineGrid")
@@ -111,7 +120,10 @@ def roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
 ) -> Tensor:
-    """Samples are laid out as [box, bin down, bin across, sample down, sample across]."""
+    """Samples all boxes at once, as [box, bin down, bin across, sample down, sample across].
+
+    Every box gets as many samples as the largest needs, and those that it does not need are masked.
+    """
     one_of("mode", mode, "avg", "max")
     one_of(
         "coordinate_transformation_mode",
@@ -122,7 +134,8 @@ def roi_align(
     if rois.is_empty:
         return f.full((0, x.shape[1], output_height, output_width), 0, x.dtype)
     centred = coordinate_transformation_mode == "half_pixel"
-    boxes = (widened(rois) * spatial_scale - 0.5 * centred).reshape(rois.shape[0], 1, 1, 1, 1, 4)
+    shift = 0.5 if centred else 0.0
+    boxes = (widened(rois) * spatial_scale - shift).reshape(rois.shape[0], 1, 1, 1, 1, 4)
     places, counts, sampled, inside = [], [], [], []
     for axis, bins in enumerate([output_height, output_width]):
         start, size = boxes.entry(-1, 1 - axis), x.shape[2 + axis]
@@ -131,17 +144,16 @@ def roi_align(
         count = f.full((), sampling_ratio, step.dtype) if sampling_ratio else apply("ceil", step)
         most = known_size(reduce("max", count, range(count.rank)).cast(dtypes.INT32))
         sample = along(iota(maximum(most, 1)).cast(step.dtype), 3 + axis, 5)
-        place = (
-            start
-            + along(iota(bins).cast(step.dtype), 1 + axis, 5) * step
-            + (sample + 0.5) * step / count
-        )
+        bin_start = start + along(iota(bins).cast(step.dtype), 1 + axis, 5) * step
+        place = bin_start + (sample + 0.5) * step / count
         places.append(clip(place, 0, size - 1))
         counts.append(apply("max", count, 1))
         sampled.append(sample < count)
         inside.append((place >= -1) & (place <= size))
-    image = along(coordinate(batches, x.shape[0]), 0, 5)
-    terms = _corners(widened(x).move(1, -1), [image], places, "linear", "border")
+    image = along(checked_index(batches, x.shape[0]), 0, 5)
+    terms = _weighted_neighbours(
+        widened(x).move(1, -1), [image], places, mode="linear", padding="border"
+    )
     fold = "add" if mode == "avg" else "max"
     values = functools.reduce(functools.partial(apply, fold), terms)
     values = where((inside[0] & inside[1]).unsqueeze(-1), values, 0)
@@ -163,6 +175,7 @@ op("RoiAlign", since=10)(
 def max_roi_pool(
     x: Tensor, rois: Tensor, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
 ) -> Tensor:
+    """Takes the maximum one axis at a time, with the pixels outside each bin masked."""
     y = gather(x, rois.entry(1, 0).cast(dtypes.INT32))
     boxes = apply("floor", rois * spatial_scale + 0.5).reshape(rois.shape[0], 1, 1, 1, 1, 5)
     for axis, bins in enumerate(pooled_shape):
@@ -170,12 +183,9 @@ def max_roi_pool(
         step = apply("max", boxes.entry(-1, 4 - axis) - start + 1, 1) / bins
         index = along(iota(bins).cast(x.dtype), 2 + axis, 5)
         place = along(iota(x.shape[2 + axis]).cast(x.dtype), 3 + axis, 5) - start
-        inside = (place >= apply("floor", index * step)) & (
-            place < apply("ceil", (index + 1) * step)
-        )
-        y = reduce("max", where(inside, y.unsqueeze(2 + axis), -math.inf), [3 + axis]).entry(
-            3 + axis, 0
-        )
+        low, high = apply("floor", index * step), apply("ceil", (index + 1) * step)
+        masked = where((place >= low) & (place < high), y.unsqueeze(2 + axis), -math.inf)
+        y = reduce("max", masked, [3 + axis]).entry(3 + axis, 0)
     return where(y > -math.inf, y, 0)
 
 
@@ -195,29 +205,26 @@ def deform_conv(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Tensor:
-    """Samples are laid out as [batch, offset group, tap, pixel, channel]."""
-    window = window_of(x, list(map(int, w.shape[2:])), strides, dilations, pads, "NOTSET")
+    """Samples the shifted taps as [batch, offset group, tap, pixel, channel], then multiplies."""
+    window = window_of(
+        x, list(map(int, w.shape[2:])), strides=strides, dilations=dilations, pads=pads
+    )
     (batch, channels, *extents), counts = x.shape, window.positions(x.shape[2:])
     taps, pixels = math.prod(window.kernel), prod(counts)
     shifts = offset.reshape(batch, offset_group, taps, len(counts), pixels)
     places = []
     for axis, count in enumerate(counts):
         tap = iota(taps) / math.prod(window.kernel[axis + 1 :]) % window.kernel[axis]
-        start = (
-            iota(pixels) / prod(counts[axis + 1 :]) % count * window.strides[axis]
-            - window.before[axis]
-        )
-        places.append(
-            (tap.unsqueeze(1) * window.dilations[axis] + start).cast(x.dtype)
-            + shifts.entry(3, axis)
-        )
+        position = iota(pixels) / prod(counts[axis + 1 :]) % count
+        start = position * window.strides[axis] - window.before[axis]
+        regular = tap.unsqueeze(1) * window.dilations[axis] + start
+        places.append(regular.cast(x.dtype) + shifts.entry(3, axis))
     image = x.reshape(batch, offset_group, channels // offset_group, *extents).move(2, -1)
     leading = [along(iota(batch), 0, 4), along(iota(offset_group), 1, 4)]
-    seen = _sum(_corners(image, leading, places, "linear", "zeros"))
+    samples = _sum(_weighted_neighbours(image, leading, places, mode="linear", padding="zeros"))
     if mask is not None:
-        seen = seen * mask.reshape(batch, offset_group, taps, pixels, 1)
-    columns = seen.permute(0, 1, 4, 2, 3).reshape(batch, group, channels // group * taps, pixels)
-    y = matmul(w.reshape(group, w.shape[0] // group, columns.shape[2]), columns).reshape(
-        batch, w.shape[0], *counts
-    )
+        samples = samples * mask.reshape(batch, offset_group, taps, pixels, 1)
+    columns = samples.permute(0, 1, 4, 2, 3).reshape(batch, group, channels // group * taps, pixels)
+    y = matmul(w.reshape(group, w.shape[0] // group, columns.shape[2]), columns)
+    y = y.reshape(batch, w.shape[0], *counts)
     return y if bias is None else y + along(bias, 1, y.rank)

@@ -1,6 +1,5 @@
 """Norms and softmax."""
 
-import functools
 from collections.abc import Sequence
 
 from pyweb.frontend.graph import INTERNAL
@@ -12,23 +11,29 @@ from pyweb.ir.primitives import Window
 from pyweb.ir.tensor import OperandError, Tensor, apply
 
 
-def softmax_axes(x: Tensor, axis: int, flatten: bool) -> range:
-    """Before opset 13, softmax ran over its axis and all later ones."""
+def softmax_axes(x: Tensor, axis: int, *, flatten: bool) -> range:
+    """Returns the axes that a softmax covers. Before opset 13 it flattens all from `axis` on."""
     return range(x.axis(axis), x.rank if flatten else x.axis(axis) + 1)
 
 
-def _softmax(log: bool, flatten: bool, x: Tensor, *, axis: int) -> Tensor:
-    return softmax(x, softmax_axes(x, axis, flatten), log)
+def _register_softmax(name: str, *, log: bool) -> None:
+    @op(name)
+    def flattened(x: Tensor, *, axis: int = 1) -> Tensor:
+        return softmax(x, softmax_axes(x, axis, flatten=True), log=log)
+
+    @op(name, since=13)
+    def along_one_axis(x: Tensor, *, axis: int = -1) -> Tensor:
+        return softmax(x, [axis], log=log)
 
 
-for _name, _log in (("Softmax", False), ("LogSoftmax", True)):
-    op(_name)(functools.partial(_softmax, _log, True, axis=1))
-    op(_name, since=13)(functools.partial(_softmax, _log, False, axis=-1))
+_register_softmax("Softmax", log=False)
+_register_softmax("LogSoftmax", log=True)
 
 
 @op("Normalize", domain=INTERNAL)
 def normalize_(x: Tensor, *, axes: list[int], epsilon: float, centre: bool) -> Tensor:
-    return normalize(x, axes, epsilon, centre)
+    """Computes a layer norm or an RMS norm that a pass has found spelled out."""
+    return normalize(x, axes, epsilon, centre=centre)
 
 
 @op("LayerNormalization", outputs=3)
@@ -61,7 +66,7 @@ def rms_normalization(
     return unit.cast(scale.dtype) * scale
 
 
-def _per_channel(x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+def _channel_affine(x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
     if scale.size != x.shape[1] or bias.size != x.shape[1]:
         raise OperandError(f"the scale {scale} and bias {bias} do not suit the channels of {x}")
     return x * along(scale, 1, x.rank) + along(bias, 1, x.rank)
@@ -71,7 +76,7 @@ def _per_channel(x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
 def instance_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
 ) -> Tensor:
-    return _per_channel(normalize(x, range(2, x.rank), epsilon), scale, bias)
+    return _channel_affine(normalize(x, range(2, x.rank), epsilon), scale, bias)
 
 
 @op("GroupNormalization", since=18)
@@ -88,8 +93,8 @@ def group_normalization(
     groups = x.reshape(n, num_groups, channels // num_groups, *rest)
     unit = normalize(groups, range(2, groups.rank), epsilon)
     if scale.size == num_groups:  # as opset 18 has it
-        return _per_channel(unit, scale, bias).reshape(*x.shape)
-    return _per_channel(unit.reshape(*x.shape), scale, bias)
+        return _channel_affine(unit, scale, bias).reshape(*x.shape)
+    return _channel_affine(unit.reshape(*x.shape), scale, bias)
 
 
 @op("BatchNormalization", since=7, outputs=3)
@@ -119,12 +124,14 @@ def batch_normalization(
             for old, new in zip(running, (average, variance), strict=True)
         ]
     centred = precise - along(average.cast(precise.dtype), 1, precise.rank)
-    factor = _factor(scale, variance, epsilon, precise.dtype)
-    y = _per_channel(centred, factor, bias.cast(precise.dtype)).cast(x.dtype).reshape(*x.shape)
+    factor = _batch_norm_factor(scale, variance, epsilon=epsilon, dtype=precise.dtype)
+    y = _channel_affine(centred, factor, bias.cast(precise.dtype)).cast(x.dtype).reshape(*x.shape)
     return [y, *running] if training_mode else [y]
 
 
-def _factor(scale: Tensor, variance: Tensor, epsilon: float, dtype: dtypes.DType) -> Tensor:
+def _batch_norm_factor(
+    scale: Tensor, variance: Tensor, *, epsilon: float, dtype: dtypes.DType
+) -> Tensor:
     return scale.cast(dtype) / apply("sqrt", variance.cast(dtype) + epsilon)
 
 
@@ -139,8 +146,8 @@ def fold_batch_norm(
     *,
     epsilon: float,
 ) -> list[Tensor]:
-    """The weights and bias of one convolution that does the work of a batch norm too."""
-    factor = _factor(scale, variance, epsilon, w.dtype)
+    """Returns the weights and bias of a convolution that also does the batch norm after it."""
+    factor = _batch_norm_factor(scale, variance, epsilon=epsilon, dtype=w.dtype)
     offset = -average.cast(w.dtype) if bias is None else bias - average.cast(w.dtype)
     return [w * along(factor, 0, w.rank), offset * factor + shift.cast(w.dtype)]
 
@@ -169,5 +176,8 @@ def lrn(
     x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Tensor:
     squares = (x * x).reshape(*x.shape[:2], prod(x.shape[2:])).permute(0, 2, 1)
-    nearby = pool("add", squares, Window((size,), (1,), (1,), ((size - 1) // 2,), (size // 2,)))
+    over_channels = Window(
+        kernel=(size,), strides=(1,), dilations=(1,), before=((size - 1) // 2,), after=(size // 2,)
+    )
+    nearby = pool("add", squares, over_channels)
     return x * apply("pow", bias + alpha / size * nearby.permute(0, 2, 1).reshape(*x.shape), -beta)

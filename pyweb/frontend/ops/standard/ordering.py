@@ -16,29 +16,31 @@ from pyweb.ir.functions import (
     reduce,
     stack,
     take,
-    take_along,
     where,
     widened,
 )
 from pyweb.ir.tensor import OperandError, Tensor, apply, sizes
-from pyweb.library.ordering import argsort, count_at_most, cumulative
+from pyweb.library.scan import scan
+from pyweb.library.sort import argsort, count_at_most, lexsort, top_k
 
 
-def _running(
+def _cumulative(
     function: str, x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0
 ) -> Tensor:
+    """Implements CumSum and CumProd, whose `function` is "add" or "mul"."""
     place = x.axis(known(axis).item())
     if x.is_empty:
         return x
     y = widened(x).flip(place) if reverse else widened(x)
-    y = cumulative(y, place, functools.partial(apply, function))
+    y = scan(y, place, functools.partial(apply, function))
     if exclusive:
-        y = pad(y, place, 1, 0, identity_of(function, y.dtype)).narrow(place, 0, x.shape[place])
+        shifted = pad(y, place, before=1, after=0, value=identity_of(function, y.dtype))
+        y = shifted.narrow(place, 0, x.shape[place])
     return (y.flip(place) if reverse else y).cast(x.dtype)
 
 
-op("CumSum")(functools.partial(_running, "add"))
-op("CumProd")(functools.partial(_running, "mul"))
+op("CumSum")(functools.partial(_cumulative, "add"))
+op("CumProd")(functools.partial(_cumulative, "mul"))
 
 
 def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
@@ -49,24 +51,27 @@ def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
 @op("LogCumSumExp")
 @wide
 def log_cum_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
-    return cumulative(x, x.axis(axis), _log_add_exp)
+    return scan(x, x.axis(axis), _log_add_exp)
 
 
 @op("TopK", outputs=2)
-def top_k(
+def top_k_(
     x: Tensor, k: Tensor | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> list[Tensor]:
     rows, count = x.move(axis, -1), known_size(k)
     if not 0 <= count <= rows.shape[-1]:
         raise OperandError(f"axis {axis} of {x} does not have {count} elements to choose")
-    order = argsort(rows, descending=bool(largest)).narrow(x.rank - 1, 0, count)
-    values = take_along(rows, order, x.rank - 1, clamped=True)
-    return [values.move(-1, axis), order.move(-1, axis).cast(dtypes.INT64)]
+    values, indices = top_k(rows, count, largest=bool(largest))
+    return [values.move(-1, axis), indices.move(-1, axis).cast(dtypes.INT64)]
 
 
-def places_of(mask: Tensor, *kept: Tensor) -> list[Tensor]:
-    """Where a vector is true, then its running count, then `kept`. Only the count is read back."""
-    counts = cumulative(mask.cast(dtypes.INT32), 0, Tensor.__add__)
+def true_indices(mask: Tensor, *kept: Tensor) -> list[Tensor]:
+    """Returns the indices at which a vector is true, its running count of trues, and `kept`.
+
+    The trace ends here, because the number of indices decides a shape. Only that number is read
+    back. The `kept` tensors are computed on the way, so that the next trace need not repeat them.
+    """
+    counts = scan(mask.cast(dtypes.INT32), 0, Tensor.__add__)
     if mask.is_empty:
         return [counts, counts, *kept]
     total, counts, *others = settled(counts.entry(0, mask.size - 1), counts, *kept)
@@ -76,7 +81,7 @@ def places_of(mask: Tensor, *kept: Tensor) -> list[Tensor]:
 @op("NonZero")
 def non_zero(x: Tensor) -> Tensor:
     truth = ~eq(x, "") if x.dtype is dtypes.STRING else x.cast(dtypes.BOOL)  # type: ignore[arg-type]
-    found, _ = places_of(truth.reshape(x.size))
+    found, _ = true_indices(truth.reshape(x.size))
     shape = x.shape or (1,)
     rows = [found / prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape)]
     return stack(rows, 0).cast(dtypes.INT64)
@@ -84,38 +89,37 @@ def non_zero(x: Tensor) -> Tensor:
 
 @op("Compress")
 def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
-    found, _ = places_of(condition.reshape(condition.size))
+    found, _ = true_indices(condition.reshape(condition.size))
     return take(x.reshape(x.size), found, 0) if axis is None else take(x, found, x.axis(axis))
 
 
-def _at(x: Tensor, index: Tensor) -> Tensor:
+def _take_rows(x: Tensor, index: Tensor) -> Tensor:
     return take(x, index, 0, clamped=True)
 
 
 @op("Unique", outputs=4)
 def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> list[Tensor]:
+    """Sorts the slices, and takes the first of each run of equal ones."""
     x, axis = (x.reshape(x.size), 0) if axis is None else (x, x.axis(axis))
     count = x.shape[axis]
     if count == 0:
-        return [x, *[sizes([])] * 3]
+        nothing = sizes([])
+        return [x, nothing, nothing, nothing]
     rows = x.move(axis, 0).reshape(count, x.size // count)
-    places = order = iota(count, live=True)
-    for column in reversed(range(rows.shape[1])):
-        order = _at(order, argsort(_at(rows.entry(1, column), order)))
-    this, previous = _at(rows, order), _at(rows, _at(order, places - 1))
+    places = iota(count, live=True)
+    order = lexsort(rows, places)
+    this, previous = _take_rows(rows, order), _take_rows(rows, _take_rows(order, places - 1))
     differs = ~eq(this, previous)
     if x.dtype.is_float:
         differs &= ~(apply("isnan", this) & apply("isnan", previous))
-    starts, groups, order = places_of(
-        reduce("max", differs, [1]).reshape(count) | eq(places, 0), order
-    )
-    first, inverse = _at(order, starts), _at(groups - 1, argsort(order))
+    starts_a_run = reduce("max", differs, [1]).reshape(count) | eq(places, 0)
+    starts, runs_so_far, order = true_indices(starts_a_run, order)
+    first, inverse = _take_rows(order, starts), _take_rows(runs_so_far - 1, argsort(order))
     ends = concat([starts, sizes([count], dtypes.INT32)], 0).narrow(0, 1, starts.size)
     counts = ends - starts
     if not sorted:
-        met = argsort(first)
-        first, inverse, counts = _at(first, met), _at(argsort(met), inverse), _at(counts, met)
-    return [
-        take(x, first, axis, clamped=True),
-        *(y.cast(dtypes.INT64) for y in (first, inverse, counts)),
-    ]
+        by_appearance = argsort(first)
+        first, counts = _take_rows(first, by_appearance), _take_rows(counts, by_appearance)
+        inverse = _take_rows(argsort(by_appearance), inverse)
+    values = take(x, first, axis, clamped=True)
+    return [values, *(y.cast(dtypes.INT64) for y in (first, inverse, counts))]

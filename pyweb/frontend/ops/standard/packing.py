@@ -30,26 +30,28 @@ _CODEBOOKS = {
 }
 
 
-def fields(x: Tensor, bits: int, count: int) -> Tensor:
-    """Each element of the last axis as `count` fields."""
+def bit_fields(x: Tensor, bits: int, count: int) -> Tensor:
+    """Splits each element of the last axis into `count` fields of `bits` bits, lowest first."""
     shifts = (iota(count) * bits).cast(x.dtype)
     parts = apply("shr", x.unsqueeze(-1), shifts) & ((1 << bits) - 1)
     return parts.reshape(*x.shape[:-1], x.shape[-1] * count)
 
 
-def _joined(digits: Tensor, radix: int, count: int, dtype: DType) -> Tensor:
-    """Each `count` digits of the last axis as one number."""
+def _from_digits(digits: Tensor, *, radix: int, count: int, dtype: DType) -> Tensor:
+    """Joins each `count` digits of the last axis, lowest first, into one number."""
     size = digits.shape[-1]
     groups = ceil_div(size, count)
-    whole = pad(digits, digits.rank - 1, 0, groups * count - size, 0).cast(dtype)
-    worths = constant(np.array([radix**place for place in range(count)], dtype.numpy))
-    return reduce("add", whole.reshape(*digits.shape[:-1], groups, count) * worths, [-1]).entry(
-        -1, 0
-    )
+    padded = pad(digits, digits.rank - 1, before=0, after=groups * count - size, value=0)
+    grouped = padded.cast(dtype).reshape(*digits.shape[:-1], groups, count)
+    return reduce("add", grouped * _powers(radix, count, dtype), [-1]).entry(-1, 0)
+
+
+def _powers(radix: int, count: int, dtype: DType) -> Tensor:
+    return constant(np.array([radix**place for place in range(count)], dtype.numpy))
 
 
 def _grouping(bits: int, radix: int, group_size: int) -> tuple[int, int, int]:
-    """The radix, the digits in a group, and the bits that a group takes."""
+    """Returns the radix, the number of digits in a group, and the bits that a group takes."""
     if bool(bits) == bool(radix and group_size):
         raise OperandError("it needs either bits, or radix and group_size")
     return (2**bits, 1, bits) if bits else (radix, group_size, (radix**group_size - 1).bit_length())
@@ -67,8 +69,9 @@ def pack(
 ) -> Tensor:
     radix, digits, width = _grouping(bits, radix, group_size)
     word = dtypes.from_code(output_type)
-    groups = _joined(x.move(axis, -1), radix, digits, dtypes.UINT64)
-    return _joined(fields(groups, 1, width), 2, word.bits, word).move(-1, axis)
+    groups = _from_digits(x.move(axis, -1), radix=radix, count=digits, dtype=dtypes.UINT64)
+    stream = bit_fields(groups, bits=1, count=width)
+    return _from_digits(stream, radix=2, count=word.bits, dtype=word).move(-1, axis)
 
 
 @op("Unpack")
@@ -80,50 +83,50 @@ def unpack(
     used = ceil_div(wanted, digits) * width
     if ceil_div(used, x.dtype.bits) != x.shape[axis]:
         raise OperandError(f"axis {axis} of {x} does not hold {wanted} codes")
-    stream = fields(resident(x).move(axis, -1), 1, x.dtype.bits).narrow(last, 0, used)
-    groups = _joined(stream, 2, width, dtypes.UINT64)
-    codes = (
-        groups.unsqueeze(-1)
-        / constant(np.array([radix**i for i in range(digits)], np.uint64))
-        % radix
+    stream = bit_fields(resident(x).move(axis, -1), bits=1, count=x.dtype.bits).narrow(
+        last, 0, used
     )
-    return (
-        codes.cast(dtypes.UINT8)
-        .reshape(*groups.shape[:-1], groups.shape[-1] * digits)
-        .narrow(last, 0, wanted)
-        .move(-1, axis)
-    )
+    groups = _from_digits(stream, radix=2, count=width, dtype=dtypes.UINT64)
+    codes = groups.unsqueeze(-1) / _powers(radix, digits, dtypes.UINT64) % radix
+    codes = codes.cast(dtypes.UINT8).reshape(*groups.shape[:-1], groups.shape[-1] * digits)
+    return codes.narrow(last, 0, wanted).move(-1, axis)
 
 
 @op("DequantizePacked")
 def dequantize_packed(
     x: Tensor, *, format: str, shape: Sequence[int], output_dtype: int = 1
 ) -> Tensor:
-    """GGUF's formats of 32 elements a block."""
+    """Decodes GGUF's formats of 32 elements a block.
+
+    A block starts with its scale, and in q4_1 and q5_1 an offset. It ends with its codes: bytes, or
+    nibbles with the first 16 elements in the low ones. In q5, four bytes before them hold the fifth
+    bits.
+    """
     one_of("format", format, *(f"gguf:{name}" for name in _BLOCK_BYTES))
     name = format.removeprefix("gguf:")
     size: Size = _BLOCK_BYTES[name]
     blocks = resident(x).reshape(math.prod(shape) // 32, size)
 
-    def half(at: int) -> Tensor:
+    def float16_at(at: int) -> Tensor:
         low, high = (blocks.narrow(1, at + i, 1).cast(dtypes.UINT16) for i in range(2))
         return (low + high * 256).bitcast(dtypes.FLOAT16).cast(dtypes.FLOAT32)
 
     if name.startswith("q8"):
-        y = blocks.narrow(1, size - 32, 32).bitcast(dtypes.INT8).cast(dtypes.FLOAT32) * half(0)
+        y = blocks.narrow(1, size - 32, 32).bitcast(dtypes.INT8).cast(dtypes.FLOAT32) * float16_at(
+            0
+        )
         return y.reshape(*shape).cast(dtypes.from_code(output_dtype))
     nibbles = blocks.narrow(1, size - 16, 16)
     codes = concat([nibbles & 15, apply("shr", nibbles, 4)], 1)
     if name.startswith("q5"):
-        codes = codes + fields(blocks.narrow(1, size - 20, 4), 1, 8) * 16
+        codes = codes + bit_fields(blocks.narrow(1, size - 20, 4), bits=1, count=8) * 16
     if name in _CODEBOOKS:
         book = constant(np.array(_CODEBOOKS[name], np.float32))
         power = blocks.narrow(1, 0, 1).bitcast(dtypes.FLOAT8E8M0).cast(dtypes.FLOAT32)
-        y = take(book, codes.cast(dtypes.INT32), 0, clamped=True) * (
-            power if name == "mxfp4" else half(0)
-        )
+        scale = power if name == "mxfp4" else float16_at(0)
+        y = take(book, codes.cast(dtypes.INT32), 0, clamped=True) * scale
     elif name.endswith("_1"):
-        y = codes.cast(dtypes.FLOAT32) * half(0) + half(2)
+        y = codes.cast(dtypes.FLOAT32) * float16_at(0) + float16_at(2)
     else:
-        y = (codes.cast(dtypes.FLOAT32) - (16 if name == "q5_0" else 8)) * half(0)
+        y = (codes.cast(dtypes.FLOAT32) - (16 if name == "q5_0" else 8)) * float16_at(0)
     return y.reshape(*shape).cast(dtypes.from_code(output_dtype))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pyweb.frontend.ops.registry import like, op
-from pyweb.frontend.ops.standard.casts import converted
+from pyweb.frontend.ops.standard.casts import convert
 from pyweb.frontend.ops.standard.windows import conv
 from pyweb.ir import dims, dtypes
 from pyweb.ir.dtypes import DType
@@ -14,11 +14,14 @@ MICROSOFT = "com.microsoft"
 
 
 def resident(x: Tensor) -> Tensor:
+    """Keeps a large constant in its own type on the GPU, so that nothing is folded into it."""
     return stored(x, resident=True) if x.is_constant and dims.value(x.size) > SMALL else x
 
 
-def _spread(parameter: Tensor, dtype: DType, x: Tensor, axis: int, block: int = 0) -> Tensor:
-    """A scale or zero point, so that it broadcasts to the tensor."""
+def _broadcast_parameter(
+    parameter: Tensor, dtype: DType, x: Tensor, *, axis: int, block: int = 0
+) -> Tensor:
+    """Shapes a scale or zero point, given per tensor, axis or block, to broadcast to `x`."""
     parameter = resident(parameter).cast(dtype)
     if parameter.size == 1:
         return parameter.reshape()
@@ -30,17 +33,18 @@ def _spread(parameter: Tensor, dtype: DType, x: Tensor, axis: int, block: int = 
     return repeated(parameter, axis, block).narrow(axis, 0, x.shape[axis])
 
 
-def centred(x: Tensor, zero: Tensor | None, axis: int, block: int = 0) -> Tensor:
+def subtract_zero_point(x: Tensor, zero: Tensor | None, *, axis: int, block: int = 0) -> Tensor:
+    """Returns `x` less its zero point, in int32, or in float32 if `x` is a float type."""
     dtype = dtypes.FLOAT32 if x.dtype.is_float else dtypes.INT32
     wide = resident(x).cast(dtype)
     if zero is None:
         return wide
-    return wide - (
-        zero.cast(dtype) if zero.rank > 1 and not block else _spread(zero, dtype, x, axis, block)
-    )
+    if zero.rank > 1 and not block:  # a batched product's zero points broadcast as they are
+        return wide - zero.cast(dtype)
+    return wide - _broadcast_parameter(zero, dtype, x, axis=axis, block=block)
 
 
-def _rounded(x: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
+def _round_and_saturate(x: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
     whole = apply("round", x)
     return clip(whole if zero is None else whole + zero, *dtype.extremes).cast(dtype)
 
@@ -61,12 +65,14 @@ def quantize(
     dtype = zero.dtype if zero is not None else dtypes.from_code(output_dtype or dtypes.UINT8.code)
     exact = dtypes.from_code(precision) if precision else scale.dtype
     exact = exact if exact.is_float and exact.bits >= 16 else dtypes.FLOAT32
-    divisor = _spread(scale, dtypes.FLOAT32, x, axis, block_size)
+    divisor = _broadcast_parameter(scale, dtypes.FLOAT32, x, axis=axis, block=block_size)
     ratio = (x.cast(dtypes.FLOAT32) / divisor).cast(exact).cast(dtypes.FLOAT32)
-    shift = None if zero is None else _spread(zero, dtypes.FLOAT32, x, axis, block_size)
+    shift = None
+    if zero is not None:
+        shift = _broadcast_parameter(zero, dtypes.FLOAT32, x, axis=axis, block=block_size)
     if dtype.is_integer:
-        return _rounded(ratio, shift, dtype)
-    return converted(ratio if shift is None else ratio + shift, dtype, bool(saturate))
+        return _round_and_saturate(ratio, shift, dtype)
+    return convert(ratio if shift is None else ratio + shift, dtype, saturate=bool(saturate))
 
 
 @op("DequantizeLinear")
@@ -80,8 +86,8 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    steps = centred(x, zero, axis, block_size).cast(dtypes.FLOAT32)
-    y = steps * _spread(scale, dtypes.FLOAT32, x, axis, block_size)
+    steps = subtract_zero_point(x, zero, axis=axis, block=block_size).cast(dtypes.FLOAT32)
+    y = steps * _broadcast_parameter(scale, dtypes.FLOAT32, x, axis=axis, block=block_size)
     return y.cast(dtypes.from_code(output_dtype) if output_dtype else scale.dtype)
 
 
@@ -89,7 +95,7 @@ def dequantize(
 def dynamic_quantize(x: Tensor) -> list[Tensor]:
     low, high = (apply(f, reduce(f, x, range(x.rank)), 0).reshape() for f in ("min", "max"))
     scale = where(eq(low, high), 1, (high - low) / 255)
-    zero = _rounded(-low / scale, None, dtypes.UINT8)
+    zero = _round_and_saturate(-low / scale, None, dtypes.UINT8)
     return [quantize(x, scale, zero), scale, zero]
 
 
@@ -97,7 +103,7 @@ def dynamic_quantize(x: Tensor) -> list[Tensor]:
 def matmul_integer(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    return matmul(centred(a, a_zero, -2), centred(b, b_zero, -1))
+    return matmul(subtract_zero_point(a, a_zero, axis=-2), subtract_zero_point(b, b_zero, axis=-1))
 
 
 @op("ConvInteger")
@@ -105,14 +111,17 @@ def matmul_integer(
 def conv_integer(
     x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **window: Any
 ) -> Tensor:
-    return conv(centred(x, x_zero, 1), centred(w, w_zero, 0), **window)
+    return conv(
+        subtract_zero_point(x, x_zero, axis=1), subtract_zero_point(w, w_zero, axis=0), **window
+    )
 
 
-def requantized(total: Tensor, factor: Tensor, y_scale: Tensor, y_zero: Tensor) -> Tensor:
+def requantize(total: Tensor, factor: Tensor, *, y_scale: Tensor, y_zero: Tensor) -> Tensor:
+    """Quantizes an accumulator, whose scale is `factor`, to the output's scale and zero point."""
     ratio = total.cast(dtypes.FLOAT32) * (factor / y_scale.cast(dtypes.FLOAT32))
     if y_zero.dtype.is_float:
-        return converted(ratio + y_zero.cast(dtypes.FLOAT32), y_zero.dtype)
-    return _rounded(ratio, y_zero.cast(dtypes.FLOAT32), y_zero.dtype)
+        return convert(ratio + y_zero.cast(dtypes.FLOAT32), y_zero.dtype)
+    return _round_and_saturate(ratio, y_zero.cast(dtypes.FLOAT32), y_zero.dtype)
 
 
 @op("QLinearMatMul")
@@ -128,7 +137,9 @@ def qlinear_matmul(
 ) -> Tensor:
     rows = a_scale.unsqueeze(1) if a_scale.rank == 1 and a.rank > 1 else a_scale
     factor = rows.cast(dtypes.FLOAT32) * b_scale.cast(dtypes.FLOAT32)
-    return requantized(matmul_integer(a, b, a_zero, b_zero), factor, y_scale, y_zero)
+    return requantize(
+        matmul_integer(a, b, a_zero=a_zero, b_zero=b_zero), factor, y_scale=y_scale, y_zero=y_zero
+    )
 
 
 @op("QLinearConv")
@@ -145,5 +156,10 @@ def qlinear_conv(
     bias: Tensor | None = None,
     **window: Any,
 ) -> Tensor:
-    total = conv(centred(x, x_zero, 1), centred(w, w_zero, 0), bias, **window)
-    return requantized(total, along(x_scale * w_scale, 1, x.rank), y_scale, y_zero)
+    total = conv(
+        subtract_zero_point(x, x_zero, axis=1),
+        subtract_zero_point(w, w_zero, axis=0),
+        bias,
+        **window,
+    )
+    return requantize(total, along(x_scale * w_scale, 1, x.rank), y_scale=y_scale, y_zero=y_zero)

@@ -14,11 +14,17 @@ from pyweb.ir.tensor import OperandError, Tensor, apply
 Fold = Callable[[Tensor, list[int]], Tensor]
 
 
-def _without(x: Tensor, axes: Sequence[int]) -> Tensor:
+def _squeeze(x: Tensor, axes: Sequence[int]) -> Tensor:
     return x.reshape(*(size for axis, size in enumerate(x.shape) if axis not in axes))
 
 
 def _reduction(name: str) -> Callable[[Fold], Fold]:
+    """Returns a decorator that registers `fold(x, axes)` as the operator `name`.
+
+    The fold keeps its axes at size one, and sees no float narrower than float32. The attributes
+    that all reductions share are handled here.
+    """
+
     def register(fold: Fold) -> Fold:
         @op(name)
         def reduction(
@@ -32,14 +38,14 @@ def _reduction(name: str) -> Callable[[Fold], Fold]:
             if not chosen and not noop_with_empty_axes:
                 chosen = list(range(x.rank))
             folded = fold(widened(x), chosen).cast(x.dtype)
-            return folded if keepdims else _without(folded, chosen)
+            return folded if keepdims else _squeeze(folded, chosen)
 
         return fold
 
     return register
 
 
-def _real(x: Tensor) -> Tensor:
+def _as_float(x: Tensor) -> Tensor:
     return x if x.dtype.is_float else x.cast(dtypes.FLOAT64)
 
 
@@ -62,25 +68,28 @@ def reduce_sum_square(x: Tensor, axes: list[int]) -> Tensor:
 
 @_reduction("ReduceL2")
 def reduce_l2(x: Tensor, axes: list[int]) -> Tensor:
-    return apply("sqrt", reduce_sum_square(_real(x), axes))
+    return apply("sqrt", reduce_sum_square(_as_float(x), axes))
 
 
 @_reduction("ReduceLogSum")
 def reduce_log_sum(x: Tensor, axes: list[int]) -> Tensor:
-    return apply("log", _sum(_real(x), axes))
+    return apply("log", _sum(_as_float(x), axes))
 
 
 @_reduction("ReduceLogSumExp")
 def reduce_log_sum_exp(x: Tensor, axes: list[int]) -> Tensor:
-    top = reduce("max", _real(x), axes)
+    top = reduce("max", _as_float(x), axes)
     shift = where(abs(top) < math.inf, top, 0)
-    return reduce_log_sum(apply("exp", _real(x) - shift), axes) + shift
+    return reduce_log_sum(apply("exp", _as_float(x) - shift), axes) + shift
 
 
-def position_of(
+def arg_extreme(
     extreme: str, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Tensor:
-    """As in NumPy, NaN is both the largest and the smallest value."""
+    """Returns the int64 index of the "max" or "min" along an axis: ArgMax and ArgMin.
+
+    As in NumPy, NaN is both the largest and the smallest value.
+    """
     axis = x.axis(axis)
     size = x.shape[axis]
     if size == 0:
@@ -90,19 +99,22 @@ def position_of(
         hits = hits | apply("isnan", x)
     places = where(hits, along(iota(size), axis, x.rank), -1 if select_last_index else size)
     found = reduce("max" if select_last_index else "min", places, [axis]).cast(dtypes.INT64)
-    return found if keepdims else _without(found, [axis])
+    return found if keepdims else _squeeze(found, [axis])
 
 
-op("ArgMax")(functools.partial(position_of, "max"))
-op("ArgMin")(functools.partial(position_of, "min"))
+op("ArgMax")(functools.partial(arg_extreme, "max"))
+op("ArgMin")(functools.partial(arg_extreme, "min"))
 
 
-def _hardmax(flatten: bool, x: Tensor, *, axis: int) -> Tensor:
+@op("Hardmax", since=13)
+def hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
     axis = x.axis(axis)
-    rows = x.reshape(*x.shape[:axis], prod(x.shape[axis:])) if flatten else x
-    places = along(iota(rows.shape[axis]).cast(dtypes.INT64), axis, rows.rank)
-    return apply("eq", places, position_of("max", rows, axis=axis)).cast(x.dtype).reshape(*x.shape)
+    places = along(iota(x.shape[axis]).cast(dtypes.INT64), axis, x.rank)
+    return apply("eq", places, arg_extreme("max", x, axis=axis)).cast(x.dtype)
 
 
-op("Hardmax")(functools.partial(_hardmax, True, axis=1))
-op("Hardmax", since=13)(functools.partial(_hardmax, False, axis=-1))
+@op("Hardmax")
+def hardmax_1(x: Tensor, *, axis: int = 1) -> Tensor:
+    """Marks one maximum over the axis and all later ones, as opsets before 13 do."""
+    axis = x.axis(axis)
+    return hardmax(x.reshape(*x.shape[:axis], prod(x.shape[axis:]))).reshape(*x.shape)

@@ -15,40 +15,37 @@ from pyweb.ir.dims import Size, maximum, same
 from pyweb.ir.functions import along, clip, iota, reduce, stored, take, where
 from pyweb.ir.tensor import OperandError, Tensor, apply
 
-Ratio = tuple[Size, Size]
+Ratio = tuple[Size, Size]  # numerator and denominator
 
 
 def cubic_weight(distance: Tensor, a: float = -0.75) -> Tensor:
+    """Returns the weight of a pixel at `distance` in Keys's cubic convolution."""
     d = abs(distance)
     inner, outer = ((a + 2) * d - (a + 3)) * d * d + 1, ((d - 5) * d + 8) * d * a - 4 * a
     return where(d <= 1, inner, where(d < 2, outer, 0))
 
 
-def _meant(value: float) -> Fraction:
-    """The simple fraction that a float32 such as 0.6 stands for."""
+def _simple_fraction(value: float) -> Fraction:
+    """Returns the fraction that a rounded float32 stands for, such as 3/5 for 0.6."""
     simple = Fraction(value).limit_denominator(4096)
-    return (
-        simple
-        if math.isclose(simple, value, rel_tol=1e-7)
-        else Fraction(value).limit_denominator(2**24)
-    )
+    if math.isclose(simple, value, rel_tol=1e-7):
+        return simple
+    return Fraction(value).limit_denominator(2**24)
 
 
-def _line(
-    mode: str, old: Size, new: Size, scale: Ratio, roi: Sequence[Fraction]
+def _coordinate_map(
+    mode: str, old: Size, new: Size, *, scale: Ratio, roi: Sequence[Fraction]
 ) -> tuple[Size, Size, Size]:
-    """a, b and c such that output i lies at (a i + b) / c."""
+    """Returns (a, b, c) such that output i of an axis lies at (a i + b) / c in the input."""
     up, down = scale
     if mode == "align_corners":
         return old - 1, 0, maximum(new - 1, 1)
     if mode == "tf_crop_and_resize":
         unit = math.lcm(*(end.denominator for end in roi))
         start, end = (int(x * unit) * (old - 1) for x in roi)
-        return (
-            (end - start, start * (new - 1), unit * (new - 1))
-            if new > 1
-            else (0, start + end, 2 * unit)
-        )
+        if new > 1:
+            return end - start, start * (new - 1), unit * (new - 1)
+        return 0, start + end, 2 * unit
     if mode == "pytorch_half_pixel" and new == 1:
         return 0, 0, 1
     shifts = {
@@ -64,24 +61,27 @@ def _line(
 
 @dataclass(frozen=True)
 class _Filter:
+    """The attributes that say how to interpolate."""
+
     mode: str
     nearest_mode: str
     antialias: bool
-    a: float
+    cubic_a: float
     exclude_outside: bool
 
-    def sample(self, x: Tensor, axis: int, places: Tensor, unit: Size, scale: Ratio) -> Tensor:
-        """At `places` / `unit`."""
+    def sample(self, x: Tensor, axis: int, places: Tensor, *, unit: Size, scale: Ratio) -> Tensor:
+        """Interpolates one axis of `x` at the coordinates `places` / `unit`."""
         if self.mode == "nearest":
-            bumps = {
+            offsets = {
                 "floor": 0,
                 "ceil": 2 * unit - 1,
                 "round_prefer_ceil": unit,
                 "round_prefer_floor": unit - 1,
             }
-            one_of("nearest_mode", self.nearest_mode, *bumps)
-            nearest = apply("max", 2 * places + bumps[self.nearest_mode], 0) / (2 * unit)
+            one_of("nearest_mode", self.nearest_mode, *offsets)
+            nearest = apply("max", 2 * places + offsets[self.nearest_mode], 0) / (2 * unit)
             return take(x, nearest.cast(dtypes.INT32), axis, clamped=True)
+        # Antialiasing widens the filter by as much as the axis shrinks.
         shrink = min(int(scale[0]) / int(scale[1]), 1) if self.antialias else 1
         reach = math.ceil((1 if self.mode == "linear" else 2) / shrink)
         rest, taps = places % unit, (iota(2 * reach) + 1 - reach).unsqueeze(1)
@@ -90,7 +90,7 @@ class _Filter:
         weights = (
             apply("max", 1 - abs(distance), 0)
             if self.mode == "linear"
-            else cubic_weight(distance, self.a)
+            else cubic_weight(distance, self.cubic_a)
         )
         if self.exclude_outside:
             weights = where((index >= 0) & (index < x.shape[axis]), weights, 0)
@@ -105,24 +105,28 @@ class _Filter:
         return sum(others, first)
 
 
-def _targets(
-    olds: Sequence[Size], scales: Tensor | Sequence[float] | None, sizes: Tensor | None, policy: str
+def _output_sizes(
+    olds: Sequence[Size],
+    scales: Tensor | Sequence[float] | None,
+    sizes: Tensor | None,
+    *,
+    policy: str,
 ) -> list[tuple[Size, Ratio]]:
+    """Returns each resized axis's new size and scale, from `sizes` or else from `scales`."""
     one_of("keep_aspect_ratio_policy", policy, "stretch", "not_larger", "not_smaller")
     if sizes is not None and not sizes.is_empty:
         pairs = list(zip(known_sizes(sizes), olds, strict=True))
         if policy == "stretch":
             return [(new, (new, old)) for new, old in pairs]
-        common = (min if policy == "not_larger" else max)(
-            Fraction(int(a), int(b)) for a, b in pairs
-        )
+        wanted = [Fraction(int(new), int(old)) for new, old in pairs]
+        common = min(wanted) if policy == "not_larger" else max(wanted)
         return [
             (int(common * int(old) + Fraction(1, 2)), common.as_integer_ratio()) for old in olds
         ]
     factors = known(scales).tolist() if isinstance(scales, Tensor) else scales
     if not factors or len(factors) != len(olds) or min(factors) <= 0:
         raise OperandError(f"the scales {factors} do not suit axes of {list(olds)}")
-    ratios = [_meant(factor).as_integer_ratio() for factor in factors]
+    ratios = [_simple_fraction(factor).as_integer_ratio() for factor in factors]
     return [(old * up // down, (up, down)) for old, (up, down) in zip(olds, ratios, strict=True)]
 
 
@@ -145,12 +149,19 @@ def resize(
 ) -> Tensor:
     one_of("mode", mode, "nearest", "linear", "cubic")
     chosen = [x.axis(axis) for axis in axes or range(x.rank)]
-    targets = _targets([x.shape[axis] for axis in chosen], scales, sizes, keep_aspect_ratio_policy)
+    olds = [x.shape[axis] for axis in chosen]
+    targets = _output_sizes(olds, scales, sizes, policy=keep_aspect_ratio_policy)
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
     box = [Fraction(0)] * len(chosen) + [Fraction(1)] * len(chosen)
     if crops and roi is not None and not roi.is_empty:
-        box = list(map(_meant, known(roi).tolist()))
-    how = _Filter(mode, nearest_mode, bool(antialias), cubic_coeff_a, bool(exclude_outside))
+        box = list(map(_simple_fraction, known(roi).tolist()))
+    interpolation = _Filter(
+        mode=mode,
+        nearest_mode=nearest_mode,
+        antialias=bool(antialias),
+        cubic_a=cubic_coeff_a,
+        exclude_outside=bool(exclude_outside),
+    )
     y = x if mode == "nearest" or x.dtype is dtypes.FLOAT64 else x.cast(dtypes.FLOAT32)
     outside = []
     for place, (axis, (new, scale)) in enumerate(zip(chosen, targets, strict=True)):
@@ -158,12 +169,15 @@ def resize(
         # An axis that a fed size leaves as it is gets one guard, and no work.
         if ends == [0, 1] and (same(*scale) or (axis < 2 and scale[0] == scale[1])):
             continue
-        step, start, unit = _line(coordinate_transformation_mode, old, new, scale, ends)
+        step, start, unit = _coordinate_map(
+            coordinate_transformation_mode, old, new, scale=scale, roi=ends
+        )
         places = iota(new).cast(dtypes.INT64) * step + start
-        y = how.sample(y, axis, places, unit, scale)
+        y = interpolation.sample(y, axis, places, unit=unit, scale=scale)
         outside.append(along((places < 0) | (places > (old - 1) * unit), axis, x.rank))
-    for mask in outside if crops else ():
-        y = where(mask, extrapolation_value, y)
+    if crops:
+        for mask in outside:
+            y = where(mask, extrapolation_value, y)
     if x.dtype.is_integer and y.dtype.is_float:
         y = clip(apply("round", y), *x.dtype.extremes)
     return y.cast(x.dtype)

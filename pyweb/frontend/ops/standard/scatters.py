@@ -8,11 +8,13 @@ from pyweb.ir import dtypes
 from pyweb.ir.dims import prod
 from pyweb.ir.functions import along, full, iota, take_along, updated, where, widened
 from pyweb.ir.tensor import OperandError, Tensor, replaced
-from pyweb.library.ordering import coordinate, scatter
+from pyweb.library.scatter import checked_index, scatter
 
 
-def _scattered(data: Tensor, places: Sequence[Tensor], updates: Tensor, reduction: str) -> Tensor:
-    """`places` broadcast, and are coordinates along the leading axes of the data."""
+def _scatter_at(
+    data: Tensor, places: Sequence[Tensor], updates: Tensor, *, reduction: str = "none"
+) -> Tensor:
+    """Scatters to coordinates along the leading axes of `data`, which broadcast together."""
     one_of("reduction", reduction, "none", "add", "mul", "min", "max", "mean")
     target = places[0]
     for place, size in zip(places[1:], data.shape[1:], strict=False):
@@ -23,11 +25,8 @@ def _scattered(data: Tensor, places: Sequence[Tensor], updates: Tensor, reductio
     dtype = (data if reduction == "none" else widened(data)).dtype
     rows = data.cast(dtype).reshape(prod(data.shape[: len(places)]), prod(entry))
     new = updates.cast(dtype).reshape(target.size, prod(entry))
-    return (
-        scatter(rows, target.reshape(target.size), new, reduction)
-        .reshape(*data.shape)
-        .cast(data.dtype)
-    )
+    result = scatter(rows, target.reshape(target.size), new, reduction=reduction)
+    return result.reshape(*data.shape).cast(data.dtype)
 
 
 @op("Scatter")
@@ -40,17 +39,17 @@ def scatter_elements(
     if indices.rank != data.rank or any(a > b for a, b in zip(indices.shape, limits, strict=True)):
         raise OperandError(f"the indices {indices} do not suit {data}")
     live = not indices.is_constant
-    places = [along(iota(size, live), i, data.rank) for i, size in enumerate(indices.shape)]
-    places[axis] = coordinate(indices, data.shape[axis])
-    return _scattered(data, places, updates, reduction)
+    places = [along(iota(size, live=live), i, data.rank) for i, size in enumerate(indices.shape)]
+    places[axis] = checked_index(indices, data.shape[axis])
+    return _scatter_at(data, places, updates, reduction=reduction)
 
 
 @op("ScatterND")
 def scatter_nd(
     data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none"
 ) -> Tensor:
-    places = [coordinate(indices.entry(-1, i), data.shape[i]) for i in range(indices.shape[-1])]
-    return _scattered(data, places, updates, reduction)
+    places = [checked_index(indices.entry(-1, i), data.shape[i]) for i in range(indices.shape[-1])]
+    return _scatter_at(data, places, updates, reduction=reduction)
 
 
 @op("TensorScatter")
@@ -69,18 +68,19 @@ def tensor_scatter(
         raise OperandError(f"the update {update} does not suit the cache {cache}")
     if update.is_empty:
         return cache
-    if (axis, cache.rank, mode) == (2, 4, "linear"):
-        first = starts and coordinate(starts + count - 1, size) - (count - 1)
-        return updated(cache, update, first or full((), 0, dtypes.INT32), size)
+    if starts is None:
+        first = full((), 0, dtypes.INT32)
+    elif mode == "circular":
+        first = starts.cast(dtypes.INT32)
+    else:  # the run fails if the last row would lie outside the cache
+        first = checked_index(starts + count - 1, size) - (count - 1)
+    if (axis, cache.rank, mode) == (2, 4, "linear"):  # a key-value cache has its own primitive
+        return updated(cache, update, first, length=size)
     source = along(iota(size, live=True), axis, cache.rank)
     if starts is not None:
-        first = (
-            starts.cast(dtypes.INT32)
-            if mode == "circular"
-            else coordinate(starts + count - 1, size) - (count - 1)
-        )
         source = (source - along(first, 0, cache.rank)) % size
-    return where(source < count, take_along(update, source.expand(*cache.shape), axis, True), cache)
+    written = take_along(update, source.expand(*cache.shape), axis, clamped=True)
+    return where(source < count, written, cache)
 
 
 @op("MaxUnpool")
@@ -101,4 +101,4 @@ def max_unpool(
     shape = [*x.shape[:2], *((n - 1) * stride + k - a - b for n, k, stride, a, b in axes)]
     shape = shape if output_shape is None else known_sizes(output_shape)
     empty = full((prod(shape),), 0, x.dtype)
-    return _scattered(empty, [coordinate(indices, empty.size)], x, "none").reshape(*shape)
+    return _scatter_at(empty, [checked_index(indices, empty.size)], x).reshape(*shape)

@@ -10,8 +10,11 @@ from pyweb.ir.functions import concat, stack
 from pyweb.ir.tensor import OperandError, Tensor, as_tensor
 
 
-def _place(items: Items, position: Tensor | None, end: int) -> int:
-    """`end` is the highest valid position, and the default."""
+def _index_in(items: Items, position: Tensor | None, end: int) -> int:
+    """Returns a position counted from the front.
+
+    `end` is the highest valid one, and the default.
+    """
     place = end if position is None else int(known(position).item())
     if not -len(items) <= place <= end or end < 0:
         raise OperandError(f"a sequence of {len(items)} has no position {place}")
@@ -35,18 +38,18 @@ def sequence_length(items: Items) -> Tensor:
 
 @op("SequenceAt")
 def sequence_at(items: Items, position: Tensor) -> Any:
-    return items[_place(items, position, len(items) - 1)]
+    return items[_index_in(items, position, len(items) - 1)]
 
 
 @op("SequenceInsert")
 def sequence_insert(items: Items, x: Tensor, position: Tensor | None = None) -> Items:
-    place = _place(items, position, len(items))
+    place = _index_in(items, position, len(items))
     return Items([*items[:place], x, *items[place:]])
 
 
 @op("SequenceErase")
 def sequence_erase(items: Items, position: Tensor | None = None) -> Items:
-    place = _place(items, position, len(items) - 1)
+    place = _index_in(items, position, len(items) - 1)
     return Items([*items[:place], *items[place + 1 :]])
 
 

@@ -19,7 +19,7 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
         wanted = [x.shape[axis] if size == 0 else size for axis, size in enumerate(wanted)]
     free = [axis for axis, size in enumerate(wanted) if size == -1]
     if len(free) == 1 and (others := -prod(wanted)) > 0:
-        wanted[free[0]] = x.size // others
+        wanted[free[0]] = x.size // others  # `others` is the product without the -1
     return x.reshape(*wanted)
 
 
@@ -83,7 +83,8 @@ def split(
     return [x.narrow(axis, sum(counts[:i]), count) for i, count in enumerate(counts)]
 
 
-def _bound(index: Size, size: Size, low: Size, high: Size) -> Size:
+def _clamp_index(index: Size, size: Size, *, low: Size, high: Size) -> Size:
+    """Returns a slice's bound counted from the front, and clamped to [low, high]."""
     index = index + size if index < 0 else index
     return low if index < low else high if index > high else index
 
@@ -98,13 +99,15 @@ def slice_(
     for axis, start, end, step in zip(map(x.axis, chosen), firsts, lasts, strides, strict=True):
         size = x.shape[axis]
         if step > 0:
-            start, end = _bound(start, size, 0, size), _bound(end, size, 0, size)
+            start = _clamp_index(start, size, low=0, high=size)
+            end = _clamp_index(end, size, low=0, high=size)
             count = ceil_div(end - start, step)
         else:
-            start, end = _bound(start, size, 0, size - 1), _bound(end, size, -1, size - 1)
+            start = _clamp_index(start, size, low=0, high=size - 1)
+            end = _clamp_index(end, size, low=-1, high=size - 1)
             count = ceil_div(start - end, -step)
         count = count if size > 0 and count > 0 else 0
-        x = x.narrow(axis, start, count, 1 if same(count, 1) else step)
+        x = x.narrow(axis, start, count, step=1 if same(count, 1) else step)
     return x
 
 
@@ -128,16 +131,16 @@ def pad(
         head, tail = (-amount if amount < 0 else 0 for amount in (before, after))
         before, after = before + head, after + tail
         if mode == "constant":  # negative pads may cut into the padding of the other end
-            x = functions.pad(x, axis, before, after, value)
+            x = functions.pad(x, axis, before=before, after=after, value=value)
         size = x.shape[axis] - head - tail
         x = x.narrow(axis, head, size)
         if mode != "constant" and not same(before + after, 0):
-            x = take(x, _folded(iota(before + size + after) - before, size, mode), axis)
+            x = take(x, _source_index(iota(before + size + after) - before, size, mode), axis)
     return x
 
 
-def _folded(index: Tensor, size: Size, mode: str) -> Tensor:
-    """The element that each place of a padded axis repeats."""
+def _source_index(index: Tensor, size: Size, mode: str) -> Tensor:
+    """Maps indices that may lie outside an axis to the elements that the padding repeats."""
     if mode == "wrap":
         return apply("mod", index, size)
     if mode == "edge" or size == 1:
@@ -172,5 +175,5 @@ def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] = ()) -> Te
         if extra < 0:
             x = x.narrow(axis, -extra // 2, wanted)
         else:
-            x = functions.pad(x, axis, extra // 2, extra - extra // 2, 0)
+            x = functions.pad(x, axis, before=extra // 2, after=extra - extra // 2, value=0)
     return x

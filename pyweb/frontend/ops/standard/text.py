@@ -1,4 +1,4 @@
-"""Operators on strings. They run on the host, and are reported."""
+"""Operators on strings. They run on the host, since WebGPU has no type for them."""
 
 import itertools
 import re
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pyweb.errors import UnsupportedError
 from pyweb.frontend.ops.context import on_host
 from pyweb.frontend.ops.registry import one_of, op
 from pyweb.ir.dtypes import Array
@@ -15,7 +16,8 @@ from pyweb.ir.tensor import OperandError, Tensor
 NO_STRINGS = "WebGPU has no string"
 
 
-def mapped(function: Callable[[Any], Any], x: Array, dtype: Any = object) -> Array:
+def map_elements(function: Callable[[Any], Any], x: Array, dtype: Any = object) -> Array:
+    """Applies a function to each element of an array."""
     return np.array(list(map(function, x.flat)), dtype).reshape(x.shape)
 
 
@@ -26,14 +28,16 @@ def string_concat(a: Tensor, b: Tensor) -> Tensor:
 
 @op("RegexFullMatch", on_host=NO_STRINGS)
 def regex_full_match(x: Tensor, *, pattern: str) -> Tensor:
-    """The pattern is read by Python's `re`, with RE2's ASCII classes."""
+    """Matches with Python's `re`, its character classes limited to ASCII as in RE2."""
     try:
         compiled = re.compile(pattern, re.ASCII)
     except re.error as error:
         raise OperandError(f"the pattern {pattern!r} is not valid: {error}") from None
-    return on_host(
-        lambda texts: [mapped(lambda text: bool(compiled.fullmatch(text)), texts, bool)], x
-    )[0]
+
+    def match(texts: Array) -> list[Array]:
+        return [map_elements(lambda text: compiled.fullmatch(text) is not None, texts, bool)]
+
+    return on_host(match, x)[0]
 
 
 @op("StringSplit", outputs=2, on_host=NO_STRINGS)
@@ -57,18 +61,18 @@ def string_normalizer(
     locale: str = "",
     stopwords: Sequence[str] = (),
 ) -> Tensor:
-    """Case follows Unicode's default rules, which only a few languages override."""
+    """Changes case by Unicode's default rules, and refuses the locales that override them."""
     one_of("case_change_action", case_change_action, "NONE", "LOWER", "UPPER")
     if locale[:2] in ("az", "lt", "tr"):
-        one_of("locale", locale)
+        raise UnsupportedError(f"locale={locale!r} is not supported")
     change: Callable[[str], str] = {"LOWER": str.lower, "UPPER": str.upper}.get(
         case_change_action, str
     )
-    compared: Callable[[str], str] = str if is_case_sensitive else str.lower
-    stops = set(map(compared, stopwords))
+    fold_case: Callable[[str], str] = str if is_case_sensitive else str.lower
+    stops = set(map(fold_case, stopwords))
 
     def normalize(words: Array) -> list[Array]:
-        kept = [change(word) for word in words.flat if compared(word) not in stops]
+        kept = [change(word) for word in words.flat if fold_case(word) not in stops]
         return [np.array(kept or [""], object).reshape(*words.shape[:-1], -1)]
 
     return on_host(normalize, x)[0]
@@ -90,16 +94,19 @@ def tf_idf_vectorizer(
 ) -> Tensor:
     one_of("mode", mode, "TF", "IDF", "TFIDF")
     pool = pool_strings or pool_int64s
+    # The pool lists all 1-grams, then all 2-grams, and so on. `ngram_counts` has where each starts.
     spans = enumerate(itertools.pairwise([*ngram_counts, len(pool)]), 1)
     grams = [tuple(pool[at : at + n]) for n, span in spans for at in range(*span, n)]
     columns = dict(zip(grams, ngram_indexes, strict=True))
     lengths = range(min_gram_length, max_gram_length + 1)
-    walks = [(n, step) for n in lengths for step in range(1, max_skip_count + 2 if n > 1 else 2)]
+    lengths_and_steps = [
+        (n, step) for n in lengths for step in range(1, max_skip_count + 2 if n > 1 else 2)
+    ]
 
     def count(tokens: Array) -> list[Array]:
         rows = np.atleast_2d(tokens).tolist()
         counts = np.zeros((len(rows), max(ngram_indexes) + 1), np.float32)
-        for (place, row), (n, step) in itertools.product(enumerate(rows), walks):
+        for (place, row), (n, step) in itertools.product(enumerate(rows), lengths_and_steps):
             for gram in zip(*(row[i * step :] for i in range(n)), strict=False):
                 if gram in columns:
                     counts[place, columns[gram]] += 1

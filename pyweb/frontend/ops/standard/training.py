@@ -1,10 +1,12 @@
 """Losses, and the optimizer steps of ai.onnx.preview.training."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 from pyweb.frontend.ops.registry import one_of, op, wide
 from pyweb.ir.functions import eq, full, gather, reduce, softmax, take_along, where
-from pyweb.ir.tensor import Tensor, apply
+from pyweb.ir.tensor import Tensor
+from pyweb.library import optimizers
 
 TRAINING = "ai.onnx.preview.training"
 
@@ -47,10 +49,14 @@ def cross_entropy_loss(
     ]
 
 
-def _for_each(
+def _for_each_parameter(
     step: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor], kinds: int
 ) -> list[Tensor]:
-    """Inputs and outputs list all tensors of one kind, then all of the next."""
+    """Applies an optimizer's step to each parameter.
+
+    The inputs are `kinds` lists, one after another: all parameters, all gradients, and then each
+    kind of state. The outputs are grouped in the same way.
+    """
     count = len(inputs) // kinds
     rows = [step(*inputs[place::count]) for place in range(count)]
     return [x for kind in zip(*rows, strict=True) for x in kind]
@@ -67,13 +73,16 @@ def momentum(
     norm_coefficient: float,
 ) -> list[Tensor]:
     one_of("mode", mode, "standard", "nesterov")
-
-    def step(x: Tensor, gradient: Tensor, v: Tensor) -> list[Tensor]:
-        gradient = gradient + norm_coefficient * x
-        v = alpha * v + where(turn > 0, beta * gradient, gradient)
-        return [x - rate.cast(x.dtype) * (v if mode == "standard" else gradient + alpha * v), v]
-
-    return _for_each(step, inputs, 3)
+    step = functools.partial(
+        optimizers.momentum,
+        rate=rate,
+        step=turn,
+        decay=alpha,
+        gradient_weight=beta,
+        nesterov=mode == "nesterov",
+        l2=norm_coefficient,
+    )
+    return _for_each_parameter(step, inputs, kinds=3)
 
 
 @op("Adagrad", domain=TRAINING, outputs=None)
@@ -85,13 +94,15 @@ def adagrad(
     epsilon: float = 1e-6,
     norm_coefficient: float = 0.0,
 ) -> list[Tensor]:
-    def step(x: Tensor, gradient: Tensor, h: Tensor) -> list[Tensor]:
-        gradient = gradient + norm_coefficient * x
-        h = h + gradient * gradient
-        decayed = rate.cast(x.dtype) / (1 + turn.cast(x.dtype) * decay_factor)
-        return [x - decayed * gradient / (apply("sqrt", h) + epsilon), h]
-
-    return _for_each(step, inputs, 3)
+    step = functools.partial(
+        optimizers.adagrad,
+        rate=rate,
+        step=turn,
+        epsilon=epsilon,
+        rate_decay=decay_factor,
+        l2=norm_coefficient,
+    )
+    return _for_each_parameter(step, inputs, kinds=3)
 
 
 @op("Adam", domain=TRAINING, outputs=None)
@@ -105,13 +116,14 @@ def adam(
     norm_coefficient: float = 0.0,
     norm_coefficient_post: float = 0.0,
 ) -> list[Tensor]:
-    def step(x: Tensor, gradient: Tensor, v: Tensor, h: Tensor) -> list[Tensor]:
-        gradient, t = gradient + norm_coefficient * x, turn.cast(x.dtype)
-        v, h = alpha * v + (1 - alpha) * gradient, beta * h + (1 - beta) * gradient * gradient
-        unbiased = where(
-            t > 0, apply("sqrt", 1 - apply("pow", beta, t)) / (1 - apply("pow", alpha, t)), 1
-        )
-        moved = x - rate.cast(x.dtype) * unbiased * v / (apply("sqrt", h) + epsilon)
-        return [(1 - norm_coefficient_post) * moved, v, h]
-
-    return _for_each(step, inputs, 4)
+    step = functools.partial(
+        optimizers.adam,
+        rate=rate,
+        step=turn,
+        beta1=alpha,
+        beta2=beta,
+        epsilon=epsilon,
+        l2=norm_coefficient,
+        weight_decay=norm_coefficient_post,
+    )
+    return _for_each_parameter(step, inputs, kinds=4)

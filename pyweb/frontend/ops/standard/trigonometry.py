@@ -9,7 +9,7 @@ from pyweb.ir.tensor import Tensor, apply
 _HUGE = 1e9  # beyond it x² + 1 is x² in every type
 
 
-def _signed_as(x: Tensor, magnitude: Tensor) -> Tensor:
+def _copy_sign(x: Tensor, magnitude: Tensor) -> Tensor:
     return where(x < 0, -magnitude, where(x > 0, magnitude, x))
 
 
@@ -48,7 +48,7 @@ def sinh(x: Tensor) -> Tensor:
 @wide
 def asinh(x: Tensor) -> Tensor:
     near = apply("log1p", abs(x) + x * x / (1 + apply("sqrt", 1 + x * x)))
-    return _signed_as(x, where(abs(x) < _HUGE, near, apply("log", abs(x)) + math.log(2)))
+    return _copy_sign(x, where(abs(x) < _HUGE, near, apply("log", abs(x)) + math.log(2)))
 
 
 @op("Acosh")

@@ -15,8 +15,9 @@ Ints = Sequence[int]
 
 
 def window_of(
-    x: Tensor, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
+    x: Tensor, kernel: Ints, *, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str = "NOTSET"
 ) -> Window:
+    """Returns the window over `x` that ONNX's attributes describe, with defaults filled in."""
     one_of("auto_pad", auto_pad, "NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")
     rank = len(kernel)
     strides, dilations = strides or [1] * rank, dilations or [1] * rank
@@ -25,7 +26,13 @@ def window_of(
         raise OperandError(f"a window of {list(kernel)}, its strides or its pads do not suit {x}")
     if min(*kernel, *strides, *dilations) < 1 or min(pads) < 0:
         raise OperandError("windows, strides and dilations must be positive, and pads not negative")
-    window = Window(*map(tuple, (kernel, strides, dilations, pads[:rank], pads[rank:])))
+    window = Window(
+        kernel=tuple(kernel),
+        strides=tuple(strides),
+        dilations=tuple(dilations),
+        before=tuple(pads[:rank]),
+        after=tuple(pads[rank:]),
+    )
     if not auto_pad.startswith("SAME"):
         return window
     totals = [
@@ -37,8 +44,8 @@ def window_of(
     return dataclasses.replace(window, before=before, after=after)
 
 
-def _rounded_up(x: Tensor, window: Window) -> Window:
-    """ceil_mode: a last, partial window counts unless it starts in the padding."""
+def _with_ceil_mode(x: Tensor, window: Window) -> Window:
+    """Pads the ends so that a last, partial window counts, unless it starts in the padding."""
     afters: list[Size] = []
     for size, before, after, span, stride in zip(
         x.shape[2:], window.before, window.after, window.spans, window.strides, strict=True
@@ -65,7 +72,10 @@ def conv(
     kernel = [int(size) for size in w.shape[2:]]
     if kernel_shape and list(kernel_shape) != kernel:
         raise OperandError(f"kernel_shape is {kernel_shape}, but the weights are {w}")
-    y = functions.conv(x, w, window_of(x, kernel, strides, dilations, pads, auto_pad), group)
+    window = window_of(
+        x, kernel, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad
+    )
+    y = functions.conv(x, w, window, groups=group)
     return y if bias is None else y + along(bias.reshape(w.shape[0]), 1, y.rank)
 
 
@@ -82,14 +92,19 @@ def max_pool(
     strides: Ints = (),
     outputs: int,
 ) -> list[Tensor]:
-    window = window_of(x, kernel_shape, strides, dilations, pads, auto_pad)
-    window = _rounded_up(x, window) if ceil_mode else window
+    window = window_of(
+        x, kernel_shape, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad
+    )
+    window = _with_ceil_mode(x, window) if ceil_mode else window
     y = pool("max", x.cast(dtypes.FLOAT32) if x.dtype.bits == 8 else x, window).cast(x.dtype)
-    return [y, _sources(x, y, window, bool(storage_order))] if outputs > 1 else [y]
+    return [y, _max_indices(x, y, window, column_major=bool(storage_order))] if outputs > 1 else [y]
 
 
-def _sources(x: Tensor, y: Tensor, window: Window, column_major: bool) -> Tensor:
-    """The flat index of the first element in each window that equals its maximum."""
+def _max_indices(x: Tensor, y: Tensor, window: Window, *, column_major: bool) -> Tensor:
+    """Returns the flat index in `x` of the first element of each window that equals its `y`.
+
+    The taps of a window lie along an extra last axis, which is reduced.
+    """
     sizes, rank = x.shape[2:], x.rank + 1
     taps = iota(math.prod(window.kernel))
     planes = [along(iota(size, live=True), axis, rank) for axis, size in enumerate(x.shape[:2])]
@@ -101,17 +116,15 @@ def _sources(x: Tensor, y: Tensor, window: Window, column_major: bool) -> Tensor
     ]
     seen = functions.gather(x, *planes, *places, clamped=True)
     hit = functions.eq(seen, y.unsqueeze(-1))
-    hit = hit | apply("isnan", seen) if x.dtype.is_float else hit
+    if x.dtype.is_float:
+        hit |= apply("isnan", seen)
     index = (planes[0] * x.shape[1] + planes[1]) * prod(sizes)
     for axis, place in enumerate(places):
         hit &= (place >= 0) & (place < sizes[axis])
         index += place * prod(sizes[:axis] if column_major else sizes[axis + 1 :])
     first = reduce("min", where(hit, taps, taps.size), [-1])
-    return (
-        reduce("add", where(functions.eq(taps, first), index, 0), [-1])
-        .entry(-1, 0)
-        .cast(dtypes.INT64)
-    )
+    chosen = reduce("add", where(functions.eq(taps, first), index, 0), [-1])
+    return chosen.entry(-1, 0).cast(dtypes.INT64)
 
 
 @op("AveragePool")
@@ -126,10 +139,13 @@ def average_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    window = window_of(x, kernel_shape, strides, dilations, pads, auto_pad)
-    total = pool("add", widened(x), _rounded_up(x, window) if ceil_mode else window)
+    window = window_of(
+        x, kernel_shape, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad
+    )
+    total = pool("add", widened(x), _with_ceil_mode(x, window) if ceil_mode else window)
     if not ceil_mode and (count_include_pad or not window.is_padded):
         return (total / math.prod(kernel_shape)).cast(x.dtype)
+    # Windows at the border have fewer taps that count. Their number is a product over the axes.
     for axis, (size, before, after) in enumerate(
         zip(x.shape[2:], window.before, window.after, strict=True)
     ):
@@ -167,8 +183,12 @@ def lp_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    window = window_of(x, kernel_shape, strides, dilations, pads, auto_pad)
-    total = pool("add", apply("pow", abs(x), p), _rounded_up(x, window) if ceil_mode else window)
+    window = window_of(
+        x, kernel_shape, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad
+    )
+    total = pool(
+        "add", apply("pow", abs(x), p), _with_ceil_mode(x, window) if ceil_mode else window
+    )
     return apply("pow", total, 1 / p)
 
 
@@ -190,7 +210,10 @@ def causal_conv_with_state(
 ) -> list[Tensor]:
     one_of("activation", activation, "none", "silu", "swish")
     kept = (w.shape[2] - 1) * dilation
-    whole = functions.pad(x, 2, kept, 0, 0) if past is None else functions.concat([past, x], 2)
+    if past is None:
+        whole = functions.pad(x, 2, before=kept, after=0, value=0)
+    else:
+        whole = functions.concat([past, x], 2)
     y = x if x.is_empty else conv(whole, w, bias, dilations=[dilation], group=int(x.shape[1]))
     return [
         y if activation == "none" else y * apply("sigmoid", y),

@@ -1,0 +1,38 @@
+"""Prefix scans, as Hillis and Steele's parallel scan with a radix of eight.
+
+In one pass, each element is combined with seven earlier ones that lie `reach` apart. It then covers
+eight times as many inputs as before, so an axis of n elements takes ceil(log8 n) passes. A pass
+only gathers and computes elementwise, and so is one kernel.
+"""
+
+from collections.abc import Callable
+
+from pyweb.ir.functions import along, eq, iota, stored, take, where
+from pyweb.ir.tensor import Tensor
+
+Combine = Callable[[Tensor, Tensor], Tensor]
+
+_RADIX = 8
+
+
+def scan(x: Tensor, axis: int, combine: Combine, *, keys: Tensor | None = None) -> Tensor:
+    """Returns the inclusive scan of `x` along an axis.
+
+    `combine(earlier, later)` must be associative. With `keys`, the scan is segmented: it starts
+    anew at each new key. They are a vector as long as the axis, in which equal values are
+    neighbours.
+    """
+    size, reach = x.shape[axis], 1
+    places = iota(size, live=not x.is_constant)
+    while size > reach:
+        total = x
+        for distance in range(reach, reach * _RADIX, reach):
+            if isinstance(size, int) and distance >= size:
+                break
+            in_segment = places >= distance
+            if keys is not None:
+                in_segment &= eq(take(keys, places - distance, 0, clamped=True), keys)
+            earlier = take(x, places - distance, axis, clamped=True)
+            total = where(along(in_segment, axis, x.rank), combine(earlier, total), total)
+        x, reach = stored(total), reach * _RADIX
+    return x
