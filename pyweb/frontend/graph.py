@@ -9,7 +9,7 @@ from pyweb.ir.primitives import LazyArray
 
 
 def private_name(name: str) -> str:
-    """A name that no model can hold: decoded text has no lone surrogate."""
+    """Returns a name that cannot clash with a model's: decoded text has no lone surrogate."""
     return "\ud800" + name
 
 
@@ -18,10 +18,11 @@ INTERNAL = private_name("pyweb")  # the domain of the nodes that passes create
 
 @dataclass(frozen=True)
 class ValueInfo:
-    """A graph input or output. An axis is a size, a name, or None; so is an unknown shape.
+    """The declared type of a graph's input or output.
 
-    `containers` are what the tensor lies in, outermost first: "optional", "seq", or "map" with the
-    type of its keys, as in "map(int64".
+    An axis of `shape` is a size, a name, or None if it is unknown. `shape` itself is None if the
+    rank is unknown. `containers` are what the tensor lies in, outermost first: "optional", "seq",
+    or "map" with the type of its keys, as in "map(int64".
     """
 
     name: str
@@ -37,23 +38,24 @@ class ValueInfo:
 
     @property
     def type(self) -> str:
-        """As ONNX spells it."""
+        """Returns the type as ONNX spells it, such as "seq(tensor(float))"."""
         text = f"tensor({self.dtype.onnx_name if self.dtype else 'undefined'})"
         for container in reversed(self.containers):
-            text = f"{container}{',' if '(' in container else '('}{text})"
+            is_map = "(" in container
+            text = f"{container},{text})" if is_map else f"{container}({text})"
         return text
 
 
 @dataclass(frozen=True)
 class Reference:
-    """In a function's body, an attribute that takes the value of the caller's."""
+    """An attribute in a function's body that takes the value of the call's attribute `name`."""
 
     name: str
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """An omitted input or output is the empty string.
+    """One use of an operator. An omitted input or output is the empty string.
 
     What its subgraphs read from the graph around them is made explicit: those values are the last
     `captured` inputs of the node, and of each subgraph.
@@ -74,6 +76,7 @@ class Node:
         return {name: x for name, x in self.attributes.items() if isinstance(x, Graph)}
 
     def with_subgraphs(self, change: Callable[["Graph"], "Graph"]) -> "Node":
+        """Returns this node with `change` applied to each of its subgraphs."""
         changed = {name: change(graph) for name, graph in self.subgraphs.items()}
         return replace(self, attributes=self.attributes | changed) if changed else self
 
@@ -82,11 +85,14 @@ class Node:
 
     @property
     def originals(self) -> tuple["Node", ...]:
+        """Returns the model's own nodes that this one stands for, which messages name."""
         return self.replaces or (self,)
 
 
 @dataclass(frozen=True, eq=False)
 class LocalFunction:
+    """A function that the model defines. `defaults` are those of its attributes."""
+
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     defaults: dict[str, Any]
@@ -95,7 +101,10 @@ class LocalFunction:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """`nodes` are in an order that can be run. An input with a constant of its name is optional."""
+    """A model or a subgraph, with its `nodes` in topological order.
+
+    An input that has a constant of the same name is optional, and the constant is its default.
+    """
 
     inputs: tuple[ValueInfo, ...]
     outputs: tuple[ValueInfo, ...]
@@ -105,12 +114,12 @@ class Graph:
     about: dict[str, Any] = field(default_factory=dict)  # the model's metadata
 
     def fixed(self) -> dict[str, Array | LazyArray]:
-        """The constants that no feed can replace."""
+        """Returns the constants that no feed can replace."""
         fed = {value.name for value in self.inputs}
         return {name: array for name, array in self.constants.items() if name not in fed}
 
     def all_nodes(self) -> Iterator[Node]:
-        """Those of subgraphs too."""
+        """Yields every node, including those of subgraphs."""
         for node in self.nodes:
             yield node
             for graph in node.subgraphs.values():

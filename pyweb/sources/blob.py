@@ -10,6 +10,8 @@ from pyweb.errors import ModelError
 
 
 class Blob(ABC):
+    """Bytes that are read a range at a time, and need not be in memory."""
+
     size: int
 
     @abstractmethod
@@ -28,6 +30,8 @@ class Bytes(Blob):
 
 
 class MappedFile(Bytes):
+    """A file that is mapped into memory, so that the system loads only the pages that are read."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         try:
@@ -41,7 +45,7 @@ class MappedFile(Bytes):
         super().__init__(self._map)
 
     def check(self) -> None:
-        """Raise if the bytes are no longer those that were opened."""
+        """Raises `ModelError` if the file was rewritten since it was opened."""
         # A file that was deleted or replaced stays intact under the map. One that was rewritten
         # does not, and reading past its new end would kill the process.
         try:
@@ -56,6 +60,6 @@ class MappedFile(Bytes):
             )
 
     def release(self) -> None:
-        """Give back the memory of what has been read. It can be read again."""
+        """Gives back the memory of the pages that were read. They can be read again."""
         if hasattr(mmap, "MADV_DONTNEED") and not IN_BROWSER:
             self._map.madvise(mmap.MADV_DONTNEED)

@@ -19,6 +19,8 @@ _QUIET_BYTES = 2**22  # a smaller download is not worth a line of progress
 
 
 class _JsBlob(Blob):
+    """A JavaScript Blob. `file` is what `download` or `wrap` in browser.js returns."""
+
     def __init__(self, name: str, file: Any) -> None:
         self.size = int(file.blob.size)
         self.file = file
@@ -33,7 +35,7 @@ class _JsBlob(Blob):
 
 
 class BrowserSource(Source):
-    """`model`, and each entry of `external`, is a URL or a JavaScript Blob or buffer."""
+    """A model in the browser. `model` and each `external` file is a URL, a Blob or a buffer."""
 
     def __init__(
         self, model: Any, progress: Progress | None, external: Mapping[str, Any] | None = None
@@ -41,7 +43,7 @@ class BrowserSource(Source):
         super().__init__(model if isinstance(model, str) else getattr(model, "name", "the model"))
         self._model = model
         self._external = external or {}
-        self._progress = progress or _Line()
+        self._progress = progress or _ProgressLine()
         self._downloads: dict[str, _JsBlob] = {}
 
     async def _open(self, location: str | None) -> Blob:
@@ -66,12 +68,13 @@ class BrowserSource(Source):
         return self._downloads[where]
 
     async def conclude(self, valid: bool) -> None:
+        """Caches the downloads if the model is valid, and evicts them if it is not."""
         for url, blob in self._downloads.items():
             await (promised(_js.keep, url, blob.file) if valid else promised(_js.forget, url))
 
 
-class _Line:
-    """Progress on one line, as a notebook shows it."""
+class _ProgressLine:
+    """Prints progress on one line, which a notebook overwrites, in steps of 5% or 10 MB."""
 
     def __init__(self) -> None:
         self._shown = ""

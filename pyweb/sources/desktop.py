@@ -15,6 +15,8 @@ from pyweb.sources.source import Progress, Source, beside
 
 
 class Url(Source):
+    """A model at an HTTP address, downloaded into a folder that lives as long as this source."""
+
     def __init__(self, url: str, progress: Progress | None) -> None:
         super().__init__(url)
         self._progress = progress
@@ -29,7 +31,8 @@ class Url(Source):
         return MappedFile(path) if path.stat().st_size else Bytes(b"")
 
     def _download(self, url: str, path: Path) -> str:
-        hidden = True if self._progress else None
+        """Saves `url` to `path`, and returns its content type."""
+        hidden = True if self._progress else None  # with None, tqdm shows on a terminal only
         with tqdm(desc=posixpath.basename(url), unit="B", unit_scale=True, disable=hidden) as bar:
 
             def report(blocks: int, block_size: int, size: int) -> None:
@@ -46,6 +49,8 @@ class Url(Source):
 
 
 class Hub(Source):
+    """A model in a Hugging Face repository, kept in the hub's own cache."""
+
     def __init__(self, repository: str, file: str) -> None:
         super().__init__(f"hf:{repository}/{file}")
         self._repository, self._file = repository, file

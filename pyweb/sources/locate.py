@@ -12,6 +12,8 @@ from pyweb.sources.source import File, Memory, Progress, Source
 
 @runtime_checkable
 class Proto(Protocol):
+    """A protobuf message, such as `onnx.ModelProto`, recognised without importing onnx."""
+
     def SerializeToString(self) -> bytes: ...
 
 
@@ -19,10 +21,14 @@ ModelLike: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview |
 
 
 def source_of(model: ModelLike | Source, progress: Progress | None) -> Source:
+    """Returns the source for a path, a URL, an hf: name, bytes or a ModelProto.
+
+    It reads nothing.
+    """
     if isinstance(model, Source):
         return model
     if isinstance(model, str) and model.startswith(("http://", "https://", "hf:")):
-        return _remote(model, progress)
+        return _remote_source(model, progress)
     if isinstance(model, str | os.PathLike):
         return File(Path(model))
     if isinstance(model, bytes | bytearray | memoryview):
@@ -35,7 +41,8 @@ def source_of(model: ModelLike | Source, progress: Progress | None) -> Source:
     )
 
 
-def _on_hub(name: str) -> tuple[str, str]:
+def _split_hub_name(name: str) -> tuple[str, str]:
+    """Splits "hf:owner/repository/path" into "owner/repository" and "path"."""
     parts = name.removeprefix("hf:").split("/", 2)
     if len(parts) < 3 or not all(parts):
         raise ModelError(f"{name!r} names no file. Write hf:owner/repository/path.onnx.")
@@ -43,17 +50,18 @@ def _on_hub(name: str) -> tuple[str, str]:
 
 
 def url_of(name: str) -> str:
+    """Returns the download address of an hf: name. Any other name is returned as it is."""
     if not name.startswith("hf:"):
         return name
-    repository, file = map(urllib.parse.quote, _on_hub(name))
+    repository, file = map(urllib.parse.quote, _split_hub_name(name))
     return f"https://huggingface.co/{repository}/resolve/main/{file}"
 
 
-def _remote(name: str, progress: Progress | None) -> Source:
+def _remote_source(name: str, progress: Progress | None) -> Source:
     if IN_BROWSER:
         from pyweb.sources.browser import BrowserSource
 
         return BrowserSource(url_of(name), progress)
     from pyweb.sources.desktop import Hub, Url
 
-    return Hub(*_on_hub(name)) if name.startswith("hf:") else Url(name, progress)
+    return Hub(*_split_hub_name(name)) if name.startswith("hf:") else Url(name, progress)

@@ -12,40 +12,44 @@ Progress = Callable[[str, int, int | None], object]  # a URL, the bytes so far, 
 
 
 class Source(ABC):
-    """The session keeps its source, in place of a copy of the weights."""
+    """Opens a model's file and its external data. A session keeps it instead of the weights."""
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.origin: object = name  # from which another process can open the same model
+        self.origin: object = name  # what another process passes to open the same model
         self._blobs: dict[str | None, Blob] = {}
 
     async def fetch(self, location: str | None = None) -> Blob:
-        """The model itself, or the external data file at a location relative to it."""
+        """Returns the model's file, or the external data file at a `location` relative to it."""
         if location not in self._blobs:
             self._blobs[location] = await self._open(
-                None if location is None else _inside(location)
+                None if location is None else _checked_location(location)
             )
         return self._blobs[location]
 
     async def conclude(self, valid: bool) -> None:  # noqa: B027
-        """Told once whether what was fetched is a model, and so worth keeping."""
+        """Learns whether what was fetched is a valid model, and so worth caching."""
 
     def check(self) -> None:
+        """Raises `ModelError` if a mapped file was rewritten since it was opened."""
         for file in self.files():
             file.check()
 
     def release(self) -> None:
+        """Gives back the memory that reading the mapped files has taken."""
         for file in self.files():
             file.release()
 
     def files(self) -> list[MappedFile]:
+        """Returns the mapped files that have been fetched so far."""
         return [blob for blob in self._blobs.values() if isinstance(blob, MappedFile)]
 
     @abstractmethod
     async def _open(self, location: str | None) -> Blob: ...
 
 
-def _inside(location: str) -> str:
+def _checked_location(location: str) -> str:
+    """Returns a location with forward slashes, or raises if it leaves the model's folder."""
     path = PureWindowsPath(location)  # knows both kinds of separator, and drives
     if path.anchor or ".." in path.parts or not path.parts or "\0" in location:
         raise ModelError(f"the external data {location!r} is not inside the model's folder.")
@@ -53,10 +57,13 @@ def _inside(location: str) -> str:
 
 
 def beside(url: str, location: str) -> str:
+    """Returns the URL of the file at `location`, relative to the model at `url`."""
     return urllib.parse.urljoin(url, urllib.parse.quote(location))
 
 
 class Memory(Source):
+    """A model that was passed as bytes. It can have no external data."""
+
     def __init__(self, data: bytes) -> None:
         super().__init__("the model")
         self._data = self.origin = data
@@ -71,6 +78,8 @@ class Memory(Source):
 
 
 class File(Source):
+    """A model on disk, with its external data in the same folder or below."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(repr(str(path)))
         self._path, self.origin = path, path.absolute()

@@ -20,7 +20,7 @@ UNSEEN = noise(97, 6, seed=1)
 
 
 def comparable(outputs):
-    """A list of maps as its keys and its values."""
+    """Yields each output as arrays. A list of maps becomes two: its keys and its values."""
     for y in outputs:
         if isinstance(y, list):
             yield np.array(sorted(y[0]))
@@ -30,6 +30,10 @@ def comparable(outputs):
 
 
 def assert_agrees(model, x=UNSEEN):
+    """Compares outputs and their types with onnxruntime's.
+
+    Returns the operators run on the host.
+    """
     feeds, session = {model.graph.input[0].name: x}, session_of(model)
     assert_close(
         list(comparable(session.run(None, feeds))), list(comparable(ort(model, feeds))), 1e-4

@@ -16,7 +16,8 @@ from tests.kernel_cases import block_weights
 def test_matmul_n_bits_for_one_row_and_for_many(family, bits, block, zeros):
     attributes, arrays = block_weights(300, 33, bits, block, zeros)
     constants = dict(zip("bsz", arrays, strict=False)) | {"bias": noise(33)}
-    body = f"y = com.microsoft.MatMulNBits {attributes} (a, b, s, {'z' * bool(zeros)}, , bias)"
+    zero_points = "z" if zeros else ""
+    body = f"y = com.microsoft.MatMulNBits {attributes} (a, b, s, {zero_points}, , bias)"
     model = model_of(body, {"a": noise(1, 1, 300)}, constants, axes={"a": [1, "m", 300]})
     session = session_of(model, family)
     for feeds in ({"a": noise(1, 1, 300)}, {"a": noise(1, 17, 300)}):
@@ -49,14 +50,16 @@ def test_a_table_that_is_also_the_projection_is_stored_once(bits):
     assert explain(session, feeds).weight_bytes < 1.4 * (b.nbytes + s.nbytes)
 
 
-def grouped(family, attributes="", new=5, past=0, lengths=None, packed=False, batch=2):
+def check_group_query_attention(
+    family, *, attributes="", new=5, past=0, lengths=None, packed=False, batch=2
+):
     angles = noise(64, 8)
     feeds = {"q": noise(batch, new, 128 if packed else 64)}
     feeds |= {} if packed else {"k": noise(batch, new, 32), "v": noise(batch, new, 32, seed=1)}
     feeds |= {"pk": noise(batch, 2, past, 16), "pv": noise(batch, 2, past, 16, seed=1)}
     lengths = lengths or [past + new] * batch
     feeds |= {"last": np.int32(lengths) - 1, "total": np.array(past + new, np.int32)}
-    tables = ", cos, sin" * ("rotary" in attributes)
+    tables = ", cos, sin" if "rotary" in attributes else ""
     body = f"""y, ck, cv = com.microsoft.GroupQueryAttention
         <num_heads = 4, kv_num_heads = 2 {attributes}>
         (q, {", " if packed else "k, v"}, pk, pv, last, total{tables})
@@ -87,7 +90,7 @@ def grouped(family, attributes="", new=5, past=0, lengths=None, packed=False, ba
     ids=str,
 )
 def test_group_query_attention(family, options):
-    grouped(family, **options)
+    check_group_query_attention(family, **options)
 
 
 @pytest.mark.parametrize("interleaved", [0, 1])

@@ -19,6 +19,7 @@ B, S, T, N, WIDTH = 2, 5, 7, 3, 12
 
 
 def beside_ort(call, feeds, constants=None, outputs="y"):
+    """Compares one com.microsoft node with onnxruntime. An output named "_" is omitted."""
     names = ", ".join(name.strip("_") for name in outputs)
     wanted = [name for name in outputs if name != "_"]
     return check(f"{names} = com.microsoft.{call}", feeds, constants, oracle=ort, outputs=wanted)
@@ -93,7 +94,8 @@ def test_embed_layer_normalization():
 @pytest.mark.parametrize("causal", [0, 1])
 def test_attention_with_each_kind_of_mask(mask, causal):
     mask = mask.copy()
-    mask[2:] *= 1 - causal  # a query that sees no key has no defined result
+    if causal:
+        mask[2:] = 0  # a query that sees no key has no defined result
     constants = {"w": noise(8, 3 * WIDTH) / 3, "b": noise(3 * WIDTH)}
     call = f"Attention <num_heads = {N}, unidirectional = {causal}> (x, w, b, mask)"
     beside_ort(call, {"x": noise(B, S, 8), "mask": mask}, constants)

@@ -17,7 +17,7 @@ HUGE = {"shape": ints(10**6, 10**6)}
 
 
 def with_functions(*bodies):
-    """The graph calls F0."""
+    """Returns a model that calls F0. Body i defines Fi, and calls the one after it as `Next`."""
     model = model_of("y = f.F0(x)", FEEDS)
     model.opset_import.add(domain="f", version=1)
     header = '<domain: "f", opset_import: ["" : 21, "f" : 1]>'

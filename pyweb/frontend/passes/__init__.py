@@ -1,4 +1,4 @@
-"""Graph to graph. One pass a file, with its rule in the docstring."""
+"""Passes from `Graph` to `Graph`. Each has a file of its own, whose docstring states its rule."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -24,23 +24,26 @@ _REWRITES = (
 
 
 def optimize(graph: Graph, rewrites: bool = True) -> Graph:
-    """For a graph whose functions are inlined and whose nodes are all supported."""
+    """Folds constants, drops dead code and, with `rewrites`, merges spelled-out operators.
+
+    The graph's functions must be inlined, and all its nodes supported.
+    """
     graph = prune(fold_constants(graph))
     if not rewrites:
         return graph
     fixed = graph.fixed()
-    nodes = tuple(_with_optimized_subgraphs(node, fixed) for node in graph.nodes)
+    nodes = tuple(_optimize_subgraphs(node, fixed) for node in graph.nodes)
     return prune(apply_rewrites(dataclasses.replace(graph, nodes=nodes), _REWRITES))
 
 
-def _with_optimized_subgraphs(node: Node, constants: Mapping[str, Array | LazyArray]) -> Node:
-    """A captured constant becomes the subgraph's own, so that the passes see it there."""
+def _optimize_subgraphs(node: Node, constants: Mapping[str, Array | LazyArray]) -> Node:
+    """Optimizes a node's subgraphs, moving captured constants in so that the passes see them."""
     if not node.subgraphs:
         return node
     own = len(node.inputs) - node.captured
     outer = node.inputs[own:]
 
-    def inside(graph: Graph) -> Graph:
+    def optimize_subgraph(graph: Graph) -> Graph:
         first = len(graph.inputs) - len(outer)
         pairs = list(zip(graph.inputs[first:], outer, strict=True))
         inputs = (*graph.inputs[:first], *(value for value, name in pairs if name not in constants))
@@ -49,6 +52,8 @@ def _with_optimized_subgraphs(node: Node, constants: Mapping[str, Array | LazyAr
             dataclasses.replace(graph, inputs=inputs, constants=graph.constants | moved)
         )
 
-    left = [name for name in outer if name not in constants]
-    inputs = (*node.inputs[:own], *left)
-    return dataclasses.replace(node.with_subgraphs(inside), inputs=inputs, captured=len(left))
+    still_captured = [name for name in outer if name not in constants]
+    inputs = (*node.inputs[:own], *still_captured)
+    return dataclasses.replace(
+        node.with_subgraphs(optimize_subgraph), inputs=inputs, captured=len(still_captured)
+    )

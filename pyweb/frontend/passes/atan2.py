@@ -1,6 +1,7 @@
-"""atan2, which PyTorch spells with Atan(y / x), is zero at the origin, as it is in PyTorch.
+"""atan2, which PyTorch exports as Atan(y / x) with a correction, is made zero at the origin.
 
-Taken literally the spelling gives NaN there, and the spectrum of silence has such points.
+That is its value in PyTorch. The exported form gives NaN there, and the spectrum of silence has
+such points.
 """
 
 import dataclasses
@@ -12,17 +13,18 @@ from pyweb.ir import dtypes
 
 x, y = Var("x"), Var("y")
 angle = Op("Atan", y / x).called("angle")
-turned = Op("Where", Op("Greater", y, 0), angle + math.pi, Op("Sub", angle, math.pi))
+opposite = Op("Where", Op("Greater", y, 0), angle + math.pi, Op("Sub", angle, math.pi))
 
 
-@rewrite(Op("Where", Op("Less", x, 0), turned, angle).called("whole"))
+@rewrite(Op("Where", Op("Less", x, 0), opposite, angle).called("whole"))
 def atan2(match: Match, output: str) -> list[Node]:
-    literal, off_x, off_y, off = (private_name(f"{output}/{part}") for part in range(4))
+    """Keeps the exported result where x or y is nonzero, and elsewhere takes y, which is zero."""
+    exported, x_nonzero, y_nonzero, off_origin = (private_name(f"{output}/{i}") for i in range(4))
     to_bool = {"to": dtypes.BOOL.code}
     return [
-        dataclasses.replace(match.node("whole"), outputs=(literal,)),
-        Node("Cast", (match["x"],), (off_x,), to_bool, version=13),
-        Node("Cast", (match["y"],), (off_y,), to_bool, version=13),
-        Node("Or", (off_x, off_y), (off,), version=7),
-        Node("Where", (off, literal, match["y"]), (output,), version=16),
+        dataclasses.replace(match.node("whole"), outputs=(exported,)),
+        Node("Cast", (match["x"],), (x_nonzero,), attributes=to_bool, version=13),
+        Node("Cast", (match["y"],), (y_nonzero,), attributes=to_bool, version=13),
+        Node("Or", (x_nonzero, y_nonzero), (off_origin,), version=7),
+        Node("Where", (off_origin, exported, match["y"]), (output,), version=16),
     ]

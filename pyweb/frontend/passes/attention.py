@@ -25,4 +25,4 @@ def attention(match: Match, output: str) -> list[Node]:
     }
     scale = match["factor"] or match["divisor"]
     inputs = (match["q"], match["kt"], match["v"], scale, match["bias"])
-    return [Node("Attend", inputs, (output,), attributes, INTERNAL)]
+    return [Node("Attend", inputs, (output,), attributes=attributes, domain=INTERNAL)]

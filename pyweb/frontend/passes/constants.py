@@ -23,11 +23,13 @@ def fold_constants(graph: Graph) -> Graph:
     for node in graph.nodes:
         if not aliases.keys().isdisjoint(node.inputs):
             node = dataclasses.replace(node, inputs=tuple(aliases.get(x, x) for x in node.inputs))
-        copies = (node.domain, node.op_type) == ("", "Identity") and len(node.inputs) == 1
-        if copies and node.inputs[0] and outputs.isdisjoint(node.outputs):
+        is_identity = (node.domain, node.op_type) == ("", "Identity") and len(node.inputs) == 1
+        if is_identity and node.inputs[0] and outputs.isdisjoint(node.outputs):
             aliases[node.outputs[0]] = node.inputs[0]
             continue
-        if all(name in known for name in node.inputs if name) and (results := _built(node, known)):
+        if all(name in known for name in node.inputs if name) and (
+            results := _try_build(node, known)
+        ):
             known |= results
             arrays = {k: x.op.array for k, x in results.items() if isinstance(x.op, Constant)}
             if len(arrays) == len(results):
@@ -37,7 +39,8 @@ def fold_constants(graph: Graph) -> Graph:
     return dataclasses.replace(graph, nodes=tuple(nodes), constants=constants)
 
 
-def _built(node: Node, known: dict[str, Tensor]) -> dict[str, Tensor] | None:
+def _try_build(node: Node, known: dict[str, Tensor]) -> dict[str, Tensor] | None:
+    """Returns a constant node's outputs, or None if it needs a run or yields more than tensors."""
     try:
         results = build(node, [known.get(name) for name in node.inputs])
     except NotTracing:

@@ -16,7 +16,7 @@ def padded_conv(match: Match, output: str) -> list[Node]:
     fill = match.constant(value) if value else pad.attributes.get("value", 0)
     if pads is None or fill is None or np.any(fill) or axes or len(pads) % 2:
         return []
-    sides = np.reshape(pads, (2, -1))
+    sides = np.reshape(pads, (2, -1))  # [before or after, axis]
     own = conv.attributes.get("pads", [0] * sides[:, 2:].size)
     if (
         pad.attributes.get("mode", "constant") != "constant"
@@ -48,6 +48,6 @@ def conv_batch_norm(match: Match, output: str) -> list[Node]:
     folded = (private_name(f"{output}/weights"), private_name(f"{output}/bias"))
     epsilon = {"epsilon": norm.attributes.get("epsilon", 1e-5)}
     return [
-        Node("FoldBatchNorm", parts, folded, epsilon, INTERNAL),
+        Node("FoldBatchNorm", parts, folded, attributes=epsilon, domain=INTERNAL),
         dataclasses.replace(conv, inputs=(match["x"], *folded), outputs=(output,)),
     ]

@@ -7,6 +7,7 @@ from pyweb.frontend.graph import Graph
 
 
 def prune(graph: Graph, outputs: Iterable[str] | None = None) -> Graph:
+    """Returns what is needed to compute `outputs`, which by default are the graph's own."""
     needed = set(outputs or (value.name for value in graph.outputs))
     kept = []
     for node in reversed(graph.nodes):

@@ -17,40 +17,51 @@ import numpy as np
 from pyweb.frontend.graph import Graph, Node
 from pyweb.ir import dtypes
 from pyweb.ir.dtypes import Array
+from pyweb.ir.primitives import LazyArray
 
 _COMMUTATIVE = ("Add", "Mul")
 
 
+@dataclass(frozen=True)
 class Index:
-    """Who makes and who reads each value of a graph."""
+    """What a rewrite may look up about the graph."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.constants = graph.fixed()
-        self.positions = {node: position for position, node in enumerate(graph.nodes)}
-        self.producers: dict[str, Node] = {}
-        self.readers = Counter(name for node in graph.nodes for name in node.inputs)
-        self.readers.update(value.name for value in graph.outputs)
+    constants: dict[str, Array | LazyArray]
+    positions: dict[Node, int]  # of the nodes before any rewrite
+    readers: Counter[str]  # how often each value is read, by nodes or as an output
+    producers: dict[str, Node]  # by first output; it grows as the nodes are visited
+
+
+def _index(graph: Graph) -> Index:
+    readers = Counter(name for node in graph.nodes for name in node.inputs)
+    readers.update(value.name for value in graph.outputs)
+    positions = {node: position for position, node in enumerate(graph.nodes)}
+    return Index(constants=graph.fixed(), positions=positions, readers=readers, producers={})
 
 
 @dataclass(frozen=True)
 class Match:
+    """The values and nodes that a pattern has matched so far."""
+
     index: Index
     values: dict[str, str]  # by the labels in the pattern
     nodes: tuple[Node, ...]
 
     def __getitem__(self, label: str) -> str:
-        """The name of a labelled value, or "" for one in a branch that did not match."""
+        """Returns the name of a labelled value, or "" for one in a branch that did not match."""
         return self.values.get(label, "")
 
     def node(self, label: str) -> Node:
+        """Returns the node that produces a labelled value."""
         return self.index.producers[self[label]]
 
     def constant(self, name: str) -> Array | None:
+        """Returns the content of the value `name`, if it is a constant that is in memory."""
         array = self.index.constants.get(name)
         return dtypes.of(array.dtype).decode(array) if isinstance(array, np.ndarray) else None
 
     def kept_axes(self, label: str) -> list[int]:
-        """The axes of a reduction, if it names them by a constant and keeps them."""
+        """Returns a labelled reduction's axes if they are constant and kept, and else none."""
         node = self.node(label)
         named = self.constant(node.inputs[1]) if node.inputs[1:] else node.attributes.get("axes")
         if named is None or not node.attributes.get("keepdims", 1):
@@ -58,17 +69,22 @@ class Match:
         return sorted(np.ravel(named).tolist())
 
     def scalar(self, label: str) -> float | None:
+        """Returns a labelled value as a number, if it is a numeric constant without axes."""
         array = self.constant(self[label])
-        return (
-            float(array) if array is not None and not array.ndim and array.dtype != object else None
-        )
+        if array is None or array.ndim or array.dtype == object:
+            return None
+        return float(array)
 
 
 class Pattern:
+    """A tree of operators to look for. Arithmetic builds `Op`s, and `a | b` matches either."""
+
     def matches(self, name: str, match: Match) -> Iterator[Match]:
+        """Yields `match` extended by each way in which the value `name` fits this pattern."""
         raise NotImplementedError
 
     def called(self, label: str) -> Pattern:
+        """Returns this pattern with a label, under which the match records its value."""
         return Var(label, self)
 
     def __or__(self, other: Pattern) -> Pattern:
@@ -92,22 +108,26 @@ class Pattern:
 
 @dataclass(frozen=True)
 class Var(Pattern):
-    """Any value, or one that fits `shape`. A label that is used twice means one value."""
+    """Matches any value, or one that fits `pattern`. A label that is used twice means one value."""
 
     label: str
-    shape: Pattern | None = None
+    pattern: Pattern | None = None
 
     def matches(self, name: str, match: Match) -> Iterator[Match]:
         if self.label in match.values:
-            yield from [match] if match[self.label] == name else []
+            if match[self.label] == name:
+                yield match
         elif name:
             match = Match(match.index, match.values | {self.label: name}, match.nodes)
-            yield from [match] if self.shape is None else self.shape.matches(name, match)
+            if self.pattern is None:
+                yield match
+            else:
+                yield from self.pattern.matches(name, match)
 
 
 @dataclass(frozen=True)
 class Number(Pattern):
-    """A constant of one element, and of at most `rank` axes, so that it changes no shape."""
+    """Matches a constant close to `value`, of at most `rank` axes so that it changes no shape."""
 
     value: float
     rank: int = 0
@@ -131,7 +151,7 @@ class _Either(Pattern):
 
 
 class Op(Pattern):
-    """The output of a standard operator, given patterns for its first inputs."""
+    """Matches the output of a standard operator whose first inputs fit the given patterns."""
 
     def __init__(self, op_type: str, *inputs: Pattern | float) -> None:
         self.op_type = op_type
@@ -143,17 +163,18 @@ class Op(Pattern):
             return
         if len(node.inputs) >= len(self.inputs):
             match = Match(match.index, match.values, (node, *match.nodes))
-            yield from _all(self.inputs, node.inputs, match)
+            yield from _match_all(self.inputs, node.inputs, match)
             if self.op_type in _COMMUTATIVE:
-                yield from _all(self.inputs, node.inputs[::-1], match)
+                yield from _match_all(self.inputs, node.inputs[::-1], match)
 
 
-def _all(patterns: Sequence[Pattern], names: Sequence[str], match: Match) -> Iterator[Match]:
+def _match_all(patterns: Sequence[Pattern], names: Sequence[str], match: Match) -> Iterator[Match]:
+    """Yields each way in which every pattern fits the value at its position."""
     if not patterns:
         yield match
         return
     for partial in patterns[0].matches(names[0], match):
-        yield from _all(patterns[1:], names[1:], partial)
+        yield from _match_all(patterns[1:], names[1:], partial)
 
 
 # Takes the match and the value to produce. Returns no nodes to decline.
@@ -167,21 +188,24 @@ class Rewrite:
 
 
 def rewrite(pattern: Pattern) -> Callable[[Replace], Rewrite]:
+    """Returns a decorator that makes a `Replace` function the rewrite for `pattern`."""
     return lambda replace: Rewrite(pattern, replace)
 
 
 def apply_rewrites(graph: Graph, rewrites: Sequence[Rewrite]) -> Graph:
-    index = Index(graph)
+    """Visits the nodes once, in order. A later pattern sees what earlier rewrites have made."""
+    index = _index(graph)
     nodes: list[Node] = []
     for node in graph.nodes:
         index.producers.update(dict.fromkeys(node.outputs[:1], node))
-        replacement = _replacement(node, index, rewrites)
+        replacement = _rewrite_node(node, index, rewrites)
         index.producers.update(dict.fromkeys(node.outputs[:1], replacement[-1]))
         nodes += replacement
     return dataclasses.replace(graph, nodes=tuple(nodes))
 
 
-def _replacement(node: Node, index: Index, rewrites: Sequence[Rewrite]) -> list[Node]:
+def _rewrite_node(node: Node, index: Index, rewrites: Sequence[Rewrite]) -> list[Node]:
+    """Returns the nodes of the first rewrite that matches and accepts, or else the node itself."""
     output = next(iter(node.outputs), "")
     for rule in rewrites:
         for match in rule.pattern.matches(output, Match(index, {}, ())):

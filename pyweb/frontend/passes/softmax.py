@@ -1,4 +1,4 @@
-"""Softmax and its logarithm, spelled out over one axis less the maximum, are one node."""
+"""exp(x - max x) / sum(exp(x - max x)) over one axis is Softmax, and its logarithm LogSoftmax."""
 
 from pyweb.frontend.graph import Node
 from pyweb.frontend.passes.patterns import Match, Op, Var, rewrite
@@ -15,4 +15,4 @@ def softmax(match: Match, output: str) -> list[Node]:
     if len(axes) != 1 or axes != match.kept_axes("total"):
         return []
     op_type = "LogSoftmax" if match["log"] else "Softmax"
-    return [Node(op_type, (match["x"],), (output,), {"axis": axes[0]}, version=13)]
+    return [Node(op_type, (match["x"],), (output,), attributes={"axis": axes[0]}, version=13)]

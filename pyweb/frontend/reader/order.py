@@ -8,8 +8,14 @@ from pyweb.errors import ModelError
 from pyweb.frontend.graph import Node
 
 
-def in_order(nodes: Sequence[Node], given: set[str], outputs: Sequence[str]) -> tuple[Node, ...]:
-    """Nodes that are already in order stay as they are."""
+def topological_order(
+    nodes: Sequence[Node], given: set[str], outputs: Sequence[str]
+) -> tuple[Node, ...]:
+    """Sorts nodes so that each follows its producers. Nodes that are in order stay as they are.
+
+    `given` names the values that no node produces. A value that is undefined or defined twice, and
+    a cycle, raise `ModelError`.
+    """
     defined = set(given)
     for node in nodes:
         for name in filter(None, node.outputs):
@@ -20,8 +26,9 @@ def in_order(nodes: Sequence[Node], given: set[str], outputs: Sequence[str]) -> 
         if name not in defined:
             raise ModelError(f"nothing in the model produces its output {name!r}.")
 
+    # Kahn's algorithm. The heap always yields the earliest node that is ready.
     readers = defaultdict(list)
-    waiting = []
+    waiting = []  # for each node, how many of its inputs are still to be produced
     for position, node in enumerate(nodes):
         needed = [name for name in dict.fromkeys(node.inputs) if name and name not in given]
         for name in needed:

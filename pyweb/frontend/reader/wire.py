@@ -10,7 +10,8 @@ from pyweb.ir.dtypes import Array
 from pyweb.sources.blob import Blob
 
 LARGE = 2**16  # bytes
-_LONGEST_HEADER = 20
+_LONGEST_HEADER = 20  # bytes of a field's tag and length, which are two varints
+_VARINT, _FIXED64, _LENGTH_DELIMITED, _FIXED32 = 0, 1, 2, 5  # the wire types
 _Value: TypeAlias = "int | memoryview | Extent | Message"
 
 
@@ -19,6 +20,7 @@ class WireError(ValueError):
 
 
 def _varint(data: memoryview, at: int) -> tuple[int, int]:
+    """Returns the unsigned integer that starts at `at`, and the position after it."""
     value = 0
     for shift in range(0, 70, 7):
         if at >= len(data):
@@ -36,7 +38,7 @@ def _signed(value: int) -> int:
 
 
 def _packed_varints(data: memoryview) -> Array:
-    """Vectorised, because some exporters store whole weights this way."""
+    """Decodes packed varints to int64, in NumPy: some exporters store whole weights this way."""
     raw = np.frombuffer(data, np.uint8)
     ends = np.flatnonzero(raw < 0x80) + 1
     if not len(raw):
@@ -53,7 +55,7 @@ def _packed_varints(data: memoryview) -> Array:
 
 
 class Extent(NamedTuple):
-    """Bytes that have not been read."""
+    """A range of a blob's bytes that has not been read."""
 
     blob: Blob
     start: int
@@ -61,23 +63,45 @@ class Extent(NamedTuple):
 
 
 def _field(data: memoryview, at: int) -> tuple[int, int | None, int, int]:
-    """The number of the field at a place, its value if that is an integer, and its two ends."""
+    """Decodes the header of the field at `at`.
+
+    Returns its number, its value if that is a varint, and the start and end of its payload, which
+    may lie beyond `data`.
+    """
     tag, at = _varint(data, at)
-    number, kind = tag >> 3, tag & 7
-    if not number or kind not in (0, 1, 2, 5):
+    number, wire_type = tag >> 3, tag & 7
+    if not number or wire_type not in (_VARINT, _FIXED64, _LENGTH_DELIMITED, _FIXED32):
         raise WireError("it is not in Protocol Buffers' format")
-    if kind == 0:
+    if wire_type == _VARINT:
         value, end = _varint(data, at)
         return number, value, at, end
-    length, at = _varint(data, at) if kind == 2 else (8 if kind == 1 else 4, at)
+    if wire_type == _LENGTH_DELIMITED:
+        length, at = _varint(data, at)
+    else:
+        length = 8 if wire_type == _FIXED64 else 4
     return number, None, at, at + length
 
 
+def parse(data: memoryview) -> "Message":
+    """Splits a message into its fields. A nested message is parsed when it is asked for."""
+    fields: dict[int, list[_Value]] = {}
+    at = 0
+    while at < len(data):
+        number, integer, start, at = _field(data, at)
+        if at > len(data):
+            raise WireError("it is cut off")
+        fields.setdefault(number, []).append(data[start:at] if integer is None else integer)
+    return Message(fields)
+
+
 async def skim(whole: Extent, path: Sequence[int]) -> "Message":
-    """A message, with the large fields at the end of a path of field numbers left unread."""
+    """Parses a message from a blob, without reading the large fields at the end of `path`.
+
+    `path` lists field numbers, one for each level of nesting. Such a field becomes an `Extent`.
+    """
     blob, at, last = whole
-    message = Message(memoryview(b""))
-    window, origin = memoryview(b""), at
+    fields: dict[int, list[_Value]] = {}
+    window, origin = memoryview(b""), at  # the bytes at hand, and where in the blob they start
     while at < last:
         if min(at + _LONGEST_HEADER, last) > origin + len(window):
             window, origin = await blob.read(at, min(at + LARGE, last)), at
@@ -92,24 +116,20 @@ async def skim(whole: Extent, path: Sequence[int]) -> "Message":
             value = await skim(extent, path[1:]) if path[1:] else extent
         else:
             value = window[start:end] if end <= len(window) else await blob.read(*extent[1:])
-        message._fields.setdefault(number, []).append(value)
+        fields.setdefault(number, []).append(value)
         at = extent.end
-    return message
+    return Message(fields)
 
 
 class Message:
-    """One message's fields by number. Where a single field is repeated, the last one counts."""
+    """One message's fields, by number.
 
-    def __init__(self, data: memoryview) -> None:
-        self._fields: dict[int, list[_Value]] = {}
-        at = 0
-        while at < len(data):
-            number, integer, start, at = _field(data, at)
-            if at > len(data):
-                raise WireError("it is cut off")
-            self._fields.setdefault(number, []).append(
-                data[start:at] if integer is None else integer
-            )
+    An accessor in the plural returns all values of a repeated field. One in the singular returns
+    the last value, or an empty or zero one if there is none.
+    """
+
+    def __init__(self, fields: dict[int, list[_Value]]) -> None:
+        self._fields = fields
 
     def __contains__(self, number: int) -> bool:
         return number in self._fields
@@ -125,6 +145,7 @@ class Message:
         return (self.chunks(number) or [memoryview(b"")])[-1]
 
     def content(self, number: int) -> memoryview | Extent:
+        """Returns a present field's bytes, or their extent if `skim` left them unread."""
         value = self._fields[number][-1]
         return value if isinstance(value, Extent) else self.chunk(number)
 
@@ -132,10 +153,10 @@ class Message:
         values = self._fields.get(number, [])
         if not all(isinstance(value, Message | memoryview) for value in values):
             raise WireError("a number stands where a message belongs")
-        return [Message(x) if isinstance(x, memoryview) else cast(Message, x) for x in values]
+        return [parse(x) if isinstance(x, memoryview) else cast(Message, x) for x in values]
 
     def message(self, number: int) -> "Message":
-        return (self.messages(number) or [Message(memoryview(b""))])[-1]
+        return (self.messages(number) or [Message({})])[-1]
 
     def texts(self, number: int) -> list[str]:
         return [str(chunk, "utf-8", "backslashreplace") for chunk in self.chunks(number)]
