@@ -1,0 +1,5 @@
+"""The folders that `write.py` has made, one for each release."""
+
+from pathlib import Path
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.txt"))
