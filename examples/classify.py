@@ -11,10 +11,12 @@ import pyweb
 
 NAME = "microsoft/resnet-50"
 model = ResNetForImageClassification.from_pretrained(NAME)
-prepare = AutoImageProcessor.from_pretrained(NAME)
-pixels = prepare(load_image(sys.argv[1]), return_tensors="np").pixel_values
+processor = AutoImageProcessor.from_pretrained(NAME)
+pixels = processor(load_image(sys.argv[1]), return_tensors="np").pixel_values
 path = exported("resnet-50", model, lambda x: model(x).logits.softmax(1), pixels=(pixels, {}))
 
-((chances,),) = pyweb.InferenceSession(path, device="webgpu").run(None, {"pixels": pixels})
-for label in np.argsort(-chances)[:5]:
-    print(f"{chances[label]:6.1%}  {model.config.id2label[label]}")
+session = pyweb.InferenceSession(path, device="webgpu")
+(batch,) = session.run(None, {"pixels": pixels})
+probabilities = batch[0]
+for label in np.argsort(-probabilities)[:5]:
+    print(f"{probabilities[label]:6.1%}  {model.config.id2label[label]}")

@@ -22,12 +22,11 @@ class Embedder:
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
         encoded = self.tokenizer.encode_batch(list(batch["text"]))
-        ids, mask = (
-            np.array([x.ids for x in encoded]),
-            np.array([x.attention_mask for x in encoded]),
-        )
-        feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
-        vectors = (self.session.run(None, feeds)[0] * (mask[..., None] > 0)).sum(1)
+        ids = np.array([text.ids for text in encoded])
+        mask = np.array([text.attention_mask for text in encoded])
+        feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+        (tokens,) = self.session.run(None, feeds)
+        vectors = (tokens * mask[..., None].astype(tokens.dtype)).sum(axis=1)
         return batch | {"vector": vectors / np.linalg.norm(vectors, axis=1, keepdims=True)}
 
 

@@ -8,15 +8,19 @@ import torch
 
 
 def exported(name: str, model: Any, call: Callable[..., Any], **inputs: Any) -> Path:
-    """`call` computes the output "y". Each input is an example, and the names of its axes."""
+    """Returns the path of NAME.onnx, after exporting it if it does not exist yet.
+
+    `call` computes the output "y" with the weights of `model`. Each keyword names an input, and
+    gives a pair: an example array, and the names of its dynamic axes by their index.
+    """
 
     class Wrapper(torch.nn.Module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
             self.model = model
 
-        def forward(self, *given: Any) -> Any:
-            return call(*given)
+        def forward(self, *tensors: Any) -> Any:
+            return call(*tensors)
 
     path = Path(f"{name}.onnx")
     if not path.exists():

@@ -10,8 +10,11 @@ from transformers import AutoProcessor, Wav2Vec2ForCTC
 import pyweb
 
 NAME, RATE = "facebook/wav2vec2-base-960h", 16000
-model, processor = Wav2Vec2ForCTC.from_pretrained(NAME), AutoProcessor.from_pretrained(NAME)
-sound = miniaudio.decode_file(sys.argv[1], miniaudio.SampleFormat.FLOAT32, 1, RATE)
+model = Wav2Vec2ForCTC.from_pretrained(NAME)
+processor = AutoProcessor.from_pretrained(NAME)
+sound = miniaudio.decode_file(
+    sys.argv[1], miniaudio.SampleFormat.FLOAT32, nchannels=1, sample_rate=RATE
+)
 audio = processor(np.array(sound.samples), sampling_rate=RATE, return_tensors="np").input_values
 path = exported("wav2vec2", model, lambda x: model(x).logits, audio=(audio, {1: "samples"}))
 

@@ -4,6 +4,7 @@ The encoder's output stays on the GPU, where the decoder reads it for every toke
 """
 
 import sys
+from typing import Any
 
 import miniaudio
 import numpy as np
@@ -14,26 +15,38 @@ import pyweb
 
 NAME, RATE = "openai/whisper-tiny", 16000
 model = WhisperForConditionalGeneration.from_pretrained(NAME)
-processor, whisper = AutoProcessor.from_pretrained(NAME), model.model
-sound = miniaudio.decode_file(sys.argv[1], miniaudio.SampleFormat.FLOAT32, 1, RATE)
+processor = AutoProcessor.from_pretrained(NAME)
+sound = miniaudio.decode_file(
+    sys.argv[1], miniaudio.SampleFormat.FLOAT32, nchannels=1, sample_rate=RATE
+)
 mel = processor(np.array(sound.samples), sampling_rate=RATE, return_tensors="np").input_features
 start = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
 tokens = processor.tokenizer.convert_tokens_to_ids(start)
 
-encoding = exported("whisper-encoder", model, lambda x: whisper.encoder(x)[0], mel=(mel, {}))
-decoding = exported(
+
+def encode(mel: Any) -> Any:
+    return model.model.encoder(mel)[0]
+
+
+def next_token(ids: Any, heard: Any) -> Any:
+    states = model.model.decoder(ids, encoder_hidden_states=heard, use_cache=False)[0]
+    return model.proj_out(states[:, -1]).argmax(1)
+
+
+encoder_path = exported("whisper-encoder", model, encode, mel=(mel, {}))
+decoder_path = exported(
     "whisper-decoder",
     model,
-    lambda ids, heard: model.proj_out(
-        whisper.decoder(ids, encoder_hidden_states=heard, use_cache=False)[0][:, -1]
-    ).argmax(1),
+    next_token,
     ids=(np.array([tokens], np.int64), {1: "length"}),
     heard=(np.zeros((1, 1500, model.config.d_model), np.float32), {}),
 )
 
-encoder, decoder = (pyweb.InferenceSession(x, device="webgpu") for x in (encoding, decoding))
+encoder = pyweb.InferenceSession(encoder_path, device="webgpu")
+decoder = pyweb.InferenceSession(decoder_path, device="webgpu")
 (heard,) = encoder.run_with_ort_values(None, {"mel": mel})
 while tokens[-1] != model.config.eos_token_id and len(tokens) < model.config.max_target_positions:
-    tokens.append(decoder.run(None, {"ids": [tokens], "heard": heard})[0].item())
+    (token,) = decoder.run(None, {"ids": [tokens], "heard": heard})
+    tokens.append(token.item())
 print(processor.decode(tokens, skip_special_tokens=True).strip())
 print(f"The encoder read back {encoder.stats.readbacks} times.", file=sys.stderr)

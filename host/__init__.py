@@ -1,1 +1,1 @@
-"""Desktop-only tools. Private: the `pyweb` command is their interface."""
+"""The tools that run only on the desktop. They are private, behind the `pyweb` command."""

@@ -16,8 +16,8 @@ _CHANNELS = [
     for browser in ("chrome", "msedge")
     for channel in ("", "-beta", "-dev", "-canary")
 ]
-_FIREFOX = {"dom.webgpu.enabled": True, "gfx.webgpu.ignore-blocklist": True}
-_START = """async runtime => {
+_FIREFOX_PREFERENCES = {"dom.webgpu.enabled": True, "gfx.webgpu.ignore-blocklist": True}
+_START_PYODIDE = """async runtime => {
     const { loadPyodide } = await import(runtime + "pyodide.mjs");
     globalThis.pyodide = await loadPyodide({ indexURL: runtime, packages: ["pyweb"] });
 }"""
@@ -25,6 +25,7 @@ _START = """async runtime => {
 
 @contextmanager
 def driver() -> Iterator[Any]:
+    """Starts Playwright, and turns its errors into pyweb's."""
     with needing("browser"):
         from playwright.sync_api import Error, sync_playwright
 
@@ -36,28 +37,34 @@ def driver() -> Iterator[Any]:
 
 
 def launch(playwright: Any, name: str) -> Any:
-    """`name` is one of Playwright's channels, or the path or command of a Chromium or Firefox."""
+    """Launches a browser with WebGPU enabled.
+
+    `name` is one of Playwright's channels, or the path or command of a Chromium or Firefox.
+    """
     path = shutil.which(name)
     if path and "firefox" in Path(path).name:
         return playwright.firefox.launch(
-            channel="moz-firefox", executable_path=path, firefox_user_prefs=_FIREFOX
+            channel="moz-firefox", executable_path=path, firefox_user_prefs=_FIREFOX_PREFERENCES
         )
-    if name not in _CHANNELS and path is None:
+    flags = ["--enable-unsafe-webgpu"]
+    if name in _CHANNELS:
+        return playwright.chromium.launch(args=flags, channel=name)
+    if path is None:
         raise pyweb.InputError(f"{name!r} is no program, and none of the channels {_CHANNELS}.")
-    which = (
-        {"channel": name} if name in _CHANNELS else {"executable_path": os.path.abspath(path or "")}
-    )
-    return playwright.chromium.launch(args=["--enable-unsafe-webgpu"], **which)
+    return playwright.chromium.launch(args=flags, executable_path=os.path.abspath(path))
 
 
 def blank_page(folder: Path) -> None:
-    """WebGPU needs a page from a secure origin, which loopback is and about:blank is not."""
+    """Writes `blank.html`. WebGPU needs a secure origin, and about:blank does not have one."""
     (folder / "blank.html").write_text("<!doctype html><title>pyweb</title>", "utf-8")
 
 
 def python_page(browser: Any, site: str) -> Any:
-    """A page whose global `pyodide` has pyweb, from a site with `runtime/` and `blank.html`."""
+    """Opens a page whose global `pyodide` can import pyweb.
+
+    `site` is the URL of a folder that holds `runtime/` and `blank.html`.
+    """
     page = browser.new_page()
     page.goto(f"{site}blank.html")
-    page.evaluate(_START, f"{site}runtime/")
+    page.evaluate(_START_PYODIDE, f"{site}runtime/")
     return page

@@ -30,6 +30,7 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command, and returns its exit status. A failure is reported in one line."""
     parser = argparse.ArgumentParser(prog="pyweb", description="Run ONNX models on WebGPU.")
     parser.add_argument("--version", action="version", version=pyweb.__version__)
     commands = parser.add_subparsers(dest="command", required=True)

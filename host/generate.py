@@ -30,10 +30,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_kernel_arguments(parser)
 
 
-def _model(folder: Path, file: str | None) -> Path:
-    found = (
-        [folder / file] if file else sorted([*folder.glob("*.onnx"), *folder.glob("onnx/*.onnx")])
-    )
+def _find_model(folder: Path, file: str | None) -> Path:
+    if file:
+        return folder / file
+    found = sorted([*folder.glob("*.onnx"), *folder.glob("onnx/*.onnx")])
     if len(found) != 1:
         names = [path.relative_to(folder).as_posix() for path in found]
         advice = f": {names}. Choose one with --file" if found else ""
@@ -41,54 +41,67 @@ def _model(folder: Path, file: str | None) -> Path:
     return found[0]
 
 
-def _config(path: Path) -> dict[str, Any]:
+def _read_config(path: Path) -> dict[str, Any]:
+    """Returns the JSON object in a file, or an empty one if there is no such file."""
     try:
         return dict(json.loads(path.read_bytes())) if path.exists() else {}
     except (ValueError, TypeError) as error:
         raise pyweb.ModelError(f"{str(path)!r} is not a JSON object: {error}.") from None
 
 
-def _limits(folder: Path) -> tuple[set[int], int | None]:
-    """The tokens that end an answer, and the length of the context."""
-    configs = [_config(folder / name) for name in ("config.json", "generation_config.json")]
-    configs.append(_config(folder / "genai_config.json").get("model", {}))
-    ends = [config["eos_token_id"] for config in configs if config.get("eos_token_id") is not None]
-    context = configs[2].get("context_length") or configs[0].get("max_position_embeddings")
-    return {token for x in ends for token in (x if isinstance(x, list) else [x])}, context
+def _read_limits(folder: Path) -> tuple[set[int], int | None]:
+    """Returns the tokens that end an answer, and the context length if a config states it."""
+    model = _read_config(folder / "config.json")
+    generation = _read_config(folder / "generation_config.json")
+    genai = _read_config(folder / "genai_config.json").get("model", {})
+    stop_tokens: set[int] = set()
+    for config in (model, generation, genai):
+        if (tokens := config.get("eos_token_id")) is not None:
+            stop_tokens.update(tokens if isinstance(tokens, list) else [tokens])
+    return stop_tokens, genai.get("context_length") or model.get("max_position_embeddings")
+
+
+def _encode_prompt(tokenizer: Any, arguments: argparse.Namespace) -> Any:
+    if arguments.raw or not tokenizer.chat_template:
+        return tokenizer.encode(arguments.prompt)
+    messages = [{"role": "user", "content": arguments.prompt}]
+    if arguments.system:
+        messages.insert(0, {"role": "system", "content": arguments.system})
+    return tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
 
 
 def execute(arguments: argparse.Namespace) -> None:
     folder: Path = arguments.folder
-    model, (stop, context) = _model(folder, arguments.file), _limits(folder)
-    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # that PyTorch is absent
+    model = _find_model(folder, arguments.file)
+    stop_tokens, context = _read_limits(folder)
+    # Without this, transformers warns that PyTorch is absent.
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     with needing("generate"):
         from tokenizers.decoders import DecodeStream
         from transformers import PreTrainedTokenizerFast
     if not (folder / "tokenizer.json").is_file():
         raise pyweb.InputError(f"{str(folder)!r} has no tokenizer.json.")
     tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)
-    if arguments.raw or not tokenizer.chat_template:
-        ids = tokenizer.encode(arguments.prompt)
-    else:
-        turns = [("system", arguments.system)] * bool(arguments.system) + [
-            ("user", arguments.prompt)
-        ]
-        messages = [{"role": role, "content": text} for role, text in turns]
-        ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
-    sampling = ("max_tokens", "temperature", "top_k", "top_p", "seed")
+    if tokenizer.eos_token_id is not None:
+        stop_tokens.add(tokenizer.eos_token_id)
+    prompt = _encode_prompt(tokenizer, arguments)
     tokens = pyweb.generate(
         open_session(arguments, model),
-        ids,
-        stop=stop | {tokenizer.eos_token_id} - {None},
+        prompt,
+        stop=stop_tokens,
         context=context,
-        **{name: vars(arguments)[name] for name in sampling},
+        max_tokens=arguments.max_tokens,
+        temperature=arguments.temperature,
+        top_k=arguments.top_k,
+        top_p=arguments.top_p,
+        seed=arguments.seed,
     )
-    stream, count, start = DecodeStream(skip_special_tokens=True), 0, time.perf_counter()
+    decoder = DecodeStream(skip_special_tokens=True)
+    count, start = 0, time.perf_counter()
     for token in tokens:
-        print(stream.step(tokenizer.backend_tokenizer, token) or "", end="", flush=True)
+        print(decoder.step(tokenizer.backend_tokenizer, token) or "", end="", flush=True)
         count += 1
     print()
     seconds = time.perf_counter() - start
-    print(
-        f"{count} tokens after {len(ids)} in {seconds:.1f} s, compiling included.", file=sys.stderr
-    )
+    summary = f"{count} tokens after {len(prompt)} in {seconds:.1f} s, compiling included."
+    print(summary, file=sys.stderr)

@@ -1,4 +1,4 @@
-"""The arguments that every command on a model shares."""
+"""Declares the flags that the commands share, and makes sessions and feeds from them."""
 
 import argparse
 import os
@@ -12,19 +12,22 @@ from .arrays import generated_feeds, read_feeds
 
 
 def positive(text: str) -> int:
+    """Parses a positive integer. argparse shows this function's name in its error."""
     if int(text) < 1:
         raise ValueError(text)
     return int(text)
 
 
 def axis_size(text: str) -> tuple[str, int]:
+    """Parses NAME=SIZE."""
     name, _, size = text.rpartition("=")
     return name, positive(size)
 
 
-def add_session_arguments(parser: argparse.ArgumentParser, **model: Any) -> None:
+def add_session_arguments(parser: argparse.ArgumentParser, **model_options: Any) -> None:
+    """Adds the model, its inputs and the kernel flags. `model_options` go to the model argument."""
     add = parser.add_argument
-    add("model", help="a path, a URL or hf:owner/repository/file", **model)
+    add("model", help="a path, a URL or hf:owner/repository/file", **model_options)
     add(
         "-i",
         "--input",
@@ -45,6 +48,7 @@ def add_session_arguments(parser: argparse.ArgumentParser, **model: Any) -> None
 
 
 def add_kernel_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags that choose the adapter, and the kernels that run on it."""
     add = parser.add_argument
     add("--adapter", metavar="TEXT", help="use the adapter whose name contains this text")
     add("--variants", default="", metavar="LIST", help="hardware, software, or as in matmul=gemv")
@@ -71,23 +75,33 @@ def open_session(
     model: str | Path | None = None,
     options: pyweb.SessionOptions | None = None,
 ) -> pyweb.InferenceSession:
-    """A command without --device needs the GPU."""
-    device: Any = vars(arguments).get("device", "webgpu")
-    device = pyweb.Device(arguments.adapter) if arguments.adapter and device != "cpu" else device
+    """Opens the model as the flags say. A command that has no --device flag always uses the GPU."""
+    device: Any = getattr(arguments, "device", "webgpu")
+    if arguments.adapter and device != "cpu":
+        device = pyweb.Device(arguments.adapter)
     options = options or session_options(arguments)
     return pyweb.InferenceSession(model or arguments.model, options, device=device)
 
 
 def check_target(target: Path, sources: Sequence[str | Path]) -> None:
-    """A source may also be an input as NAME=FILE."""
+    """Raises unless `target` is in a folder that exists, and is none of the `sources`.
+
+    A source is a path, or an input in the form NAME=FILE.
+    """
     if not target.parent.is_dir():
         raise pyweb.InputError(f"there is no folder {str(target.parent)!r} to save in.")
-    paths = [Path(x) for source in map(str, sources) for x in (source, source.partition("=")[2])]
-    if target.exists() and any(os.path.exists(x) and target.samefile(x) for x in paths):
-        raise pyweb.InputError(f"saving to {str(target)!r} would overwrite the model or an input.")
+    if not target.exists():
+        return
+    for source in map(str, sources):
+        for path in (source, source.partition("=")[2]):
+            if os.path.exists(path) and target.samefile(path):
+                raise pyweb.InputError(
+                    f"saving to {str(target)!r} would overwrite the model or an input."
+                )
 
 
 def feeds_for(session: pyweb.InferenceSession, arguments: argparse.Namespace) -> dict[str, Any]:
+    """Returns the inputs given with -i, or generated ones if there are none."""
     if arguments.input:
         return read_feeds(arguments.input, [value.name for value in session.get_inputs()])
     return generated_feeds(session.get_inputs(), dict(arguments.dim))

@@ -35,22 +35,23 @@ def execute(arguments: argparse.Namespace) -> None:
     outputs = flattened({x.name: y for x, y in zip(session.get_outputs(), results, strict=True)})
     if arguments.output:
         write_npz(arguments.output, outputs)
-    fed = "input" if arguments.input else "generated input"
-    rows = [_summary(fed, *entry) for entry in feeds.items()]
-    rows += [_summary("output", *entry) for entry in outputs.items()]
+    input_role = "input" if arguments.input else "generated input"
+    rows = [_summary_row(input_role, name, array) for name, array in feeds.items()]
+    rows += [_summary_row("output", name, array) for name, array in outputs.items()]
     print(table(rows, ["", "name", "type", "shape", "min", "mean", "max"]))
-    device, stats = session.device.name if session.device else "the CPU", session.stats
+    device = session.device.name if session.device else "the CPU"
+    stats = session.stats
     print(
         f"\nRan on {device} in {seconds:.3f} s, compiling included:"
         f" {stats.dispatches} dispatches, {len(stats.host_nodes)} nodes on the host."
     )
 
 
-def _summary(role: str, name: str, array: Any) -> list[str]:
-    figures = [""] * 3
-    if array.size and array.dtype.kind not in "OUS":
+def _summary_row(role: str, name: str, array: Any) -> list[str]:
+    statistics = ["", "", ""]
+    is_text = array.dtype.kind in "OUS"
+    if array.size and not is_text:
         with np.errstate(all="ignore"):
-            figures = [
-                f"{fold(array.astype(np.float64)):.6g}" for fold in (np.min, np.mean, np.max)
-            ]
-    return [role, name, array.dtype.name, str(list(array.shape)), *figures]
+            values = array.astype(np.float64)
+            statistics = [f"{x:.6g}" for x in (values.min(), values.mean(), values.max())]
+    return [role, name, array.dtype.name, str(list(array.shape)), *statistics]

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import pyweb
 
 
-class _Files(SimpleHTTPRequestHandler):
+class _FileHandler(SimpleHTTPRequestHandler):
     extensions_map = {  # noqa: RUF012
         ".js": "text/javascript",
         ".mjs": "text/javascript",
@@ -27,10 +27,9 @@ class _Files(SimpleHTTPRequestHandler):
             self.send_error(HTTPStatus.FORBIDDEN)
             return None
         path, root = Path(self.translate_path(self.path)), Path(self.directory)
-        if "\0" in str(path) or not all(
-            x.resolve().is_relative_to(root)
-            for x in (path, path / "index.html", path / "index.htm")
-        ):
+        # A folder is served as its index, and any of these may be a link that leads outside.
+        candidates = (path, path / "index.html", path / "index.htm")
+        if "\0" in str(path) or not all(x.resolve().is_relative_to(root) for x in candidates):
             self.send_error(HTTPStatus.NOT_FOUND)
             return None
         return super().send_head()
@@ -52,18 +51,21 @@ class _Server(ThreadingHTTPServer):
     sent: list[tuple[str, int]] | None = None
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A browser that hangs up is no news."""
+        """Prints nothing, since browsers often hang up in the middle of a response."""
 
 
 @contextmanager
 def serving(
     folder: Path, port: int = 0, sent: list[tuple[str, int]] | None = None
 ) -> Iterator[str]:
-    """Yields the address. The path and size of each file served are added to `sent`."""
+    """Serves a folder on loopback, and yields its URL.
+
+    The path and size of each file served are appended to `sent`.
+    """
     if not folder.is_dir():
         raise pyweb.InputError(f"there is no folder {str(folder)!r}. Make one with pyweb site.")
-    files = functools.partial(_Files, directory=str(folder.resolve()))
-    with _Server(("127.0.0.1", port), files) as server:
+    handler = functools.partial(_FileHandler, directory=str(folder.resolve()))
+    with _Server(("127.0.0.1", port), handler) as server:
         server.sent = sent
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         try:
@@ -73,6 +75,7 @@ def serving(
 
 
 def port(text: str) -> int:
+    """Parses a port number. argparse shows this function's name in its error."""
     if not 0 <= int(text) < 2**16:
         raise ValueError(text)
     return int(text)

@@ -1,4 +1,4 @@
-"""Text for a terminal."""
+"""Formats text and tables for a terminal."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -12,10 +12,11 @@ SOFTWARE_NOTICE = (
 
 
 def printable(text: str) -> str:
-    """A name from a model stays on its line, and cannot steer the terminal."""
+    """Escapes control characters, so that a name from a model cannot steer the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def table(rows: Iterable[Sequence[Any]], headers: Sequence[str], **options: Any) -> str:
+    """Formats rows as a table of printable text. `options` go to `tabulate`."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     return tabulate(cells, headers, disable_numparse=True, **options)

@@ -1,4 +1,4 @@
-"""What the commands need from outside: optional packages and other programs."""
+"""Reaches what the commands need from outside: optional packages and other programs."""
 
 import shutil
 import subprocess
@@ -11,6 +11,7 @@ import pyweb
 
 @contextmanager
 def needing(extra: str) -> Iterator[None]:
+    """Turns a failed import in the block into an error that names the extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -18,10 +19,11 @@ def needing(extra: str) -> Iterator[None]:
 
 
 def call(program: str | Path, *arguments: str | Path, cwd: Path | None = None) -> None:
+    """Runs a program quietly. If it fails, the error ends with the last of what it printed."""
     found = shutil.which(program)
     if found is None:
         raise pyweb.Error(f"the program {program} is needed, and was not found.")
-    done = subprocess.run([found, *arguments], cwd=cwd, capture_output=True, text=True)
-    if done.returncode:
-        said = " ".join((done.stderr or done.stdout).split())[-600:]
-        raise pyweb.Error(f"{Path(program).name} failed: {said}")
+    process = subprocess.run([found, *arguments], cwd=cwd, capture_output=True, text=True)
+    if process.returncode:
+        output = " ".join((process.stderr or process.stdout).split())[-600:]
+        raise pyweb.Error(f"{Path(program).name} failed: {output}")

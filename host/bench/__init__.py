@@ -1,1 +1,1 @@
-"""`pyweb bench`: pyweb beside onnxruntime on one adapter."""
+"""`pyweb bench` times pyweb and onnxruntime on the same adapter."""

@@ -1,10 +1,11 @@
-"""One workload on pyweb's npm package and on onnxruntime-web, in one browser."""
+"""Compares pyweb's npm package with onnxruntime-web, in one browser."""
 
 import functools
 import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -25,81 +26,99 @@ _PEER_FILES = [
     "ort.webgpu.min.mjs",
     *(f"ort-wasm-simd-threaded.asyncify.{x}" for x in ("mjs", "wasm")),
 ]
-_FIRST = "async ([runner, feeds]) => (await import('./page.js')).first(runner, JSON.parse(feeds))"
-_AGAIN = "async () => (await import('./page.js')).again()"
-_SHARE = (
+_FIRST_RUN = """async ([runner, feeds]) =>
+    (await import('./page.js')).firstRun(runner, JSON.parse(feeds))"""
+_WARM_RUN = "async () => (await import('./page.js')).warmRun()"
+_PYTHON_SHARE = (
     "([code, ...rest]) => (pyodide.runPython(code), pyodide.globals.get('milliseconds')(...rest))"
 )
-_ADAPTER = """async () => {
+_ADAPTER_INFO = """async () => {
     const { info } = await navigator.gpu.requestAdapter();
     return [info.description || `${info.vendor} ${info.architecture}`, info.isFallbackAdapter];
 }"""
 
 
 @contextmanager
-def opened(name: str, repeats: int, python: str | None) -> Iterator["Browser"]:
+def open_browser(name: str, *, repeats: int, precompile: str | None) -> Iterator["Browser"]:
+    """Serves both runtimes, and launches a browser to compare them in."""
     sent: list[tuple[str, int]] = []
     with tempfile.TemporaryDirectory() as folder, driver() as playwright:
         root = Path(folder)
-        write_runtime(root / "runtime", python=python)
+        write_runtime(root / "runtime", precompile=precompile)
         bundle("src/index.ts", root / "pyweb.js")
         unpack_npm("onnxruntime-web", [f"dist/{file}" for file in _PEER_FILES], root / "ort")
         (root / "page.js").write_bytes(files(__package__).joinpath("page.js").read_bytes())
         blank_page(root)
         with serving(root, sent=sent) as site:
-            yield Browser(launch(playwright, name), root, site, sent, repeats)
+            browser = launch(playwright, name)
+            with closing(_fresh_page(browser, site)) as page:
+                adapter, is_software = page.evaluate(_ADAPTER_INFO)
+            yield Browser(
+                browser,
+                root=root,
+                site=site,
+                sent=sent,
+                repeats=repeats,
+                adapter=f"{adapter}, in {browser.browser_type.name} {browser.version}",
+                is_software=is_software,
+            )
 
 
+def _fresh_page(browser: Any, site: str) -> Any:
+    """Opens a blank page that has its own storage and HTTP cache."""
+    page = browser.new_page()
+    page.goto(f"{site}blank.html")
+    return page
+
+
+@dataclass(frozen=True)
 class Browser:
+    """A running browser, and the site from which it loads both runtimes."""
+
+    browser: Any
+    root: Path  # the folder that is served
+    site: str  # its URL
+    sent: list[tuple[str, int]]  # the server appends the path and size of each file
+    repeats: int
+    adapter: str
+    is_software: bool
+
     peer = f"onnxruntime-web {PINS['npm']['onnxruntime-web'][0]}"
 
-    def __init__(
-        self, browser: Any, root: Path, site: str, sent: list[tuple[str, int]], repeats: int
-    ) -> None:
-        self._browser, self._root, self._site, self._sent = browser, root, site, sent
-        self._repeats = repeats
-        with closing(self._page()) as page:
-            adapter, self.is_software = page.evaluate(_ADAPTER)
-        self.adapter = f"{adapter}, in {browser.browser_type.name} {browser.version}"
-
-    def _page(self) -> Any:
-        """With storage and an HTTP cache of its own."""
-        page = self._browser.new_page()
-        page.goto(f"{self._site}blank.html")
-        return page
-
     def compare(self, name: str, model: bytes | str, feeds: dict[str, Any]) -> Outcome:
+        """Checks and times each runtime on a workload, in a page of its own."""
         from playwright.sync_api import Error
 
         _, expected = oracle_for(model, feeds)
-        whole = model if isinstance(model, bytes) else onnx.load(model).SerializeToString()
-        (self._root / "model.onnx").write_bytes(whole)
-        given = json.dumps({input_name: encode(x) for input_name, x in feeds.items()})
+        data = model if isinstance(model, bytes) else onnx.load(model).SerializeToString()
+        (self.root / "model.onnx").write_bytes(data)
+        feeds_json = json.dumps({input_name: encode(x) for input_name, x in feeds.items()})
         outcome = Outcome(name)
         downloads = outcome.figures["runtime downloaded, MB"] = {}
-        waits = outcome.figures["to the first result, s"] = {}
+        first_results = outcome.figures["to the first result, s"] = {}
         runs: dict[str, Run] = {}
         with ExitStack() as pages:
             for runner in ("pyweb", "peer"):
-                page = pages.enter_context(closing(self._page()))
-                self._sent.clear()
+                page = pages.enter_context(closing(_fresh_page(self.browser, self.site)))
+                self.sent.clear()
                 try:
-                    first = page.evaluate(_FIRST, [runner, given])
+                    first = page.evaluate(_FIRST_RUN, [runner, feeds_json])
                 except Error as error:
-                    outcome.failed(runner, error)
+                    outcome.record_failure(runner, error)
                     continue
-                if outcome.passes(runner, decode(first["outputs"]), expected):
-                    runs[runner] = functools.partial(page.evaluate, _AGAIN)
-                    waits[runner] = first["seconds"]
-                    downloads[runner] = (
-                        sum(n for path, n in self._sent if path != "/model.onnx") / 1e6
-                    )
-            outcome.timings = time_in_turn(runs, self._repeats)
+                if outcome.check(runner, decode(first["outputs"]), expected):
+                    runs[runner] = functools.partial(page.evaluate, _WARM_RUN)
+                    first_results[runner] = first["seconds"]
+                    sizes = [size for path, size in self.sent if path != "/model.onnx"]
+                    downloads[runner] = sum(sizes) / 1e6
+            outcome.timings = time_in_turn(runs, self.repeats)
         if "pyweb" in runs:
-            code = files(__package__).joinpath("share.py").read_text("utf-8")
-            with closing(python_page(self._browser, self._site)) as page:
-                share = page.evaluate(
-                    _SHARE, [code, f"{self._site}model.onnx", given, self._repeats]
-                )
-            outcome.figures["Python's share, ms"] = {"pyweb": share}
+            outcome.figures["Python's share, ms"] = {"pyweb": self._python_share(feeds_json)}
         return outcome
+
+    def _python_share(self, feeds_json: str) -> float:
+        """Returns the milliseconds of a warm run that Python itself takes."""
+        code = files(__package__).joinpath("share.py").read_text("utf-8")
+        arguments = [code, f"{self.site}model.onnx", feeds_json, self.repeats]
+        with closing(python_page(self.browser, self.site)) as page:
+            return float(page.evaluate(_PYTHON_SHARE, arguments))

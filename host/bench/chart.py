@@ -1,4 +1,4 @@
-"""The ratios as a bar chart."""
+"""Draws a benchmark's ratios as a bar chart."""
 
 from collections.abc import Sequence
 from importlib.resources import files
@@ -9,6 +9,7 @@ from .outcome import Outcome
 
 
 def chart(outcomes: Sequence[Outcome], against: str) -> str:
+    """Returns the chart as SVG. `against` names the peer and the adapter in its caption."""
     bars = [(x.name, x.ratio) for x in outcomes if x.ratio]
     template = files(__package__).joinpath("chart.svg").read_text("utf-8")
     templates = Environment(templates={"chart.xml": template}, trim_blocks=True)

@@ -5,6 +5,7 @@ Results are checked against onnxruntime's CPU provider before they are timed.
 
 import argparse
 import dataclasses
+import functools
 import json
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -23,6 +24,7 @@ from ..tools import needing
 from .graphs import SUITE
 from .models import MODELS, RealModel
 
+# A model, as bytes or by its location, and its feeds. None takes the feeds from the flags.
 Workload = tuple[bytes | str, dict[str, Any] | None]
 
 
@@ -47,71 +49,83 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--json", type=Path, metavar="FILE", help="also write the results as JSON")
 
 
-def _fetched(model: RealModel) -> str:
+def _real_workload(model: RealModel) -> Workload:
     with needing("models"):
-        return str(model.fetch())
+        return str(model.fetch()), model.feeds()
 
 
-def _real(model: RealModel) -> Callable[[], Workload]:
-    return lambda: (_fetched(model), model.feeds())
-
-
-def _workloads(arguments: argparse.Namespace) -> dict[str, Callable[[], Workload]]:
+def _select_workloads(arguments: argparse.Namespace) -> dict[str, Callable[[], Workload]]:
+    """Returns, by name, a function that builds each workload that the flags ask for."""
     if arguments.model:
         return {arguments.model: lambda: (arguments.model, None)}
-    real = {name: _real(model) for name, model in MODELS.items()}
-    cases = real if arguments.models or arguments.fetch else SUITE
+    cases: dict[str, Callable[[], Workload]] = dict(SUITE)
+    if arguments.models or arguments.fetch:
+        cases = {name: functools.partial(_real_workload, model) for name, model in MODELS.items()}
     if not any(arguments.k in name for name in cases):
         raise pyweb.InputError(f"no case is called {arguments.k!r}. There are {list(cases)}.")
-    return {name: make for name, make in cases.items() if arguments.k in name}
+    return {name: build for name, build in cases.items() if arguments.k in name}
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    workloads = _workloads(arguments)
+    workloads = _select_workloads(arguments)
     if arguments.fetch:
-        for make in workloads.values():
-            print(str(make()[0]))
+        for build in workloads.values():
+            path, _ = build()
+            print(str(path))
         return 0
-    outcomes: list[Any] = []
-    with needing("bench"), _stand(arguments) as stand:
-        from .report import report
-
+    with needing("bench"), _open_platform(arguments) as platform:
         if arguments.language:
-            workloads, outcomes = {}, stand.language()
-        for name, make in tqdm(workloads.items(), leave=False, disable=None):
-            model, feeds = make()
-            if feeds is None:
-                reader = pyweb.InferenceSession(model, device="cpu")  # it keeps a download alive
-                model, feeds = str(local_path(reader)), feeds_for(reader, arguments)
-            outcomes.append(stand.compare(name, model, feeds))
+            outcomes = platform.compare_language_model()
+        else:
+            outcomes = []
+            for name, build in tqdm(workloads.items(), leave=False, disable=None):
+                model, feeds = build()
+                if feeds is None:
+                    # A downloaded model's file lasts only as long as this session.
+                    session = pyweb.InferenceSession(model, device="cpu")
+                    model, feeds = str(local_path(session)), feeds_for(session, arguments)
+                outcomes.append(platform.compare(name, model, feeds))
+    _publish(outcomes, platform, arguments)
+    return any("pyweb" in outcome.problems for outcome in outcomes)
 
-    print(f"pyweb and {stand.peer} on {stand.adapter}")
+
+def _open_platform(arguments: argparse.Namespace) -> AbstractContextManager[Any]:
+    """Returns the `Desktop` or the `Browser` in which the two runtimes are compared."""
+    from .browser import open_browser  # both import onnxruntime, which is optional
+    from .desktop import Desktop
+
+    if not arguments.browser:
+        device, options = pyweb.Device(arguments.adapter), session_options(arguments)
+        return nullcontext(Desktop(device, options, repeats=arguments.repeats, cold=arguments.cold))
+    for flag in ("adapter", "variants", "tuning", "float32_activations", "language", "cold"):
+        if getattr(arguments, flag):
+            raise pyweb.InputError(f"--{flag.replace('_', '-')} does not apply with --browser.")
+    return open_browser(
+        arguments.browser, repeats=arguments.repeats, precompile=arguments.precompile
+    )
+
+
+def _publish(outcomes: list[Any], platform: Any, arguments: argparse.Namespace) -> None:
+    """Prints the outcomes, and writes the chart and the JSON file if they were asked for."""
+    from .chart import chart
+    from .report import report
+
+    peer = f"{platform.peer} on {platform.adapter}"
+    print(f"pyweb and {peer}")
     print(f"Warm medians of {arguments.repeats} runs in ms, ± half the interquartile range.\n")
     print(report(outcomes), end="\n\n")
     if arguments.adapter:
         print("onnxruntime chooses its own adapter. Ratios hold only if it chose the same.")
-    if stand.is_software:
+    if platform.is_software:
         print(SOFTWARE_NOTICE)
     if arguments.chart:
-        from .chart import chart
-
-        arguments.chart.write_text(chart(outcomes, f"{stand.peer} on {stand.adapter}"), "utf-8")
+        arguments.chart.write_text(chart(outcomes, against=peer), "utf-8")
     if arguments.json:
-        cases = [dataclasses.asdict(x) | {"ratio": x.ratio} for x in outcomes]
-        about = {"version": 1, "adapter": stand.adapter, "software": stand.is_software}
-        text = json.dumps(about | {"peer": stand.peer, "cases": cases}, indent=2)
-        arguments.json.write_text(text + "\n", "utf-8")
-    return any("pyweb" in outcome.problems for outcome in outcomes)
-
-
-def _stand(arguments: argparse.Namespace) -> AbstractContextManager[Any]:
-    """Where the two runtimes are compared."""
-    from . import browser, desktop
-
-    if not arguments.browser:
-        device, options = pyweb.Device(arguments.adapter), session_options(arguments)
-        return nullcontext(desktop.Desktop(device, options, arguments.repeats, arguments.cold))
-    for flag in ("adapter", "variants", "tuning", "float32_activations", "language", "cold"):
-        if vars(arguments)[flag]:
-            raise pyweb.InputError(f"--{flag.replace('_', '-')} does not apply with --browser.")
-    return browser.opened(arguments.browser, arguments.repeats, arguments.precompile)
+        results = {
+            "version": 1,
+            "adapter": platform.adapter,
+            "software": platform.is_software,
+            "peer": platform.peer,
+            "cases": [dataclasses.asdict(x) | {"ratio": x.ratio} for x in outcomes],
+        }
+        arguments.json.write_text(json.dumps(results, indent=2) + "\n", "utf-8")

@@ -1,4 +1,4 @@
-"""One workload on pyweb and on onnxruntime's two providers."""
+"""Compares pyweb with onnxruntime's WebGPU and CPU providers, in this process."""
 
 import time
 from typing import Any
@@ -7,48 +7,53 @@ import pyweb
 from pyweb.diagnostics.explain import explain
 
 from . import language, peer
-from .cold import first_result
+from .cold import seconds_to_first_result
 from .measure import stopwatch, time_in_turn
 from .outcome import Outcome, oracle_for
 
 
 class Desktop:
+    """A native device to compare on. With `cold`, the first result is timed too."""
+
     peer = peer.VERSION
 
     def __init__(
-        self, device: pyweb.Device, options: pyweb.SessionOptions, repeats: int, cold: bool
+        self, device: pyweb.Device, options: pyweb.SessionOptions, *, repeats: int, cold: bool
     ) -> None:
         self.adapter, self.is_software = device.name, device.is_software
         self._device, self._options, self._repeats = device, options, repeats
         self._cold = cold
 
-    def language(self) -> list[Outcome]:
+    def compare_language_model(self) -> list[Outcome]:
         return language.compare(self._device, self._options, self._repeats)
 
     def compare(self, name: str, model: bytes | str, feeds: dict[str, Any]) -> Outcome:
+        """Checks each runner's result on a workload, and times those that are right."""
         outcome = Outcome(name)
         sessions = {}
         start = time.perf_counter()
         with pyweb.InferenceSession(model, self._options, device=self._device) as ours:
-            explain(ours, feeds)
+            explain(ours, feeds)  # plans the model without running it
             if self._cold:
                 outcome.figures["to open and plan, s"] = {"pyweb": time.perf_counter() - start}
             outputs = ours.run(None, feeds)
             oracle, expected = oracle_for(model, feeds)
-            if outcome.passes("pyweb", outputs, expected):
+            if outcome.check("pyweb", outputs, expected):
                 sessions["pyweb"] = ours
             try:
                 theirs = peer.on_webgpu(model)
-                if outcome.passes("peer", theirs.run(None, feeds), expected):
+                if outcome.check("peer", theirs.run(None, feeds), expected):
                     sessions["peer"] = theirs
             except Exception as error:  # onnxruntime's errors share no narrower base
-                outcome.failed("peer", error)
+                outcome.record_failure("peer", error)
             sessions["cpu"] = oracle
             runs = {runner: stopwatch(x.run, None, feeds) for runner, x in sessions.items()}
             outcome.timings = time_in_turn(runs, self._repeats)
         if self._cold:
             outcome.figures["to the first result, s"] = {
-                runner: first_result(runner, model, feeds, self.adapter, self._options)
+                runner: seconds_to_first_result(
+                    runner, model, feeds, adapter=self.adapter, options=self._options
+                )
                 for runner in sessions
                 if runner != "cpu"
             }

@@ -1,4 +1,4 @@
-"""The built-in suite: single kernels, and two seeded networks. Nothing is downloaded."""
+"""Builds the benchmark suite: single kernels, and networks with seeded weights."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,7 +10,9 @@ from onnx import TensorProto, helper, numpy_helper
 Workload = tuple[bytes, dict[str, Any]]
 
 
-class _Graph:
+class _GraphBuilder:
+    """Builds a model and its feeds. Each method adds to it, and returns a value's name."""
+
     def __init__(self) -> None:
         self._random = np.random.default_rng(0)
         self._nodes: list[Any] = []
@@ -39,16 +41,18 @@ class _Graph:
         product = self("MatMul", x, self.weight(depth, width, fan_in=depth))
         return self("Add", product, self.weight(width))
 
-    def conv(self, x: str, shape: Sequence[int], group: int = 1, stride: int = 1) -> str:
-        """`shape` is that of the weights."""
+    def conv(self, x: str, shape: Sequence[int], *, group: int = 1, stride: int = 1) -> str:
+        """Adds a padded convolution with a bias, and with weights of this shape."""
         weights = self.weight(*shape, fan_in=math.prod(shape[1:]))
         pads, strides = [k // 2 for k in shape[2:]] * 2, [stride] * len(shape[2:])
         bias = self.weight(shape[0])
         return self("Conv", x, weights, bias, group=group, pads=pads, strides=strides)
 
-    def attention(self, q: str, kt: str, v: str, depth: int) -> str:
+    def attention(self, q: str, k_transposed: str, v: str, *, depth: int) -> str:
         scale = self.constant(np.array(math.sqrt(depth), np.float32))
-        return self("MatMul", self("Softmax", self("Div", self("MatMul", q, kt), scale)), v)
+        return self(
+            "MatMul", self("Softmax", self("Div", self("MatMul", q, k_transposed), scale)), v
+        )
 
     def finish(self, output: str) -> Workload:
         value = helper.make_tensor_value_info
@@ -60,39 +64,41 @@ class _Graph:
 
 
 def _matmul(m: int, k: int, n: int) -> Workload:
-    g = _Graph()
+    g = _GraphBuilder()
     return g.finish(g("MatMul", g.input(m, k), g.weight(k, n, fan_in=k)))
 
 
 def _conv(image: Sequence[int], weights: Sequence[int]) -> Workload:
-    g = _Graph()
-    return g.finish(g.conv(g.input(*image), weights, image[1] // weights[1]))
+    g = _GraphBuilder()
+    return g.finish(g.conv(g.input(*image), weights, group=image[1] // weights[1]))
 
 
 def _unary(op_type: str, *shape: int, **attributes: Any) -> Workload:
-    g = _Graph()
+    g = _GraphBuilder()
     return g.finish(g(op_type, g.input(*shape), **attributes))
 
 
 def _attention(tokens: int) -> Workload:
-    g = _Graph()
+    g = _GraphBuilder()
     q, k, v = (g.input(1, 8, tokens, 64) for _ in range(3))
-    return g.finish(g.attention(q, g("Transpose", k, perm=[0, 1, 3, 2]), v, 64))
+    return g.finish(g.attention(q, g("Transpose", k, perm=[0, 1, 3, 2]), v, depth=64))
 
 
 def _bert(layers: int = 6, tokens: int = 128, width: int = 384, heads: int = 12) -> Workload:
-    g = _Graph()
-    split = g.constant(np.array([1, tokens, heads, width // heads], np.int64))
-    joined = g.constant(np.array([1, tokens, width], np.int64))
+    g = _GraphBuilder()
+    split_shape = g.constant(np.array([1, tokens, heads, width // heads], np.int64))
+    joined_shape = g.constant(np.array([1, tokens, width], np.int64))
     ones = g.constant(np.ones(width, np.float32))
     x = g.input(1, tokens, width)
     for _ in range(layers):
-        q, kt, v = (
-            g("Transpose", g("Reshape", g.linear(x, width, width), split), perm=order)
+        q, k_transposed, v = (
+            g("Transpose", g("Reshape", g.linear(x, width, width), split_shape), perm=order)
             for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
         )
-        mixed = g("Transpose", g.attention(q, kt, v, width // heads), perm=[0, 2, 1, 3])
-        x = g("Add", x, g.linear(g("Reshape", mixed, joined), width, width))
+        mixed = g(
+            "Transpose", g.attention(q, k_transposed, v, depth=width // heads), perm=[0, 2, 1, 3]
+        )
+        x = g("Add", x, g.linear(g("Reshape", mixed, joined_shape), width, width))
         x = g("LayerNormalization", x, ones, g.weight(width))
         x = g("Add", x, g.linear(g("Gelu", g.linear(x, width, 4 * width)), 4 * width, width))
         x = g("LayerNormalization", x, ones, g.weight(width))
@@ -100,18 +106,19 @@ def _bert(layers: int = 6, tokens: int = 128, width: int = 384, heads: int = 12)
 
 
 def _resnet(stages: Sequence[int] = (3, 4, 6, 3)) -> Workload:
-    g = _Graph()
+    g = _GraphBuilder()
     x = g("Relu", g.conv(g.input(1, 3, 224, 224), (64, 3, 7, 7), stride=2))
     x, channels = g("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4), 64
     for stage, blocks in enumerate(stages):
-        narrow = 64 << stage
+        bottleneck = 64 << stage
         for block in range(blocks):
-            stride = 2 if stage and not block else 1
-            y = g("Relu", g.conv(x, (narrow, channels, 1, 1)))
-            y = g("Relu", g.conv(y, (narrow, narrow, 3, 3), stride=stride))
-            y = g.conv(y, (4 * narrow, narrow, 1, 1))
-            shortcut = x if block else g.conv(x, (4 * narrow, channels, 1, 1), stride=stride)
-            x, channels = g("Relu", g("Add", y, shortcut)), 4 * narrow
+            stride = 2 if stage > 0 and block == 0 else 1
+            y = g("Relu", g.conv(x, (bottleneck, channels, 1, 1)))
+            y = g("Relu", g.conv(y, (bottleneck, bottleneck, 3, 3), stride=stride))
+            y = g.conv(y, (4 * bottleneck, bottleneck, 1, 1))
+            if block == 0:
+                x = g.conv(x, (4 * bottleneck, channels, 1, 1), stride=stride)
+            x, channels = g("Relu", g("Add", y, x)), 4 * bottleneck
     return g.finish(g.linear(g("Flatten", g("GlobalAveragePool", x)), channels, 1000))
 
 

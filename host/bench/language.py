@@ -1,4 +1,4 @@
-"""A language model's prompt and its decoding, on pyweb and on onnxruntime with a bound cache."""
+"""Times a language model's prompt and decoding, on pyweb and on onnxruntime."""
 
 import json
 import sys
@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -20,85 +20,107 @@ from .measure import Timing
 from .outcome import Outcome
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_PROMPT, _DECODED = 128, 16  # tokens
+_PROMPT_TOKENS = 128
+_DECODED_TOKENS = 16
 
 
 def built(source: str | Path, precision: str, provider: str = "cpu") -> Path:
-    """By onnxruntime-genai, less `accuracy_level`, which lets onnxruntime round activations."""
+    """Returns the cached folder that onnxruntime-genai builds from a folder or a hub repository."""
     folder = cache("models") / f"{Path(source).name}-{precision}-{provider}"
     if not folder.exists():
         with tempfile.TemporaryDirectory(dir=folder.parent) as work:
             new = Path(work, "new")
-            origin = ["-i" if isinstance(source, Path) else "-m", str(source)]
-            options = [
-                "-p",
-                precision,
-                "-e",
-                provider,
-                "-o",
-                str(new),
-                "-c",
-                str(Path(work, "hub")),
-            ]
-            options += ["--extra_options", "hf_token=false"]
-            call(sys.executable, "-m", "onnxruntime_genai.models.builder", *origin, *options)
-            model = onnx.load(new / "model.onnx", load_external_data=False)
-            for node in model.graph.node:
-                for attribute in [x for x in node.attribute if x.name == "accuracy_level"]:
-                    node.attribute.remove(attribute)
-            onnx.save(model, new / "model.onnx")
+            call(
+                *(sys.executable, "-m", "onnxruntime_genai.models.builder"),
+                *("-i" if isinstance(source, Path) else "-m", source),
+                *("-p", precision, "-e", provider, "-o", new, "-c", Path(work, "hub")),
+                *("--extra_options", "hf_token=false"),
+            )
+            _remove_accuracy_level(new / "model.onnx")
             new.rename(folder)
     return folder
 
 
-def greedy(session: Any, folder: Path, prompt: Sequence[int], room: int) -> Iterator[int]:
-    """Through onnxruntime. A past and its present are one buffer on the session's device."""
+def _remove_accuracy_level(path: Path) -> None:
+    """Removes the attribute that lets onnxruntime round activations, and so spoils the oracle."""
+    model = onnx.load(path, load_external_data=False)
+    for node in model.graph.node:
+        for attribute in [x for x in node.attribute if x.name == "accuracy_level"]:
+            node.attribute.remove(attribute)
+    onnx.save(model, path)
+
+
+def greedy(session: Any, folder: Path, prompt: Sequence[int], capacity: int) -> Iterator[int]:
+    """Yields the likeliest tokens from an onnxruntime session, without end.
+
+    Each past and its present share one buffer for `capacity` tokens on the session's device.
+    """
     decoder = json.loads((folder / "genai_config.json").read_bytes())["model"]["decoder"]
-    shape = [1, decoder["num_key_value_heads"], room, decoder["head_size"]]
-    binding, inputs = session.io_binding(), {x.name: x.type for x in session.get_inputs()}
+    shape = [1, decoder["num_key_value_heads"], capacity, decoder["head_size"]]
+    binding = session.io_binding()
     binding.bind_output("logits")
-    values = []
-    for name in (name for name in inputs if name.startswith("past")):
-        values.append(peer.value(session, shape, "f2" if "16" in inputs[name] else "f4"))
-        binding.bind_ortvalue_input(name, values[-1])
-        binding.bind_ortvalue_output(name.replace("past_key_values", "present"), values[-1])
-    tokens, total = list(prompt), len(prompt)
+    buffers = []  # keeps them alive while they are bound
+    for value in session.get_inputs():
+        if value.name.startswith("past"):
+            buffer = peer.allocate(session, shape, "float16" if "16" in value.type else "float32")
+            binding.bind_ortvalue_input(value.name, buffer)
+            binding.bind_ortvalue_output(value.name.replace("past_key_values", "present"), buffer)
+            buffers.append(buffer)
+    new_tokens, length = list(prompt), len(prompt)
     while True:
-        binding.bind_cpu_input("input_ids", np.array([tokens], np.int64))
-        binding.bind_cpu_input("attention_mask", np.ones((1, total), np.int64))
+        binding.bind_cpu_input("input_ids", np.array([new_tokens], np.int64))
+        binding.bind_cpu_input("attention_mask", np.ones((1, length), np.int64))
         binding.bind_output("logits")
         session.run_with_iobinding(binding)
-        tokens, total = [int(binding.get_outputs()[0].numpy()[0, -1].argmax())], total + 1
-        yield tokens[0]
+        token = int(binding.get_outputs()[0].numpy()[0, -1].argmax())
+        yield token
+        new_tokens, length = [token], length + 1
 
 
-def _timed(stream: Iterator[int]) -> tuple[list[int], list[float]]:
-    """The tokens; and the milliseconds to the first, and for each of the others."""
+class _Answer(NamedTuple):
+    tokens: list[int]
+    prompt_ms: float  # until the first token
+    token_ms: float  # for each later one
+
+
+def _time_answer(stream: Iterator[int]) -> _Answer:
     start = time.perf_counter()
-    tokens, first = [next(stream)], time.perf_counter()
-    tokens += [next(stream) for _ in range(_DECODED)]
-    return tokens, [1e3 * (first - start), 1e3 * (time.perf_counter() - first) / _DECODED]
+    tokens = [next(stream)]
+    first = time.perf_counter()
+    tokens += [next(stream) for _ in range(_DECODED_TOKENS)]
+    end = time.perf_counter()
+    return _Answer(tokens, 1e3 * (first - start), 1e3 * (end - first) / _DECODED_TOKENS)
 
 
 def compare(device: pyweb.Device, options: pyweb.SessionOptions, repeats: int) -> list[Outcome]:
-    """pyweb's tokens must be the CPU provider's. The peer's need not: it is less exact."""
-    folder, room = built(SMOLLM, "int4"), _PROMPT + _DECODED
-    path = str(folder / "model.onnx")
-    prompt = np.random.default_rng(0).integers(100, 20000, _PROMPT).tolist()
+    """Returns SmolLM2's outcomes for reading a prompt and for decoding a token.
+
+    pyweb is timed only if it gives the CPU provider's tokens. The peer, which is less exact, is
+    timed in any case.
+    """
+    folder = built(SMOLLM, "int4")
+    path, capacity = str(folder / "model.onnx"), _PROMPT_TOKENS + _DECODED_TOKENS
+    prompt = np.random.default_rng(0).integers(100, 20000, _PROMPT_TOKENS).tolist()
     ours = pyweb.InferenceSession(path, options, device=device)
     cpu, theirs = peer.on_cpu(path), peer.on_webgpu(path)
     streams: dict[str, Callable[[], Iterator[int]]] = {
-        "cpu": lambda: greedy(cpu, folder, prompt, room),
-        "pyweb": lambda: pyweb.generate(ours, prompt, max_tokens=_DECODED + 1),
-        "peer": lambda: greedy(theirs, folder, prompt, room),
+        "cpu": lambda: greedy(cpu, folder, prompt, capacity=capacity),
+        "pyweb": lambda: pyweb.generate(ours, prompt, max_tokens=_DECODED_TOKENS + 1),
+        "peer": lambda: greedy(theirs, folder, prompt, capacity=capacity),
     }
-    rounds = [{k: _timed(start()) for k, start in streams.items()} for _ in range(1 + repeats)]
-    outcomes = [Outcome(f"smollm2 4-bit, {x}") for x in (f"{_PROMPT}-token prompt", "a token")]
-    for runner in streams:
-        for part, outcome in enumerate(outcomes):
-            agrees = all(x[runner][0] == x["cpu"][0] for x in rounds)
-            if agrees or runner == "peer":
-                outcome.timings[runner] = Timing.of([x[runner][1][part] for x in rounds[1:]])
-            if not agrees:
-                outcome.problems[runner] = "gives other tokens than the CPU provider"
-    return outcomes
+    answers: dict[str, list[_Answer]] = {runner: [] for runner in streams}
+    for _ in range(1 + repeats):  # the first round warms up
+        for runner, start_stream in streams.items():
+            answers[runner].append(_time_answer(start_stream()))
+
+    prefill = Outcome(f"smollm2 4-bit, {_PROMPT_TOKENS}-token prompt")
+    decode = Outcome("smollm2 4-bit, a token")
+    for runner, rounds in answers.items():
+        agrees = [x.tokens for x in rounds] == [x.tokens for x in answers["cpu"]]
+        if agrees or runner == "peer":
+            prefill.timings[runner] = Timing.of([x.prompt_ms for x in rounds[1:]])
+            decode.timings[runner] = Timing.of([x.token_ms for x in rounds[1:]])
+        if not agrees:
+            problem = "gives other tokens than the CPU provider"
+            prefill.problems[runner] = decode.problems[runner] = problem
+    return [prefill, decode]

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-Run = Callable[[], float]  # runs once, and tells the milliseconds
+Run = Callable[[], float]  # runs once, and returns the milliseconds
 
 
 @dataclass(frozen=True)
 class Timing:
-    """In milliseconds. `spread` is the range between the quartiles."""
+    """The times of repeated runs, in milliseconds. `spread` is the interquartile range."""
 
     median: float
     spread: float
@@ -29,7 +29,10 @@ class Timing:
 
 
 def error_of(outputs: Sequence[Any], expected: Sequence[Any]) -> float:
-    """The largest difference, as a share of the largest finite value in the same output."""
+    """Returns the largest difference, relative to the largest finite value of the same output.
+
+    It is infinite if a shape, a type, an integer, an infinity or a NaN differs.
+    """
     errors = [0.0]
     for got, want in zip(outputs, expected, strict=True):
         if (got.shape, got.dtype) != (want.shape, want.dtype):
@@ -48,6 +51,8 @@ def tolerance_for(expected: Sequence[Any]) -> float:
 
 
 def stopwatch(call: Callable[..., object], *arguments: object) -> Run:
+    """Returns a function that calls `call(*arguments)` and returns the milliseconds it took."""
+
     def run() -> float:
         start = time.perf_counter()
         call(*arguments)
@@ -57,7 +62,10 @@ def stopwatch(call: Callable[..., object], *arguments: object) -> Run:
 
 
 def time_in_turn(runs: Mapping[str, Run], repeats: int) -> dict[str, Timing]:
-    """Taking turns spreads the machine's moods over all runners. The first round warms up."""
+    """Times each run `repeats` times, after one round that warms up.
+
+    The runs take turns, so that a change in the machine's load affects all of them alike.
+    """
     samples: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(1 + repeats):
         for name, run in runs.items():

@@ -17,27 +17,34 @@ Feeds = dict[str, Any]
 
 @dataclass(frozen=True)
 class RealModel:
-    """`source` is a file on the hub, or makes a PyTorch module whose first output is exported."""
+    """A model to measure, and its feeds.
+
+    `source` is a repository and a file on the hub, or a function that makes a PyTorch module.
+    """
 
     name: str
     source: tuple[str, str] | Callable[[], Any]
     feeds: Callable[[], Feeds]
-    dynamic: dict[int, str] = field(default_factory=dict)  # axes, of every input
+    dynamic_axes: dict[int, str] = field(default_factory=dict)  # the same for every input
 
     def fetch(self, dynamo: bool = False) -> Path:
-        path = cache("models") / f"{self.name}{'-dynamo' * dynamo}.onnx"
+        """Returns the model's path in the cache, after downloading or exporting it if need be."""
+        path = cache("models") / (f"{self.name}-dynamo.onnx" if dynamo else f"{self.name}.onnx")
         if not path.exists():
             with tempfile.TemporaryDirectory(dir=path.parent) as folder:
                 written = Path(folder, path.name)
                 if isinstance(self.source, tuple):
                     shutil.copyfile(hf_hub_download(*self.source), written)
                 else:
-                    export(self.source, self.feeds(), self.dynamic, written, dynamo)
+                    export(
+                        self.source, self.feeds(), self.dynamic_axes, path=written, dynamo=dynamo
+                    )
                 written.replace(path)
         return path
 
 
 def tokens(batch: int = 1, length: int = 128) -> Feeds:
+    """Returns seeded feeds for a BERT-like model."""
     ids = np.random.default_rng(0).integers(1000, 20000, (batch, length), np.int64)
     return {
         "input_ids": ids,
@@ -53,10 +60,13 @@ def noise(*shape: int, name: str = "x") -> Feeds:
 def export(
     make: Callable[[], Any], feeds: Feeds, axes: dict[int, str], path: Path, dynamo: bool
 ) -> None:
-    """By either of PyTorch's exporters. Weights that are not pretrained are seeded."""
+    """Exports the first output of the module that `make` returns. Random weights are seeded.
+
+    `dynamo` chooses PyTorch's newer exporter over the TorchScript one.
+    """
     import torch
 
-    class First(torch.nn.Module):  # type: ignore[misc]
+    class FirstOutput(torch.nn.Module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
             torch.manual_seed(0)
@@ -68,10 +78,11 @@ def export(
     options: dict[str, Any] = {"opset_version": 17, "dynamic_axes": dict.fromkeys(feeds, axes)}
     if dynamo:
         options = {"dynamic_shapes": (tuple(axes for _ in feeds),), "external_data": False}
-    # An exporter takes an axis of one for static.
-    examples = tuple(torch.from_numpy(np.repeat(x, 1 + (0 in axes), 0)) for x in feeds.values())
+    # The exporters take an axis of size 1 for static, so a dynamic batch is doubled.
+    copies = 2 if 0 in axes else 1
+    examples = tuple(torch.from_numpy(np.repeat(x, copies, axis=0)) for x in feeds.values())
     names = {"input_names": list(feeds), "output_names": ["y"]}
-    torch.onnx.export(First().eval(), examples, path, dynamo=dynamo, **names, **options)
+    torch.onnx.export(FirstOutput().eval(), examples, path, dynamo=dynamo, **names, **options)
 
 
 def _pretrained(kind: str, repository: str) -> Any:
@@ -81,7 +92,7 @@ def _pretrained(kind: str, repository: str) -> Any:
 
 
 def _mobilenet() -> Any:
-    """Unless the batch norms are calibrated, the activations vanish."""
+    """Returns MobileNetV2 with calibrated batch norms, without which its activations vanish."""
     import torch
     from transformers import MobileNetV2Config, MobileNetV2ForImageClassification
 
@@ -138,23 +149,23 @@ MODELS = {
             "resnet-50",
             lambda: _pretrained("ResNetForImageClassification", "microsoft/resnet-50"),
             lambda: noise(1, 3, 224, 224),
-            _BATCH,
+            dynamic_axes=_BATCH,
         ),
-        RealModel("mobilenet-v2", _mobilenet, lambda: noise(1, 3, 224, 224), _BATCH),
+        RealModel("mobilenet-v2", _mobilenet, lambda: noise(1, 3, 224, 224), dynamic_axes=_BATCH),
         RealModel(
             "wav2vec2",
             lambda: _pretrained("Wav2Vec2ForCTC", "facebook/wav2vec2-base-960h"),
             lambda: noise(1, 32000),
-            _BATCH | {1: "samples"},
+            dynamic_axes=_BATCH | {1: "samples"},
         ),
-        RealModel("squeezebert", _squeezebert, tokens, _BATCH | {1: "length"}),
+        RealModel("squeezebert", _squeezebert, tokens, dynamic_axes=_BATCH | {1: "length"}),
         RealModel(
             "whisper-encoder",
             lambda: _pretrained("WhisperModel", "openai/whisper-tiny").encoder,
             lambda: noise(1, 80, 3000),
-            _BATCH,
+            dynamic_axes=_BATCH,
         ),
-        RealModel("unet", _unet, _latents, _BATCH),
-        RealModel("vae-decoder", _vae_decoder, lambda: noise(1, 4, 32, 32), _BATCH),
+        RealModel("unet", _unet, _latents, dynamic_axes=_BATCH),
+        RealModel("vae-decoder", _vae_decoder, lambda: noise(1, 4, 32, 32), dynamic_axes=_BATCH),
     )
 }

@@ -1,4 +1,4 @@
-// One runtime in one page. pyweb's package and onnxruntime-web are called the same way.
+// Times one runtime in this page. pyweb and onnxruntime-web are called the same way.
 
 const ARRAYS = {
   float16: Uint16Array,
@@ -12,7 +12,8 @@ const ARRAYS = {
 };
 let session, feeds;
 
-export async function first(runner, given) {
+/** Loads the runtime and the model, runs once, and returns the seconds and the outputs. */
+export async function firstRun(runner, encodedFeeds) {
   const start = performance.now();
   const library = await import(runner === "pyweb" ? "./pyweb.js" : "./ort/ort.webgpu.min.mjs");
   if (runner === "pyweb") library.env.runtime = "runtime/";
@@ -20,7 +21,7 @@ export async function first(runner, given) {
   session = await library.InferenceSession.create("model.onnx", { executionProviders: ["webgpu"] });
   const tensor = ({ type, data, shape }) =>
     new library.Tensor(type, new ARRAYS[type](Uint8Array.fromBase64(data).buffer), shape);
-  feeds = Object.fromEntries(Object.entries(given).map(([name, x]) => [name, tensor(x)]));
+  feeds = Object.fromEntries(Object.entries(encodedFeeds).map(([name, x]) => [name, tensor(x)]));
   const results = await session.run(feeds);
   const seconds = (performance.now() - start) / 1e3;
   const outputs = session.outputNames.map((name) => {
@@ -31,7 +32,8 @@ export async function first(runner, given) {
   return { seconds, outputs };
 }
 
-export async function again() {
+/** Runs again, and returns the milliseconds. */
+export async function warmRun() {
   const start = performance.now();
   await session.run(feeds);
   return performance.now() - start;

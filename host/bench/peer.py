@@ -1,4 +1,4 @@
-"""onnxruntime: its CPU provider is the oracle, and its WebGPU provider the peer."""
+"""Opens onnxruntime's sessions. Its CPU provider is the oracle, and its WebGPU one the peer."""
 
 import functools
 import os
@@ -29,6 +29,7 @@ def on_cpu(model: bytes | str) -> Any:
 
 @functools.cache
 def _devices() -> list[Any]:
+    """Registers the WebGPU provider, once, and returns its devices."""
     os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"
     onnxruntime.set_default_logger_severity(4)
     library, name = onnxruntime_ep_webgpu.get_library_path(), onnxruntime_ep_webgpu.get_ep_name()
@@ -45,8 +46,8 @@ def on_webgpu(model: bytes | str) -> Any:
     return onnxruntime.InferenceSession(model, options, enable_fallback=0)
 
 
-def value(session: Any, shape: list[int], dtype: str) -> Any:
-    """An OrtValue on the session's own device."""
+def allocate(session: Any, shape: list[int], dtype: str) -> Any:
+    """Returns a new OrtValue on the session's own device."""
     if session.get_providers()[0] == "CPUExecutionProvider":
         return onnxruntime.OrtValue.ortvalue_from_numpy(np.zeros(shape, dtype))
     return session.create_ortvalue_from_shape_and_type(shape, np.dtype(dtype).type, "webgpu")

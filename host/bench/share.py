@@ -1,4 +1,4 @@
-"""Python's share of a warm run: the time in which it is not waiting. This file runs in Pyodide."""
+"""Measures how long Python is busy, and not waiting, in a warm run. This file runs in Pyodide."""
 
 import json
 import statistics
@@ -10,7 +10,9 @@ import pyweb
 from pyweb.api.cases import decode
 
 
-class _Busy:
+class _BusySeconds:
+    """Awaits a coroutine, and returns the seconds spent inside it, between its waits."""
+
     def __init__(self, coroutine: Coroutine[Any, Any, Any]) -> None:
         self._coroutine = coroutine
 
@@ -26,8 +28,9 @@ class _Busy:
             yield waiting
 
 
-async def milliseconds(url: str, given: str, repeats: int) -> float:
-    feeds = {name: decode(x) for name, x in json.loads(given).items()}
+async def milliseconds(url: str, feeds_json: str, repeats: int) -> float:
+    """Returns Python's median time in a run, after two runs that warm up."""
+    feeds = {name: decode(x) for name, x in json.loads(feeds_json).items()}
     with await pyweb.InferenceSession.create(url, device="webgpu") as session:
-        times = [await _Busy(session.run_async(None, feeds)) for _ in range(2 + repeats)]
+        times = [await _BusySeconds(session.run_async(None, feeds)) for _ in range(2 + repeats)]
     return 1e3 * statistics.median(times[2:])

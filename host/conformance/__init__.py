@@ -1,1 +1,1 @@
-"""`pyweb conformance`: test cases on the desktop and in browsers."""
+"""`pyweb conformance` runs test cases on the desktop and in browsers."""

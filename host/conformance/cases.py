@@ -1,4 +1,4 @@
-"""Test cases: ONNX's own, and folders in the layout of its test data."""
+"""Loads test cases: ONNX's own, and folders in the layout of its test data."""
 
 import json
 import re
@@ -14,7 +14,8 @@ from onnx import numpy_helper
 
 import pyweb
 
-_VALUES: dict[str, tuple[Any, Any]] = {
+# By the kind of a declared type: the message in a .pb file, and what converts it.
+_CONTAINER_READERS: dict[str, tuple[Any, Any]] = {
     "sequence_type": (onnx.SequenceProto, numpy_helper.to_list),
     "optional_type": (onnx.OptionalProto, numpy_helper.to_optional),
 }
@@ -34,16 +35,17 @@ class Case:
         return {node.op_type for node in self.model.graph.node}
 
 
-def _fed(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+def _fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     initialized = {tensor.name for tensor in model.graph.initializer}
     return [value for value in model.graph.input if value.name not in initialized]
 
 
-def _plain(value: Any) -> Any:
+def _to_numpy(value: Any) -> Any:
     return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
 def node_cases() -> list[Case]:
+    """Returns the cases for single operators that the installed onnx package generates."""
     from onnx.backend.test.loader import load_model_tests
 
     with warnings.catch_warnings():
@@ -52,55 +54,60 @@ def node_cases() -> list[Case]:
     cases = []
     for test in sorted(tests, key=lambda test: test.name):
         assert test.model and test.data_sets
-        names = [value.name for value in _fed(test.model)]
+        names = [value.name for value in _fed_inputs(test.model)]
         runs = [
-            (dict(zip(names, map(_plain, inputs), strict=False)), list(map(_plain, outputs)))
+            (dict(zip(names, map(_to_numpy, inputs), strict=False)), list(map(_to_numpy, outputs)))
             for inputs, outputs in test.data_sets
         ]
-        cases.append(Case(test.name, test.model, runs, test.rtol, test.atol))
+        cases.append(Case(test.name, test.model, runs, rtol=test.rtol, atol=test.atol))
     return cases
 
 
 def folder_cases(root: Path) -> list[Case]:
-    """Every folder that holds one .onnx file beside test_data_set_* folders of .pb files."""
+    """Returns a case for each folder under `root` that has test_data_set_* folders."""
     folders = sorted({path.parent for path in root.rglob("test_data_set_*")})
     if not folders:
         raise pyweb.InputError(f"there is no test_data_set_* folder under {str(root)!r}.")
     cases = []
     for folder in folders:
         try:
-            cases.append(_case(folder.relative_to(root.parent).as_posix(), folder))
+            cases.append(_read_case(folder.relative_to(root.parent).as_posix(), folder))
         except (DecodeError, ValueError, TypeError, onnx.checker.ValidationError) as error:
             raise pyweb.InputError(f"the case in {str(folder)!r} cannot be read: {error}") from None
     return cases
 
 
-def _case(name: str, folder: Path) -> Case:
+def _read_case(name: str, folder: Path) -> Case:
     models = [path for path in folder.glob("*.onnx") if not path.name.startswith(".")]
     if len(models) != 1:
         raise ValueError(f"it has {len(models)} .onnx files")
     model = onnx.load(models[0])
-    runs = [
-        (
-            _read(data, "input", _fed(model)),
-            list(_read(data, "output", model.graph.output).values()),
-        )
-        for data in sorted(folder.glob("test_data_set_*"))
-    ]
-    settings = folder / "data.json"
-    given = json.loads(settings.read_bytes()) if settings.exists() else {}
-    return Case(name, model, runs, float(given.get("rtol", 1e-3)), float(given.get("atol", 1e-7)))
+    runs = []
+    for data_set in sorted(folder.glob("test_data_set_*")):
+        feeds = _read_values(data_set, "input", _fed_inputs(model))
+        outputs = _read_values(data_set, "output", model.graph.output)
+        runs.append((feeds, list(outputs.values())))
+    path = folder / "data.json"
+    settings = json.loads(path.read_bytes()) if path.exists() else {}
+    rtol, atol = float(settings.get("rtol", Case.rtol)), float(settings.get("atol", Case.atol))
+    return Case(name, model, runs, rtol=rtol, atol=atol)
 
 
-def _read(folder: Path, role: str, declared: Sequence[onnx.ValueInfoProto]) -> dict[str, Any]:
-    """A tensor goes by its own name if the model knows that, and otherwise by its number."""
+def _read_values(
+    folder: Path, role: str, declared: Sequence[onnx.ValueInfoProto]
+) -> dict[str, Any]:
+    """Reads a data set's input or output files, and returns their values by name.
+
+    A file is matched by the name stored in it if the model declares that, and otherwise by its
+    number.
+    """
     paths = sorted(folder.glob(f"{role}_*.pb"), key=lambda x: int(re.sub(r"\D", "", x.stem)))
     if len(paths) != len(declared):
         raise ValueError(f"{folder.name} has {len(paths)} {role}s, and the model {len(declared)}")
     values = dict.fromkeys(value.name for value in declared)
     for path, value in zip(paths, declared, strict=True):
         default = onnx.TensorProto, numpy_helper.to_array
-        kind, convert = _VALUES.get(value.type.WhichOneof("value") or "", default)
+        kind, convert = _CONTAINER_READERS.get(value.type.WhichOneof("value") or "", default)
         proto = kind.FromString(path.read_bytes())
         values[proto.name if proto.name in values else value.name] = convert(proto)
     return values

@@ -40,6 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _selected(cases: list[Case], text: str) -> list[Case]:
+    """Returns the cases whose names match an expression in the syntax of pytest's -k."""
     with needing("browser"):
         from _pytest.mark.expression import Expression
 
@@ -55,34 +56,40 @@ def _selected(cases: list[Case], text: str) -> list[Case]:
 
 
 def _runners(names: Sequence[str]) -> Iterator[tuple[str, Runner]]:
+    """Yields a title and a runner for each --browser. Only one browser is open at a time."""
     if not names or "native" in names:
         yield f"native, {pyweb.Device().name}", natively
-    if browsers := [name for name in dict.fromkeys(names) if name != "native"]:
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            serving(Path(folder)) as site,
-            driver() as playwright,
-        ):
-            write_runtime(Path(folder, "runtime"))
-            blank_page(Path(folder))
-            for name in browsers:
-                with closing(InBrowser(playwright, name, site)) as runner:
-                    yield runner.title, runner
+    browsers = [name for name in dict.fromkeys(names) if name != "native"]
+    if not browsers:
+        return
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        serving(Path(folder)) as site,
+        driver() as playwright,
+    ):
+        write_runtime(Path(folder, "runtime"))
+        blank_page(Path(folder))
+        for name in browsers:
+            with closing(InBrowser(playwright, name, site)) as runner:
+                yield runner.title(), runner
 
 
 def execute(arguments: argparse.Namespace) -> int:
     for report in (arguments.html, arguments.junit):
         report.parent.mkdir(parents=True, exist_ok=True)
-    cases = [
-        case for root in arguments.folders for case in folder_cases(root.resolve())
-    ] or node_cases()
-    cases = _selected(cases, arguments.k) if arguments.k else cases
+    if arguments.folders:
+        cases = [case for root in arguments.folders for case in folder_cases(root.resolve())]
+    else:
+        cases = node_cases()
+    if arguments.k:
+        cases = _selected(cases, arguments.k)
     if not cases:
         raise pyweb.InputError(f"-k {arguments.k!r} selects no case.")
     names = [case.name for case in cases]
     results = {}
     for title, runner in _runners(arguments.browser):
-        found = list(tqdm(verdicts(cases, runner), title, len(cases), leave=False, disable=None))
+        pending = verdicts(cases, runner)
+        found = list(tqdm(pending, desc=title, total=len(cases), leave=False, disable=None))
         for name, verdict in zip(names, found, strict=True):
             if verdict.status == "failed":
                 print(printable(f"FAILED {name}: {verdict.message}"))

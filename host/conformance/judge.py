@@ -15,10 +15,10 @@ from pyweb.api.cases import decode, encode
 
 from .cases import Case
 
-Runner = Callable[[str], str]  # JSON to JSON, as `pyweb.api.cases.run_cases`
+Runner = Callable[[str], str]  # takes and returns JSON, as `run_cases` does
 Status = Literal["passed", "passed on the host", "known exception", "failed"]
 
-_BATCH = 25
+_BATCH_SIZE = 25
 EXCEPTIONS = tomllib.loads(files(__package__).joinpath("exceptions.toml").read_text("utf-8"))
 
 
@@ -28,7 +28,8 @@ class Verdict:
     message: str = ""
 
 
-def known_reason(name: str, in_browser: bool = False) -> str | None:
+def known_reason(name: str, *, in_browser: bool = False) -> str | None:
+    """Returns why this case is expected to fail, or None if it is not a known exception."""
     for entry in EXCEPTIONS["exception"]:
         applies = in_browser or not entry.get("only_in_browsers")
         if applies and any(fnmatchcase(name, pattern) for pattern in entry["cases"]):
@@ -37,8 +38,9 @@ def known_reason(name: str, in_browser: bool = False) -> str | None:
 
 
 def verdicts(cases: Sequence[Case], run: Runner, device: str = "webgpu") -> Iterator[Verdict]:
-    for start in range(0, len(cases), _BATCH):
-        batch = cases[start : start + _BATCH]
+    """Runs the cases in batches, and yields a verdict for each, in their order."""
+    for start in range(0, len(cases), _BATCH_SIZE):
+        batch = cases[start : start + _BATCH_SIZE]
         request = [
             {
                 "model": base64.b64encode(case.model.SerializeToString()).decode(),
@@ -59,22 +61,35 @@ def _verdict(case: Case, answer: dict[str, Any]) -> Verdict:
             return Verdict("passed on the host" if answer["on_host"] else "passed")
         except AssertionError as error:
             problem = " ".join(str(error).split())[:300]
-    reason = known_reason(case.name, answer.get("in_browser", False))
+    reason = known_reason(case.name, in_browser=answer.get("in_browser", False))
     return Verdict("known exception", reason) if reason else Verdict("failed", problem)
 
 
 def _compare(got: Any, expected: Any, case: Case) -> None:
-    if expected is None or isinstance(expected, list):
-        if type(got) is not type(expected) or len(got or ()) != len(expected or ()):
+    """Raises AssertionError unless a tensor, a list or an empty optional is as expected."""
+    if expected is None:
+        if got is not None:
             raise AssertionError("the outputs differ in kind or number")
-        for pair in zip(got or (), expected or (), strict=True):
-            _compare(*pair, case)
-        return
-    expected = np.asarray(expected)
-    expected = decode(encode(expected)) if expected.dtype.kind in "OUS" else expected
+    elif isinstance(expected, list):
+        if not isinstance(got, list) or len(got) != len(expected):
+            raise AssertionError("the outputs differ in kind or number")
+        for got_item, expected_item in zip(got, expected, strict=True):
+            _compare(got_item, expected_item, case)
+    else:
+        _compare_tensors(got, np.asarray(expected), case)
+
+
+def _is_ml_dtype(array: Any) -> bool:
+    """Returns whether the array's type is one that NumPy itself lacks, such as bfloat16."""
+    return bool(array.dtype.isbuiltin == 2)
+
+
+def _compare_tensors(got: Any, expected: Any, case: Case) -> None:
+    if expected.dtype.kind in "OUS":
+        expected = decode(encode(expected))  # gives strings the form in which results arrive
     if not isinstance(got, np.ndarray):
         raise AssertionError("a tensor was expected")
-    if expected.dtype.isbuiltin == 2 and got.itemsize == expected.itemsize:
+    if _is_ml_dtype(expected) and got.itemsize == expected.itemsize:
         got = got.view(expected.dtype)  # a browser has only the bits of such a type
     if (got.dtype, got.shape) != (expected.dtype, expected.shape):
         wanted = f"{expected.dtype} {list(expected.shape)}"
@@ -82,7 +97,8 @@ def _compare(got: Any, expected: Any, case: Case) -> None:
     if expected.dtype.kind in "iubO":
         np.testing.assert_array_equal(got, expected)
         return
-    # ONNX's own runner allows bfloat16 two steps.
+    # ONNX's own runner lets bfloat16 differ by two units in the last place.
     rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
-    got, expected = (x.astype(np.float32) if x.dtype.isbuiltin == 2 else x for x in (got, expected))
-    np.testing.assert_allclose(got, expected, rtol, case.atol)
+    if _is_ml_dtype(expected):
+        got, expected = got.astype(np.float32), expected.astype(np.float32)
+    np.testing.assert_allclose(got, expected, rtol=rtol, atol=case.atol)

@@ -1,4 +1,4 @@
-"""Verdicts by build and case, as an HTML matrix and as JUnit XML."""
+"""Formats verdicts as a summary line, as an HTML matrix and as JUnit XML."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,9 @@ from minijinja import Environment
 from ..text import printable
 from .judge import Verdict
 
-Results = Mapping[str, Sequence[Verdict]]
+Results = Mapping[str, Sequence[Verdict]]  # by the title of a build, in the order of the cases
+
+_JUNIT_TAGS = {"failed": "failure", "known exception": "skipped"}
 
 
 def summary(verdicts: Sequence[Verdict]) -> str:
@@ -23,6 +25,7 @@ def summary(verdicts: Sequence[Verdict]) -> str:
 
 
 def matrix(names: Sequence[str], results: Results) -> str:
+    """Returns an HTML page with a row for each case and a column for each build."""
     rows = [
         (name, all(cell.status.startswith("passed") for cell in cells), cells)
         for name, *cells in zip(names, *results.values(), strict=True)
@@ -33,19 +36,20 @@ def matrix(names: Sequence[str], results: Results) -> str:
 
 
 def junit(names: Sequence[str], results: Results) -> bytes:
+    """Returns JUnit XML with a suite for each build. A known exception counts as skipped."""
     root = ElementTree.Element("testsuites")
     for title, verdicts in results.items():
         counts = Counter(verdict.status for verdict in verdicts)
-        totals = {
-            "tests": len(names),
-            "failures": counts["failed"],
-            "skipped": counts["known exception"],
-        }
         suite = ElementTree.SubElement(
-            root, "testsuite", {k: str(n) for k, n in totals.items()}, name=title
+            root,
+            "testsuite",
+            tests=str(len(names)),
+            failures=str(counts["failed"]),
+            skipped=str(counts["known exception"]),
+            name=title,
         )
         for name, verdict in zip(names, verdicts, strict=True):
             case = ElementTree.SubElement(suite, "testcase", classname=title, name=printable(name))
-            if tag := {"failed": "failure", "known exception": "skipped"}.get(verdict.status):
+            if tag := _JUNIT_TAGS.get(verdict.status):
                 ElementTree.SubElement(case, tag, message=printable(verdict.message))
     return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True))

@@ -1,8 +1,7 @@
-"""Where cases run: in this process, or in one Pyodide in a browser."""
+"""Runs batches of cases in this process, or under Pyodide in a browser."""
 
 import asyncio
 import json
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -15,28 +14,43 @@ _ADAPTER = "pyodide.runPythonAsync('import pyweb; (await pyweb.Device.create()).
 
 
 def natively(request: str) -> str:
-    with ThreadPoolExecutor(1) as thread:  # Playwright's event loop may own this one
+    """Runs a batch in this process."""
+    with ThreadPoolExecutor(1) as thread:  # Playwright's event loop may own the calling thread
         return thread.submit(asyncio.run, run_cases(request)).result()
 
 
 class InBrowser:
-    """A browser that crashes fails its batch, and is started again for the next."""
+    """Runs batches in a browser, which is launched at the first use.
+
+    A browser that crashes fails its batch, and is launched again for the next.
+    """
 
     def __init__(self, playwright: Any, name: str, site: str) -> None:
-        self._start: Callable[[], Any] = lambda: python_page(launch(playwright, name), site)
-        self._page = self._start()
-        self.title = f"{name} {self._page.context.browser.version}, {self._page.evaluate(_ADAPTER)}"
+        self._playwright, self._name, self._site = playwright, name, site
+        self._page: Any = None
+
+    def title(self) -> str:
+        """Returns the browser's name, its version and its adapter."""
+        page = self._open_page()
+        return f"{self._name} {page.context.browser.version}, {page.evaluate(_ADAPTER)}"
 
     def __call__(self, request: str) -> str:
         from playwright.sync_api import Error
 
+        page = self._open_page()
         try:
-            return str(self._page.evaluate(_RUN, request))
+            return str(page.evaluate(_RUN, request))
         except Error as error:
             self.close()
-            self._page = self._start()
             problem = {"error": f"the browser failed: {error.message[:300]}"}
             return json.dumps([problem] * len(json.loads(request)))
 
     def close(self) -> None:
-        self._page.context.browser.close()
+        page, self._page = self._page, None
+        if page is not None:
+            page.context.browser.close()
+
+    def _open_page(self) -> Any:
+        if self._page is None:
+            self._page = python_page(launch(self._playwright, self._name), self._site)
+        return self._page

@@ -1,1 +1,1 @@
-"""`pyweb site`: everything that a browser needs, as static files."""
+"""`pyweb site` writes everything that a browser needs, as static files."""

@@ -13,12 +13,13 @@ WEB = Path(str(files("pyweb.web")))
 
 
 def bundle(entry: str, target: Path) -> None:
-    wanted = [f"{name}@{version}" for name, version in PINS["bundling"].items()]
+    """Bundles `entry`, a path within `web/`, into one module. The tools are installed once."""
+    packages = [f"{name}@{version}" for name, version in PINS["bundling"].items()]
     tools = cache("npm") / "+".join(PINS["bundling"].values())
     if not tools.exists():
         with tempfile.TemporaryDirectory(dir=tools.parent) as folder:
-            call("npm", "install", "--prefix", Path(folder, "new"), *wanted)
-            if not tools.exists():
+            call("npm", "install", "--prefix", Path(folder, "new"), *packages)
+            if not tools.exists():  # another process may have been faster
                 Path(folder, "new").rename(tools)
     # Node looks for packages above the importing file, so the sources go beside them.
     with tempfile.TemporaryDirectory(dir=tools) as folder:

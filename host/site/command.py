@@ -15,9 +15,9 @@ from .bundle import WEB, bundle
 from .pins import PINS
 from .runtime import write_runtime
 
-_MARK = "pyweb-site.json"
+_MANIFEST = "pyweb-site.json"  # lists the entries that this command wrote
 _MINILM = "Xenova/all-MiniLM-L6-v2"
-_BESIDE_A_MODEL = (
+_CHAT_CONFIG_FILES = (
     "tokenizer.json",
     "tokenizer_config.json",
     "chat_template.jinja",
@@ -47,54 +47,64 @@ def add_precompile_argument(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     target: Path = arguments.folder
-    earlier, chat = _made_before(target), _chat_files(arguments.chat)
+    earlier, chat = _earlier_entries(target), _chat_files(arguments.chat)
     target.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.resolve().parent) as folder:
         new = Path(folder)
         if arguments.runtime_only:
-            write_runtime(new, python=arguments.precompile)
+            write_runtime(new, precompile=arguments.precompile)
         else:
-            write_runtime(new / "runtime", python=arguments.precompile)
+            write_runtime(new / "runtime", precompile=arguments.precompile)
             _write_demo(new, chat)
             _write_notebooks(new / "notebooks", arguments.precompile)
-        names = sorted(path.name for path in new.iterdir())
-        if taken := [name for name in names if name not in earlier and (target / name).exists()]:
-            raise pyweb.InputError(f"{str(target)!r} already holds {taken}. Choose another folder.")
-        (new / "old").mkdir()
-        for name in earlier:
-            (target / name).rename(new / "old" / name)
-        (target / _MARK).write_text(json.dumps({"version": 1, "entries": names}), "utf-8")
-        for name in names:
-            (new / name).rename(target / name)
-    print(f"Wrote {target}." + ("" if arguments.runtime_only else f" Next: pyweb serve {target}"))
+        _move_into_place(new, target, earlier)
+    if arguments.runtime_only:
+        print(f"Wrote {target}.")
+    else:
+        print(f"Wrote {target}. Next: pyweb serve {target}")
 
 
-def _made_before(target: Path) -> list[str]:
-    """The entries of an earlier site, which are replaced. Everything else is the user's."""
-    if not (target / _MARK).exists():
+def _move_into_place(new: Path, target: Path, earlier: list[str]) -> None:
+    """Moves the entries of `new` into `target`, in exchange for those of the earlier site."""
+    names = sorted(path.name for path in new.iterdir())
+    if taken := [name for name in names if name not in earlier and (target / name).exists()]:
+        raise pyweb.InputError(f"{str(target)!r} already holds {taken}. Choose another folder.")
+    (new / "old").mkdir()
+    for name in earlier:
+        (target / name).rename(new / "old" / name)
+    (target / _MANIFEST).write_text(json.dumps({"version": 1, "entries": names}), "utf-8")
+    for name in names:
+        (new / name).rename(target / name)
+
+
+def _earlier_entries(target: Path) -> list[str]:
+    """Returns what an earlier run wrote into `target`. Everything else there is the user's."""
+    if not (target / _MANIFEST).exists():
         return []
     try:
-        entries = json.loads((target / _MARK).read_text("utf-8"))["entries"]
+        entries = json.loads((target / _MANIFEST).read_text("utf-8"))["entries"]
     except (ValueError, KeyError, TypeError):
         raise pyweb.InputError(
-            f"{str(target / _MARK)!r} is damaged. Choose another folder."
+            f"{str(target / _MANIFEST)!r} is damaged. Choose another folder."
         ) from None
     return [path.name for path in target.iterdir() if path.name in entries]
 
 
 def _chat_files(folder: Path | None) -> list[Path]:
-    """Only what the page reads is published."""
+    """Returns the files in a language model's folder that the chat page reads."""
     if folder is None:
         return []
     models = [*folder.glob("*.onnx"), *folder.glob("onnx/*.onnx")]
     if len(models) != 1 or not (folder / "tokenizer.json").is_file():
         raise pyweb.InputError(f"{str(folder)!r} must hold one .onnx file and tokenizer.json.")
     with pyweb.InferenceSession(models[0], device="cpu") as session:
-        graph = local_files(session)
-    return [*graph, *(folder / name for name in _BESIDE_A_MODEL if (folder / name).is_file())]
+        model_files = local_files(session)
+    configs = [folder / name for name in _CHAT_CONFIG_FILES]
+    return [*model_files, *filter(Path.is_file, configs)]
 
 
 def _write_demo(site: Path, chat: list[Path]) -> None:
+    """Writes the two pages, MiniLM for the first, and the files `chat` for the second."""
     from huggingface_hub import hf_hub_download
 
     for page in ("main", "chat"):
@@ -115,7 +125,8 @@ def _write_demo(site: Path, chat: list[Path]) -> None:
             raise pyweb.ModelError(f"{_MINILM} cannot be fetched: {error}") from error
 
 
-def _write_notebooks(target: Path, python: str | None) -> None:
+def _write_notebooks(target: Path, precompile: str | None) -> None:
+    """Builds a JupyterLite that has pyweb and the notebooks, and fetches nothing."""
     with needing("browser"):
         import jupyterlite_pyodide_kernel  # noqa: F401
 
@@ -123,7 +134,7 @@ def _write_notebooks(target: Path, python: str | None) -> None:
     settings = {"exposeAppInBrowser": True, "litePluginSettings": kernel}
     with tempfile.TemporaryDirectory() as folder:
         lite = Path(folder)
-        write_runtime(lite / "static" / "pyodide", ["notebooks"], python)
+        write_runtime(lite / "static" / "pyodide", groups=["notebooks"], precompile=precompile)
         shutil.copytree(WEB / "notebooks", lite / "files")
         config = {"jupyter-lite-schema-version": 0, "jupyter-config-data": settings}
         (lite / "jupyter-lite.json").write_text(json.dumps(config), "utf-8")

@@ -1,6 +1,6 @@
-"""Third-party files, pinned by version and hash in `pins.json`.
+"""Fetches third-party files, which `pins.json` pins by version and hash.
 
-npm and pip fetch them, so whatever registry or mirror they are set up for is used.
+npm and pip download them, so whatever registry or mirror they are set up for is used.
 """
 
 import hashlib
@@ -20,25 +20,30 @@ from ..tools import call
 PINS = json.loads(files(__package__).joinpath("pins.json").read_text("utf-8"))
 
 
-def _fetched(name: str, digest: str, download: Callable[[Path], None]) -> Path:
+def _cached_download(name: str, digest: str, download: Callable[[Path], None]) -> Path:
+    """Returns a file from the cache. If it is missing or differs, `download(folder)` fetches it."""
+
     def matches(path: Path) -> bool:
         return path.exists() and hashlib.sha256(path.read_bytes()).hexdigest() == digest
 
-    kept = cache("downloads") / name
-    if not matches(kept):
-        with tempfile.TemporaryDirectory(dir=kept.parent) as folder:
+    cached = cache("downloads") / name
+    if not matches(cached):
+        with tempfile.TemporaryDirectory(dir=cached.parent) as folder:
             download(Path(folder))
             if not matches(Path(folder, name)):
                 raise pyweb.Error(f"the download of {name} does not have the pinned hash.")
-            Path(folder, name).replace(kept)
-    return kept
+            Path(folder, name).replace(cached)
+    return cached
 
 
 def unpack_npm(package: str, members: Iterable[str], target: Path) -> None:
+    """Copies these files of a pinned npm package into `target`, without their folders."""
     version, digest = PINS["npm"][package]
-    # Under an npm script, the destination of the npm that runs it would be inherited.
+    # The destination is explicit, since within an npm script the outer npm's would be inherited.
     pack = ["npm", "pack", f"{package}@{version}", "--pack-destination", "."]
-    archive = _fetched(f"{package}-{version}.tgz", digest, lambda folder: call(*pack, cwd=folder))
+    archive = _cached_download(
+        f"{package}-{version}.tgz", digest, lambda folder: call(*pack, cwd=folder)
+    )
     target.mkdir(parents=True, exist_ok=True)
     with tarfile.open(archive) as tar:
         for member in members:
@@ -48,11 +53,13 @@ def unpack_npm(package: str, members: Iterable[str], target: Path) -> None:
 
 
 def _wheel(name: str, digest: str) -> Path:
+    project, version, *_ = name.split("-")
     options = ["--no-deps", "--only-binary=:all:", "--python-version", PINS["python"]]
-    options += ["--platform", PINS["platform"], "==".join(name.split("-")[:2])]
+    options += ["--platform", PINS["platform"], f"{project}=={version}"]
     pip = [sys.executable, "-m", "pip", "download"]
-    return _fetched(name, digest, lambda folder: call(*pip, *options, cwd=folder))
+    return _cached_download(name, digest, lambda folder: call(*pip, *options, cwd=folder))
 
 
 def wheels(group: str) -> list[Path]:
+    """Returns the cached paths of a group of pinned wheels."""
     return [_wheel(name, digest) for name, digest in PINS["wheels"][group].items()]
