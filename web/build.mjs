@@ -1,4 +1,4 @@
-// node build.mjs ENTRY OUTFILE: one ES module, with the worker inside it as text.
+// node build.mjs ENTRY OUTFILE writes one ES module, with the worker inside it as text.
 // A worker that is started from text needs no help from the app's own bundler.
 
 import { fileURLToPath } from "node:url";

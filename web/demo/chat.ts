@@ -1,10 +1,14 @@
+// The chat page.
+
 import { byId, element, say } from "./dom.js";
 import { type Folder, type LanguageModel, type Message, openFolder } from "./language.js";
 import { loading, showAdapter } from "./start.js";
 
 const SHIPPED = "models/chat/";
-const [field, send] = [byId<HTMLInputElement>("message"), byId<HTMLButtonElement>("send")];
-const [chooser, transcript] = [byId<HTMLInputElement>("files"), byId("transcript")];
+const field = byId<HTMLInputElement>("message");
+const send = byId<HTMLButtonElement>("send");
+const chooser = byId<HTMLInputElement>("files");
+const transcript = byId("transcript");
 let model: LanguageModel | undefined;
 let messages: Message[] = [];
 let answering: AbortController | undefined;
@@ -26,17 +30,19 @@ async function open(folder: Folder): Promise<void> {
 }
 
 async function ask(question: string, signal: AbortSignal): Promise<void> {
-  const conversation = messages;
+  const conversation = messages; // a restart replaces `messages` while this is answered
   const asked: Message = { role: "user", content: question };
   const reply = element("li", { className: "assistant" });
   transcript.append(element("li", { className: "user" }, question), reply);
   say("pace", "Reading the prompt…");
-  let [count, first] = [0, 0];
+  let count = 0;
+  let firstTokenTime = 0;
   for await (const text of model!.answer([...conversation, asked], signal)) {
     reply.textContent = text;
     reply.scrollIntoView({ block: "nearest" });
-    first ||= performance.now();
-    const rate = (1000 * count++) / (performance.now() - first);
+    count += 1;
+    if (count === 1) firstTokenTime = performance.now();
+    const rate = (1000 * (count - 1)) / (performance.now() - firstTokenTime);
     say("pace", count > 1 ? `${count} tokens, ${rate.toFixed(1)} a second.` : "");
   }
   conversation.push(asked, { role: "assistant", content: reply.textContent });
@@ -45,11 +51,14 @@ async function ask(question: string, signal: AbortSignal): Promise<void> {
 byId("asking").addEventListener("submit", async (event) => {
   event.preventDefault();
   const question = field.value.trim();
-  if (answering || !question) return answering?.abort();
+  if (answering) return answering.abort(); // the button now says "Stop"
+  if (!question) return;
   answering = new AbortController();
-  [field.value, send.textContent] = ["", "Stop"];
+  field.value = "";
+  send.textContent = "Stop";
   await ask(question, answering.signal).catch((error) => say("pace", error));
-  [answering, send.textContent] = [undefined, "Send"];
+  answering = undefined;
+  send.textContent = "Send";
 });
 byId("restart").addEventListener("click", restart);
 chooser.addEventListener("change", () => {

@@ -1,4 +1,4 @@
-// Text from a model or a visitor only ever becomes text nodes.
+// Helpers that build the pages. Text from a model or a visitor becomes text nodes, never HTML.
 
 export const byId = <T extends HTMLElement>(id: string) => document.getElementById(id) as T;
 
@@ -12,7 +12,7 @@ export function element<K extends keyof HTMLElementTagNameMap>(
   return made;
 }
 
-/** A row of a bar chart. `share` is between 0 and 1. */
+/** Returns a row of a bar chart. `share` is the length of its bar, between 0 and 1. */
 export function bar(label: string, figure: string, share: number): HTMLElement {
   const row = element(
     "li",
@@ -24,6 +24,7 @@ export function bar(label: string, figure: string, share: number): HTMLElement {
   return row;
 }
 
+/** Shows a message or an error in the element with this id. */
 export function say(id: string, message: unknown): void {
   byId(id).textContent = message instanceof Error ? message.message : String(message);
   byId(id).classList.toggle("failed", message instanceof Error);

@@ -1,18 +1,46 @@
+// Shows the kernels, the WGSL and the times of any model that is dropped on the page.
+
 import { InferenceSession, Tensor, type ValueMetadata } from "../src/index.js";
 import type { Inspection } from "../src/session.js";
 import { bar, byId, element, say } from "./dom.js";
 
-const HALF_ONE = 0x3c00;
+const FLOAT16_ONE = 0x3c00;
 let session: InferenceSession | undefined;
-let turn = Promise.resolve();
+let lastTask = Promise.resolve();
 
-/** One thing at a time, so that a slow model's report never lands on a later one. */
+/** Runs tasks one at a time, so that a slow model's report never replaces a later model's. */
 function queue(work: () => Promise<void>): void {
-  turn = turn.then(work).catch((error) => say("inspected", error));
+  lastTask = lastTask.then(work).catch((error) => say("inspected", error));
 }
 
-const axisName = (value: ValueMetadata, place: number) =>
-  String(value.shape[place] || `${value.name} axis ${place}`);
+const axisName = (value: ValueMetadata, index: number) =>
+  String(value.shape[index] || `${value.name} axis ${index}`);
+
+function valueRow(role: string, { name, type, shape }: ValueMetadata): HTMLElement {
+  const sizes = shape.map((size) => (size === "" ? "?" : size));
+  const cells = [role, name, `${type} [${sizes.join(", ")}]`];
+  return element("tr", {}, ...cells.map((cell) => element("td", {}, cell)));
+}
+
+/** Returns a labelled number field for each dynamic axis. */
+function sizeFields(inputs: readonly ValueMetadata[]): HTMLElement[] {
+  const axes = new Map<string, HTMLElement>();
+  for (const value of inputs) {
+    value.shape.forEach((size, index) => {
+      if (typeof size === "number") return;
+      const name = axisName(value, index);
+      const field = element("input", {
+        name,
+        type: "number",
+        min: "1",
+        required: true,
+        value: index === 0 ? "1" : "32",
+      });
+      axes.set(name, element("label", {}, name, field));
+    });
+  }
+  return [...axes.values()];
+}
 
 async function open(model: string | File, others: File[]): Promise<void> {
   byId("sizes").hidden = byId("report").hidden = true;
@@ -20,47 +48,24 @@ async function open(model: string | File, others: File[]): Promise<void> {
   await session?.release();
   const externalData = others.map((data) => ({ path: data.name, data }));
   session = await InferenceSession.create(model, { executionProviders: ["webgpu"], externalData });
-  const row = (role: string, { name, type, shape }: ValueMetadata) => {
-    const cells = [
-      role,
-      name,
-      `${type} [${shape.map((size) => (size === "" ? "?" : size)).join(", ")}]`,
-    ];
-    return element("tr", {}, ...cells.map((cell) => element("td", {}, cell)));
-  };
   byId("values").replaceChildren(
-    ...session.inputMetadata.map((value) => row("input", value)),
-    ...session.outputMetadata.map((value) => row("output", value)),
+    ...session.inputMetadata.map((value) => valueRow("input", value)),
+    ...session.outputMetadata.map((value) => valueRow("output", value)),
   );
-  const axes = new Map<string, HTMLElement>();
-  for (const value of session.inputMetadata) {
-    value.shape.forEach((size, place) => {
-      if (typeof size === "number") return;
-      const name = axisName(value, place);
-      const field = element("input", {
-        name,
-        type: "number",
-        min: "1",
-        required: true,
-        value: place ? "32" : "1",
-      });
-      axes.set(name, element("label", {}, name, field));
-    });
-  }
-  byId("axes").replaceChildren(...axes.values());
+  byId("axes").replaceChildren(...sizeFields(session.inputMetadata));
   byId("sizes").hidden = false;
   await measure();
 }
 
-/** Ones suit masks and indices alike. */
+/** Returns an input filled with ones, which suit masks and indices alike. */
 function ones(value: ValueMetadata, sizes: FormData): Tensor {
-  const dims = value.shape.map((size, place) =>
-    typeof size === "number" ? size : Number(sizes.get(axisName(value, place))),
+  const dims = value.shape.map((size, index) =>
+    typeof size === "number" ? size : Number(sizes.get(axisName(value, index))),
   );
   const data = Array.from({ length: dims.reduce((a, b) => a * b, 1) }, () => 1);
   return new Tensor(
     value.type,
-    value.type === "float16" ? new Uint16Array(data).fill(HALF_ONE) : data,
+    value.type === "float16" ? new Uint16Array(data).fill(FLOAT16_ONE) : data,
     dims,
   );
 }
@@ -104,6 +109,7 @@ function show({ modelNodes, kernels, hostNodes }: Inspection): void {
   say("inspected", counts + hosted.join(""));
 }
 
+/** Opens the model among the files. The others may be its external data. */
 function choose(list: FileList | null | undefined): void {
   const files = [...(list ?? [])];
   const model = files.find(({ name }) => /\.onnx$/i.test(name)) ?? files[0];

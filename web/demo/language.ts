@@ -1,4 +1,4 @@
-// A language model's folder: its graph, its tokenizer, its chat template and its limits.
+// Opens a language model's folder: its graph, its tokenizer, its chat template and its limits.
 
 import { Template } from "@huggingface/jinja";
 import { Tokenizer } from "@huggingface/tokenizers";
@@ -17,21 +17,23 @@ export async function openFolder(folder: Folder) {
   if (models.length !== 1 || !folder.has("tokenizer.json")) {
     throw new Error(`The folder needs tokenizer.json and one .onnx file. It has ${models.length}.`);
   }
-  const text = async (name: string) => {
+  const readText = async (name: string) => {
     const file = folder.get(name);
     return (typeof file === "string" ? await fetch(file) : file)?.text();
   };
-  const json = async (name: string) => JSON.parse((await text(`${name}.json`)) ?? "{}");
-  const [words, about, config, generation, genai] = await Promise.all(
-    ["tokenizer", "tokenizer_config", "config", "generation_config", "genai_config"].map(json),
+  const readJson = async (name: string) => JSON.parse((await readText(`${name}.json`)) ?? "{}");
+  const [tokenizerJson, tokenizerConfig, config, generation, genai] = await Promise.all(
+    ["tokenizer", "tokenizer_config", "config", "generation_config", "genai_config"].map(readJson),
   );
-  const tokenizer = new Tokenizer(words, about);
-  const source = (await text("chat_template.jinja")) ?? about.chat_template;
+  const tokenizer = new Tokenizer(tokenizerJson, tokenizerConfig);
+  const source = (await readText("chat_template.jinja")) ?? tokenizerConfig.chat_template;
   if (typeof source !== "string") throw new Error("The folder has no chat template.");
   const template = new Template(source);
-  const [bos_token, eos_token] = [about.bos_token, about.eos_token].map((x) => x?.content ?? x);
-  const ends = [config, generation, genai.model].flatMap((x) => x?.eos_token_id);
-  const stop = [...ends, tokenizer.token_to_id(eos_token)].filter(Number.isInteger);
+  const [bos_token, eos_token] = [tokenizerConfig.bos_token, tokenizerConfig.eos_token].map(
+    (x) => x?.content ?? x,
+  );
+  const endTokens = [config, generation, genai.model].flatMap((x) => x?.eos_token_id);
+  const stop = [...endTokens, tokenizer.token_to_id(eos_token)].filter(Number.isInteger);
   const context = genai.model?.context_length ?? config.max_position_embeddings;
 
   const session = await InferenceSession.create(folder.get(models[0]!)!, {

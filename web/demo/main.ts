@@ -1,3 +1,5 @@
+// The demo page: semantic search, and the model inspector.
+
 import { InferenceSession } from "../src/index.js";
 import { startInspector } from "./inspector.js";
 import { loadTokenizer, startSearch } from "./search.js";

@@ -1,14 +1,17 @@
+// Ranks lines of text by their similarity to a query, with MiniLM.
+
 import { Tokenizer } from "@huggingface/tokenizers";
 import { type InferenceSession, Tensor } from "../src/index.js";
 import { bar, byId, say } from "./dom.js";
 
-const LONGEST = 256; // tokens; MiniLM was trained on no more
+const MAX_TOKENS = 256; // MiniLM was trained on no longer texts
 
 export async function loadTokenizer(folder: string): Promise<Tokenizer> {
   const read = async (name: string) => (await fetch(folder + name)).json();
   return new Tokenizer(await read("tokenizer.json"), await read("tokenizer_config.json"));
 }
 
+/** Returns the mean of the tokens' vectors, scaled to length 1. */
 async function embed(session: InferenceSession, ids: number[]): Promise<number[]> {
   const row = (values: number[]) => new Tensor("int64", values, [1, ids.length]);
   const outputs = await session.run({
@@ -24,15 +27,17 @@ async function embed(session: InferenceSession, ids: number[]): Promise<number[]
 }
 
 export function startSearch(session: InferenceSession, tokenizer: Tokenizer): void {
-  const [query, lines] = [byId<HTMLInputElement>("query"), byId<HTMLTextAreaElement>("lines")];
+  const query = byId<HTMLInputElement>("query");
+  const lines = byId<HTMLTextAreaElement>("lines");
   let vectors = new Map<string, number[]>();
   let busy = false;
 
   async function rank(asked: string, texts: string[]): Promise<void> {
-    const [known, start] = [vectors, performance.now()];
+    const start = performance.now();
+    const known = vectors; // only the vectors that are still in use are kept
     vectors = new Map();
     for (const text of [asked, ...texts]) {
-      const ids = () => tokenizer.encode(text).ids.slice(0, LONGEST);
+      const ids = () => tokenizer.encode(text).ids.slice(0, MAX_TOKENS);
       vectors.set(text, known.get(text) ?? (await embed(session, ids())));
     }
     const target = vectors.get(asked)!;

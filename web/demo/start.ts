@@ -1,4 +1,4 @@
-// What both pages do before they have a model.
+// Starts both pages: checks for WebGPU, and shows the progress of loading a model.
 
 import { env, type InferenceSession } from "../src/index.js";
 import { byId, say } from "./dom.js";
@@ -20,7 +20,7 @@ export function showAdapter(session: InferenceSession): void {
   say("status", `Running on ${name}${isSoftware ? caveat : "."}`);
 }
 
-/** Shows that something loads, and then why it failed, if it did. */
+/** Shows the progress bar while `work` runs, and its error if it fails. */
 export async function loading(work: () => Promise<void>): Promise<void> {
   progress.hidden = false;
   progress.removeAttribute("value");

@@ -1,11 +1,13 @@
-// The way to a Python: in a worker, or on the page for a device that cannot leave it.
+// Sends calls to Python. It runs in a worker, unless the app supplies its own GPUDevice, which
+// cannot leave the page.
 
 import { env, type RuntimeFiles } from "./env.js";
 import * as errors from "./errors.js";
-import { buffersIn, type Call, type Progress, type Python, python } from "./python.js";
+import { buffersIn, type Call, type Progress, type Python, pythonOnThisThread } from "./python.js";
 
 declare const WORKER_SOURCE: string;
 
+/** Returns `env.runtime`, with a URL made absolute and ending in a slash. */
 function runtime(): string | RuntimeFiles {
   const given = env.runtime;
   if (!given) throw new errors.PywebError("set env.runtime to the URL of pyweb's runtime folder.");
@@ -13,15 +15,22 @@ function runtime(): string | RuntimeFiles {
   return new URL(String(given).replace(/\/?$/, "/"), location.href).href;
 }
 
-function inWorker(): Python {
+function startWorker(): Worker {
+  const source = new Blob([WORKER_SOURCE], { type: "text/javascript" });
+  return new Worker(URL.createObjectURL(source), { type: "module", name: "pyweb" });
+}
+
+/** Returns a `Python` whose worker starts at the first call, and again after it has failed. */
+function pythonInWorker(): Python {
   let worker: Worker | undefined;
   return (call, progress) =>
     new Promise((resolve) => {
       const message = { ...call, runtime: call.method === "create" ? runtime() : undefined };
-      const source = () => new Blob([WORKER_SOURCE], { type: "text/javascript" });
-      worker ??= new Worker(URL.createObjectURL(source()), { type: "module", name: "pyweb" });
-      worker.onmessage = ({ data }) =>
-        data.answer ? resolve(data.answer) : progress?.(...(data.progress as Parameters<Progress>));
+      worker ??= startWorker();
+      worker.onmessage = ({ data }) => {
+        if (data.answer) resolve(data.answer);
+        else progress?.(...(data.progress as Parameters<Progress>));
+      };
       worker.onerror = (event) => {
         const reason = event.message ?? "does the page's security policy allow blob: workers?";
         resolve({ error: { name: "Error", message: `the worker failed: ${reason}` } });
@@ -32,20 +41,22 @@ function inWorker(): Python {
     });
 }
 
+/** A queue of calls to one Python. */
 export class Channel {
   #last: Promise<unknown> = Promise.resolve();
 
   constructor(private readonly target: Python) {}
 
-  /** Calls are made in turn, in the order given. */
+  /** Makes the call after all earlier ones. Python's error is thrown as the class of its name. */
   async call<T>(call: Call, progress?: Progress, device?: object): Promise<T> {
-    const turn = this.#last.then(() => this.target(call, progress, device));
-    this.#last = turn.catch(() => {});
-    const { value, error } = await turn;
+    const answer = this.#last.then(() => this.target(call, progress, device));
+    this.#last = answer.catch(() => {});
+    const { value, error } = await answer;
     if (!error) return value as T;
-    throw new (errors[error.name as keyof typeof errors] ?? errors.PywebError)(error.message);
+    const ErrorClass = errors[error.name as keyof typeof errors] ?? errors.PywebError;
+    throw new ErrorClass(error.message);
   }
 }
 
-export const toWorker = new Channel(inWorker());
-export const onPage = new Channel(python(runtime));
+export const toWorker = new Channel(pythonInWorker());
+export const onPage = new Channel(pythonOnThisThread(runtime));

@@ -2,9 +2,9 @@ import { InputError } from "./errors.js";
 import { Held } from "./held.js";
 
 export interface GenerateOptions {
-  /** The default is 256. */
+  /** The most tokens to generate. The default is 256. */
   maxTokens?: number;
-  /** The stream ends before any of these. */
+  /** The stream ends before any of these tokens. */
   stop?: readonly number[];
   /** The default, 0, takes the likeliest token. */
   temperature?: number;
@@ -17,28 +17,32 @@ export interface GenerateOptions {
   signal?: AbortSignal;
 }
 
-const WHOLE = ["maxTokens", "topK", "seed", "context"];
-const KNOWN = [...WHOLE, "temperature", "topP", "stop"];
+const INTEGER_OPTIONS = ["maxTokens", "topK", "seed", "context"];
+const OPTIONS = [...INTEGER_OPTIONS, "temperature", "topP", "stop"];
 
-/** @internal */
-export async function* tokensOf(
+/** Checks an option, and returns it under its name in Python. */
+function toPythonOption(name: string, value: number | readonly number[]): [string, unknown] {
+  const isNumber = INTEGER_OPTIONS.includes(name) ? Number.isSafeInteger : isFinite;
+  if (!OPTIONS.includes(name) || ![value].flat().every((x) => isNumber(x) && x >= 0)) {
+    throw new InputError(`generate takes no ${name} of ${value}.`);
+  }
+  return [name.replace(/[A-Z]/, (letter) => `_${letter.toLowerCase()}`), value];
+}
+
+/** @internal Starts a generation in Python, and yields its tokens one call at a time. */
+export async function* generateTokens(
   session: Held,
   prompt: Iterable<number | bigint>,
-  { signal, ...given }: GenerateOptions,
+  { signal, ...settings }: GenerateOptions,
 ): AsyncGenerator<number, void> {
-  const entries = Object.entries(given).filter(([, value]) => value !== undefined);
-  const options = entries.map(([name, value]) => {
-    const fits = (x: number) => (WHOLE.includes(name) ? Number.isSafeInteger(x) : isFinite(x));
-    if (!KNOWN.includes(name) || ![value].flat().every((x) => fits(x) && x >= 0)) {
-      throw new InputError(`generate takes no ${name} of ${value}.`);
-    }
-    return [name.replace(/[A-Z]/, (letter) => `_${letter.toLowerCase()}`), value];
-  });
+  const options = Object.entries(settings)
+    .filter(([, value]) => value !== undefined)
+    .map(([name, value]) => toPythonOption(name, value));
   const request = { prompt: Array.from(prompt, Number), options };
   const stream = new Held(session.channel, await session.call("generate", request));
   try {
-    for (;;) {
-      const token = signal?.aborted ? undefined : await stream.call<number | undefined>("next");
+    while (!signal?.aborted) {
+      const token = await stream.call<number | undefined>("next");
       if (token === undefined) return;
       yield token;
     }

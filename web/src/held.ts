@@ -1,11 +1,11 @@
 import type { Channel } from "./channel.js";
 import type { Call } from "./python.js";
 
-const forgotten = new FinalizationRegistry<[Channel, number]>(([channel, target]) => {
+const finalizers = new FinalizationRegistry<[Channel, number]>(([channel, target]) => {
   void channel.call({ method: "release", target });
 });
 
-/** An object that Python holds, until it is released or this is collected. */
+/** A handle to an object that Python keeps until the handle is released or garbage-collected. */
 export class Held {
   isReleased = false;
 
@@ -13,18 +13,18 @@ export class Held {
     readonly channel: Channel,
     readonly target: number,
   ) {
-    forgotten.register(this, [channel, target], this);
+    finalizers.register(this, [channel, target], this);
   }
 
   call<T>(method: Call["method"], request?: object): Promise<T> {
     return this.channel.call<T>({ method, target: this.target, request });
   }
 
-  /** Calls that are already queued still see it. */
+  /** Lets Python drop the object, after the calls that are already queued. */
   async release(): Promise<void> {
     if (this.isReleased) return;
     this.isReleased = true;
-    forgotten.unregister(this);
+    finalizers.unregister(this);
     await this.call("release");
   }
 }

@@ -17,21 +17,24 @@ export interface Answer {
   error?: { name: string; message: string };
 }
 
+/** Makes one call to pyweb. `device` is the app's own GPUDevice, if it has one. */
 export type Python = (call: Call, progress?: Progress, device?: object) => Promise<Answer>;
 
-const TYPES: Record<string, string> = { mjs: "text/javascript", wasm: "application/wasm" };
+const MIME_TYPES: Record<string, string> = { mjs: "text/javascript", wasm: "application/wasm" };
 
+/** Returns a function that gives the URL of a runtime file, from its name. */
 function locator(runtime: string | RuntimeFiles): (name: string) => string {
   if (typeof runtime === "string") return (name) => new URL(name, runtime).href;
   return (name) => {
     const content = runtime[name];
     if (!content) throw new Error(`env.runtime lacks ${name}`);
-    const type = TYPES[name.split(".").at(-1)!] ?? "";
-    // Pyodide appends to some URLs and reads the suffix of others. A fragment bears both.
+    const type = MIME_TYPES[name.split(".").at(-1)!] ?? "";
+    // Pyodide appends to some URLs and reads the suffix of others. A fragment allows both.
     return `${URL.createObjectURL(new Blob([content as BlobPart], { type }))}#${name}`;
   };
 }
 
+/** Starts Pyodide, and returns pyweb's function that answers calls. */
 async function boot(runtime: string | RuntimeFiles) {
   const locate = locator(runtime);
   const load = (name: string) => import(/* @vite-ignore */ /* webpackIgnore: true */ locate(name));
@@ -60,23 +63,33 @@ async function boot(runtime: string | RuntimeFiles) {
   return pyodide.pyimport("pyweb.api.bridge").handle;
 }
 
-/** Calls never reject: a failure is an answer. One that failed to start is tried again. */
-export function python(runtime: () => string | RuntimeFiles): Python {
+/**
+ * Returns a `Python` that starts at its first call, or at the next if starting failed.
+ * Its calls never reject: a failure is returned as an answer.
+ */
+export function pythonOnThisThread(runtime: () => string | RuntimeFiles): Python {
   let started: ReturnType<typeof boot> | undefined;
   return async ({ method, target, request }, progress = () => {}, device) => {
-    let context = "Python cannot start. Is env.runtime the runtime folder? ";
+    let handle;
     try {
-      const handle = await (started ??= boot(runtime()));
-      context = "";
+      handle = await (started ??= boot(runtime()));
+    } catch (error) {
+      started = undefined;
+      return failure(`Python cannot start. Is env.runtime the runtime folder? ${error}`);
+    }
+    try {
       return await handle(method, target, request, progress, device);
     } catch (error) {
-      if (context) started = undefined;
-      return { error: { name: "Error", message: `${context}${error}` } };
+      return failure(`${error}`);
     }
   };
 }
 
-/** The buffers of all tensors in a message, which can be moved between threads. */
+function failure(message: string): Answer {
+  return { error: { name: "Error", message } };
+}
+
+/** Returns the buffers of all tensors in a message, so that they can be transferred. */
 export function buffersIn(value: unknown): ArrayBuffer[] {
   if (value instanceof Uint8Array) return [value.buffer as ArrayBuffer];
   return value && typeof value === "object" ? Object.values(value).flatMap(buffersIn) : [];

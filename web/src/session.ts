@@ -1,6 +1,6 @@
 import { onPage, toWorker } from "./channel.js";
 import { InputError, PywebError } from "./errors.js";
-import { type GenerateOptions, tokensOf } from "./generate.js";
+import { type GenerateOptions, generateTokens } from "./generate.js";
 import { Held } from "./held.js";
 import { pack, type Packed, type Tensor, type TensorType, unpack } from "./tensor.js";
 
@@ -17,7 +17,10 @@ export interface SessionOptions {
   /** Files that the model names. Without an entry, one is looked for beside the model's URL. */
   externalData?: readonly (string | { path: string; data: ModelFile })[];
   onProgress?: (url: string, loaded: number, total: number | undefined) => void;
-  /** For all outputs, or by name. One on the GPU can be fed to any session of its device. */
+  /**
+   * Where outputs stay: one place for all, or a place for each name.
+   * An output on the GPU can be fed to any session of the same device.
+   */
   preferredOutputLocation?: Location | Readonly<Record<string, Location>>;
   /** The URL of a file that `pyweb tune` wrote. */
   tuning?: string | URL;
@@ -35,7 +38,8 @@ export interface ValueMetadata {
   shape: readonly (number | string)[];
 }
 
-interface Declared {
+/** An input or output as Python describes it. */
+interface NodeArg {
   name: string;
   type: string;
   shape: (number | string | undefined)[];
@@ -60,25 +64,28 @@ export interface Inspection {
   }[];
 }
 
-function located(file: ModelFile): string | Blob {
+function toUrlOrBlob(file: ModelFile): string | Blob {
   if (typeof file === "string" || file instanceof URL) return new URL(file, location.href).href;
   if (file instanceof Blob) return file;
   if (file instanceof ArrayBuffer || ArrayBuffer.isView(file)) return new Blob([file as BlobPart]);
   throw new InputError("a model is a URL, a Blob, an ArrayBuffer or a Uint8Array.");
 }
 
+/** Returns the `device` argument in Python that a list of providers stands for. */
 function deviceFor(providers: SessionOptions["executionProviders"]): string {
   const names = (providers ?? []).map((entry) => (typeof entry === "string" ? entry : entry.name));
   const onCpu = names.map((name) => name === "wasm" || name === "cpu");
-  return onCpu[0] ? "cpu" : onCpu.includes(true) || !names.length ? "auto" : "webgpu";
+  if (onCpu[0]) return "cpu";
+  return names.length === 0 || onCpu.includes(true) ? "auto" : "webgpu";
 }
 
-function metadata({ name, type, shape }: Declared): ValueMetadata {
+function toMetadata({ name, type, shape }: NodeArg): ValueMetadata {
   const element = type.slice("tensor(".length, -1);
   const renamed = { float: "float32", double: "float64" }[element] ?? element;
   return { name, isTensor: true, type: renamed as TensorType, shape: shape.map((x) => x ?? "") };
 }
 
+/** Checks `preferredOutputLocation`, and returns the names of the outputs that stay on the GPU. */
 function keptOnGpu(wanted: SessionOptions["preferredOutputLocation"], outputs: string[]): string[] {
   const entries =
     typeof wanted === "string"
@@ -95,44 +102,45 @@ function keptOnGpu(wanted: SessionOptions["preferredOutputLocation"], outputs: s
 
 export class InferenceSession {
   readonly #held: Held;
-  readonly #kept: string[];
+  readonly #keptOnGpu: string[];
 
   private constructor(
     held: Held,
-    kept: SessionOptions["preferredOutputLocation"],
+    outputLocation: SessionOptions["preferredOutputLocation"],
     readonly inputMetadata: readonly ValueMetadata[],
     readonly outputMetadata: readonly ValueMetadata[],
     /** @internal */
     readonly adapter?: Adapter,
   ) {
     this.#held = held;
-    this.#kept = keptOnGpu(kept, this.outputNames);
+    this.#keptOnGpu = keptOnGpu(outputLocation, this.outputNames);
   }
 
+  /** Opens a model. The first call also starts Python. */
   static async create(model: ModelFile, options: SessionOptions = {}): Promise<InferenceSession> {
     const externalData = (options.externalData ?? []).map((entry) => {
       const { path, data } = typeof entry === "string" ? { path: entry, data: entry } : entry;
-      return { path: path.replace(/^\.\//, ""), data: located(data) };
+      return { path: path.replace(/^\.\//, ""), data: toUrlOrBlob(data) };
     });
     const device = deviceFor(options.executionProviders);
     const entries = Object.entries({
       "pyweb.variants": options.variants,
-      "pyweb.tuning_file": options.tuning && located(options.tuning),
+      "pyweb.tuning_file": options.tuning && toUrlOrBlob(options.tuning),
       "pyweb.float32_activations": options.float32Activations && "1",
     }).filter(([, value]) => value);
-    const request = { model: located(model), externalData, device, entries };
+    const request = { model: toUrlOrBlob(model), externalData, device, entries };
     const channel = options.device ? onPage : toWorker;
     const { id, inputs, outputs, adapter } = await channel.call<{
       id: number;
-      inputs: Declared[];
-      outputs: Declared[];
+      inputs: NodeArg[];
+      outputs: NodeArg[];
       adapter?: Adapter;
     }>({ method: "create", request }, options.onProgress, options.device);
     return new InferenceSession(
       new Held(channel, id),
       options.preferredOutputLocation,
-      inputs.map(metadata),
-      outputs.map(metadata),
+      inputs.map(toMetadata),
+      outputs.map(toMetadata),
       adapter,
     );
   }
@@ -145,7 +153,7 @@ export class InferenceSession {
     return this.outputMetadata.map(({ name }) => name);
   }
 
-  /** Runs that overlap are queued. `fetches` names the outputs wanted; the default is all. */
+  /** Returns the outputs that `fetches` names, or all. Runs that overlap are queued. */
   async run(
     feeds: Readonly<Record<string, Tensor>>,
     fetches?: readonly string[] | Readonly<Record<string, unknown>>,
@@ -157,15 +165,15 @@ export class InferenceSession {
     const outputs = [...new Set(named.length ? named : this.outputNames)];
     const results = await this.#call<Packed[]>("run", feeds, outputs);
     const { channel } = this.#held;
-    return Object.fromEntries(outputs.map((name, at) => [name, unpack(results[at]!, channel)]));
+    return Object.fromEntries(outputs.map((name, i) => [name, unpack(results[i]!, channel)]));
   }
 
-  /** The ids of the tokens that follow a prompt of ids, from a language model. */
+  /** Yields the ids of the tokens with which a language model continues a prompt of ids. */
   generate(
     prompt: Iterable<number | bigint>,
     options: GenerateOptions = {},
   ): AsyncGenerator<number, void> {
-    return tokensOf(this.#open(), prompt, options);
+    return generateTokens(this.#heldUnlessReleased(), prompt, options);
   }
 
   /** @internal */
@@ -178,14 +186,14 @@ export class InferenceSession {
     return this.#held.release();
   }
 
-  #open(): Held {
+  #heldUnlessReleased(): Held {
     if (this.#held.isReleased) throw new PywebError("the session is released.");
     return this.#held;
   }
 
-  async #call<T>(method: "run" | "inspect", given: Record<string, Tensor>, outputs?: string[]) {
-    const held = this.#open();
-    const feeds = Object.entries(given).map(([name, x]) => [name, pack(name, x, held.channel)]);
-    return held.call<T>(method, { feeds, outputs, kept: this.#kept });
+  async #call<T>(method: "run" | "inspect", tensors: Record<string, Tensor>, outputs?: string[]) {
+    const held = this.#heldUnlessReleased();
+    const feeds = Object.entries(tensors).map(([name, x]) => [name, pack(name, x, held.channel)]);
+    return held.call<T>(method, { feeds, outputs, kept: this.#keptOnGpu });
   }
 }

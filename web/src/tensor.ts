@@ -25,15 +25,17 @@ export type TensorData<T extends TensorType = TensorType> = T extends Numeric
   : string[];
 type Values = ArrayBufferView | readonly (number | bigint | boolean | string)[];
 
-/** Python holds a run's output. The buffer is known only on the app's own device. */
 interface OnGpu {
+  /** Set for a run's output, which Python keeps. */
   held?: Held;
+  /** The GPUBuffer, which is known only on the app's own device. */
   buffer?: object;
 }
 
-function checked(dims: readonly number[], size?: number): number[] {
-  const counts = dims.every((count) => Number.isSafeInteger(count) && count >= 0);
-  if (!counts || (size !== undefined && dims.reduce((a, b) => a * b, 1) !== size)) {
+/** Returns a copy of `dims`, after checking that it is a shape, of `size` elements if given. */
+function checkedDims(dims: readonly number[], size?: number): number[] {
+  const areCounts = dims.every((count) => Number.isSafeInteger(count) && count >= 0);
+  if (!areCounts || (size !== undefined && dims.reduce((a, b) => a * b, 1) !== size)) {
     throw new InputError(`${size ?? "its"} elements do not have the shape [${dims.join(", ")}].`);
   }
   return [...dims];
@@ -48,31 +50,32 @@ export class Tensor<T extends TensorType = TensorType> {
 
   constructor(type: T, data: Values, dims?: readonly number[]);
   constructor(data: Values, dims?: readonly number[]);
-  constructor(...given: unknown[]) {
-    if (typeof given[0] !== "string") given.unshift(typeOf(given[0] as Values));
-    const [type, data, dims] = given as [T, Values, number[]?];
+  constructor(...args: unknown[]) {
+    if (typeof args[0] !== "string") args.unshift(typeOf(args[0] as Values));
+    const [type, data, dims] = args as [T, Values, number[]?];
     this.type = type;
-    this.#data = converted(type, data) as TensorData<T>;
-    this.dims = checked(dims ?? [this.#data.length], this.#data.length);
+    this.#data = toTensorData(type, data) as TensorData<T>;
+    this.dims = checkedDims(dims ?? [this.#data.length], this.#data.length);
   }
 
-  /** A view of the app's own GPUBuffer, for a session that was given its device. */
+  /** Wraps the app's own GPUBuffer, for a session that was given its device. */
   static fromGpuBuffer<T extends Numeric = "float32">(
     buffer: object,
     { dataType, dims }: { dataType?: T; dims: readonly number[] },
   ): Tensor<T> {
-    return Tensor.resident(dataType ?? ("float32" as T), checked(dims), { buffer });
+    return Tensor.onDevice(dataType ?? ("float32" as T), checkedDims(dims), { buffer });
   }
 
   /** @internal */
-  static resident<T extends TensorType>(type: T, dims: readonly number[], onGpu: OnGpu) {
+  static onDevice<T extends TensorType>(type: T, dims: readonly number[], onGpu: OnGpu) {
     const tensor = Object.assign(new Tensor(type, new ARRAYS[type as Numeric]()), { dims, onGpu });
     tensor.#data = undefined;
     return tensor as Tensor<T>;
   }
 
   get location(): "cpu" | "gpu-buffer" | "none" {
-    return this.onGpu ? "gpu-buffer" : this.#data ? "cpu" : "none";
+    if (this.onGpu) return "gpu-buffer";
+    return this.#data ? "cpu" : "none";
   }
 
   get size(): number {
@@ -81,12 +84,11 @@ export class Tensor<T extends TensorType = TensorType> {
 
   get data(): TensorData<T> {
     if (this.#data) return this.#data;
-    throw new InputError(
-      `the tensor is ${this.onGpu ? "on the GPU. Await getData()" : "disposed"}.`,
-    );
+    if (this.onGpu) throw new InputError("the tensor is on the GPU. Await getData().");
+    throw new InputError("the tensor is disposed.");
   }
 
-  /** It lives until `dispose`, and may be longer than the tensor. */
+  /** The tensor's GPUBuffer. It lives until `dispose`, and may be longer than the tensor. */
   get gpuBuffer(): object {
     if (this.onGpu?.buffer) return this.onGpu.buffer;
     throw new InputError("only a tensor on the app's own device has a gpuBuffer.");
@@ -115,15 +117,18 @@ export class Tensor<T extends TensorType = TensorType> {
   }
 }
 
+/** Returns the tensor type that the data implies, such as "int64" for a BigInt64Array. */
 function typeOf(data: Values): string {
-  if (!Array.isArray(data))
+  if (!Array.isArray(data)) {
     return data.constructor.name.replace(/^Big|Clamped|Array$/g, "").toLowerCase();
+  }
   if (typeof data[0] === "string") return "string";
   if (typeof data[0] === "boolean") return "bool";
   throw new InputError('plain numbers need a type, as in new Tensor("float32", data, dims).');
 }
 
-function converted(type: TensorType, data: Values): TensorData {
+/** Returns the data as the array of its type. A typed array is shared, and a plain one copied. */
+function toTensorData(type: TensorType, data: Values): TensorData {
   if (type === "string" && Array.isArray(data)) return data.map(String);
   if (!Object.hasOwn(ARRAYS, type)) throw new InputError(`this data cannot be of type "${type}".`);
   const Typed = ARRAYS[type as Numeric];
@@ -135,9 +140,8 @@ function converted(type: TensorType, data: Values): TensorData {
   if (!Array.isArray(data) || type === "float16") {
     throw new InputError(`a ${type} tensor takes a ${Typed.name}, not a ${data.constructor.name}.`);
   }
-  return Reflect.construct(Typed, [
-    data.map<bigint | number>(type.endsWith("int64") ? BigInt : Number),
-  ]);
+  const elements = data.map<bigint | number>(type.endsWith("int64") ? BigInt : Number);
+  return Reflect.construct(Typed, [elements]);
 }
 
 /** @internal A tensor on its way to or from Python. */
@@ -149,7 +153,10 @@ export interface Packed {
   buffer?: object;
 }
 
-/** @internal Copies, so that the caller may reuse its array at once and the copy can be moved. */
+/**
+ * @internal Prepares an input for Python. Its data is copied, so that the caller may reuse the
+ * array at once and the copy can be transferred.
+ */
 export function pack(name: string, tensor: Tensor, channel: Channel): Packed {
   if (!tensor?.dims) throw new InputError(`input "${name}" is not a Tensor.`);
   const { type, dims, onGpu } = tensor;
@@ -157,7 +164,8 @@ export function pack(name: string, tensor: Tensor, channel: Channel): Packed {
     if ((onGpu.held?.channel ?? onPage) !== channel) {
       throw new InputError(`input "${name}" is on another device than the session.`);
     }
-    return { type, dims, ...(onGpu.held ? { handle: onGpu.held.target } : onGpu) };
+    if (onGpu.held) return { type, dims, handle: onGpu.held.target };
+    return { type, dims, buffer: onGpu.buffer };
   }
   const { data } = new Tensor(type, tensor.data, dims);
   if (Array.isArray(data)) return { type, dims, data };
@@ -168,9 +176,9 @@ export function pack(name: string, tensor: Tensor, channel: Channel): Packed {
   };
 }
 
-/** @internal */
+/** @internal Makes a tensor of what Python sent. One that stays on the GPU needs `channel`. */
 export function unpack({ type, dims, data, handle, buffer }: Packed, channel?: Channel): Tensor {
-  if (!data) return Tensor.resident(type, dims, { held: new Held(channel!, handle!), buffer });
+  if (!data) return Tensor.onDevice(type, dims, { held: new Held(channel!, handle!), buffer });
   if (Array.isArray(data)) return new Tensor(type, data, dims);
   return new Tensor(type, new ARRAYS[type as Numeric](data.buffer as ArrayBuffer), dims);
 }

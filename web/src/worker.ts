@@ -1,15 +1,15 @@
-// Answers one call at a time, and reports downloads on the way.
+// The worker's entry point. It answers one call at a time, and reports downloads on the way.
 
 import type { RuntimeFiles } from "./env.js";
-import { buffersIn, type Call, python } from "./python.js";
+import { buffersIn, type Call, pythonOnThisThread } from "./python.js";
 
-let files: string | RuntimeFiles;
-const call = python(() => files);
+let runtime: string | RuntimeFiles;
+const call = pythonOnThisThread(() => runtime);
 
 self.addEventListener(
   "message",
-  async ({ data }: MessageEvent<Call & { runtime?: typeof files }>) => {
-    files = data.runtime ?? files;
+  async ({ data }: MessageEvent<Call & { runtime?: typeof runtime }>) => {
+    runtime = data.runtime ?? runtime;
     const answer = await call(data, (...progress) => self.postMessage({ progress }));
     self.postMessage({ answer }, { transfer: buffersIn(answer) });
   },
