@@ -17,7 +17,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 import pyweb
-from pyweb.diagnostics.check import as_the_model_takes, check_against
+from pyweb.api.inspection import Inspector
 
 from .options import add_session_arguments, feeds_for, open_session
 from .protos import loaded, read_by, replace_nodes, with_outputs
@@ -39,25 +39,31 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     session = open_session(arguments)
-    feeds, model = as_the_model_takes(session, feeds_for(session, arguments)), loaded(session)
+    inspector = Inspector(session)
+    feeds, model = inspector.converted(feeds_for(session, arguments)), loaded(session)
     installed = "onnxruntime" if importlib.util.find_spec("onnxruntime") else "onnx"
     name = arguments.reference or installed
-    reference = functools.partial(_computed, name, model)
-    finding = check_against(session, feeds, reference, arguments.tolerance)
+    reference = functools.partial(_reference_values, name, model)
+    finding = inspector.check_against(feeds, reference, tolerance=arguments.tolerance)
     if not finding:
         print(f"All outputs agree with {name}, and nothing overflows.")
         return 0
     print(printable(str(finding)))
     if finding.kind == "overflows":
         print("Try --float32-activations, or the config entry pyweb.float32_activations.")
-    folders = (Path(f"{arguments.output}{f'-{n}' * bool(n)}") for n in itertools.count())
+    folders = (
+        Path(f"{arguments.output}-{n}" if n else arguments.output) for n in itertools.count()
+    )
     folder = next(x for x in folders if not x.exists())
-    _write_case(folder, model, finding, lambda names: reference(names, feeds))
+    _write_case(folder, model, finding, values=lambda names: reference(names, feeds))
     print(printable(f"Wrote that place alone. Run it with: pyweb conformance {folder}"))
     return 1
 
 
-def _computed(by: str, model: onnx.ModelProto, names: Sequence[str], feeds: Feeds) -> list[Any]:
+def _reference_values(
+    by: str, model: onnx.ModelProto, names: Sequence[str], feeds: Feeds
+) -> list[Any]:
+    """Returns any of the model's values, as "onnx" or "onnxruntime" computes them."""
     with needing("bench"):
         runtime = importlib.import_module("onnx.reference" if by == "onnx" else by)
     try:
@@ -78,7 +84,10 @@ def _computed(by: str, model: onnx.ModelProto, names: Sequence[str], feeds: Feed
 
 
 def _is_in(node: onnx.NodeProto, finding: pyweb.Finding) -> bool:
-    """A node without a name goes by its first output, and one in a function by its caller's too."""
+    """Returns whether a node is needed to reproduce a finding.
+
+    A node without a name goes by its first output, and one in a function by its caller's too.
+    """
     name = node.name or next(filter(None, node.output), "")
     named = any(x == name or x.startswith(f"{name}/") for x in finding.nodes)
     return named or finding.value in node.output or node.op_type == "Constant"
@@ -88,8 +97,10 @@ def _write_case(
     folder: Path,
     model: onnx.ModelProto,
     finding: pyweb.Finding,
+    *,
     values: Callable[[Sequence[str]], list[Any]],
 ) -> None:
+    """Writes a finding's nodes as a test case, with the reference's values as its data."""
     tiny = with_outputs(model, [])
     graph = tiny.graph
     graph.output.add(name=finding.value)

@@ -3,7 +3,7 @@
 import argparse
 
 import pyweb
-from pyweb.diagnostics.adapters import adapters
+from pyweb.api.inspection import adapters
 
 from .text import SOFTWARE_NOTICE, table
 

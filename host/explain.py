@@ -3,7 +3,7 @@
 import argparse
 
 import pyweb
-from pyweb.diagnostics.explain import explain
+from pyweb.api.inspection import Inspector
 
 from .options import add_device_argument, add_session_arguments, feeds_for, open_session
 from .text import printable, table
@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> None:
     session = open_session(arguments)
     feeds = feeds_for(session, arguments)
-    found = explain(session, feeds)
+    found = Inspector(session).explain(feeds)
     if arguments.wgsl is not None:
         if not 1 <= arguments.wgsl <= len(found.kernels):
             raise pyweb.InputError(f"the model has dispatches 1 to {len(found.kernels)}.")
@@ -28,7 +28,7 @@ def execute(arguments: argparse.Namespace) -> None:
     print(printable(f"On {session.device.name if session.device else 'the CPU'}, for {shapes}:"))
     print(
         f"{found.model_nodes} nodes become {len(found.kernels)} dispatches of"
-        f" {len({kernel.dispatch.program for kernel in found.kernels})} programs, with"
+        f" {len({kernel.wgsl for kernel in found.kernels})} programs, with"
         f" {found.weight_bytes / 1e6:.1f} MB of weights and at most"
         f" {found.live_bytes / 1e6:.1f} MB of live tensors.\n"
     )
@@ -38,7 +38,7 @@ def execute(arguments: argparse.Namespace) -> None:
             x.name,
             " ".join(op_type for op_type, _ in x.nodes),
             x.nodes[-1][1] if x.nodes else "",
-            x.dispatch.reason,
+            x.reason,
         )
         for number, x in enumerate(found.kernels, 1)
     ]

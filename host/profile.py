@@ -4,9 +4,7 @@ import argparse
 from pathlib import Path
 
 import pyweb
-from pyweb.diagnostics.ceilings import ceilings
-from pyweb.diagnostics.profile import profile
-from pyweb.diagnostics.timeline import Timeline
+from pyweb.api.inspection import Inspector, Timeline
 
 from .options import add_session_arguments, check_target, feeds_for, open_session, positive
 from .text import SOFTWARE_NOTICE, printable, table
@@ -26,10 +24,11 @@ def execute(arguments: argparse.Namespace) -> None:
     if arguments.trace:
         check_target(arguments.trace, [arguments.model, *arguments.input])
     session, timeline = open_session(arguments), Timeline()
-    costs = profile(session, feeds_for(session, arguments), arguments.repeats, timeline)
+    inspector, feeds = Inspector(session), feeds_for(session, arguments)
+    costs = inspector.profile(feeds, repeats=arguments.repeats, timeline=timeline)
     if costs is None or not session.device:
         raise pyweb.DeviceError("the adapter has no timestamp queries.")
-    best, total = ceilings(session), sum(x.seconds for x in costs)
+    best, total = inspector.ceilings(), sum(x.seconds for x in costs)
     slowest = sorted(enumerate(costs, 1), key=lambda entry: -entry[1].seconds)
     rows = [
         (

@@ -6,19 +6,19 @@ from typing import Any
 import onnx
 
 import pyweb
-from pyweb.diagnostics.sources import local_path
+from pyweb.api.inspection import Inspector
 
 
 def loaded(session: pyweb.InferenceSession) -> onnx.ModelProto:
-    """The session's model, with its weights in memory."""
+    """Returns the session's model, with its weights in memory."""
     try:
-        return onnx.load(str(local_path(session)), format="protobuf")
+        return onnx.load(str(Inspector(session).model_path()), format="protobuf")
     except (onnx.checker.ValidationError, ValueError) as error:
         raise pyweb.ModelError(f"onnx cannot load the model: {error}") from None
 
 
 def with_outputs(model: onnx.ModelProto, names: Iterable[str]) -> onnx.ModelProto:
-    """A copy that yields these values, which may be any of its graph's."""
+    """Returns a copy that yields these values, which may be any of its graph's."""
     declared = {value.name: value for value in model.graph.output}
     changed = onnx.ModelProto()
     changed.CopyFrom(model)
@@ -28,7 +28,7 @@ def with_outputs(model: onnx.ModelProto, names: Iterable[str]) -> onnx.ModelProt
 
 
 def read_by(node: onnx.NodeProto) -> Iterator[str]:
-    """Its inputs, and all names that its subgraphs read."""
+    """Yields a node's inputs, and all names that its subgraphs read."""
     yield from filter(None, node.input)
     for graph in (x.g for x in node.attribute if x.HasField("g")):
         yield from (value.name for value in graph.output)
@@ -37,7 +37,7 @@ def read_by(node: onnx.NodeProto) -> Iterator[str]:
 
 
 def replace_nodes(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> None:
-    """Keeps only what the outputs need. The nodes are in an order that can be run."""
+    """Gives a graph those of the nodes that its outputs need. They must be in topological order."""
     needed, kept = {value.name for value in graph.output}, []
     for node in reversed(list(nodes)):
         if needed.intersection(node.output):

@@ -9,7 +9,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 import pyweb
-from pyweb.diagnostics.tune import Trial, tune
+from pyweb.api.inspection import Inspector, Trial
 
 from .options import (
     add_session_arguments,
@@ -44,7 +44,8 @@ def execute(arguments: argparse.Namespace) -> None:
             bar.total = bar.n + 1 + trial.left
             bar.update()
 
-        winners = tune(session, feeds_for(session, arguments), report, arguments.alias)
+        feeds = feeds_for(session, arguments)
+        winners = Inspector(session).tune(feeds, report, alias=arguments.alias)
     if winners is None:
         raise pyweb.Error(f"tuning needs timestamp queries, and {target!r} to be a tuning file.")
     rows = []

@@ -3,24 +3,11 @@
 The names below and `pyweb.backend` are the public API. Everything else is private.
 """
 
+import importlib as _importlib
+import typing as _typing
+
 from pyweb._about import __version__, get_build_info, get_version_string
 from pyweb._logging import set_default_logger_severity, set_default_logger_verbosity
-from pyweb.api.binding import IOBinding
-from pyweb.api.custom import custom_kernel, custom_op
-from pyweb.api.device import Device
-from pyweb.api.generate import Generation, generate
-from pyweb.api.options import (
-    ExecutionMode,
-    ExecutionOrder,
-    GraphOptimizationLevel,
-    RunOptions,
-    SessionOptions,
-)
-from pyweb.api.providers import get_all_providers, get_available_providers, get_device
-from pyweb.api.records import ModelMetadata, NodeArg, Stats
-from pyweb.api.session import InferenceSession
-from pyweb.api.values import OrtValue
-from pyweb.diagnostics.check import Finding
 from pyweb.errors import (
     DeviceError,
     DeviceLostError,
@@ -30,6 +17,24 @@ from pyweb.errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
+
+if _typing.TYPE_CHECKING:
+    from pyweb.api.binding import IOBinding
+    from pyweb.api.custom import custom_kernel, custom_op
+    from pyweb.api.device import Device
+    from pyweb.api.generate import Generation, generate
+    from pyweb.api.options import (
+        ExecutionMode,
+        ExecutionOrder,
+        GraphOptimizationLevel,
+        RunOptions,
+        SessionOptions,
+    )
+    from pyweb.api.providers import get_all_providers, get_available_providers, get_device
+    from pyweb.api.records import ModelMetadata, NodeArg, Stats
+    from pyweb.api.session import InferenceSession
+    from pyweb.api.values import OrtValue
+    from pyweb.diagnostics.check import Finding
 
 __all__ = [
     "Device",
@@ -65,3 +70,38 @@ __all__ = [
     "set_default_logger_severity",
     "set_default_logger_verbosity",
 ]
+
+# These are imported when they are first used, so that the runtime can be imported without the
+# front end and the compiler.
+_MODULES = {
+    "pyweb.api.binding": ("IOBinding",),
+    "pyweb.api.custom": ("custom_kernel", "custom_op"),
+    "pyweb.api.device": ("Device",),
+    "pyweb.api.generate": ("Generation", "generate"),
+    "pyweb.api.options": (
+        "ExecutionMode",
+        "ExecutionOrder",
+        "GraphOptimizationLevel",
+        "RunOptions",
+        "SessionOptions",
+    ),
+    "pyweb.api.providers": ("get_all_providers", "get_available_providers", "get_device"),
+    "pyweb.api.records": ("ModelMetadata", "NodeArg", "Stats"),
+    "pyweb.api.session": ("InferenceSession",),
+    "pyweb.api.values": ("OrtValue",),
+    "pyweb.diagnostics.check": ("Finding",),
+}
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+if not _typing.TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name):
+        for module, names in _MODULES.items():
+            if name in names:
+                globals()[name] = getattr(_importlib.import_module(module), name)
+                return globals()[name]
+        raise AttributeError(f"module 'pyweb' has no attribute {name!r}")

@@ -17,7 +17,7 @@ def _level(severity: int) -> int:
 
 
 def set_default_logger_severity(severity: int) -> None:
-    """0 is verbose, 1 info, 2 warning, 3 error and 4 fatal."""
+    """Sets the least severity that is logged: 0 is verbose, 1 info, 2 warning, 3 error, 4 fatal."""
     _logger.setLevel(_level(severity))
 
 
@@ -27,7 +27,7 @@ def set_default_logger_verbosity(verbosity: int) -> None:
 
 @dataclass(frozen=True)
 class Log:
-    """A session's or a run's. A `threshold` of -1 leaves the choice to the logger's own level."""
+    """The log of a session or a run. With a `threshold` of -1, the logger's own level decides."""
 
     threshold: int = -1
     name: str = ""
@@ -37,7 +37,7 @@ class Log:
         least = _logger.getEffectiveLevel() if self.threshold < 0 else _level(self.threshold)
         if level < least:
             return
-        text = f"[{self.name}] " * bool(self.name) + message % args
+        text = (f"[{self.name}] " if self.name else "") + message % args
         record = _logger.makeRecord(_logger.name, level, "", 0, text, (), None)
         # Without handlers, logging would drop what is less than a warning.
         (_logger if _logger.hasHandlers() else logging.StreamHandler()).handle(record)

@@ -10,6 +10,7 @@ import signal
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import Context, ContextVar
 from typing import Any, TypeVar, cast
@@ -26,7 +27,7 @@ _tasks: set[object] = set()  # a loop holds its tasks only weakly
 
 
 async def wait(call: Callable[..., T], *args: Any) -> T:
-    """Make a slow call without stalling the caller's event loop. Pyodide has no threads for it."""
+    """Makes a slow call without stalling the caller's event loop. Pyodide has no threads for it."""
     if IN_BROWSER or _blocking.get():
         return call(*args)
     return await asyncio.to_thread(call, *args)
@@ -34,16 +35,13 @@ async def wait(call: Callable[..., T], *args: Any) -> T:
 
 @contextmanager
 def keeping_ctrl_c() -> Iterator[None]:
-    """Python drops a KeyboardInterrupt that falls in a finalizer, and wgpu's objects have those.
+    """Raises a KeyboardInterrupt again if Python dropped it: in `give_way`, or else at the end.
 
-    Within this, `give_way` raises it again. A handler of the application's own is left alone.
+    Python drops one that falls in a finalizer, and wgpu's objects have those. A handler of the
+    application's own is left alone.
     """
     on_main = threading.current_thread() is threading.main_thread() and not IN_BROWSER
-    if not (
-        on_main
-        and _blocking.get()
-        and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    ):
+    if not (on_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler):
         yield
         return
 
@@ -54,12 +52,15 @@ def keeping_ctrl_c() -> Iterator[None]:
     try:
         signal.signal(signal.SIGINT, press)
         yield
+        if _pressed.get():
+            raise KeyboardInterrupt
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         _pressed.set(False)
 
 
 async def give_way() -> None:
+    """Lets other tasks, a cancellation or a dropped Ctrl-C interrupt a long run."""
     if _pressed.get():
         raise KeyboardInterrupt
     if not _blocking.get():
@@ -67,7 +68,7 @@ async def give_way() -> None:
 
 
 async def promised(start: Callable[..., Awaitable[T]], *args: Any) -> T:
-    """Call a JavaScript function, and wait for its promise."""
+    """Calls a JavaScript function, and waits for its promise."""
     from pyodide.ffi import can_run_sync, run_sync
 
     if not _blocking.get():
@@ -81,6 +82,7 @@ async def promised(start: Callable[..., Awaitable[T]], *args: Any) -> T:
 
 
 def in_background(coroutine: Coroutine[Any, Any, None]) -> None:
+    """Starts a coroutine that nobody awaits."""
     if IN_BROWSER:
         task = asyncio.get_event_loop().create_task(coroutine, context=Context())
         _tasks.add(task)
@@ -90,13 +92,54 @@ def in_background(coroutine: Coroutine[Any, Any, None]) -> None:
 
 
 def block(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine that waits only through this module to its end."""
-    token = _blocking.set(True)
+    """Runs a coroutine that waits only through this module to its end."""
+    was_blocking = _blocking.get()
     try:
-        coroutine.send(None)
-    except StopIteration as finished:
-        return cast(T, finished.value)
+        with keeping_ctrl_c():
+            _blocking.set(True)
+            try:
+                coroutine.send(None)
+            except StopIteration as finished:
+                return cast(T, finished.value)
     finally:
-        _blocking.reset(token)
+        _blocking.set(was_blocking)
         coroutine.close()
     raise AssertionError("a coroutine suspended under the blocking API")
+
+
+class Mutex:
+    """Lets slow work take turns, whether threads, tasks or blocking calls ask for it.
+
+    On the desktop a task's work runs in a thread, so it neither stalls its event loop nor depends
+    on it: a blocking call within that loop may be waiting for its turn. It is not a thread of the
+    loop's own pool, since warm runs need those.
+    """
+
+    def __init__(self) -> None:
+        self._threads = threading.RLock()
+        self._tasks = asyncio.Lock()
+        self._users = 0
+
+    async def run(self, work: Callable[..., Coroutine[Any, Any, T]], *args: Any) -> T:
+        if IN_BROWSER:
+            return await self._run_in_browser(work, *args)
+        if _blocking.get():
+            with self._threads:
+                return await work(*args)
+        thread = ThreadPoolExecutor(max_workers=1)
+        try:
+            return await asyncio.wrap_future(thread.submit(lambda: block(self.run(work, *args))))
+        finally:
+            thread.shutdown(wait=False)
+
+    async def _run_in_browser(self, work: Callable[..., Awaitable[T]], *args: Any) -> T:
+        self._users += 1
+        try:
+            # A lock that nobody else wants is taken at once, also where Python cannot block.
+            await (promised(self._tasks.acquire) if self._users > 1 else self._tasks.acquire())
+            try:
+                return await work(*args)
+            finally:
+                self._tasks.release()
+        finally:
+            self._users -= 1

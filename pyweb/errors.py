@@ -27,3 +27,8 @@ class DeviceError(Error):
 
 class DeviceLostError(DeviceError):
     """The device was reset or removed while in use."""
+
+
+def index_out_of_range(size: int) -> str:
+    """Returns the message for a bad index, which NumPy and the GPU must report alike."""
+    return f"an index is outside [{-size}, {size - 1}], the range of the axis it picks from"

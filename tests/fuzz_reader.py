@@ -9,7 +9,9 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["pyweb.model", "pyweb.frontend.passes.functions"]):
+with atheris.instrument_imports(
+    include=["pyweb.frontend.reader", "pyweb.frontend.passes.functions"]
+):
     from tests.reading import SAMPLES, assert_read_as_by_onnx
 
 if __name__ == "__main__":

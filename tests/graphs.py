@@ -7,7 +7,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import pyweb
-from pyweb.diagnostics.explain import explain
+from pyweb.api.inspection import Inspector
 
 FAMILIES = ["software", "hardware"]
 
@@ -76,6 +76,10 @@ def check(body, feeds, constants=None, variants="", oracle=reference, device="we
 
 def result_of(body, feeds, constants=None, variants="", **options):
     return session_of(model_of(body, feeds, constants, **options), variants).run(None, feeds)[0]
+
+
+def explain(session, feeds):
+    return Inspector(session).explain(feeds)
 
 
 def kernels_of(session, feeds):

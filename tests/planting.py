@@ -1,15 +1,17 @@
 """Plants a fault in one kernel."""
 
+import dataclasses
 from unittest import mock
 
-from pyweb.kernels.wgsl import render
+from pyweb.kernels.codegen.wgsl import render
 
 
 def planted(template):
     """While it is entered, that template's programs store half as much again."""
 
     def faulty(key):
-        text = render(key)
-        return text.replace("result[1]", "(1.5 * result[1])") if key.template == template else text
+        program = render(key)
+        wgsl = program.wgsl.replace("result[1]", "(1.5 * result[1])")
+        return dataclasses.replace(program, wgsl=wgsl) if key.template == template else program
 
-    return mock.patch("pyweb.runtime.caches.render", faulty)
+    return mock.patch("pyweb.compiler.gpu_stage.render", faulty)

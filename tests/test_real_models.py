@@ -11,8 +11,7 @@ from pyweb.host.bench.models import MODELS, export, noise, tokens
 from pyweb.host.cli import main
 
 import pyweb
-from pyweb.diagnostics.explain import explain
-from tests.graphs import FAMILIES, assert_close, kernels_of, model_of, ort, session_of
+from tests.graphs import FAMILIES, assert_close, explain, kernels_of, model_of, ort, session_of
 
 pytestmark = pytest.mark.models
 

@@ -15,7 +15,7 @@ from typing import Any
 from tqdm import tqdm
 
 import pyweb
-from pyweb.diagnostics.sources import local_path
+from pyweb.api.inspection import Inspector
 
 from ..options import add_session_arguments, feeds_for, positive, session_options
 from ..site.command import add_precompile_argument
@@ -83,7 +83,8 @@ def execute(arguments: argparse.Namespace) -> int:
                 if feeds is None:
                     # A downloaded model's file lasts only as long as this session.
                     session = pyweb.InferenceSession(model, device="cpu")
-                    model, feeds = str(local_path(session)), feeds_for(session, arguments)
+                    model = str(Inspector(session).model_path())
+                    feeds = feeds_for(session, arguments)
                 outcomes.append(platform.compare(name, model, feeds))
     _publish(outcomes, platform, arguments)
     return any("pyweb" in outcome.problems for outcome in outcomes)

@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 import pyweb
-from pyweb.diagnostics.explain import explain
+from pyweb.api.inspection import Inspector
 
 from . import language, peer
 from .cold import seconds_to_first_result
@@ -33,7 +33,7 @@ class Desktop:
         sessions = {}
         start = time.perf_counter()
         with pyweb.InferenceSession(model, self._options, device=self._device) as ours:
-            explain(ours, feeds)  # plans the model without running it
+            Inspector(ours).explain(feeds)  # plans the model without running it
             if self._cold:
                 outcome.figures["to open and plan, s"] = {"pyweb": time.perf_counter() - start}
             outputs = ours.run(None, feeds)

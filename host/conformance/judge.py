@@ -57,7 +57,7 @@ def _verdict(case: Case, answer: dict[str, Any]) -> Verdict:
     problem = answer.get("error")
     if problem is None:
         try:
-            _compare(decode(answer["outputs"]), [list(outputs) for _, outputs in case.runs], case)
+            compare(decode(answer["outputs"]), [list(outputs) for _, outputs in case.runs], case)
             return Verdict("passed on the host" if answer["on_host"] else "passed")
         except AssertionError as error:
             problem = " ".join(str(error).split())[:300]
@@ -65,7 +65,7 @@ def _verdict(case: Case, answer: dict[str, Any]) -> Verdict:
     return Verdict("known exception", reason) if reason else Verdict("failed", problem)
 
 
-def _compare(got: Any, expected: Any, case: Case) -> None:
+def compare(got: Any, expected: Any, case: Case) -> None:
     """Raises AssertionError unless a tensor, a list or an empty optional is as expected."""
     if expected is None:
         if got is not None:
@@ -74,7 +74,7 @@ def _compare(got: Any, expected: Any, case: Case) -> None:
         if not isinstance(got, list) or len(got) != len(expected):
             raise AssertionError("the outputs differ in kind or number")
         for got_item, expected_item in zip(got, expected, strict=True):
-            _compare(got_item, expected_item, case)
+            compare(got_item, expected_item, case)
     else:
         _compare_tensors(got, np.asarray(expected), case)
 

@@ -15,7 +15,7 @@ import onnx
 from tqdm import tqdm
 
 import pyweb
-from pyweb.diagnostics.sources import local_files
+from pyweb.api.inspection import Inspector
 
 from ..arrays import flattened, read_feeds
 from ..bench.measure import stopwatch, time_in_turn
@@ -47,7 +47,7 @@ def execute(arguments: argparse.Namespace) -> None:
         raise pyweb.InputError("--to qdq needs --calibration, and nothing else takes it.")
     target = arguments.output or Path(f"{Path(arguments.model).stem}.{arguments.to}.onnx")
     original = open_session(arguments)
-    sources = local_files(original)
+    sources = Inspector(original).model_files()
     for path in (target, _external_data_path(target)):
         check_target(path, [*sources, *arguments.input, *arguments.calibration])
     arguments.input = arguments.input or arguments.calibration[:1]

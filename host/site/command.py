@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pyweb
-from pyweb.diagnostics.sources import local_files
+from pyweb.api.inspection import Inspector
 
 from ..tools import call, needing
 from .bundle import WEB, bundle
@@ -98,7 +98,7 @@ def _chat_files(folder: Path | None) -> list[Path]:
     if len(models) != 1 or not (folder / "tokenizer.json").is_file():
         raise pyweb.InputError(f"{str(folder)!r} must hold one .onnx file and tokenizer.json.")
     with pyweb.InferenceSession(models[0], device="cpu") as session:
-        model_files = local_files(session)
+        model_files = Inspector(session).model_files()
     configs = [folder / name for name in _CHAT_CONFIG_FILES]
     return [*model_files, *filter(Path.is_file, configs)]
 

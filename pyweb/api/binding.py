@@ -8,10 +8,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from pyweb.api.device import Device
-from pyweb.api.values import OrtValue, Where, element, extents, is_gpu
+from pyweb.api.values import OrtValue, Where, checked_shape, element_type_of, is_gpu
+from pyweb.engine.engine import Engine
 from pyweb.errors import InputError
-from pyweb.runtime.engine import Engine
-from pyweb.runtime.values import DeviceArray
+from pyweb.runtime.arrays import DeviceArray
 
 
 class _Session(Protocol):
@@ -20,7 +20,10 @@ class _Session(Protocol):
 
 
 class IOBinding:
-    """A `buffer_ptr` is what `OrtValue.data_ptr` gives: an address, or on the GPU a `GPUBuffer`."""
+    """A session's inputs and outputs, for `run_with_iobinding`.
+
+    A `buffer_ptr` is what `OrtValue.data_ptr` gives: an address, or on the GPU a `GPUBuffer`.
+    """
 
     def __init__(self, session: _Session) -> None:
         self._session = session
@@ -31,14 +34,15 @@ class IOBinding:
     def _viewed(
         self, where: Where, element_type: Any, shape: Sequence[int], pointer: Any
     ) -> OrtValue:
-        device, dtype = self._session._device, element(element_type).numpy
+        """Returns a value over the caller's own memory."""
+        device, dtype = self._session._device, element_type_of(element_type).numpy
         if is_gpu(where) and device:
             return OrtValue.from_buffer(pointer, shape, element_type, device)
         if is_gpu(where) or not isinstance(pointer, int) or not pointer or dtype.hasobject:
             raise InputError("buffer_ptr must be the address of numbers on the CPU.")
-        memory = ctypes.c_byte * (math.prod(extents(shape)) * dtype.itemsize)
+        memory = ctypes.c_byte * (math.prod(checked_shape(shape)) * dtype.itemsize)
         return OrtValue._of(
-            np.ndarray(extents(shape), dtype, memoryview(memory.from_address(pointer)))
+            np.ndarray(checked_shape(shape), dtype, memoryview(memory.from_address(pointer)))
         )
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
@@ -74,7 +78,7 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: Any = None,
     ) -> None:
-        """Without a buffer, each run makes a new value on that device."""
+        """Binds an output to a buffer. Without one, each run makes a new value on that device."""
         self._session._engine.interface.output(name)
         if buffer_ptr is None:
             self._outputs[name] = is_gpu(device_type)
@@ -84,7 +88,7 @@ class IOBinding:
             self._outputs[name] = self._viewed(device_type, element_type, shape, buffer_ptr)
 
     def get_outputs(self) -> list[OrtValue]:
-        """Those of the last run, in the order in which they were bound."""
+        """Returns the outputs of the last run, in the order in which they were bound."""
         if self._results is None:
             raise InputError("there are no outputs before run_with_iobinding.")
         return list(self._results)
@@ -100,15 +104,18 @@ class IOBinding:
         self._results = None
 
     def synchronize_inputs(self) -> None:
-        """A device has one queue, which keeps all work in order."""
+        """Does nothing: a device has one queue, which keeps all work in order."""
 
     synchronize_outputs = synchronize_inputs
 
     def _kept(self) -> dict[str, DeviceArray | None]:
+        """Returns the outputs that stay on the GPU, each with the array that it is bound to."""
         if not self._outputs:
             raise InputError("no output is bound. Use bind_output or bind_ortvalue_output.")
         kept: dict[str, DeviceArray | None] = {}
-        for name, x in self._outputs.items() if self._session._device else ():
+        if not self._session._device:
+            return kept
+        for name, x in self._outputs.items():
             if x is True and not self._session._engine.interface.output(name).containers:
                 kept[name] = None
             elif isinstance(x, OrtValue) and isinstance(x._value, DeviceArray):
@@ -116,6 +123,7 @@ class IOBinding:
         return kept
 
     def _take(self, results: Sequence[Any]) -> None:
+        """Keeps a run's results, and writes those that are bound to memory on the host."""
         self._results = []
         for bound, result in zip(self._outputs.values(), results, strict=True):
             if isinstance(bound, OrtValue) and result is not bound._value:

@@ -16,18 +16,18 @@ from pyodide.ffi import to_js
 
 import pyweb
 from pyweb.api.device import resolve
-from pyweb.diagnostics.explain import explained
-from pyweb.diagnostics.profile import profiled
+from pyweb.api.inspection import Inspector
 from pyweb.sources.browser import BrowserSource
 from pyweb.sources.locate import url_of
 
+# The page refers to objects by number, and has one Python, so these belong to the process.
 _held: dict[int, Any] = {}
 _numbers = itertools.count(1)
 _wrapped: WeakKeyDictionary[pyweb.Device, Any] = WeakKeyDictionary()  # the app's own devices
 
 
 async def handle(method: str, number: int, request: Any, progress: Any, device: Any) -> Any:
-    """Answers {value} or {error}: an exception that crossed would keep its frames alive."""
+    """Answers a call with {value} or {error}. An exception that crossed would leak its frames."""
     try:
         if method == "create":
             value = await _create(request, progress, device)
@@ -99,6 +99,7 @@ def _feeds(session: pyweb.InferenceSession, request: Any) -> dict[str, Any]:
 
 
 def _packed(array: Any) -> Any:
+    """Returns an array in the form in which it crosses to JavaScript."""
     if array.dtype == object:
         return {"type": "string", "dims": array.shape, "data": array.ravel().tolist()}
     return {
@@ -108,7 +109,8 @@ def _packed(array: Any) -> Any:
     }
 
 
-async def _output(name: str, value: pyweb.OrtValue, on_page: bool) -> Any:
+async def _output(name: str, value: pyweb.OrtValue, *, on_page: bool) -> Any:
+    """Returns an output for JavaScript. Its `GPUBuffer` goes along if the device is the page's."""
     if not value.is_tensor():
         raise pyweb.UnsupportedError(f"output {name!r} is no tensor. Name the others in fetches.")
     if value.device_name() == "cpu":
@@ -128,7 +130,9 @@ async def _run(session: pyweb.InferenceSession, request: Any) -> Any:
         binding.bind_output(name, "webgpu" if name in kept else "cpu")
     await session.run_with_iobinding_async(binding)
     on_page = session.device in _wrapped
-    return [await _output(*x, on_page) for x in zip(names, binding.get_outputs(), strict=True)]
+    return [
+        await _output(*x, on_page=on_page) for x in zip(names, binding.get_outputs(), strict=True)
+    ]
 
 
 async def _download(value: pyweb.OrtValue, request: Any) -> Any:
@@ -146,12 +150,12 @@ async def _next(tokens: pyweb.Generation, request: Any) -> int | None:
 
 async def _inspect(session: pyweb.InferenceSession, request: Any) -> Any:
     feeds = _feeds(session, request)
-    found = await explained(session, feeds)
-    seconds = {x.kernel.dispatch: 1e3 * x.seconds for x in await profiled(session, feeds) or ()}
+    inspector = Inspector(session)
+    found, costs = await inspector.explain_async(feeds), await inspector.profile_async(feeds)
+    milliseconds = [1e3 * x.seconds for x in costs or ()]
     kernels = [
-        {"name": x.name, "reason": x.dispatch.reason, "nodes": x.nodes, "wgsl": x.wgsl}
-        | {"milliseconds": seconds.get(x.dispatch)}
-        for x in found.kernels
+        {"name": x.name, "reason": x.reason, "nodes": x.nodes, "wgsl": x.wgsl, "milliseconds": time}
+        for x, time in itertools.zip_longest(found.kernels, milliseconds[: len(found.kernels)])
     ]
     hosted = [(node.op_type, node.name, node.reason) for node in found.host_nodes]
     return {"modelNodes": found.model_nodes, "kernels": kernels, "hostNodes": hosted}

@@ -11,6 +11,7 @@ from pyweb._waiting import IN_BROWSER
 
 
 def encode(value: Any) -> Any:
+    """Returns an array, a list of them or None as JSON values."""
     if value is None or isinstance(value, list):
         return value and list(map(encode, value))
     array = np.asarray(value)
@@ -22,7 +23,7 @@ def encode(value: Any) -> Any:
 
 
 def decode(value: Any) -> Any:
-    """A type that this NumPy lacks becomes unsigned integers of the same bits."""
+    """Reverses `encode`. A type that this NumPy lacks becomes unsigned integers."""
     if not isinstance(value, dict):
         return value and list(map(decode, value))
     if "strings" in value:

@@ -1,60 +1,12 @@
 """Operators that users define."""
 
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
-import numpy as np
-
-from pyweb.api.values import element
-from pyweb.errors import InputError, UnsupportedError
-from pyweb.frontend.graph import Node
-from pyweb.frontend.ops import registry
-from pyweb.ir import dtypes
-from pyweb.ir import primitives as p
-from pyweb.ir.dims import Dim
-from pyweb.ir.tensor import OperandError, Tensor, as_tensor, constant, make, sizes
-from pyweb.kernels.step import MAX_INPUTS
+from pyweb.api.values import element_type_of
+from pyweb.frontend.custom import register_composite, register_kernel
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_RESERVED = ("", "ai.onnx", "ai.onnx.ml")
-
-
-class _Standard:
-    """ONNX's operators at the newest opset, as methods. `outputs=n` asks for a list of several."""
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        def call(*inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
-            names = tuple(map(str, range(outputs)))
-            given = tuple("" if x is None else "x" for x in inputs)
-            node = Node(name, given, names, attributes, "", registry.NEWEST_OPSET, name)
-            if what := registry.lacking(node):
-                raise UnsupportedError(f"{what} is not supported")
-            tensors = [x for x in inputs if isinstance(x, Tensor) and x.dtype is not dtypes.BOOL]
-            dtype = tensors[0].dtype if tensors else dtypes.FLOAT32
-            made = registry.build(node, [_operand(x, dtype) for x in inputs])
-            return made["0"] if outputs == 1 else list(made.values())
-
-        return call
-
-
-def _operand(x: Any, dtype: dtypes.DType) -> Tensor | None:
-    if isinstance(x, list | tuple):
-        return sizes(x)
-    if isinstance(x, np.ndarray | np.generic):
-        return constant(np.array(x))
-    return None if x is None else as_tensor(x, dtype)
-
-
-def _register(
-    domain: str, name: str, build: Callable[..., Any], parameters: Sequence[inspect.Parameter]
-) -> None:
-    if domain in _RESERVED:
-        raise InputError(f"the domain {domain!r} is ONNX's own. Choose another.")
-    vars(build)["__signature__"] = inspect.Signature(parameters)
-    registry.OPERATORS.pop((domain, name), None)
-    registry.op(name, domain=domain, outputs=None)(build)
 
 
 def custom_op(domain: str, name: str) -> Callable[[F], F]:
@@ -65,14 +17,7 @@ def custom_op(domain: str, name: str) -> Callable[[F], F]:
     """
 
     def register(function: F) -> F:
-        def build(*inputs: Any, **attributes: Any) -> Any:
-            made = function(_Standard(), *inputs, **attributes)
-            several = list(made) if isinstance(made, list | tuple) else [made]
-            if not all(isinstance(x, Tensor) for x in several):
-                raise OperandError("it must return what op's methods gave")
-            return several
-
-        _register(domain, name, build, list(inspect.signature(function).parameters.values())[1:])
+        register_composite(domain, name, function)
         return function
 
     return register
@@ -86,27 +31,10 @@ def custom_kernel(domain: str, name: str, wgsl: str, dtype: Any = None) -> Calla
     function's keyword-only parameters are attributes, and are constants in the WGSL. The output has
     the type of the first input, or `dtype`.
     """
-    result = None if dtype is None else element(dtype)
+    result = None if dtype is None else element_type_of(dtype)
 
     def register(shape_of: F) -> F:
-        parameters = list(inspect.signature(shape_of).parameters.values())
-        defaults = {x.name: x.default for x in parameters if x.kind == x.KEYWORD_ONLY}
-
-        def build(*inputs: Tensor, **attributes: Any) -> Tensor:
-            if not 1 <= len(inputs) <= MAX_INPUTS:
-                raise UnsupportedError(f"a kernel takes 1 to {MAX_INPUTS} inputs")
-            shape = shape_of(*(x.shape for x in inputs), **attributes)
-            constants = {}
-            for key, default in defaults.items():
-                value = attributes.get(key, default)
-                if not isinstance(value, int | float):
-                    raise UnsupportedError(f"the attribute {key!r} of a kernel must be a number")
-                constants[key] = float(value) if isinstance(default, float) else value
-            op = p.Custom(f"{domain}.{name}", wgsl, tuple(constants.items()))
-            shape = tuple(size if isinstance(size, Dim) else int(size) for size in shape)
-            return make(op, inputs, shape, result or inputs[0].dtype)
-
-        _register(domain, name, build, parameters)
+        register_kernel(domain, name, shape_of, wgsl=wgsl, dtype=result)
         return shape_of
 
     return register

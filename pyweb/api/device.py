@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from pyweb._waiting import IN_BROWSER, block
 from pyweb.devices.protocol import Gpu
 from pyweb.errors import DeviceError, InputError
+from pyweb.runtime.programs import ProgramCache
 
 
 def _implementation() -> ModuleType:
@@ -15,19 +16,22 @@ def _implementation() -> ModuleType:
 
 
 class Device:
-    """Opens the best adapter, or the best whose name contains the text `adapter`."""
+    """The best adapter, or the best whose name contains the text `adapter`.
+
+    Its sessions share their compiled programs.
+    """
 
     def __init__(self, adapter: str | None = None) -> None:
-        self._gpu: Gpu = block(_implementation().open_gpu(adapter))
+        self._programs = ProgramCache(block(_implementation().open_gpu(adapter)))
 
     @classmethod
     async def create(cls, adapter: str | None = None) -> Self:
-        """The same without blocking."""
+        """Opens a device without blocking."""
         return cls._of(await _implementation().open_gpu(adapter))
 
     @classmethod
     def wrap(cls, device: Any) -> Self:
-        """An application's own device: a `GPUDevice` of the browser, or of wgpu-py."""
+        """Uses an application's own device: a `GPUDevice` of the browser, or of wgpu-py."""
         return cls._of(_implementation().wrap(device))
 
     @staticmethod
@@ -39,8 +43,12 @@ class Device:
     @classmethod
     def _of(cls, gpu: Gpu) -> Self:
         device = cls.__new__(cls)
-        device._gpu = gpu
+        device._programs = ProgramCache(gpu)
         return device
+
+    @property
+    def _gpu(self) -> Gpu:
+        return self._programs.gpu
 
     @property
     def name(self) -> str:
@@ -59,14 +67,17 @@ DeviceLike = Device | Literal["auto", "webgpu", "cpu"]
 
 
 class _Default:
-    """The device of all sessions that name none."""
+    """The device of all sessions that name none.
+
+    It is one for the process, so that they can share tensors and programs.
+    """
 
     device: Device | None = None
     warned = False
 
 
 async def resolve(device: DeviceLike) -> Device | None:
-    """None stands for the CPU."""
+    """Returns the device that a session's argument means, or None for the CPU."""
     if isinstance(device, Device):
         return device
     if device not in ("auto", "webgpu", "cpu"):

@@ -1,4 +1,4 @@
-"""A session as a notebook shows it."""
+"""The HTML table that a notebook shows for a session."""
 
 from collections.abc import Iterable
 from html import escape

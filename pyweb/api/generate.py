@@ -7,12 +7,11 @@ import numpy as np
 
 from pyweb._waiting import block
 from pyweb.api.session import InferenceSession
+from pyweb.engine.feeds import as_array
 from pyweb.errors import InputError
-from pyweb.generation.cache import Cache
-from pyweb.generation.decoder import Decoder
+from pyweb.generation.cache import Cache, check_cache_fits
 from pyweb.generation.sampling import Sampler
-from pyweb.runtime.engine import Engine
-from pyweb.runtime.feeds import as_array
+from pyweb.generation.stepper import Stepper
 
 
 def generate(
@@ -28,27 +27,34 @@ def generate(
     context: int | None = None,
     chunk: int = 256,
 ) -> "Generation":
-    """The ids of the tokens that follow a prompt of ids. Iterate with `for` or `async for`.
+    """Returns the ids of the tokens that follow a prompt of ids, for `for` or `async for`.
 
     It ends after `max_tokens`, before a token in `stop`, or when the context is full. `context` is
     the most tokens that the model takes, for one that has no table of positions to tell it. A
     `temperature` of 0 takes the likeliest token. The prompt is read `chunk` tokens at a time.
     """
-    engine, ids = session._engine, as_array("the prompt", prompt)
+    stepper, ids = session._stepper, as_array("the prompt", prompt)
     if not ids.size or ids.dtype.kind not in "iu" or ids.shape[:-1] not in ((), (1,)):
         raise InputError("the prompt must be one list of token ids, with at least one in it.")
     if max_tokens < 0 or chunk < 1 or ids.min() < 0:
         raise InputError("max_tokens and token ids must be at least 0, and chunk at least 1.")
-    sampler = Sampler(temperature, top_k, top_p, np.random.default_rng(seed))
-    if "decoder" not in engine.derived:
-        engine.derived["decoder"] = Decoder(engine.graph)
-    decoder = engine.derived["decoder"]
+    sampler = Sampler(temperature, top_k, top_p, random=np.random.default_rng(seed))
+    decoder = stepper.decoder
     context = min(filter(None, (context, decoder.context)), default=ids.size + max_tokens)
     if ids.size > context:
         raise InputError(f"the prompt has {ids.size} tokens, but the model's context is {context}.")
     count = min(max_tokens, context - ids.size + 1)
-    stops = set(stop) if isinstance(stop, Iterable) else {stop}
-    return Generation(engine, decoder, ids.ravel().tolist(), count, stops, sampler, chunk)
+    positions = ids.size + max(count - 1, 0)
+    check_cache_fits(stepper.engine, decoder.cache, positions)
+    return Generation(
+        stepper,
+        Cache(stepper.engine, decoder.cache, positions),
+        prompt=ids.ravel().tolist(),
+        count=count,
+        stop=set(stop) if isinstance(stop, Iterable) else {stop},
+        sampler=sampler,
+        chunk=chunk,
+    )
 
 
 class Generation:
@@ -56,18 +62,17 @@ class Generation:
 
     def __init__(
         self,
-        engine: Engine,
-        decoder: Decoder,
+        stepper: Stepper,
+        cache: Cache,
+        *,
         prompt: list[int],
         count: int,
         stop: set[int],
         sampler: Sampler,
         chunk: int,
     ) -> None:
-        self._engine, self._decoder, self._sampler = engine, decoder, sampler
+        self._stepper, self._cache, self._sampler = stepper, cache, sampler
         self._unread, self._left, self._stop, self._chunk = prompt, count, stop, chunk
-        self._cache = Cache(engine, decoder.slots, len(prompt) + max(count - 1, 0))
-        self._length = 0
         self._busy = False
 
     def cancel(self) -> None:
@@ -93,12 +98,14 @@ class Generation:
         return token
 
     async def _next(self) -> int | None:
+        """Returns the next token, or None at the end. A failure ends the stream too."""
         if self._busy:
             raise InputError("the token before is still being computed.")
         self._busy, token = True, None
         try:
             while self._left > 0 and self._unread:
-                output = await self._read(self._unread[: self._chunk])
+                tokens, greedy = self._unread[: self._chunk], self._sampler.is_greedy
+                output = await self._stepper.step(self._cache, tokens, greedy=greedy)
                 del self._unread[: self._chunk]
             if self._left > 0:
                 token = int(output.item()) if self._sampler.is_greedy else self._sampler(output)
@@ -110,12 +117,3 @@ class Generation:
                 self.cancel()
         self._unread = [] if token is None else [token]
         return token
-
-    async def _read(self, tokens: list[int]) -> Any:
-        await self._engine.start()  # a device that was lost is opened before the cache is made
-        feeds = self._decoder.feeds(tokens, self._length)
-        self._length += len(tokens)
-        feeds |= self._cache.feeds(self._length)
-        routine = self._decoder.routine(len(tokens) == 1, self._sampler.is_greedy)
-        output, *self._cache.arrays = await self._engine.execute(routine, feeds)
-        return output

@@ -1,11 +1,9 @@
 """Settings of a session and of a run, by onnxruntime's names."""
 
-import dataclasses
 from dataclasses import dataclass, field
 from enum import IntEnum
 
 from pyweb.errors import InputError
-from pyweb.frontend.graph import Graph, ValueInfo
 
 VARIANTS = "pyweb.variants"
 FLOAT32 = "pyweb.float32_activations"
@@ -41,7 +39,7 @@ def _entry(entries: dict[str, str], key: str) -> str:
 
 @dataclass(slots=True, kw_only=True, eq=False)
 class SessionOptions:
-    """A session copies its options. Only config entries that start with "pyweb." have effect."""
+    """Options that a session copies. Of config entries, only those under "pyweb." have effect."""
 
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     enable_profiling: bool = False
@@ -83,25 +81,10 @@ class SessionOptions:
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
         self._by_denotation[denotation.upper()] = int(size)
 
-    def _overridden(self, graph: Graph) -> Graph:
-        sizes = dict(self._by_name)
-
-        def fixed(value: ValueInfo) -> ValueInfo:
-            shape = list(value.shape or ())
-            for place, (axis, meaning) in enumerate(zip(shape, value.denotations, strict=False)):
-                size = self._by_denotation.get(meaning.upper())
-                if isinstance(axis, str):
-                    size = sizes.get(axis) if size is None else sizes.setdefault(axis, size)
-                shape[place] = axis if size is None or isinstance(axis, int) else size
-            return dataclasses.replace(value, shape=value.shape and tuple(shape))
-
-        inputs = tuple(map(fixed, graph.inputs))
-        return dataclasses.replace(graph, inputs=inputs, outputs=tuple(map(fixed, graph.outputs)))
-
 
 @dataclass(slots=True, kw_only=True, eq=False)
 class RunOptions:
-    """Setting `terminate`, from any thread, stops the runs that have these options."""
+    """Options of a run. Setting `terminate`, from any thread, stops the runs that have them."""
 
     terminate: bool = False
     logid: str = ""

@@ -21,7 +21,10 @@ def get_all_providers() -> list[str]:
 
 
 def get_available_providers() -> list[str]:
-    """In a browser, WebGPU is listed if its API is there. Asking for an adapter would block."""
+    """Returns the providers that work here.
+
+    In a browser WebGPU is listed if its API is there, since asking for an adapter would block.
+    """
     if IN_BROWSER:
         import js
 
@@ -39,11 +42,11 @@ def get_device() -> str:
 
 class Chosen(NamedTuple):
     on_cpu: bool
-    memory_limit: int | None
+    memory_limit: int | None = None
 
 
 def choose(providers: Providers | None, options: Sequence[Mapping[str, Any]] | None) -> Chosen:
-    """The first provider that pyweb knows."""
+    """Returns what the first provider that pyweb knows asks for."""
     if not isinstance(providers, list | tuple | None):
         raise InputError(f"providers is a {type(providers).__name__}. Pass a list of names.")
     if options and len(options) != len(providers or ()):
@@ -51,18 +54,19 @@ def choose(providers: Providers | None, options: Sequence[Mapping[str, Any]] | N
     for place, entry in enumerate(providers or ()):
         name, own = (entry, options[place] if options else {}) if isinstance(entry, str) else entry
         if name == CPU:
-            return Chosen(True, None)
+            return Chosen(on_cpu=True)
         if name != WEBGPU:
             _notice(name)
         if name in _GPUS:
             limit = own.get("gpu_mem_limit")
             if limit is not None and not str(limit).isdecimal():
                 raise InputError(f"gpu_mem_limit is a whole number of bytes, not {limit!r}.")
-            return Chosen(False, None if limit is None else int(limit))
-    return Chosen(False, None)
+            return Chosen(on_cpu=False, memory_limit=None if limit is None else int(limit))
+    return Chosen(on_cpu=False)
 
 
 @functools.cache
 def _notice(name: str) -> None:
+    """Logs what another provider's name is taken for, once in a process."""
     meaning = "stands for the GPU through WebGPU" if name in _GPUS else "is unknown, and is skipped"
     Log()(WARNING, "pyweb: %s %s.", name, meaning)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pyweb.runtime.plan import HostNode
+from pyweb.plan.schema import HostNode
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class ModelMetadata:
 
 @dataclass(frozen=True)
 class Stats:
-    """Totals so far, but for `gpu_bytes`, which is what the session holds now."""
+    """A session's totals so far, and in `gpu_bytes` what it holds now."""
 
     programs_compiled: int = 0
     plans_built: int = 0

@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, Self, overload
 
 from pyweb._logging import VERBOSE, WARNING, Log
-from pyweb._waiting import block, in_background, wait
+from pyweb._waiting import block, in_background
 from pyweb.api import display
 from pyweb.api import providers as _providers
 from pyweb.api.binding import IOBinding
@@ -24,13 +24,14 @@ from pyweb.api.records import ModelMetadata, NodeArg, Stats
 from pyweb.api.values import OrtValue
 from pyweb.diagnostics.check import Finding, check, on_numpy
 from pyweb.diagnostics.timeline import Timeline
+from pyweb.diagnostics.tuner import Tuner
+from pyweb.engine.engine import Engine, Settings
+from pyweb.engine.warmup import warm_up
 from pyweb.errors import InputError
-from pyweb.frontend.graph import ValueInfo
-from pyweb.runtime.engine import Engine, Settings, load_graph
-from pyweb.runtime.interpreter import Controls
-from pyweb.runtime.tuner import Tuner
-from pyweb.runtime.values import DeviceArray
-from pyweb.runtime.warmup import warm_up
+from pyweb.frontend.model import FixedAxes, ValueInfo
+from pyweb.generation.stepper import Stepper
+from pyweb.runtime.arrays import DeviceArray
+from pyweb.runtime.executor import Controls
 from pyweb.sources.locate import ModelLike, source_of
 from pyweb.sources.source import Progress, Source
 
@@ -65,8 +66,12 @@ class InferenceSession:
         enable_fallback: bool = True,
         disabled_optimizers: object = None,
     ) -> None:
-        given = path_or_bytes, sess_options, providers, provider_options
-        block(self._open(*given, device, strict, progress))
+        chosen = providers, provider_options
+        block(
+            self._open(
+                path_or_bytes, sess_options, chosen, device=device, strict=strict, progress=progress
+            )
+        )
 
     @classmethod
     async def create(
@@ -80,32 +85,35 @@ class InferenceSession:
         strict: bool = False,
         progress: Progress | None = None,
     ) -> Self:
-        """The same as the constructor, without blocking."""
+        """Opens a session as the constructor does, without blocking."""
         session = cls.__new__(cls)
-        given = path_or_bytes, sess_options, providers, provider_options
-        await session._open(*given, device, strict, progress)
+        chosen = providers, provider_options
+        await session._open(
+            path_or_bytes, sess_options, chosen, device=device, strict=strict, progress=progress
+        )
         return session
 
     async def _open(
         self,
         model: ModelLike | Source,
         options: SessionOptions | None,
-        providers: Providers | None,
-        provider_options: Sequence[Mapping[str, Any]] | None,
+        providers: tuple[Providers | None, Sequence[Mapping[str, Any]] | None],
+        *,
         device: DeviceLike,
         strict: bool,
-        progress: Progress | None,
+        progress: Progress | None = None,
     ) -> None:
         if not isinstance(options, SessionOptions | None):
             kind = f"{type(options).__module__}.{type(options).__name__}"
             raise InputError(f"sess_options is a {kind}. Pass a pyweb.SessionOptions.")
         self._options = options = copy.deepcopy(options) or SessionOptions()
-        self._providers = providers, provider_options
-        chosen, entries = _providers.choose(providers, provider_options), options._entries
+        self._providers = providers
+        chosen, entries = _providers.choose(*providers), options._entries
         self._wanted = "cpu" if device == "auto" and chosen.on_cpu else device
         settings = Settings(
-            entries.get(VARIANTS, ""),
-            strict,
+            variants=entries.get(VARIANTS, ""),
+            strict=strict,
+            fixed_axes=FixedAxes(options._by_name, options._by_denotation),
             rewrites=bool(options.graph_optimization_level),
             float32_activations=entries.get(FLOAT32) == "1",
             memory_limit=chosen.memory_limit,
@@ -115,22 +123,24 @@ class InferenceSession:
             settings.log(WARNING, "pyweb writes no optimized model. Use pyweb explain.")
         self._timeline = Timeline() if options.enable_profiling else None
         source = source_of(model, progress)
-        graph = options._overridden(await load_graph(source))
         self._device = await resolve(self._wanted)
-        gpu = self._device._gpu if self._device else None
-        self._engine = await wait(Engine, source, graph, gpu, settings)
+        programs = self._device._programs if self._device else None
+        self._engine = await Engine.open(source, programs, settings)
+        self._stepper = Stepper(self._engine)
         seconds = float(entries.get(TUNING_SECONDS, 0))
         self._tuner = await Tuner.open(self._engine, entries.get(TUNING_FILE), seconds)
 
     def __getstate__(self) -> tuple[Any, ...]:
-        """A `Device` stays behind. The copy asks for a GPU of its own."""
+        """Pickles the source and the options. The copy of a `Device` is the default device."""
         engine, device = self._engine, self._wanted
         device = "webgpu" if isinstance(device, Device) else device
         return engine.source.origin, self._options, *self._providers, device, engine.settings.strict
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         model, options, providers, provider_options, device, strict = state
-        block(self._open(model, options, providers, provider_options, device, strict, None))
+        block(
+            self._open(model, options, (providers, provider_options), device=device, strict=strict)
+        )
 
     async def _run(
         self,
@@ -141,27 +151,28 @@ class InferenceSession:
     ) -> list[Any]:
         if isinstance(given, Mapping):
             given = {k: x._value if isinstance(x, OrtValue) else x for k, x in given.items()}
-        controls, log = Controls([] if self._timeline else None), self._engine.settings.log
+        controls, log = Controls(timings=[] if self._timeline else None), self._engine.settings.log
         if options is not None:
             if not isinstance(options, RunOptions):
                 raise InputError("run_options must be a pyweb.RunOptions.")
-            controls.stopped = lambda: options.terminate
+            controls.should_stop = lambda: options.terminate
             level = options.log_severity_level
             log = Log(log.threshold if level < 0 else level, options.logid or log.name)
         if self._tuner.seconds > 0:
             await self._tuner.tune(given)
         start = time.perf_counter()
-        outputs = await self._engine.run(names, given, controls, kept)
+        outputs = await self._engine.run(names, given, controls=controls, kept=kept)
         seconds = time.perf_counter() - start
         log(VERBOSE, "ran in %.3f ms", 1e3 * seconds)
         if self._timeline:
-            self._timeline.add(options.logid if options else "", start, seconds, controls.timings)
+            tag = options.logid if options else ""
+            self._timeline.add(controls.timings or (), start=start, seconds=seconds, tag=tag)
         return outputs
 
     def run(
         self, output_names: Names, input_feed: Feeds, run_options: RunOptions | None = None
     ) -> list[Any]:
-        """The named outputs, or all of them in the model's order.
+        """Returns the named outputs, or all of them in the model's order.
 
         A sequence is a list, a map a dict, and an optional without a value None.
         """
@@ -190,9 +201,9 @@ class InferenceSession:
         user_data: Any = None,
         run_options: RunOptions | None = None,
     ) -> Coroutine[Any, Any, list[Any]] | None:
-        """To be awaited; or it calls `callback(outputs, user_data, error_text)`, as onnxruntime's.
+        """Runs without blocking. Leave the fed arrays unchanged until it is done.
 
-        Leave the fed arrays unchanged until then.
+        Await the result, or pass `callback(outputs, user_data, error_text)`, as in onnxruntime.
         """
         if callback is None:
             return self._run(output_names, input_feed, run_options)
@@ -231,7 +242,7 @@ class InferenceSession:
         input_dict_ort_values: Feeds,
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        """The outputs stay where the session runs."""
+        """Returns outputs that stay where the session runs."""
         interface = self._engine.interface
         names = interface.outputs(output_names)
         kept = {x: None for x in names if self._device and not interface.output(x).containers}
@@ -239,7 +250,7 @@ class InferenceSession:
         return list(map(OrtValue._of, outputs))
 
     def warmup(self, shapes: Shapes | Sequence[Shapes] | None = None) -> None:
-        """Plan, compile and upload for inputs of these shapes, or for each set in a list."""
+        """Plans, compiles and uploads for inputs of these shapes, or for each set in a list."""
         block(self.warmup_async(shapes))
 
     async def warmup_async(self, shapes: Shapes | Sequence[Shapes] | None = None) -> None:
@@ -247,7 +258,7 @@ class InferenceSession:
             await warm_up(self._engine, each)
 
     def check(self, input_feed: Feeds, tolerance: float | None = None) -> Finding | None:
-        """The first place, if any, where the GPU differs from NumPy or overflows float16."""
+        """Returns the first place where the GPU differs from NumPy or overflows float16."""
         return block(self.check_async(input_feed, tolerance))
 
     async def check_async(
@@ -257,10 +268,10 @@ class InferenceSession:
             k: await x.numpy_async() if isinstance(x, OrtValue) else x
             for k, x in input_feed.items()
         }
-        return await check(self._engine, feeds, on_numpy(self._engine), tolerance)
+        return await check(self._engine, feeds, on_numpy(self._engine), tolerance=tolerance)
 
     def end_profiling(self) -> str:
-        """Writes a trace for Perfetto, and tells its path; or "" if profiling is off."""
+        """Writes a trace for Perfetto, and returns its path, or "" if profiling is off."""
         timeline, self._timeline = self._timeline, None
         if not timeline:
             return ""
@@ -268,19 +279,17 @@ class InferenceSession:
         return timeline.save(f"{self._options.profile_file_prefix}_{stamp}")
 
     def get_inputs(self) -> list[NodeArg]:
-        """The inputs that must be fed."""
-        graph = self._engine.graph
-        return [_node_arg(value) for value in graph.inputs if value.name not in graph.constants]
+        """Returns the inputs that must be fed."""
+        return list(map(_node_arg, self._engine.model.inputs))
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        graph = self._engine.graph
-        return [_node_arg(value) for value in graph.inputs if value.name in graph.constants]
+        return list(map(_node_arg, self._engine.model.overridable_initializers))
 
     def get_outputs(self) -> list[NodeArg]:
-        return list(map(_node_arg, self._engine.graph.outputs))
+        return list(map(_node_arg, self._engine.model.outputs))
 
     def get_modelmeta(self) -> ModelMetadata:
-        return ModelMetadata(**copy.deepcopy(self._engine.graph.about))
+        return ModelMetadata(**copy.deepcopy(self._engine.model.graph.about))
 
     def get_providers(self) -> list[str]:
         return [_providers.WEBGPU, _providers.CPU] if self._device else [_providers.CPU]
@@ -299,8 +308,8 @@ class InferenceSession:
         engine = self._engine
         device: DeviceLike = self._wanted if isinstance(self._wanted, Device) else "auto"
         device = "auto" if _providers.choose(providers, provider_options).on_cpu else device
-        given = engine.source, self._options, providers, provider_options
-        block(self._open(*given, device, engine.settings.strict, None))
+        chosen, strict = (providers, provider_options), engine.settings.strict
+        block(self._open(engine.source, self._options, chosen, device=device, strict=strict))
 
     def enable_fallback(self) -> None:
         """Has no effect: a run that fails is never tried again on another device."""
@@ -311,8 +320,8 @@ class InferenceSession:
         return self._options
 
     def close(self) -> None:
-        """Free the GPU memory now, and not when the session is collected. `with` calls it too."""
-        self._engine.close()
+        """Frees the GPU memory now, and not when the session is collected. `with` calls it too."""
+        self._engine.executor.close()
 
     def __enter__(self) -> Self:
         return self
@@ -321,10 +330,10 @@ class InferenceSession:
         self.close()
 
     def _repr_html_(self) -> str:
-        graph, stats = self._engine.graph, self.stats
+        model, stats = self._engine.model, self.stats
         rows: list[tuple[str, object, object]] = [
-            *(("input", x.name, x) for x in graph.inputs if x.name not in graph.constants),
-            *(("output", x.name, x) for x in graph.outputs),
+            *(("input", x.name, x) for x in model.inputs),
+            *(("output", x.name, x) for x in model.outputs),
             ("cached", f"{stats.plans_built} plans", f"{stats.programs_compiled} programs"),
             ("so far", f"{stats.dispatches} dispatches", f"{stats.readbacks} readbacks"),
             ("GPU memory", f"{stats.gpu_bytes / 1e6:.1f} MB", ""),
@@ -332,21 +341,20 @@ class InferenceSession:
         if self._device:
             rows += [("on the host", f"{x.op_type} {x.name}", x.reason) for x in stats.host_nodes]
         where = self._device.name if self._device else "the CPU"
-        return display.table(f"{self._engine.model_nodes} nodes on {where}", rows)
+        return display.table(f"{model.node_count} nodes on {where}", rows)
 
     @property
     def device(self) -> Device | None:
-        """None if the session runs on the CPU."""
+        """The device, or None if the session runs on the CPU."""
         return self._device
 
     @property
     def stats(self) -> Stats:
-        engine = self._engine
+        executor = self._engine.executor
         return Stats(
-            **vars(engine.counts),
-            plans_built=engine.plans.built,
-            gpu_bytes=engine.replayer.buffers.bytes if engine.replayer else 0,
-            host_nodes=tuple(engine.host_nodes),
+            **vars(executor.counts),
+            gpu_bytes=executor.replayer.buffers.bytes if executor.replayer else 0,
+            host_nodes=tuple(self._engine.host_nodes),
         )
 
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from pyweb._waiting import block
 from pyweb.api.device import Device
+from pyweb.engine.feeds import as_array, own_dtype, public_dtype
 from pyweb.errors import InputError
 from pyweb.ir import dtypes
 from pyweb.ir.dtypes import Array, DType
 from pyweb.runtime import transfer
-from pyweb.runtime.feeds import as_array, described, own_dtype, public_dtype
-from pyweb.runtime.values import DeviceArray
+from pyweb.runtime.arrays import DeviceArray
 
 Where = str | Device
 _GPUS = ("webgpu", "cuda", "dml", "gpu")
@@ -31,30 +31,31 @@ def _device(where: Where, number: int) -> Device:
     return where if isinstance(where, Device) else Device._default()
 
 
-def element(element_type: Any) -> DType:
-    """From a NumPy type, or ONNX's number for one."""
+def element_type_of(element_type: Any) -> DType:
+    """Returns the type that a NumPy type, or ONNX's number for one, stands for."""
     if isinstance(element_type, int):
         return dtypes.from_code(element_type)
     return own_dtype(np.dtype(element_type))
 
 
-def extents(shape: Sequence[int]) -> tuple[int, ...]:
+def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
     if not all(isinstance(size, int | np.integer) and size >= 0 for size in shape):
         raise InputError(f"{list(shape)} is not a shape.")
     return tuple(map(int, shape))
 
 
 def _held(given: Any) -> Array:
-    """In the type that pyweb holds it in."""
+    """Returns a caller's array in the type that pyweb holds it in."""
     array = as_array("the value", given)
     dtype = own_dtype(array.dtype)
     return array.view(dtype.numpy) if dtype.is_foreign else array.astype(dtype.numpy, copy=False)
 
 
 class OrtValue:
-    """A `device_type` is "cpu", a `Device`, or for the default device "webgpu", "cuda" or "dml".
+    """A tensor on the GPU or on the CPU, or another value that a run returned.
 
-    On the CPU it shares the memory of the array that it was made from.
+    A `device_type` is "cpu", a `Device`, or for the default device "webgpu", "cuda" or "dml". On
+    the CPU it shares the memory of the array that it was made from.
     """
 
     _value: Any
@@ -74,7 +75,7 @@ class OrtValue:
     ) -> Self:
         if not is_gpu(device_type):
             return cls._of(as_array("the value", numpy_obj))
-        return cls._of(transfer.copied(_device(device_type, device_id)._gpu, _held(numpy_obj)))
+        return cls._of(transfer.copy(_held(numpy_obj), _device(device_type, device_id)._gpu))
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> Self:
@@ -93,21 +94,21 @@ class OrtValue:
         device_id: int = 0,
         vendor_id: int = -1,
     ) -> Self:
-        """It starts as zeros."""
-        dtype = element(element_type)
+        """Returns a tensor of zeros."""
+        dtype = element_type_of(element_type)
         if not is_gpu(device_type):
             held = public_dtype(dtype) if dtype.is_foreign else dtype.numpy
-            return cls._of(np.zeros(extents(shape), held))
+            return cls._of(np.zeros(checked_shape(shape), held))
         gpu = _device(device_type, device_id)._gpu
-        return cls._of(transfer.zeros(gpu, extents(shape), dtype.numpy))
+        return cls._of(transfer.zeros(gpu, checked_shape(shape), dtype.numpy))
 
     @classmethod
     def from_buffer(
         cls, buffer: Any, shape: Sequence[int], element_type: Any, device: Device
     ) -> Self:
-        """A view of an application's own `GPUBuffer`, on the device that `Device.wrap` gave."""
-        dtype = element(element_type).numpy
-        return cls._of(transfer.adopted(device._gpu, buffer, extents(shape), dtype))
+        """Returns a view of an application's `GPUBuffer`, on the device that `Device.wrap` gave."""
+        dtype = element_type_of(element_type).numpy
+        return cls._of(transfer.adopt(device._gpu, buffer, checked_shape(shape), dtype))
 
     @property
     def _tensor(self) -> Array | DeviceArray:
@@ -125,28 +126,30 @@ class OrtValue:
         return block(self.numpy_async())
 
     async def numpy_async(self) -> Any:
-        """The same without blocking."""
+        """Returns what `numpy` does, without blocking."""
         if not isinstance(self._value, DeviceArray):
             return self._value
-        array = await transfer.downloaded(self._value)
+        array = await transfer.download(self._value)
         return array.view(public_dtype(self._dtype)) if array.dtype.names else array
 
     def update_inplace(self, data: Any) -> None:
-        """From an array or another value, of the same shape and type."""
+        """Overwrites the tensor with an array or another value of the same shape and type."""
         target, source = self._tensor, data._tensor if isinstance(data, OrtValue) else data
         home = target.lease.gpu if isinstance(target, DeviceArray) else None
         if isinstance(source, DeviceArray) and transfer.check_alive(source) is not home:
             source = data.numpy()
         held = source if isinstance(source, DeviceArray) else _held(source)
         if (held.shape, held.dtype) != (target.shape, self._dtype.numpy):
-            raise InputError(f"{described(held)} cannot be written to {described(target)}.")
+            raise InputError(
+                f"{dtypes.describe(held)} cannot be written to {dtypes.describe(target)}."
+            )
         if isinstance(target, DeviceArray):
             transfer.assign(target, held)
         else:
             target[...] = source
 
     def data_ptr(self) -> Any:
-        """On the CPU an address, and on the GPU the `GPUBuffer`."""
+        """Returns an address on the CPU, and the `GPUBuffer` on the GPU."""
         tensor = self._tensor
         return tensor.lease.span.buffer if isinstance(tensor, DeviceArray) else tensor.ctypes.data
 

@@ -1,1 +1,5 @@
-"""Turns a function into a plan: partitions, lowers, fuses and assigns memory."""
+"""Turns a function into a plan. `compile` is the only door; `driver` lists the steps."""
+
+from pyweb.compiler.driver import compile
+
+__all__ = ["compile"]

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from pyweb.ir.dims import same
-from pyweb.kernels.expr import Declined, Expr, Operand, Storage
-from pyweb.kernels.step import MAX_INPUTS, Step
+from pyweb.kernels.core.expr import Declined, Expr, Operand, Storage
+from pyweb.kernels.core.step import MAX_INPUTS, Step
+from pyweb.kernels.pointwise import Pointwise
 
 
 def merge_epilogues(steps: Sequence[Step], outputs: Sequence[Storage]) -> list[Step]:
@@ -14,7 +15,7 @@ def merge_epilogues(steps: Sequence[Step], outputs: Sequence[Storage]) -> list[S
     times = {step.output: time for time, step in enumerate(steps)}
     made: dict[Storage, Step] = {}
     for step in steps:
-        if step.kernel == "pointwise" and not step.epilogue.has_loop:
+        if isinstance(step.kernel, Pointwise) and not step.epilogue.has_loop:
             own = {x for x in step.inputs if x.is_result and readers[x] == 1}
             # The latest kernel is tried first, because the others' results exist by then anyway.
             for storage in sorted(own, key=times.__getitem__, reverse=True):
@@ -27,6 +28,7 @@ def merge_epilogues(steps: Sequence[Step], outputs: Sequence[Storage]) -> list[S
 
 
 def _merged(kernel: Step, pointwise: Step) -> Step | None:
+    """Returns the kernel's step with the pointwise one as its epilogue, if it can take that on."""
     result = kernel.output
     reads = [x for x in pointwise.epilogue.parts if x.storage is result]
     if not same(result.size, pointwise.output.size):
@@ -38,13 +40,14 @@ def _merged(kernel: Step, pointwise: Step) -> Step | None:
     expr = pointwise.epilogue.rebuilt(
         lambda x: Expr("result", x.dtype) if x.storage is result else x
     )
+    nested_shape = tuple(kernel.shape[axis] for axis in kernel.order)
     try:
-        stored = Operand(expr, pointwise.shape).reshape(
-            tuple(kernel.shape[i] for i in kernel.order)
-        )
+        stored = Operand(expr, pointwise.shape).reshape(nested_shape)
     except Declined:
         return None
     epilogue = stored.permute([kernel.order.index(axis) for axis in range(len(kernel.shape))]).expr
-    nodes = kernel.nodes | pointwise.nodes
-    merged = dataclasses.replace(kernel, epilogue=epilogue, output=pointwise.output, nodes=nodes)
+    origins = kernel.origins | pointwise.origins
+    merged = dataclasses.replace(
+        kernel, epilogue=epilogue, output=pointwise.output, origins=origins
+    )
     return merged if len(merged.inputs) <= MAX_INPUTS else None

@@ -1,116 +1,119 @@
-"""Compiles tensors to a GPU stage: fuses them, places their storage, and chooses their kernels."""
+"""Compiles one part for the GPU: fuses it, places its storage, and chooses its kernels."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
 
 from pyweb.compiler.fusion import fuse
+from pyweb.compiler.interface import describe
 from pyweb.compiler.legalize import legalize
-from pyweb.compiler.memory import assign_slots, lifetimes, nbytes
-from pyweb.compiler.projections import simplify
-from pyweb.compiler.weights import Weights
-from pyweb.frontend.graph import Node
+from pyweb.compiler.memory import assign_slots, lifetimes
+from pyweb.compiler.partition import Part, is_host_input
+from pyweb.compiler.projections import fuse_projections
+from pyweb.compiler.recipes import weight_of
+from pyweb.compiler.size_writer import SizeWriter
 from pyweb.ir import dims
-from pyweb.ir.tensor import Tensor
-from pyweb.kernels.choice import Preferences
-from pyweb.kernels.cost import operations, traffic
-from pyweb.kernels.expr import Pick, Storage
-from pyweb.kernels.key import KeyBuilder
-from pyweb.kernels.variants import choose
-from pyweb.runtime.buffers import weight_bytes
-from pyweb.runtime.plan import Dispatch, GpuStage, Held, Place, Result
-from pyweb.runtime.tape import TapeWriter
-
-
-def describe(nodes: Sequence[Node], origin: int | None) -> str:
-    return "the model" if origin is None else str(nodes[origin].originals[-1])
+from pyweb.ir.function import Origin
+from pyweb.kernels.codegen.key import ProgramKey, program_key
+from pyweb.kernels.codegen.wgsl import render
+from pyweb.kernels.core.expr import Pick, Storage
+from pyweb.kernels.core.target import Target
+from pyweb.plan import schema
+from pyweb.plan.schema import Dispatch, Fault, GpuStage, Place, Result
 
 
 class TooLarge(Exception):
     """A tensor needs more than one binding."""
 
 
-class Edges(NamedTuple):
-    """A stage's tensors, with the numbers of their arrays."""
+def gpu_stage(
+    part: Part, target: Target, *, sizes: SizeWriter, origins: Sequence[Origin]
+) -> GpuStage:
+    tensors = fuse_projections(legalize([x.tensor for x in part.outputs]), target.max_binding)
+    fused = fuse(tensors, target)
+    steps, outputs = fused.steps, list(zip(part.outputs, fused.results, strict=True))
+    overwritten = {step.output: old for step in steps if (old := step.output.overwrites)}
+    used = dict.fromkeys(
+        [*fused.results, *overwritten.values(), *(y for x in steps for y in x.inputs)]
+    )
+    _check_sizes(used, target.max_binding)
 
-    given: Mapping[Tensor, int]
-    resident: Collection[Tensor]  # of the given, those on the GPU
-    results: Mapping[Tensor, int]
-    read: Collection[Tensor]  # of the results; the others stay on the GPU
-    is_all: bool  # of a run's work, which may then consume its inputs
+    # An input on the GPU, and an output that stays there, has a buffer of its own.
+    inputs = {storage: x for x, storage in fused.inputs.items() if storage in used}
+    residents = {storage: x.input_number for storage, x in inputs.items() if not is_host_input(x)}
+    residents |= {new: residents[old] for new, old in overwritten.items()}
+    allocated = {y: x.array for x, y in outputs if not x.is_read and y not in residents}
+    weights = {
+        storage: weight_of(storage.weight, packed=True, name=name)
+        for name, storage in fused.weights.items()
+        if storage in used and storage.weight is not None
+    }
+    places = {storage: Place("array", array) for storage, array in (residents | allocated).items()}
+    places |= {storage: Place("weight", weight.name) for storage, weight in weights.items()}
+    alive = lifetimes(list(inputs), steps, fused.results)
+    slots = assign_slots({x: times for x, times in alive.items() if x not in places})
+    places |= {storage: Place("slot", slot) for slot, held in enumerate(slots) for storage in held}
+
+    nbytes = {storage: sizes.register(storage.nbytes) for storage in alive}
+    live = _live_at_each_step(alive, nbytes, len(steps))
+    named = [schema.Origin(x.nodes, x.outputs) for x in origins]
+    faults: list[Pick] = []
+    programs: dict[ProgramKey, int] = {}
+    dispatches = []
+    for step, live_meanwhile in zip(steps, live, strict=True):
+        choice = step.kernel.choose(step, target)
+        key, uniforms = program_key(step, choice, faults)
+        dispatch = Dispatch(
+            program=programs.setdefault(key, len(programs)),
+            buffers=tuple(places[storage] for storage in (step.output, *step.inputs)),
+            uniforms=sizes.registers(uniforms),
+            workgroups=sizes.register(choice.workgroups),
+            kernel=step.kernel.name,
+            variant=choice.variant,
+            reason=choice.reason,
+            origins=tuple(named[origin] for origin in sorted(step.origins)),
+            operations=sizes.register(step.kernel.operations(step)),
+            traffic=sizes.register(step.traffic()),
+            live=tuple(live_meanwhile),
+            tunable=choice.tunable,
+        )
+        dispatches.append(dispatch)
+    results = (
+        Result(
+            array=x.array,
+            place=places[storage],
+            dtype=x.tensor.dtype,
+            shape=sizes.registers(x.tensor.shape),
+            is_read=x.is_read,
+        )
+        for x, storage in outputs
+    )
+    return GpuStage(
+        programs=tuple(map(render, programs)),
+        weights=tuple(weights.values()),
+        slots=tuple(tuple(sorted({nbytes[storage] for storage in held})) for held in slots),
+        uploads=tuple((x.input_number, places[y]) for y, x in inputs.items() if y not in residents),
+        residents=tuple(sorted(set(residents.values()))),
+        allocations=tuple((array, nbytes[storage]) for storage, array in allocated.items()),
+        dispatches=tuple(dispatches),
+        results=tuple(results),
+        faults=tuple(Fault(describe(origins, x.origin), sizes.register(x.size)) for x in faults),
+    )
 
 
 def _check_sizes(storages: Iterable[Storage], limit: int) -> None:
     """Records a guard for each distinct size, so that a larger input gets a plan of its own."""
-    for size in (weight_bytes(x.weight) if x.weight else nbytes(x) for x in storages):
-        if size > limit:
+    for storage in storages:
+        if storage.nbytes > limit:
             raise TooLarge(
-                f"a tensor takes {dims.value(size):,} bytes, but the device binds at most"
+                f"a tensor takes {dims.value(storage.nbytes):,} bytes, but the device binds at most"
                 f" {limit:,}. Use a smaller batch or input."
             )
 
 
-def gpu_stage(edges: Edges, tape: TapeWriter, gpu: Preferences, nodes: Sequence[Node]) -> GpuStage:
-    given, resident, results, read, is_all = edges
-    simplify(list(results), given, gpu.max_binding)
-    legalize(list(results), given, in_place=is_all)
-    weights = Weights()
-    fed = {x: Storage(x.dtype, x.size) for x in given}
-    steps, stored = fuse(list(results), fed, weights, gpu)
-    overwritten = {step.output: old for step in steps if (old := step.output.overwrites)}
-    used = {*stored, *overwritten.values(), *(x for step in steps for x in step.inputs)}
-    _check_sizes(used, gpu.max_binding)
-    fed = {x: storage for x, storage in fed.items() if storage in used}
-    residents = {storage: Held(given[x]) for x, storage in fed.items() if x in resident}
-    residents |= {new: residents[old] for new, old in overwritten.items()}
-    leases = {
-        storage: Held(number)
-        for (x, number), storage in zip(results.items(), stored, strict=True)
-        if x not in read and storage not in residents
-    }
-    alive = lifetimes(list(fed.values()), steps, stored)
-    slots = assign_slots(
-        {x: times for x, times in alive.items() if x not in residents and x not in leases}
-    )
-    named = {storage: name for name, storage in weights.storages.items() if storage in used}
-    places: dict[Storage, Place] = {**residents, **leases, **named}
-    places |= {storage: slot for slot, held in enumerate(slots) for storage in held}
-
-    faults: list[Pick] = []
-    dispatches = []
-    for step in steps:
-        choice = choose(step, gpu)
-        builder = KeyBuilder(step, choice, faults)
-        dispatches.append(
-            Dispatch(
-                builder.build(),
-                tuple(places[storage] for storage in (step.output, *builder.inputs)),
-                tape.registers(builder.uniforms),
-                tape.register(choice.workgroups),
-                step.kernel,
-                choice.variant,
-                choice.reason,
-                tuple(nodes[origin] for origin in sorted(step.nodes)),
-                tape.register(operations(step)),
-                tape.register(traffic(step)),
-                choice.tunable,
-            )
-        )
-    sizes = {storage: tape.register(nbytes(storage)) for storage in alive}
-    live: list[list[int]] = [[] for _ in steps]
+def _live_at_each_step(
+    alive: Mapping[Storage, range], nbytes: Mapping[Storage, int], steps: int
+) -> list[list[int]]:
+    live: list[list[int]] = [[] for _ in range(steps)]
     for storage, times in alive.items():
         for held in live[max(times.start, 0) : times.stop]:
-            held.append(sizes[storage])
-    return GpuStage(
-        tuple((given[x], places[storage]) for x, storage in fed.items() if x not in resident),
-        tuple(set(residents.values())),
-        tuple((held, sizes[storage]) for storage, held in leases.items()),
-        tuple(dispatches),
-        tuple(
-            Result(number, places[storage], x.dtype, tape.registers(x.shape), x in read)
-            for (x, number), storage in zip(results.items(), stored, strict=True)
-        ),
-        tuple(tuple({sizes[storage] for storage in held}) for held in slots),
-        tuple(map(tuple, live)),
-        {name: storage.weight for storage, name in named.items() if storage.weight},
-        tuple((describe(nodes, pick.node), tape.register(pick.size)) for pick in faults),
-    )
+            held.append(nbytes[storage])
+    return live

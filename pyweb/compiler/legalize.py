@@ -6,15 +6,17 @@ and watchdogs end a long dispatch. No kernel is given work that comes near that.
 
 import dataclasses
 import math
-from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 from pyweb.errors import UnsupportedError
 from pyweb.ir import dtypes
 from pyweb.ir import functions as f
 from pyweb.ir import primitives as p
-from pyweb.ir.dims import ceil_div, prod
-from pyweb.ir.tensor import Tensor, apply, become, make, walk
+from pyweb.ir.dims import Size, ceil_div, prod
+from pyweb.ir.tensor import Tensor, apply
+from pyweb.ir.traversal import rewrite
+from pyweb.kernels.bisection import MergePass
+from pyweb.kernels.core.weights import InPanels
 
 _LONGEST_FOLD = 65536
 _CHUNK = 4096
@@ -25,44 +27,53 @@ _WIDEST_HEAD = 256
 _MOST_TRIPS = 60000
 
 
-def legalize(outputs: Sequence[Tensor], skip: Container[Tensor], in_place: bool) -> None:
-    """In place: a tensor that is rewritten becomes a view of its replacement.
-
-    `in_place` says that the run ends with these outputs, so that an input may be consumed.
-    """
-    inputs = (y for x in walk(outputs, lambda x: x.is_constant, skip) for y in x.inputs)
-    readers = Counter([*outputs, *inputs] if in_place else ())
-
-    def rewrite(tensor: Tensor) -> bool:
-        if isinstance(tensor.op, p.Update) and not _can_overwrite(tensor.inputs[0], readers):
-            become(tensor, _copied(*tensor.inputs))
-        elif not tensor.is_constant and (replacement := _replacement(tensor)) is not None:
-            become(tensor, replacement)
-        return tensor.is_constant
-
-    walk(outputs, rewrite, skip)
+def legalize(roots: Sequence[Tensor]) -> list[Tensor]:
+    return rewrite(roots, _replacement)
 
 
-def _can_overwrite(cache: Tensor, readers: Counter[Tensor]) -> bool:
-    if not (isinstance(cache.op, p.Input) and cache.op.consumable and readers[cache] == 1):
-        return False
-    return cache.dtype.bits == 32 or (cache.dtype.bits < 32 and cache.shape[3] % 4 == 0)
+def _replacement(tensor: Tensor) -> Tensor | None:
+    op, inputs = tensor.op, tensor.inputs
+    match op:
+        case p.Update():
+            return _copied(*inputs)
+        case p.Gather() if len(inputs) == 2 and _is_quantized_table(inputs[0]):
+            return _dequantized_rows(inputs[0].inputs[0], inputs[1], clamped=op.clamped)
+        case p.Reduce() if _row_length(tensor, op.axes) > _LONGEST_FOLD:
+            return _in_two_stages(inputs[0], op)
+        case p.Normalize() | p.Softmax() if _row_length(tensor, op.axes) > _LONGEST_ROW:
+            return _from_reductions(f.widened(inputs[0]), op).cast(tensor.dtype)
+        case p.Argsort():
+            return _merge_sort(inputs[0], descending=op.descending)
+        case p.MatMul() if tensor.dtype.bits > 32 or inputs[0].shape[-1] > _DEEPEST_PRODUCT:
+            return _as_a_sum(*inputs).cast(tensor.dtype)
+        case p.Attention() if not _fits_the_attention_kernel(*inputs[1:3]):
+            return _with_stored_scores(op, *inputs).cast(tensor.dtype)
+        case p.Conv() | p.Pool():
+            _check_window(tensor, op)
+    return None
+
+
+def _row_length(tensor: Tensor, axes: Sequence[int]) -> Size:
+    return prod(tensor.inputs[0].shape[axis] for axis in axes)
 
 
 def _copied(cache: Tensor, rows: Tensor, starts: Tensor) -> Tensor:
+    """Returns an update as a new cache, whose elements come from the old one or the rows."""
     source = f.along(f.iota(cache.shape[2], live=True), 2, 4) - f.along(starts, 0, 4)
     new = f.take_along(rows, source.expand(*cache.shape), 2, clamped=True)
     return f.where((source >= 0) & (source < rows.shape[2]), new, cache)
 
 
-def _dequantized_rows(matrix: Tensor, index: Tensor, clamped: bool) -> Tensor:
-    """Columns of a quantized matrix, from the same buffers that a product with it reads."""
+def _is_quantized_table(data: Tensor) -> bool:
+    return isinstance(data.op, p.Permute) and isinstance(data.inputs[0].op, p.Dequantize)
+
+
+def _dequantized_rows(matrix: Tensor, index: Tensor, *, clamped: bool) -> Tensor:
+    """Returns columns of a quantized matrix, from the same buffers that a product with it reads."""
     assert isinstance(matrix.op, p.Dequantize)
     bits, block = matrix.op.bits, matrix.op.block
     words, scales, *zeros = (
-        f.gather(
-            make(p.Store(True, True), [x], x.shape, x.dtype).move(1, 0), index, clamped=clamped
-        )
+        f.gather(Tensor(InPanels(), [x], x.shape, x.dtype).move(1, 0), index, clamped=clamped)
         for x in matrix.inputs
     )
     shifts = (f.iota(32 // bits) * bits).cast(words.dtype)
@@ -72,70 +83,62 @@ def _dequantized_rows(matrix: Tensor, index: Tensor, clamped: bool) -> Tensor:
     return (codes * f.widened(scales).unsqueeze(-1)).cast(matrix.dtype)
 
 
-def _replacement(tensor: Tensor) -> Tensor | None:
-    op = tensor.op
-    if isinstance(op, p.Gather) and len(tensor.inputs) == 2:
-        data, index = tensor.inputs
-        if isinstance(data.op, p.Permute) and isinstance(data.inputs[0].op, p.Dequantize):
-            return _dequantized_rows(data.inputs[0], index, op.clamped)
-    if isinstance(op, p.Reduce | p.Normalize | p.Softmax):
-        (x,) = tensor.inputs
-        length = prod(x.shape[axis] for axis in op.axes)
-        if isinstance(op, p.Reduce):
-            return _in_two_stages(x, op) if length > _LONGEST_FOLD else None
-        return _spelled_out(f.widened(x), op).cast(x.dtype) if length > _LONGEST_ROW else None
-    if isinstance(op, p.Argsort):
-        (keys,) = tensor.inputs
-        order, width = f.iota(keys.shape[1]).expand(*keys.shape), 1
-        while keys.shape[1] > width:
-            # A dynamic length gets three passes for each guard. One too many only copies.
-            for _ in range(1 if isinstance(keys.shape[1], int) else 3):
-                order = Tensor(
-                    p.Merge(width, op.descending), [keys, order], keys.shape, order.dtype
-                )
-                width *= 2
-        return order
-    if isinstance(op, p.MatMul) and op.epsilon is None:
-        a, b = tensor.inputs
-        if tensor.dtype.bits <= 32 and a.shape[-1] <= _DEEPEST_PRODUCT:
-            return None
-        a, b = a.reshape(*a.shape, 1), b.reshape(*b.shape[:-2], 1, *b.shape[-2:])
-        return f.reduce("add", f.widened(a) * f.widened(b), [-2]).cast(tensor.dtype)
-    if isinstance(op, p.Attention):
-        q, k, v, bias = tensor.inputs
-        if k.shape[-2] <= _MOST_KEYS and max(k.shape[-1], v.shape[-1]) <= _WIDEST_HEAD:
-            return None
-        scores = f.matmul(f.widened(q), f.widened(k).move(-1, -2)) * op.scale
-        scores = (op.cap * apply("tanh", scores / op.cap) if op.cap else scores) + f.widened(bias)
-        weights = f.softmax(scores, [-1])
-        if op.zero_masked:
-            weights = f.where(f.eq(f.reduce("max", scores, [-1]), -math.inf), 0, weights)
-        weights = f.where(apply("isnan", weights), 0, weights) if op.zero_nan else weights
-        return f.matmul(weights, f.widened(v)).cast(tensor.dtype)
-    if isinstance(op, p.Conv | p.Pool):
-        channels = tensor.inputs[1].shape[1] if isinstance(op, p.Conv) else 0
-        trips = math.prod(op.window.kernel) * (channels // 4 + (6 if isinstance(op, p.Conv) else 1))
-        if len(op.window.kernel) > 3 or trips > _MOST_TRIPS:
-            raise UnsupportedError(
-                f"a window of {list(op.window.kernel)} over {tensor.inputs[0]} is too large."
-            )
-    return None
+def _merge_sort(keys: Tensor, *, descending: bool) -> Tensor:
+    length = keys.shape[1]
+    order, width = f.iota(length).expand(*keys.shape), 1
+    while length > width:
+        # A dynamic length gets three passes for each guard. One too many only copies.
+        for _ in range(1 if isinstance(length, int) else 3):
+            order = Tensor(MergePass(width, descending), [keys, order], keys.shape, order.dtype)
+            width *= 2
+    return order
+
+
+def _as_a_sum(a: Tensor, b: Tensor) -> Tensor:
+    """Returns a matrix product as a reduction of elementwise products."""
+    a, b = a.reshape(*a.shape, 1), b.reshape(*b.shape[:-2], 1, *b.shape[-2:])
+    return f.reduce("add", f.widened(a) * f.widened(b), [-2])
+
+
+def _fits_the_attention_kernel(k: Tensor, v: Tensor) -> bool:
+    return k.shape[-2] <= _MOST_KEYS and max(k.shape[-1], v.shape[-1]) <= _WIDEST_HEAD
+
+
+def _with_stored_scores(op: p.Attention, *inputs: Tensor) -> Tensor:
+    q, k, v, bias = map(f.widened, inputs)
+    scores = f.matmul(q, k.move(-1, -2)) * op.scale
+    scores = (op.cap * apply("tanh", scores / op.cap) if op.cap else scores) + bias
+    weights = f.softmax(scores, [-1])
+    if op.zero_masked:
+        weights = f.where(f.eq(f.reduce("max", scores, [-1]), -math.inf), 0, weights)
+    if op.zero_nan:
+        weights = f.where(apply("isnan", weights), 0, weights)
+    return f.matmul(weights, v)
+
+
+def _check_window(tensor: Tensor, op: p.Conv | p.Pool) -> None:
+    trips_a_tap = tensor.inputs[1].shape[1] // 4 + 6 if isinstance(op, p.Conv) else 1
+    if len(op.window.kernel) > 3 or math.prod(op.window.kernel) * trips_a_tap > _MOST_TRIPS:
+        raise UnsupportedError(
+            f"a window of {list(op.window.kernel)} over {tensor.inputs[0]} is too large."
+        )
 
 
 def _in_two_stages(x: Tensor, op: p.Reduce) -> Tensor:
+    """Reduces chunks of each row, and then their results."""
     kept = [axis for axis in range(x.rank) if axis not in op.axes]
     count, length = (prod(x.shape[axis] for axis in axes) for axes in (kept, op.axes))
     chunks = ceil_div(length, _CHUNK)
     rows = f.widened(x).permute(*kept, *op.axes).reshape(count, length)
-    rows = f.pad(rows, 1, 0, chunks * _CHUNK - length, f.identity_of(op.function, rows.dtype))
+    rows = f.pad(rows, 1, 0, chunks * _CHUNK - length, value=f.identity_of(op.function, rows.dtype))
     partial = f.reduce(op.function, rows.reshape(count, chunks, _CHUNK), [2])
     return f.reduce(op.function, partial, [1]).cast(x.dtype)
 
 
-def _spelled_out(x: Tensor, op: p.Normalize | p.Softmax) -> Tensor:
+def _from_reductions(x: Tensor, op: p.Normalize | p.Softmax) -> Tensor:
     if isinstance(op, p.Normalize):
         if op.centre:
-            return _spelled_out(x - f.mean(x, op.axes), dataclasses.replace(op, centre=False))
+            return _from_reductions(x - f.mean(x, op.axes), dataclasses.replace(op, centre=False))
         return x / apply("sqrt", f.mean(x * x, op.axes) + op.epsilon)
     x = x - f.reduce("max", x, op.axes)
     total = f.reduce("add", apply("exp", x), op.axes)

@@ -15,7 +15,7 @@ from pyweb.devices.protocol import (
     Buffer,
     Command,
     Copy,
-    Program,
+    Pipeline,
     Recording,
     Role,
     Shader,
@@ -26,7 +26,8 @@ from pyweb.errors import DeviceError, DeviceLostError, OutOfMemoryError
 _Gpu = run_js(files("pyweb.devices").joinpath("browser.js").read_text("utf-8"))
 
 
-async def _settled(start: Any, *args: Any) -> Any:
+async def _call(start: Any, *args: Any) -> Any:
+    """Awaits a JavaScript function, and turns its errors into pyweb's."""
     try:
         return await promised(start, *args)
     except JsException as error:
@@ -39,7 +40,7 @@ async def _settled(start: Any, *args: Any) -> Any:
 
 
 async def open_gpu(wanted: str | None) -> "BrowserGpu":
-    opened = await _settled(_Gpu.open)
+    opened = await _call(_Gpu.open)
     if opened is None:
         raise DeviceError(
             "no WebGPU adapter was found. Use a browser with WebGPU, on https or localhost."
@@ -57,6 +58,8 @@ def wrap(device: Any) -> "BrowserGpu":
 
 
 class BrowserGpu:
+    """A `protocol.Gpu` in the browser. One thread runs all Python there, so it needs no lock."""
+
     def __init__(self, gpu: Any, is_own: bool) -> None:
         self._is_own = is_own
         self._use(gpu)
@@ -76,15 +79,16 @@ class BrowserGpu:
     async def reopen(self) -> None:
         if not self._is_own:
             raise DeviceLostError("the application's device was lost. Wrap a new one.")
-        if (opened := await _settled(_Gpu.open)) is None:
+        if (opened := await _call(_Gpu.open)) is None:
             raise DeviceLostError("the device was lost, and the browser offers no other.")
         if self.is_lost:
             self._use(opened)
 
     async def _settled(self, start: Any, *args: Any) -> Any:
+        """Awaits a JavaScript function, and notes if it finds the device lost."""
         epoch = self.epoch
         try:
-            return await _settled(start, *args)
+            return await _call(start, *args)
         except DeviceLostError:
             self.is_lost |= epoch is self.epoch
             raise
@@ -110,11 +114,11 @@ class BrowserGpu:
     async def flush(self) -> None:
         await self._settled(self._gpu.flush)
 
-    async def compile(self, shaders: Sequence[Shader]) -> list[Program]:
+    async def compile(self, shaders: Sequence[Shader]) -> list[Pipeline]:
         return list(await self._settled(self._gpu.compile, to_js(shaders)))
 
-    def bind(self, program: Program, spans: Sequence[Span]) -> BindGroup:
-        return self._gpu.bind(program, to_js(spans))
+    def bind(self, pipeline: Pipeline, spans: Sequence[Span]) -> BindGroup:
+        return self._gpu.bind(pipeline, to_js(spans))
 
     def record(self, commands: Sequence[Command]) -> Recording:
         return to_js(commands)

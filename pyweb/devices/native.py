@@ -18,7 +18,7 @@ from pyweb.devices.protocol import (
     Buffer,
     Command,
     Copy,
-    Program,
+    Pipeline,
     Recording,
     Role,
     Shader,
@@ -61,7 +61,7 @@ def _described(adapter: Any) -> Adapter:
 
 
 def _found() -> list[Any]:
-    """Best first. OpenGL is left out: it repeats an adapter that Vulkan serves better."""
+    """Returns the adapters, best first. OpenGL only repeats one that Vulkan serves better."""
     found = [a for a in wgpu.gpu.enumerate_adapters_sync() if "GL" not in a.info["backend_type"]]
     ranks = {kind: rank for rank, kind in enumerate(_PREFERRED)}
     return sorted(found, key=lambda a: ranks.get(a.info["adapter_type"], ranks["Unknown"]))
@@ -72,7 +72,7 @@ def adapters() -> list[Adapter]:
 
 
 async def open_gpu(wanted: str | None) -> "NativeGpu":
-    """The best adapter, or the best whose name and backend contain some text."""
+    """Opens the best adapter, or the best whose name and backend contain some text."""
     return NativeGpu(await wait(_open, wanted), reopen=functools.partial(_open, wanted))
 
 
@@ -129,6 +129,8 @@ def _dispatch(computing: Any, commands: Sequence[Command]) -> None:
 
 
 class NativeGpu:
+    """A `protocol.Gpu` on the desktop. `reopen` opens another device after a loss."""
+
     def __init__(self, device: Any, reopen: Callable[[], Any] | None = None) -> None:
         # wgpu-native aborts if a buffer is destroyed between finishing and submitting commands.
         self._lock = threading.RLock()
@@ -174,7 +176,7 @@ class NativeGpu:
         buffer.destroy()
 
     def abandon(self, buffer: Buffer) -> None:
-        """wgpu-py frees it with its last reference, once the commands that use it have run."""
+        """Does nothing: wgpu-py frees a buffer with its last reference, once it is not in use."""
 
     def size_of(self, buffer: Buffer) -> int | None:
         fits = isinstance(buffer, wgpu.GPUBuffer) and buffer.usage & _STORAGE == _STORAGE
@@ -188,11 +190,12 @@ class NativeGpu:
         await wait(self._flush)
 
     def _flush(self) -> None:
-        with self._lock, self._translated:
-            self._device.queue.submit([])
+        with self._translated:
+            with self._lock:
+                self._device.queue.submit([])
             self._device.queue.on_submitted_work_done_sync()
 
-    async def compile(self, shaders: Sequence[Shader]) -> list[Program]:
+    async def compile(self, shaders: Sequence[Shader]) -> list[Pipeline]:
         return [await wait(self._compile, *shader) for shader in shaders]
 
     def _compile(
@@ -201,7 +204,7 @@ class NativeGpu:
         device = self._device
         # naga has no such line for subgroups.
         source = "enable f16; " * ("f16" in features) + source
-        with self._lock, self._translated:
+        with self._translated:  # without the lock, which would stall the runs of other threads
             if bindings not in self._layouts:
                 entries = [
                     {"binding": place, "visibility": "COMPUTE", "buffer": {"type": access}}
@@ -214,10 +217,10 @@ class NativeGpu:
             stage = {"module": device.create_shader_module(code=source), "entry_point": "main"}
             return device.create_compute_pipeline(layout=whole, compute=stage), group
 
-    def bind(self, program: Program, spans: Sequence[Span]) -> BindGroup:
+    def bind(self, pipeline: Pipeline, spans: Sequence[Span]) -> BindGroup:
         entries = [{"binding": i, "resource": span._asdict()} for i, span in enumerate(spans)]
         with self._translated:
-            return self._device.create_bind_group(layout=program[1], entries=entries)
+            return self._device.create_bind_group(layout=pipeline[1], entries=entries)
 
     def record(self, commands: Sequence[Command]) -> Recording:
         return commands

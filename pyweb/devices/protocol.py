@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 Buffer: TypeAlias = Any
-Program: TypeAlias = Any
+Pipeline: TypeAlias = Any
 BindGroup: TypeAlias = Any
 Recording: TypeAlias = Any
 Role = Literal["storage", "uniform", "readback"]
@@ -22,7 +22,7 @@ class Adapter:
 
 
 class Span(NamedTuple):
-    """In bytes."""
+    """A range of a buffer, in bytes."""
 
     buffer: Buffer
     offset: int
@@ -42,13 +42,17 @@ class Copy(NamedTuple):
 
 
 class Command(NamedTuple):
-    program: Program
+    """One dispatch, of x by y workgroups."""
+
+    pipeline: Pipeline
     group: BindGroup
     x: int
     y: int
 
 
 class Gpu(Protocol):
+    """A WebGPU device, on the desktop or in the browser."""
+
     adapter: Adapter
     max_binding: int  # bytes
     max_buffer: int
@@ -58,38 +62,39 @@ class Gpu(Protocol):
     is_lost: bool
 
     async def reopen(self) -> None:
-        """After a loss. An application's own device cannot be."""
+        """Opens the device again after a loss. That fails for an application's own device."""
 
     def exclusive(self) -> AbstractContextManager[Any]:
-        """Held around every call below that does not wait, and never while waiting."""
+        """Returns the lock to hold around every call below that is not async, and no other."""
 
     def create_buffer(self, size: int, role: Role) -> Buffer: ...
 
     def destroy(self, buffer: Buffer) -> None: ...
 
     def abandon(self, buffer: Buffer) -> None:
-        """For a buffer that nothing refers to any more. The collector may call it, unlocked."""
+        """Frees a buffer that nothing refers to. The collector may call it, without the lock."""
 
     def size_of(self, buffer: Buffer) -> int | None:
-        """Of an application's buffer, if it has the usages that storage needs."""
+        """Returns the size of an application's buffer, if it has the usages that storage needs."""
 
     def write(self, buffer: Buffer, offset: int, data: memoryview) -> None:
-        """The offset and the length are multiples of 4."""
+        """Queues a write, whose offset and length are multiples of 4."""
 
     async def flush(self) -> None:
-        """Let go of the copies that `write` has made."""
+        """Waits for all queued work, which frees the copies that `write` has made."""
 
-    async def compile(self, shaders: Sequence[Shader]) -> list[Program]: ...
+    async def compile(self, shaders: Sequence[Shader]) -> list[Pipeline]: ...
 
-    def bind(self, program: Program, spans: Sequence[Span]) -> BindGroup: ...
+    def bind(self, pipeline: Pipeline, spans: Sequence[Span]) -> BindGroup: ...
 
     def record(self, commands: Sequence[Command]) -> Recording:
-        """The commands in the form that is cheapest to submit again and again."""
+        """Returns the commands in the form that is cheapest to submit again and again."""
 
     def submit(self, recording: Recording | None, copies: Sequence[Copy]) -> None:
-        """Run the commands, and then make the copies."""
+        """Runs the commands, and then makes the copies."""
 
     def stamp(self, recording: Recording, into: Buffer, offset: int) -> None:
-        """Run the commands, and copy when each began and ended, as 64-bit nanoseconds."""
+        """Runs the commands, and copies when each began and ended, as 64-bit nanoseconds."""
 
-    async def read(self, buffer: Buffer, sizes: Sequence[int]) -> list[bytearray]: ...
+    async def read(self, buffer: Buffer, sizes: Sequence[int]) -> list[bytearray]:
+        """Waits for a readback buffer, and returns its first bytes in chunks of these sizes."""

@@ -1,1 +1,1 @@
-"""What a model becomes, as data. Private: the command line uses it."""
+"""What a model becomes, how long it takes and where it goes wrong, as data; and the tuner."""

@@ -4,10 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyweb._waiting import block
 from pyweb.devices.protocol import Command, Gpu, Shader
-from pyweb.diagnostics.explain import Session
-from pyweb.kernels.wgsl import standalone
+from pyweb.kernels.codegen.wgsl import standalone
 from pyweb.runtime.buffers import create
 
 _FMA = {"chains": 3, "rounds": 32, "trips": 32}
@@ -15,35 +13,33 @@ _RUNS = 6
 
 
 class Ceilings(NamedTuple):
-    """A second."""
+    """The most operations, and the most bytes moved, in a second."""
 
     operations: float
     bytes: float
 
     def share(self, seconds: float, operations: int, moved: int) -> float:
-        """Of whichever ceiling is nearer."""
+        """Returns the share that some work reached of whichever ceiling it came nearer to."""
         return max(operations / self.operations, moved / self.bytes) / seconds if seconds else 0.0
 
 
-def ceilings(session: Session) -> Ceilings:
-    """For a session whose device has timestamp queries."""
-    gpu = session._engine.gpu
-    assert gpu
+async def ceilings(gpu: Gpu) -> Ceilings:
+    """Measures a device that has timestamp queries."""
     # Hardware needs more work to fill it, and buffers that outgrow its caches.
     workers, movers = (2**16, 2**20) if gpu.adapter.is_software else (2**21, 2**22 - 64)
-    each = 2 * 4 * _FMA["chains"] * _FMA["rounds"] * _FMA["trips"]
-    return Ceilings(
-        each * workers / block(_seconds(gpu, standalone("ceilings/fma", **_FMA), workers)),
-        32 * movers / block(_seconds(gpu, standalone("ceilings/copy"), movers)),
-    )
+    operations_a_worker = 2 * 4 * _FMA["chains"] * _FMA["rounds"] * _FMA["trips"]
+    computing = await _seconds(gpu, standalone("ceilings/fma", **_FMA), workers)
+    copying = await _seconds(gpu, standalone("ceilings/copy"), movers)
+    return Ceilings(operations_a_worker * workers / computing, 32 * movers / copying)
 
 
 async def _seconds(gpu: Gpu, source: str, invocations: int) -> float:
-    (program,) = await gpu.compile([Shader(source, ("storage", "read-only-storage"))])
+    """Returns the time of a shader's fastest run."""
+    (pipeline,) = await gpu.compile([Shader(source, ("storage", "read-only-storage"))])
     with gpu.exclusive():
         spans = [create(gpu, 16 * invocations, "storage") for _ in range(2)]
         stamps = create(gpu, 16 * _RUNS, "readback")
-        command = Command(program, gpu.bind(program, spans), invocations // 64, 1)
+        command = Command(pipeline, gpu.bind(pipeline, spans), x=invocations // 64, y=1)
         gpu.stamp(gpu.record([command] * _RUNS), stamps.buffer, 0)
     (chunk,) = await gpu.read(stamps.buffer, [stamps.size])
     with gpu.exclusive():

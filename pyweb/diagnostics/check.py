@@ -4,20 +4,16 @@ The places are the results of dispatches, which are in memory anyway. Reading th
 the fusion as it is.
 """
 
-import dataclasses
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from pyweb._waiting import block
-from pyweb.diagnostics.explain import Session
-from pyweb.frontend.graph import Node, ValueInfo, private_name
-from pyweb.runtime.agreement import distance, tolerance_for
-from pyweb.runtime.engine import Engine, Settings
-from pyweb.runtime.plan import Dispatch, GpuStage
-from pyweb.runtime.routine import Routine
+from pyweb.diagnostics.agreement import distance, tolerance_for
+from pyweb.engine.engine import Engine
+from pyweb.plan.schema import Dispatch
+from pyweb.runtime.executor import Controls
 
 Feeds = Mapping[str, Any]
 Reference = Callable[[Sequence[str], Feeds], Awaitable[list[Any]]]  # any of the model's values
@@ -27,7 +23,7 @@ _LARGEST_HALF = 65504
 
 @dataclass(frozen=True)
 class Finding:
-    """`value` is the tensor's name in the model, and `nodes` are those that one dispatch fused."""
+    """A fault in the model's tensor `value`. `nodes` are those that one dispatch fused for it."""
 
     kind: Literal["diverges", "overflows"]
     value: str
@@ -44,53 +40,46 @@ class Finding:
         return f"{self.value!r} {what}. It comes from {self.kernel}, for {list(self.nodes)}."
 
 
-async def _values(engine: Engine, names: Sequence[str], feeds: Feeds) -> list[Any]:
-    routine = Routine(engine.graph, names, len(names), is_model=True)
-    values = await engine.execute(routine, engine.interface.feeds(feeds))
-    return list(map(engine.interface.handed_out, names, values))
+async def _values(engine: Engine, names: Sequence[str], given: Feeds) -> list[Any]:
+    """Returns any of the model's values, as the engine computes them."""
+    feeds = engine.interface.feeds(given)
+    controls = Controls(is_rehearsal=True)
+    values = await engine.execute(engine.entry(feeds, names), feeds, controls=controls)
+    return list(map(engine.interface.to_public, names, values))
 
 
-def on_numpy(engine: Engine, widen: bool = False) -> Reference:
-    """The model's own nodes, one by one and without rewrites."""
+def on_numpy(engine: Engine, *, widen: bool = False) -> Reference:
+    """Returns a reference that runs the model's own nodes, one by one and without rewrites."""
 
     async def reference(names: Sequence[str], feeds: Feeds) -> list[Any]:
-        declared = {} if widen else {x.name: x for x in engine.original.outputs}
-        outputs = tuple(declared.get(name) or ValueInfo(name) for name in names)
-        graph = dataclasses.replace(engine.original, outputs=outputs)
-        wide = widen or engine.settings.float32_activations
-        settings = Settings(rewrites=False, float32_activations=wide)
-        return await Engine(engine.source, graph, None, settings).run(None, feeds)
+        return await engine.reference(names, widen=widen).run(None, feeds)
 
     return reference
 
 
 async def _places(engine: Engine, feeds: Feeds) -> dict[str, Dispatch | None]:
-    """In the order of the model's nodes."""
-    stages = [stage for plan in await engine.plans_for(feeds) for stage in plan.stages]
-    dispatches = [x for stage in stages if isinstance(stage, GpuStage) for x in stage.dispatches]
-    last: dict[Node, Dispatch] = {x.nodes[-1]: x for x in dispatches if x.nodes}
-    spelled = {name for node in engine.original.nodes for name in node.outputs}
-    outputs = {value.name for value in engine.graph.outputs}
-    needed = ({name for node in engine.graph.nodes for name in node.inputs} | outputs) & spelled
-    places = {
-        name: last.get(node)
-        for node in engine.graph.nodes
-        for name in node.outputs
-        if (node in last or name in outputs) and name in needed
+    """Returns the outputs, and the values that dispatches end in, in the order of the nodes."""
+    stages = [stage for plan in await engine.plans_for(feeds) for stage in plan.gpu_stages]
+    dispatches = [x for stage in stages for x in stage.dispatches if x.origins]
+    ending_in = {name: x for x in dispatches for name in x.origins[-1].outputs}
+    wanted = {*ending_in, *engine.interface.outputs(None)}
+    return {
+        name: ending_in.get(name) for name in engine.model.observable_values() if name in wanted
     }
-    return {k: x for k, x in places.items() if k and not k.startswith(private_name(""))}
 
 
 def _overflowed(value: Any) -> bool:
-    return (
-        isinstance(value, np.ndarray) and value.dtype == np.float16 and not np.isfinite(value).all()
-    )
+    is_half = isinstance(value, np.ndarray) and value.dtype == np.float16
+    return is_half and not np.isfinite(value).all()
 
 
 async def check(
-    engine: Engine, feeds: Feeds, reference: Reference, tolerance: float | None
+    engine: Engine, feeds: Feeds, reference: Reference, *, tolerance: float | None
 ) -> Finding | None:
-    """Only a fault that reaches an output counts. Rounding may be large where a value is small."""
+    """Returns the first value that overflows float16, or that departs from the reference.
+
+    A departure counts only if it reaches an output, as rounding may be large in a small value.
+    """
 
     def is_off(got: Any, wanted: Any) -> bool:
         halved = isinstance(got, np.ndarray) and np.float16 in (got.dtype, wanted.dtype)
@@ -99,7 +88,7 @@ async def check(
 
     outputs, places = engine.interface.outputs(None), await _places(engine, feeds)
     names = list(dict.fromkeys([*places, *outputs]))
-    results = dict(zip(outputs, await engine.run(None, feeds), strict=True))
+    results = dict(zip(outputs, await _values(engine, outputs, feeds), strict=True))
     ours = dict(zip(names, await _values(engine, names, feeds), strict=True)) | results
     theirs = dict(zip(names, await reference(names, feeds), strict=True))
     least = tolerance_for(list(theirs.values()))  # rounding to float16 shows in all that follows
@@ -114,31 +103,15 @@ async def check(
     for name in names:
         if name in overflows or (wrong and is_off(ours[name], theirs[name])):
             dispatch = places.get(name)
-            nodes = (
-                dispatch.nodes if dispatch else [x for x in engine.graph.nodes if name in x.outputs]
-            )
+            origin = engine.model.observable_values().get(name)
+            nodes = dispatch.nodes if dispatch else origin.nodes if origin else ()
             return Finding(
-                "overflows" if name in overflows else "diverges",
-                name,
-                tuple(dict.fromkeys(x.name for node in nodes for x in node.originals)),
-                f"{dispatch.kernel}/{dispatch.variant}" if dispatch else "no dispatch of its own",
-                distance(ours[name], theirs[name]),
+                kind="overflows" if name in overflows else "diverges",
+                value=name,
+                nodes=tuple(dict.fromkeys(node for _, node in nodes)),
+                kernel=f"{dispatch.kernel}/{dispatch.variant}"
+                if dispatch
+                else "no dispatch of its own",
+                error=distance(ours[name], theirs[name]),
             )
     return None
-
-
-def check_against(
-    session: Session,
-    feeds: Feeds,
-    reference: Callable[[Sequence[str], Feeds], list[Any]],
-    tolerance: float | None,
-) -> Finding | None:
-    async def awaitable(names: Sequence[str], feeds: Feeds) -> list[Any]:
-        return reference(names, feeds)
-
-    return block(check(session._engine, feeds, awaitable, tolerance))
-
-
-def as_the_model_takes(session: Session, feeds: Feeds) -> dict[str, Any]:
-    interface = session._engine.interface
-    return {name: interface.handed_out(name, x) for name, x in interface.feeds(feeds).items()}

@@ -18,36 +18,37 @@ class Timeline:
         self._start = time.perf_counter()
         self._events: list[dict[str, Any]] = []
 
-    def add(self, tag: str, start: float, seconds: float, timings: Sequence[Timing] | None) -> None:
-        """The device has a clock of its own. Its last dispatch is drawn as ending with the run."""
+    def add(
+        self, timings: Sequence[Timing], *, start: float, seconds: float, tag: str = ""
+    ) -> None:
+        """Adds a run. The device has a clock of its own, so its last dispatch is put at the end."""
         if len(self._events) > _MOST_EVENTS:
             return
-        self._event("Session", "model_run", 0, start, seconds, {"tag": tag})
-        shift = start + seconds - max((x.start + x.seconds for x in timings or ()), default=0)
-        for x in timings or ():
-            nodes = list(dict.fromkeys(y for node in x.dispatch.nodes for y in node.originals))
-            arguments = {
-                "op_name": " ".join(node.op_type for node in nodes),
-                "nodes": [node.name for node in nodes],
+        self._add_event("Session", "model_run", start=start, seconds=seconds, args={"tag": tag})
+        shift = start + seconds - max((x.start + x.seconds for x in timings), default=0)
+        for x in timings:
+            args = {
+                "op_name": " ".join(op_type for op_type, _ in x.dispatch.nodes),
+                "nodes": [name for _, name in x.dispatch.nodes],
                 "operations": x.operations,
                 "bytes": x.bytes,
             }
             name = f"{x.dispatch.kernel}/{x.dispatch.variant}"
-            self._event("Node", name, 1, x.start + shift, x.seconds, arguments)
+            self._add_event("Node", name, start=x.start + shift, seconds=x.seconds, args=args)
 
-    def _event(
-        self, kind: str, name: str, track: int, start: float, seconds: float, args: dict[str, Any]
+    def _add_event(
+        self, kind: str, name: str, *, start: float, seconds: float, args: dict[str, Any]
     ) -> None:
         times = {"ts": 1e6 * (start - self._start), "dur": 1e6 * seconds}
-        place = {"ph": "X", "pid": 0, "tid": track}
-        self._events.append({"cat": kind, "name": name, **place, **times, "args": args})
+        track = {"ph": "X", "pid": 0, "tid": 0 if kind == "Session" else 1}
+        self._events.append({"cat": kind, "name": name, **track, **times, "args": args})
 
     def text(self) -> str:
         return json.dumps(self._events) + "\n"
 
     def save(self, stem: str) -> str:
-        """Under a name that no file has yet."""
-        paths = (Path(f"{stem}{f'_{n}' * bool(n)}.json") for n in itertools.count())
+        """Writes the trace under a name that no file has yet, and returns its path."""
+        paths = (Path(f"{stem}_{n}.json" if n else f"{stem}.json") for n in itertools.count())
         path = next(path for path in paths if not path.exists())
         try:
             path.write_text(self.text(), "utf-8")

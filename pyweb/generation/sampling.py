@@ -10,6 +10,8 @@ from pyweb.ir.dtypes import Array
 
 @dataclass(frozen=True)
 class Sampler:
+    """A `top_k` of 0 keeps all tokens."""
+
     temperature: float
     top_k: int
     top_p: float
@@ -24,7 +26,7 @@ class Sampler:
         return self.temperature == 0 or self.top_k == 1
 
     def __call__(self, logits: Array) -> int:
-        """Of the `top_k` likeliest, the fewest that together reach `top_p`."""
+        """Draws among the fewest of the `top_k` likeliest tokens that together reach `top_p`."""
         if not np.isfinite(logits.max()):
             raise Error("the logits are not finite. Try the option pyweb.float32_activations.")
         order = np.argsort(-logits, kind="stable")[: self.top_k or None]

@@ -1,1 +1,1 @@
-"""Dtypes, symbolic dimensions, the primitives, and what each means in NumPy."""
+"""The intermediate form: types, symbolic sizes, primitives, and the `Tensor` and `Function`."""

@@ -4,9 +4,10 @@ A `Dim` is a polynomial with integer coefficients over atoms: the dynamic axes o
 the quotients, minima and maxima that a polynomial cannot express. It also carries its value in the
 run being traced. Arithmetic builds polynomials, in a normal form, so equal expressions look equal.
 
-Anything that lets a value steer Python (`==`, `<`, `int()`, `range()`) records a guard in the
-`Scope`, unless the expression's bounds already decide it. What was traced holds for every input
-that passes the guards. To ask without recording a guard, use `same`, `divides` and `exact_div`.
+Anything that lets a value steer Python (`==`, `<`, `int()`, `range()`) records a guard, unless the
+expression's bounds already decide it. What was traced holds for every input that passes the guards.
+To ask without recording a guard, use `same`, `divides` and `exact_div`. To ask a question whose
+answer affects only speed, use `at_most_for_speed`.
 """
 
 from __future__ import annotations
@@ -14,7 +15,10 @@ from __future__ import annotations
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -25,16 +29,15 @@ Shape: TypeAlias = "tuple[int | Dim, ...]"
 Relation = Literal["zero", "nonzero", "nonnegative"]
 
 MAX_SIZE = 2**31 - 1
-RELATIONS: dict[str, Callable[[int], bool]] = {
-    "zero": lambda value: value == 0,
-    "nonzero": lambda value: value != 0,
-    "nonnegative": lambda value: value >= 0,
-}
+_NOMINAL_AXIS = 1024
 ATOMS: dict[str, Callable[[int, int], int]] = {"div": operator.floordiv, "min": min, "max": max}
 
 
 class Atom(NamedTuple):
-    """`kind` is "axis", with the axis's position among all input axes in `a`, or one of ATOMS."""
+    """A factor of a monomial, with its value in the traced run and its bounds in all runs.
+
+    `kind` is "symbol", with the symbol's position in `a`, or one of ATOMS applied to `a` and `b`.
+    """
 
     kind: str
     a: Size
@@ -44,35 +47,74 @@ class Atom(NamedTuple):
     high: int
 
 
+@dataclass(frozen=True, eq=False)
+class Guard:
+    """A condition on the inputs: `size` is zero, nonzero or nonnegative.
+
+    Correctness depends on a `required` guard. Any other only chose the faster of two right forms.
+    """
+
+    size: Dim
+    relation: Relation
+    required: bool
+
+
+Guards = dict[Hashable, Guard]
+
+# Comparisons are operators, so they cannot be handed the place to record in. The variable belongs
+# to one thread or task.
+_guards: ContextVar[Guards] = ContextVar("guards")
+
+
+@contextmanager
+def recording(inherited: Iterable[Guard] = ()) -> Iterator[Guards]:
+    """Collects the guards of all comparisons within the block, after the inherited ones."""
+    guards: Guards = {(guard.size.key, guard.relation): guard for guard in inherited}
+    token = _guards.set(guards)
+    try:
+        yield guards
+    finally:
+        _guards.reset(token)
+
+
+def _record(size: Size, relation: Relation, *, required: bool = True) -> None:
+    assert isinstance(size, Dim)
+    guards = _guards.get()
+    earlier = guards.get((size.key, relation))
+    if earlier is None or (required and not earlier.required):
+        guards[size.key, relation] = Guard(size, relation, required)
+
+
 class Scope:
-    """The atoms and guards of one trace."""
+    """The symbols of one function. It interns expressions, so that equal ones are one object."""
 
     def __init__(self) -> None:
         self.atoms: list[Atom] = []
-        self.guards: dict[Hashable, tuple[Dim, Relation]] = {}
         self._interned: dict[Hashable, int] = {}
         self._dims: dict[Hashable, Dim] = {}
 
     def dim(self, terms: Terms) -> Dim:
-        """One object for each expression."""
         form = frozenset(terms.items())
         if form not in self._dims:
-            self._dims[form] = Dim(terms, self, (len(self._dims),))
+            self._dims[form] = Dim(terms, self, key=(len(self._dims),))
         return self._dims[form]
 
-    def axis(self, position: int, value: int) -> Size:
-        """A dynamic input axis. An empty one is made static, so that the others are at least 1."""
-        symbol = self.atom(Atom("axis", position, 0, value, min(value, 1), MAX_SIZE))
-        if value == 0:
-            self.guard(symbol, "zero")
-            return 0
-        self.guard(self.dim({**symbol.terms, (): -1}), "nonnegative")
+    def symbol(self, position: int, value: int) -> Size:
+        """Returns a size that stands for any number from 1 to MAX_SIZE.
+
+        A value outside that range is fixed instead, so no symbolic axis is ever empty.
+        """
+        if not 1 <= value <= MAX_SIZE:
+            return self.fixed(position, value)
+        symbol = self.atom(Atom("symbol", position, 0, value=value, low=1, high=MAX_SIZE))
+        _record(symbol - 1, "nonnegative")
+        _record(MAX_SIZE - symbol, "nonnegative")
         return symbol
 
     def fixed(self, position: int, value: int) -> int:
-        """A number among the inputs that is taken as it is, under a guard."""
-        symbol = self.atom(Atom("axis", position, 0, value, value, value))
-        self.guard(self.dim({**symbol.terms, (): -value}), "zero")
+        """Returns the value itself, and guards that the symbol has it."""
+        symbol = self.atom(Atom("symbol", position, 0, value=value, low=value, high=value))
+        _record(symbol - value, "zero")
         return value
 
     def atom(self, atom: Atom) -> Dim:
@@ -80,9 +122,6 @@ class Scope:
         if index == len(self.atoms):
             self.atoms.append(atom)
         return self.dim({(index,): 1})
-
-    def guard(self, dim: Dim, relation: Relation) -> None:
-        self.guards.setdefault((dim.key, relation), (dim, relation))
 
 
 class Dim:
@@ -100,6 +139,11 @@ class Dim:
     def value(self) -> int:
         atoms = self.scope.atoms
         return sum(c * math.prod(atoms[i].value for i in m) for m, c in self.terms.items())
+
+    @cached_property
+    def nominal(self) -> int:
+        atoms = self.scope.atoms
+        return sum(c * math.prod(_nominal(atoms[i]) for i in m) for m, c in self.terms.items())
 
     @cached_property
     def bounds(self) -> tuple[int, int]:
@@ -199,18 +243,27 @@ def _size(terms: Terms, scope: Scope) -> Size:
     return scope.dim(terms) if any(terms) else terms.get((), 0)
 
 
+def _nominal(atom: Atom) -> int:
+    if atom.kind == "symbol":
+        return _NOMINAL_AXIS
+    return ATOMS[atom.kind](nominal(atom.a), nominal(atom.b) or 1)
+
+
 def _is_zero(size: Size) -> bool:
     if isinstance(size, Dim) and size.bounds[0] <= 0 <= size.bounds[1]:
-        size.scope.guard(size, "zero" if size.value == 0 else "nonzero")
+        _record(size, "zero" if size.value == 0 else "nonzero")
     return value(size) == 0
 
 
-def _is_nonnegative(size: Size) -> bool:
+def _is_nonnegative(size: Size, *, required: bool = True) -> bool:
     if isinstance(size, Dim) and size.bounds[0] < 0 <= size.bounds[1]:
-        held = size if size.value >= 0 else -size - 1
-        assert isinstance(held, Dim)
-        size.scope.guard(held, "nonnegative")
+        _record(size if size.value >= 0 else -size - 1, "nonnegative", required=required)
     return value(size) >= 0
+
+
+def at_most_for_speed(size: Size, limit: Size) -> bool:
+    """Returns `size <= limit`, for a caller whose result is right with either answer."""
+    return _is_nonnegative(limit - size, required=False)
 
 
 def _floor_div(a: Size, b: Size, scope: Scope) -> Size:
@@ -222,7 +275,8 @@ def _floor_div(a: Size, b: Size, scope: Scope) -> Size:
         a, b = -a, -b
     if isinstance(b, Dim):
         low, high = bounds(a)
-        return scope.atom(Atom("div", a, b, value(a) // b.value, min(low, 0), max(high, 0)))
+        traced = value(a) // b.value
+        return scope.atom(Atom("div", a, b, value=traced, low=min(low, 0), high=max(high, 0)))
     whole = _size({m: c // b for m, c in _terms(a).items()}, scope)
     rest = a - whole * b
     if isinstance(rest, int):
@@ -234,24 +288,35 @@ def _floor_div(a: Size, b: Size, scope: Scope) -> Size:
         # (x // p + s) // b is (x + s * p) // (p * b), which keeps a stack of strides one atom deep.
         return whole + (inner.a + shift * inner.b) // (inner.b * b)
     low, high = rest.bounds
-    return whole + scope.atom(Atom("div", rest, b, rest.value // b, low // b, high // b))
+    atom = Atom("div", rest, b, value=rest.value // b, low=low // b, high=high // b)
+    return whole + scope.atom(atom)
 
 
 def value(size: Size) -> int:
-    """The size in the traced run, without a guard: for messages and harmless heuristics only."""
+    """Returns the size in the traced run, without a guard. Nothing in a plan may depend on it."""
     return size.value if isinstance(size, Dim) else size
 
 
+def nominal(size: Size) -> int:
+    """Returns the size if every symbol were large.
+
+    Heuristics order sizes by it, so that a plan is the same whichever input it was traced with.
+    """
+    return size.nominal if isinstance(size, Dim) else size
+
+
 def bounds(size: Size) -> tuple[int, int]:
+    """Returns the least and the greatest value that the size can have."""
     return size.bounds if isinstance(size, Dim) else (size, size)
 
 
 def key(size: Size) -> Hashable:
+    """Returns a hashable identity of the expression. A `Dim` has no hash, as `==` guards."""
     return size.key if isinstance(size, Dim) else size
 
 
 def same(a: Size, b: Size) -> bool:
-    """Whether the two are one expression, and so equal in every run."""
+    """Returns whether the two are one expression, and so equal in every run."""
     return a is b or not (isinstance(a, Dim) or isinstance(b, Dim) or a != b)
 
 
@@ -260,12 +325,12 @@ def same_shape(a: Shape, b: Shape) -> bool:
 
 
 def divides(factor: int, size: Size) -> bool:
-    """Whether the size is a multiple of the factor in every run."""
+    """Returns whether the size is a multiple of the factor in every run."""
     return all(coefficient % factor == 0 for coefficient in _terms(size).values())
 
 
 def exact_div(a: Size, b: Size) -> Size | None:
-    """a / b where that is a polynomial, by long division."""
+    """Returns a / b if that is a polynomial, by long division, and otherwise None."""
     if isinstance(b, int):
         if not divides(b, a):
             return None
@@ -295,7 +360,8 @@ def _extreme(kind: str, a: Size, b: Size) -> Size:
         return a if (low >= 0) == (kind == "max") else b
     scope = next(size.scope for size in (a, b) if isinstance(size, Dim))
     pick = ATOMS[kind]
-    return scope.atom(Atom(kind, a, b, pick(value(a), value(b)), *map(pick, bounds(a), bounds(b))))
+    low, high = map(pick, bounds(a), bounds(b))
+    return scope.atom(Atom(kind, a, b, value=pick(value(a), value(b)), low=low, high=high))
 
 
 def minimum(a: Size, b: Size) -> Size:
@@ -307,7 +373,7 @@ def maximum(a: Size, b: Size) -> Size:
 
 
 def ceil_div(a: Size, b: Size) -> Size:
-    """For a positive b."""
+    """Returns a / b rounded up. `b` must be positive."""
     return (a + b - 1) // b
 
 

@@ -1,5 +1,6 @@
 """Element types, under ONNX's codes and names."""
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -15,10 +16,10 @@ Array = NDArray[Any]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DType:
-    """`bits` is what an element takes in an array, and `packed` what it takes in a weight, if less.
+    """An element type. It takes `bits` in an array, and `packed` bits in a weight if that is set.
 
-    A type that NumPy lacks is held as a record of one unsigned field. Such an array can be moved
-    about, but must be decoded to be computed with.
+    A foreign type, which NumPy lacks, is held as a record of one unsigned field. Such an array
+    can be moved about, but must be decoded to be computed with.
     """
 
     name: str
@@ -43,7 +44,7 @@ class DType:
         return np.dtype(object if self.kind == "string" else self.name)
 
     def decode(self, array: Array) -> Array:
-        """As numbers that NumPy computes with."""
+        """Returns an array of this type as numbers that NumPy can compute with."""
         if not self.is_foreign:
             return array
         codes = np.asarray(array[self.name])
@@ -53,6 +54,7 @@ class DType:
         return np.asarray((codes.astype(np.int32) - low) % 2**self.packed + low)
 
     def encode(self, values: Any) -> Array:
+        """Returns numbers as an array of this type, rounded or wrapped as a cast would."""
         array = np.asarray(values)
         if not self.is_foreign:
             return array.astype(self.numpy, copy=False)
@@ -71,50 +73,58 @@ class DType:
 
     @property
     def extremes(self) -> tuple[float, float]:
-        """The values that no other is below and above."""
+        """The least and the greatest value."""
         if self.is_integer:
             count = 2 ** (self.packed or self.bits)
             return (-count // 2, count // 2 - 1) if self.kind == "int" else (0, count - 1)
         return (-np.inf, np.inf) if self.is_float else (False, True)
 
 
-FLOAT32 = DType("float32", "float", 1, "float", 32)
-UINT8 = DType("uint8", "uint8", 2, "uint", 8)
-INT8 = DType("int8", "int8", 3, "int", 8)
-UINT16 = DType("uint16", "uint16", 4, "uint", 16)
-INT16 = DType("int16", "int16", 5, "int", 16)
-INT32 = DType("int32", "int32", 6, "int", 32)
-INT64 = DType("int64", "int64", 7, "int", 64)
-STRING = DType("string", "string", 8, "string", 64)
-BOOL = DType("bool", "bool", 9, "bool", 8)
-FLOAT16 = DType("float16", "float16", 10, "float", 16)
-FLOAT64 = DType("float64", "double", 11, "float", 64)
-UINT32 = DType("uint32", "uint32", 12, "uint", 32)
-UINT64 = DType("uint64", "uint64", 13, "uint", 64)
+FLOAT32 = DType("float32", "float", code=1, kind="float", bits=32)
+UINT8 = DType("uint8", "uint8", code=2, kind="uint", bits=8)
+INT8 = DType("int8", "int8", code=3, kind="int", bits=8)
+UINT16 = DType("uint16", "uint16", code=4, kind="uint", bits=16)
+INT16 = DType("int16", "int16", code=5, kind="int", bits=16)
+INT32 = DType("int32", "int32", code=6, kind="int", bits=32)
+INT64 = DType("int64", "int64", code=7, kind="int", bits=64)
+STRING = DType("string", "string", code=8, kind="string", bits=64)
+BOOL = DType("bool", "bool", code=9, kind="bool", bits=8)
+FLOAT16 = DType("float16", "float16", code=10, kind="float", bits=16)
+FLOAT64 = DType("float64", "double", code=11, kind="float", bits=64)
+UINT32 = DType("uint32", "uint32", code=12, kind="uint", bits=32)
+UINT64 = DType("uint64", "uint64", code=13, kind="uint", bits=64)
 
 
-def _minifloat(name: str, onnx_name: str, code: int, *layout: Any) -> DType:
-    form = Minifloat(*layout)
+def _minifloat(name: str, onnx_name: str, code: int, **layout: Any) -> DType:
+    form = Minifloat(**layout)
     used = form.exponent + form.mantissa + (form.specials != "scale")
-    return DType(name, onnx_name, code, "float", max(used, 8), used if used < 8 else 0, form)
+    packed = used if used < 8 else 0
+    return DType(name, onnx_name, code, kind="float", bits=max(used, 8), packed=packed, format=form)
 
 
-BFLOAT16 = _minifloat("bfloat16", "bfloat16", 16, 8, 7, 127, "ieee")
-FLOAT8E8M0 = _minifloat("float8_e8m0fnu", "float8e8m0", 24, 8, 0, 127, "scale")
+BFLOAT16 = _minifloat("bfloat16", "bfloat16", 16, exponent=8, mantissa=7, bias=127, specials="ieee")
+FLOAT8E8M0 = _minifloat(
+    "float8_e8m0fnu", "float8e8m0", 24, exponent=8, mantissa=0, bias=127, specials="scale"
+)
 
 ALL = (
     *(FLOAT16, FLOAT32, FLOAT64, BOOL, STRING, BFLOAT16, FLOAT8E8M0),
     *(INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64),
-    _minifloat("float8_e4m3fn", "float8e4m3fn", 17, 4, 3, 7, "fn"),
-    _minifloat("float8_e4m3fnuz", "float8e4m3fnuz", 18, 4, 3, 8, "fnuz"),
-    _minifloat("float8_e5m2", "float8e5m2", 19, 5, 2, 15, "ieee"),
-    _minifloat("float8_e5m2fnuz", "float8e5m2fnuz", 20, 5, 2, 16, "fnuz"),
-    _minifloat("float4_e2m1fn", "float4e2m1", 23, 2, 1, 1, "none"),
-    DType("uint4", "uint4", 21, "uint", 8, 4),
-    DType("int4", "int4", 22, "int", 8, 4),
-    DType("uint2", "uint2", 25, "uint", 8, 2),
-    DType("int2", "int2", 26, "int", 8, 2),
+    _minifloat("float8_e4m3fn", "float8e4m3fn", 17, exponent=4, mantissa=3, bias=7, specials="fn"),
+    _minifloat(
+        "float8_e4m3fnuz", "float8e4m3fnuz", 18, exponent=4, mantissa=3, bias=8, specials="fnuz"
+    ),
+    _minifloat("float8_e5m2", "float8e5m2", 19, exponent=5, mantissa=2, bias=15, specials="ieee"),
+    _minifloat(
+        "float8_e5m2fnuz", "float8e5m2fnuz", 20, exponent=5, mantissa=2, bias=16, specials="fnuz"
+    ),
+    _minifloat("float4_e2m1fn", "float4e2m1", 23, exponent=2, mantissa=1, bias=1, specials="none"),
+    DType("uint4", "uint4", code=21, kind="uint", bits=8, packed=4),
+    DType("int4", "int4", code=22, kind="int", bits=8, packed=4),
+    DType("uint2", "uint2", code=25, kind="uint", bits=8, packed=2),
+    DType("int2", "int2", code=26, kind="int", bits=8, packed=2),
 )
+BY_NAME = {dtype.name: dtype for dtype in ALL}
 ON_HOST = (FLOAT64, STRING)  # WebGPU has neither
 _BY_CODE = {dtype.code: dtype for dtype in ALL}
 _BY_NUMPY = {dtype.numpy: dtype for dtype in ALL}
@@ -130,17 +140,37 @@ def from_code(code: int) -> DType:
 
 
 def of(dtype: np.dtype[Any]) -> DType:
+    """Returns the type that is held as this NumPy type."""
     return _BY_NUMPY[dtype]
 
 
+def describe(array: Any) -> str:
+    """Returns an array's type and shape for a message, as in "float32 [1, 128]"."""
+    return f"{(array.dtype.names or [array.dtype.name])[0]} {list(array.shape)}"
+
+
+def to_bytes(array: Array) -> bytes:
+    """Returns an array's elements as bytes: strings as a JSON list, and others as they are held."""
+    if array.dtype == object:
+        return json.dumps(array.ravel().tolist()).encode()
+    return array.tobytes()
+
+
+def from_bytes(data: bytes | bytearray, dtype: DType, shape: tuple[int, ...]) -> Array:
+    """Reverses `to_bytes`. Bytes beyond the last element are ignored."""
+    if dtype is STRING:
+        return np.array(json.loads(data), object).reshape(shape)
+    return np.ndarray(shape, dtype.numpy, data)
+
+
 def unpacked(data: Array, bits: int) -> Array:
-    """Bytes that hold several elements each, lowest bits first, as a byte for each element."""
+    """Returns one byte for each element of bytes that hold several, lowest bits first."""
     return ((data[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)) % np.uint8(2**bits)).ravel()
 
 
 def packed(elements: Array, bits: int) -> Array:
+    """Returns elements of a byte each as bytes that hold several, lowest bits first."""
     codes = np.pad(elements.ravel().view(np.uint8), (0, -elements.size % (8 // bits)))
-    shifted = codes.reshape(-1, 8 // bits) % np.uint8(2**bits) << np.arange(
-        0, 8, bits, dtype=np.uint8
-    )
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)
+    shifted = codes.reshape(-1, 8 // bits) % np.uint8(2**bits) << shifts
     return np.asarray(np.bitwise_or.reduce(shifted, axis=1))

@@ -1,16 +1,17 @@
-"""Computing lazy tensors on the host, with NumPy."""
+"""Computes tensors on the host, with NumPy."""
 
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from pyweb.errors import InputError
 from pyweb.ir import primitives as p
-from pyweb.ir.dtypes import Array
-from pyweb.ir.tensor import Tensor, compute, walk
+from pyweb.ir.dtypes import Array, to_bytes
+from pyweb.ir.tensor import Tensor, compute
+from pyweb.ir.traversal import walk
 
 
 def evaluate(
@@ -18,7 +19,10 @@ def evaluate(
     given: Mapping[Tensor, Array] | None = None,
     describe: Callable[[Tensor], str] | None = None,
 ) -> list[Array]:
-    """Compute the roots, holding each intermediate only until its last use."""
+    """Computes the roots, and holds each intermediate only until its last use.
+
+    `given` has the arrays of inputs and deferred weights. `describe` names a tensor in an error.
+    """
     values = dict(given or {})
     order = walk(roots, skip=values)
     uses = Counter([*roots, *(x for tensor in order for x in tensor.inputs)])
@@ -36,10 +40,10 @@ def evaluate(
     return [values[root] for root in roots]
 
 
-async def fetched(roots: Sequence[Tensor], skip: Container[Tensor] = ()) -> dict[Tensor, Array]:
-    """The deferred weights under the roots, to be given to `evaluate`."""
+async def fetch_deferred(roots: Sequence[Tensor]) -> dict[Tensor, Array]:
+    """Reads the deferred weights under the roots, to be given to `evaluate`."""
     arrays = {}
-    for leaf in walk(roots, skip=skip):
+    for leaf in walk(roots):
         if isinstance(leaf.op, p.Deferred):
             data = leaf.op.data
             content = await data.read(0, math.prod(data.shape) * data.dtype.itemsize)
@@ -48,12 +52,12 @@ async def fetched(roots: Sequence[Tensor], skip: Container[Tensor] = ()) -> dict
 
 
 def fingerprint(tensor: Tensor) -> str:
-    """A name for a constant tensor that is the same in every trace of one model."""
+    """Returns a name for a constant that is the same in every trace and in every process."""
     digest = hashlib.blake2b(digest_size=12)
     places: dict[Tensor, int] = {}
     for step in walk([tensor]):
         places[step] = len(places)
         digest.update(repr((step.op, step, [places[x] for x in step.inputs])).encode())
         if isinstance(step.op, p.Constant) and step.op.name is None:
-            digest.update(step.op.array.tobytes())
+            digest.update(to_bytes(step.op.array))
     return digest.hexdigest()

@@ -1,4 +1,4 @@
-"""Building tensors from the primitives: shapes and types are checked here, once."""
+"""A function for each primitive, which checks shapes and types and builds its tensor."""
 
 from collections.abc import Iterable, Sequence
 
@@ -25,11 +25,12 @@ def full(shape: Shape, value: TensorLike, dtype: DType) -> Tensor:
 
 
 def iota(size: Size, live: bool = False) -> Tensor:
+    """Returns 0, 1, 2 and so on as int32. With `live`, it is never folded into a weight."""
     return make(p.Iota(live), (), (size,), dtypes.INT32)
 
 
 def along(vector: Tensor, axis: int, rank: int) -> Tensor:
-    """A vector shaped to broadcast along one axis."""
+    """Returns a vector shaped to lie along one axis of a tensor of this rank."""
     return vector.reshape(vector.size, *[1] * (rank - axis - 1))
 
 
@@ -42,11 +43,12 @@ def clip(x: Tensor, low: TensorLike, high: TensorLike) -> Tensor:
 
 
 def widened(x: Tensor) -> Tensor:
-    """A narrow float as float32, for work that must not overflow or round on its way."""
+    """Returns a narrow float as float32, for work that must not overflow or round on its way."""
     return x.cast(dtypes.FLOAT32) if x.dtype.is_float and x.dtype.bits < 32 else x
 
 
 def stored(x: Tensor, resident: bool = False) -> Tensor:
+    """Returns `x` computed once, into memory. See `primitives.Store`."""
     return make(p.Store(resident), [x], x.shape, x.dtype)
 
 
@@ -59,7 +61,7 @@ def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def repeated(x: Tensor, axis: int, times: Size) -> Tensor:
-    """Each entry of an axis several times in a row."""
+    """Repeats each entry of an axis several times in a row."""
     axis = x.axis(axis)
     spread = x.unsqueeze(axis + 1)
     spread = spread.expand(*replaced(spread.shape, axis + 1, times))
@@ -68,11 +70,6 @@ def repeated(x: Tensor, axis: int, times: Size) -> Tensor:
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     dtype = common_dtype(*parts)
-    later = [part for part in parts[1:] if not part.is_empty]
-    if isinstance(parts[0].op, p.Filled) and len(later) == 1 and parts[0].axis(axis) == 2:
-        past, rows = parts[0], later[0]
-        start = as_tensor(past.shape[2], dtypes.INT32)
-        return updated(past, rows, start, past.shape[2] + rows.shape[2])
     # Exporters stand in for a missing part with an empty vector, whatever the rank.
     parts = [part for part in parts if not part.is_empty] or parts
     first = parts[0]
@@ -96,23 +93,21 @@ def pad(x: Tensor, axis: int, before: Size, after: Size, value: TensorLike) -> T
     return concat([head, x, tail], axis)
 
 
-def filled(cache: Tensor, length: Size) -> Tensor:
-    shape = replaced(cache.shape, 2, length)
-    return Tensor(p.Filled((0,) * 4, (1,) * 4), [cache], shape, cache.dtype)
-
-
 def updated(past: Tensor, rows: Tensor, starts: Tensor, length: Size) -> Tensor:
-    """A cache [B, H, T, D], lengthened, with rows written into it. `starts` is int32 [B] or []."""
+    """Returns a cache [B, H, T, D], padded with zeros to `length`, with rows written into it.
+
+    `starts` is int32 [B] or [], and says where along the third axis the rows go.
+    """
     if rows.rank != 4 or past.rank != 4 or replaced(past.shape, 2, 0) != replaced(rows.shape, 2, 0):
         raise OperandError(f"the rows {rows} do not suit the cache {past}")
-    dtype, has_room = common_dtype(past, rows), isinstance(past.op, p.Filled)
-    cache = past.inputs[0] if has_room else pad(past, 2, 0, length - past.shape[2], 0)
-    if not rows.is_empty:
-        cache = make(p.Update(), [cache, rows, starts.reshape(starts.size)], cache.shape, dtype)
-    return filled(cache, length) if has_room else cache
+    dtype, cache = common_dtype(past, rows), pad(past, 2, 0, length - past.shape[2], value=0)
+    if rows.is_empty:
+        return cache
+    return make(p.Update(), [cache, rows, starts.reshape(starts.size)], cache.shape, dtype)
 
 
 def gather(data: Tensor, *indices: Tensor, clamped: bool = False) -> Tensor:
+    """Returns `data[i, j, ...]`. See `primitives.Gather`."""
     if len(indices) > data.rank:
         raise OperandError(f"{len(indices)} indices cannot address {data}")
     if any(index.dtype not in (dtypes.INT32, dtypes.INT64) for index in indices):
@@ -126,14 +121,14 @@ def gather(data: Tensor, *indices: Tensor, clamped: bool = False) -> Tensor:
 
 
 def take(data: Tensor, index: Tensor, axis: int, clamped: bool = False) -> Tensor:
-    """The entries of one axis that `index` names; its axes stand in that one's place."""
+    """Picks entries of one axis, as `numpy.take` does."""
     picked = gather(data.move(axis, 0), index, clamped=clamped)
     n = index.rank
     return picked.permute(*range(n, n + axis), *range(n), *range(n + axis, picked.rank))
 
 
 def take_along(data: Tensor, index: Tensor, axis: int, clamped: bool = False) -> Tensor:
-    """For each element of `index`, the one of the data that lies there but for one axis."""
+    """Picks one element for each of `index`, as `numpy.take_along_axis` does."""
     live = not (data.is_constant and index.is_constant)
     places = [along(iota(size, live), i, data.rank) for i, size in enumerate(index.shape)]
     places[axis] = index
@@ -153,12 +148,13 @@ def _floats(*tensors: Tensor) -> DType:
 
 
 def identity_of(function: str, dtype: DType) -> float:
-    """The value that a fold starts from."""
+    """Returns the value that a reduction starts from."""
     low, high = dtype.extremes
     return {"add": 0, "mul": 1, "max": low, "min": high}[function]
 
 
 def reduce(function: str, x: Tensor, axes: Iterable[int]) -> Tensor:
+    """Reduces axes by "add", "mul", "min" or "max". They are kept, with size 1."""
     if x.dtype is dtypes.BOOL:
         return reduce(function, x.cast(dtypes.UINT8), axes).cast(dtypes.BOOL)
     axes = tuple(axis for axis in _axes(x, axes) if not same(x.shape[axis], 1))
@@ -182,7 +178,7 @@ def softmax(x: Tensor, axes: Iterable[int], log: bool = False) -> Tensor:
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """NumPy's matmul."""
+    """Multiplies as `numpy.matmul` does."""
     dtype = common_dtype(a, b)
     if a.rank == 0 or b.rank == 0 or a.shape[-1] != b.shape[max(b.rank - 2, 0)]:
         raise OperandError(f"{a} cannot be multiplied by {b}")
@@ -199,7 +195,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, op: p.Attention) -> Tensor:
-    """The operands have at least two axes, and none is empty."""
+    """Applies attention to operands that have at least two axes each, and are not empty."""
     if q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
         raise OperandError(f"queries {q}, keys {k} and values {v} do not match")
     batch = broadcast(*(x.shape[:-2] for x in (q, k, v, bias)))
@@ -226,4 +222,4 @@ def pool(function: str, x: Tensor, window: p.Window) -> Tensor:
     shape = (*x.shape[:2], *_positions(x, window))
     if x.is_empty:
         return full(shape, identity_of(function, x.dtype), x.dtype)
-    return make(p.Pool(function, window), [x], shape, _floats(x))
+    return make(p.Pool(window, function), [x], shape, _floats(x))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Minifloat:
-    """`specials` says which codes are not numbers.
+    """A format, by the bits of its fields. `specials` says which codes are not numbers.
 
     "ieee": the highest exponent. "fn": the highest magnitude is NaN. "fnuz": minus zero is NaN.
     "none": there are none. "scale": there is no sign and no zero, and the highest code is NaN.
@@ -37,9 +37,8 @@ class Minifloat:
     @property
     def nan_code(self) -> int:
         quiet = self.largest_code + 1 + (1 << self.mantissa >> 1)
-        return {"ieee": quiet, "fnuz": self.sign, "none": self.sign}.get(
-            self.specials, self.sign - 1
-        )
+        codes = {"ieee": quiet, "fnuz": self.sign, "none": self.sign}
+        return codes.get(self.specials, self.sign - 1)
 
     @property
     def overflow_code(self) -> int:
@@ -47,7 +46,7 @@ class Minifloat:
 
     @cached_property
     def _magnitudes(self) -> NDArray[np.float64]:
-        """By code, up to the first that overflows."""
+        """The magnitude of each code, up to the first that overflows."""
         exponent, fraction = np.divmod(np.arange(self.largest_code + 2), 1 << self.mantissa)
         normal = (exponent > 0) | (self.specials == "scale")
         return np.asarray(
@@ -69,7 +68,7 @@ class Minifloat:
         return np.asarray(self._values[codes.astype(np.int32) % (2 * self.sign)])
 
     def encode(self, values: NDArray[Any]) -> NDArray[Any]:
-        """To the nearest, ties to even."""
+        """Returns the codes of the nearest values, with ties going to the even code."""
         values = values.astype(np.float64)
         middles = (self._magnitudes[1:] + self._magnitudes[:-1]) / 2
         down, up = (np.searchsorted(middles, abs(values), side) for side in ("left", "right"))

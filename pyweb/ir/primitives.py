@@ -8,12 +8,12 @@ records guards.
 
 import itertools
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
-from pyweb.errors import InputError, UnsupportedError
+from pyweb.errors import InputError, UnsupportedError, index_out_of_range
 from pyweb.ir.dims import Shape, same
 from pyweb.ir.dtypes import Array, unpacked
 from pyweb.ir.scalars import FUNCTIONS
@@ -22,17 +22,36 @@ Extents = tuple[int, ...]
 
 
 class Primitive:
+    """An operation on tensors. A subclass is a frozen dataclass of the operation's attributes."""
+
+    @property
+    def is_foldable(self) -> bool:
+        """Whether the result is a constant if all the inputs are."""
+        return True
+
+    @property
+    def sizes(self) -> Shape:
+        """The attributes that may be symbolic."""
+        return ()
+
+    def with_static_sizes(self) -> "Primitive":
+        """Returns the primitive with each symbolic attribute fixed at its traced value."""
+        return self
+
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
 class Input(Primitive):
-    """An array that the caller feeds, or that an earlier segment of the run has left."""
+    """An array that exists before the function runs. `number` is unique within the function."""
 
     number: int
     on_host: bool
-    consumable: bool = False  # its buffer may be overwritten
+
+    @property
+    def is_foldable(self) -> bool:
+        return False
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +91,10 @@ class Sizes(Primitive):
 
     array: Array
 
+    @property
+    def is_foldable(self) -> bool:
+        return False
+
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         return np.array([int(size) for size in self.array.flat], np.int64).reshape(shape)
 
@@ -81,6 +104,10 @@ class Iota(Primitive):
     """0, 1, 2 and so on. What is computed from a `live` one is never folded into a weight."""
 
     live: bool
+
+    @property
+    def is_foldable(self) -> bool:
+        return not self.live
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         return np.arange(shape[0], dtype=np.int32)
@@ -98,21 +125,23 @@ class Elementwise(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Store(Primitive):
-    """Its input, which is computed once and not fused into what follows.
+    """The identity. Its input is computed once, and is not fused into what follows.
 
     `resident` keeps a constant as it is in GPU memory: what follows is then computed in every run.
-    With `panels` it is a matrix, which lies there as products read it.
     """
 
     resident: bool = False
-    panels: bool = False
+
+    @property
+    def is_foldable(self) -> bool:
+        return not self.resident
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         return inputs[0]
 
 
 class View(Primitive):
-    """Picks and arranges the elements of one input."""
+    """A primitive that only picks and arranges the elements of its one input."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,17 +166,21 @@ class Expand(View):
 
 @dataclass(frozen=True, eq=False)
 class Slice(View):
+    """Every `steps[axis]`-th element from `starts[axis]` on. The result's shape says how many."""
+
     starts: Shape
     steps: tuple[int, ...]
+
+    @property
+    def sizes(self) -> Shape:
+        return self.starts
+
+    def with_static_sizes(self) -> "Slice":
+        return replace(self, starts=tuple(map(int, self.starts)))
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         walks = (slice(int(a), None, b) for a, b in zip(self.starts, self.steps, strict=True))
         return inputs[0][tuple(walks)][tuple(map(slice, shape))]
-
-
-@dataclass(frozen=True, eq=False)
-class Filled(Slice):
-    """The rows of a cache [B, H, T, D] that are in use. What is joined to them fills more."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,7 +207,7 @@ class Gather(Primitive):
             indices = [np.clip(i, 0, n - 1) for i, n in zip(indices, data.shape, strict=False)]
         for index, size in zip(indices, data.shape, strict=False):
             if ((index < -size) | (index >= size)).any():
-                raise InputError(index_fault(size))
+                raise InputError(index_out_of_range(size))
         return np.asarray(data[tuple(indices)], data.dtype)
 
 
@@ -191,23 +224,11 @@ class Argsort(Primitive):
 
 
 @dataclass(frozen=True, eq=False)
-class Merge(Primitive):
-    """One pass of Argsort on the GPU. Takes keys, and an order that sorts each run of `width`."""
-
-    width: int
-    descending: bool
-
-
-@dataclass(frozen=True, eq=False)
 class Search(Primitive):
-    """For each query of [rows, m], how many of the ascending keys [rows, n] are at most it."""
+    """Counts, for each query of [rows, m], the ascending keys [rows, n] that are at most it."""
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         return np.array([np.searchsorted(a, b, "right") for a, b in zip(*inputs, strict=True)])
-
-
-def index_fault(size: int) -> str:
-    return f"an index is outside [{-size}, {size - 1}], the range of the axis it picks from"
 
 
 @dataclass(frozen=True, eq=False)
@@ -225,7 +246,7 @@ class Reduce(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Normalize(Primitive):
-    """Unit mean square over `axes`, after removing the mean if `centre`."""
+    """Scales to unit mean square over `axes`. With `centre`, it removes the mean first."""
 
     axes: tuple[int, ...]
     epsilon: float
@@ -254,15 +275,7 @@ class Softmax(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class MatMul(Primitive):
-    """[..., M, K] by [..., K, N]; the leading axes broadcast.
-
-    Only the GPU's planner sets the fields. With `epsilon`, the rows are first brought to unit mean
-    square and multiplied by a third input. A fourth is a second matrix: the result is then the
-    Swish of the first product times the second. `merged` has the other nodes that this stands for.
-    """
-
-    epsilon: float | None = None
-    merged: tuple[int | None, ...] = ()
+    """Multiplies [..., M, K] by [..., K, N]. The leading axes broadcast."""
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         return np.asarray(_wide(inputs[0]) @ _wide(inputs[1]))
@@ -270,7 +283,7 @@ class MatMul(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Words(Primitive):
-    """Rows of bytes as rows of uint32. For constants only."""
+    """Reads rows of bytes as rows of uint32. Its input must be a constant."""
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         return np.ascontiguousarray(inputs[0]).view(np.uint32)
@@ -299,9 +312,9 @@ class Dequantize(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Update(Primitive):
-    """A cache [B, H, T, D] with rows [B, H, S, D] written into it, for each batch from its start.
+    """A copy of a cache [B, H, T, D], with rows [B, H, S, D] written from each batch's start on.
 
-    The caller keeps them within it. This is done in place where the cache may be consumed.
+    The rows must fit. Where the cache is a function's state, the compiler spares the copy.
     """
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
@@ -316,9 +329,15 @@ class Update(Primitive):
 class Custom(Primitive):
     """A user's WGSL, which computes one element. It has no meaning in NumPy."""
 
+    MAX_INPUTS: ClassVar[int] = 6  # what one dispatch can bind
+
     name: str
     source: str
     constants: tuple[tuple[str, int | float], ...]
+
+    @property
+    def is_foldable(self) -> bool:
+        return False
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         raise UnsupportedError(f"{self.name} is written in WGSL, and cannot run on the CPU.")
@@ -368,12 +387,12 @@ class Window:
         return not all(same(pad, 0) for pad in self.before + self.after)
 
     def positions(self, sizes: Shape) -> Shape:
-        """How many times the window fits along each axis."""
+        """Returns how many times the window fits along each axis."""
         axes = zip(sizes, self.before, self.after, self.spans, self.strides, strict=True)
         return tuple((size + a + b - span) // stride + 1 for size, a, b, span, stride in axes)
 
     def taps(self, x: Array, counts: Extents, fill: float) -> Iterator[Array]:
-        """For each place in the window, what it sees at every position."""
+        """Yields, for each element of the window, what it covers at every position."""
         pads = [(int(a), int(b)) for a, b in zip(self.before, self.after, strict=True)]
         x = np.pad(x, [(0, 0), (0, 0), *pads], constant_values=fill)
         for tap in itertools.product(*map(range, self.kernel)):
@@ -382,10 +401,24 @@ class Window:
 
 
 @dataclass(frozen=True, eq=False)
-class Conv(Primitive):
-    """x [N, C, ...] with weights [O, C / groups, ...]."""
+class Windowed(Primitive):
+    """A primitive that slides a window over its first input."""
 
     window: Window
+
+    @property
+    def sizes(self) -> Shape:
+        return self.window.before + self.window.after
+
+    def with_static_sizes(self) -> "Windowed":
+        before, after = (tuple(map(int, x)) for x in (self.window.before, self.window.after))
+        return replace(self, window=replace(self.window, before=before, after=after))
+
+
+@dataclass(frozen=True, eq=False)
+class Conv(Windowed):
+    """Correlates x [N, C, ...] with weights [O, C / groups, ...]."""
+
     groups: int
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
@@ -399,11 +432,10 @@ class Conv(Primitive):
 
 
 @dataclass(frozen=True, eq=False)
-class Pool(Primitive):
+class Pool(Windowed):
     """Folds each window by "add" or "max". Padding takes no part."""
 
     function: str
-    window: Window
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         fill = 0 if self.function == "add" else -np.inf
@@ -414,9 +446,10 @@ class Pool(Primitive):
 
 
 def _wide(x: Array) -> Array:
-    """float16 is accumulated in float32, and BLAS needs the alignment that a mapped file lacks."""
+    """Returns `x` fit for BLAS: float16 as float32, and aligned, as a mapped file may not be."""
     return np.require(x, np.float32 if x.dtype == np.float16 else None, "A")
 
 
 def _precise(x: Array) -> Array:
+    """Returns floats as float64, so that a long sum can serve as an oracle."""
     return x.astype(np.float64) if x.dtype.kind == "f" else x

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pyweb.ir.dims import Size
 from pyweb.ir.dtypes import Array, DType
 
 _erf = np.frompyfunc(math.erf, 1, 1)
@@ -15,13 +16,25 @@ _erfc = np.frompyfunc(math.erfc, 1, 1)
 
 
 def _div(a: Array, b: Array) -> Array:
-    """Integers round toward zero."""
+    """Divides. Integers round toward zero, and give zero where the divisor is zero."""
     if a.dtype.kind == "f":
         return np.asarray(a / b)
     if a.dtype == object:
-        sign = np.where((a < 0) == (b < 0), 1, -1).astype(object)
-        return np.asarray(sign * (abs(a) // abs(b)), object)
+        return np.asarray(np.frompyfunc(_div_sizes, 2, 1)(a, b), object)
     return np.asarray((a - np.fmod(a, b)) // b)
+
+
+def _div_sizes(a: Size, b: Size) -> Size:
+    if b == 0:
+        return 0
+    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+def _mod(a: Array, b: Array) -> Array:
+    """Returns the remainder with the divisor's sign. An integer divisor of zero gives zero."""
+    if a.dtype == object:
+        return np.asarray(np.frompyfunc(lambda x, y: 0 if y == 0 else x % y, 2, 1)(a, b), object)
+    return np.asarray(np.mod(a, b))
 
 
 def _pow(a: Array, b: Array) -> Array:
@@ -39,7 +52,7 @@ _ON_NUMBERS: dict[str, Callable[..., Array]] = {
     "sub": np.subtract,
     "mul": np.multiply,
     "div": _div,
-    "mod": np.mod,
+    "mod": _mod,
     "fmod": np.fmod,
     "pow": _pow,
     "min": np.minimum,
@@ -84,6 +97,7 @@ SYMBOLIC = frozenset({"add", "sub", "mul", "div", "mod", "neg", "abs", "lt", "le
 
 
 def accepts(function: str, dtype: DType) -> bool:
+    """Returns whether a scalar function is defined for operands of this type."""
     if function in _ON_NUMBERS:
         return dtype.is_float or dtype.is_integer
     if function in _ON_BITS:

@@ -1,4 +1,4 @@
-"""`Tensor`: a primitive applied to other tensors, not yet computed.
+"""`Tensor`: a primitive applied to other tensors, not yet computed. It never changes.
 
 Tensors are built through `make`, which settles on the host what is already known: small constants,
 and arithmetic on shapes. A large constant stays an unevaluated graph over the model's bytes, so a
@@ -8,7 +8,10 @@ transposed or folded weight exists in host memory only while it is uploaded.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
@@ -30,27 +33,46 @@ class OperandError(ValueError):
     """Shapes or types that do not go together. The tracer adds the node."""
 
 
-class Tensor:
-    __slots__ = ("dtype", "inputs", "is_constant", "op", "origin", "shape")
+# Arithmetic on tensors is written with operators, which cannot be handed an origin. The variable
+# belongs to one thread or task.
+_origin: ContextVar[int | None] = ContextVar("origin", default=None)
 
-    def __init__(
-        self, op: p.Primitive, inputs: Sequence[Tensor], shape: Shape, dtype: DType
-    ) -> None:
-        self.op = op
-        self.inputs = tuple(inputs)
-        self.shape = shape
-        self.dtype = dtype
-        self.origin: int | None = None  # the position of the node that built it
-        self.is_constant: bool = (
-            not isinstance(op, p.Input | p.Sizes | p.Custom)
-            and not (isinstance(op, p.Store) and op.resident)
-            and not (isinstance(op, p.Iota) and op.live)
-            and dims.is_static((*shape, *_sizes_in(op)))
-            and all(tensor.is_constant for tensor in inputs)
+
+@contextmanager
+def set_origin(origin: int | None) -> Iterator[None]:
+    """Gives this origin to every tensor that is created within the block."""
+    token = _origin.set(origin)
+    try:
+        yield
+    finally:
+        _origin.reset(token)
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Tensor:
+    """A node of a function's graph. `origin` indexes the function's origins: what it is part of."""
+
+    op: p.Primitive
+    inputs: Sequence[Tensor]
+    shape: Shape
+    dtype: DType
+    origin: int | None = field(default_factory=_origin.get)
+    is_constant: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        is_constant = (
+            self.op.is_foldable
+            and all(x.is_constant for x in self.inputs)
+            and dims.is_static((*self.shape, *self.op.sizes))
         )
+        object.__setattr__(self, "inputs", tuple(self.inputs))
+        object.__setattr__(self, "is_constant", is_constant)
 
     def __repr__(self) -> str:
         return f"{self.dtype} {list(self.shape)}"
+
+    def __bool__(self) -> bool:
+        raise OperandError("a tensor has no value yet, so Python cannot branch on it. Use Where")
 
     @property
     def rank(self) -> int:
@@ -61,11 +83,17 @@ class Tensor:
         return prod(self.shape)
 
     @property
+    def input_number(self) -> int:
+        """The number of a tensor that is an input."""
+        assert isinstance(self.op, p.Input)
+        return self.op.number
+
+    @property
     def is_empty(self) -> bool:
         return any(same(size, 0) for size in self.shape)
 
     def axis(self, axis: int, extra: int = 0) -> int:
-        """An axis counted from the front, in a shape with `extra` more axes."""
+        """Returns an axis counted from the front, in a shape with `extra` more axes."""
         rank = self.rank + extra
         if not -rank <= axis < rank:
             raise OperandError(f"axis {axis} does not exist in {self}")
@@ -89,7 +117,7 @@ class Tensor:
         return make(p.Permute(order), [self], tuple(self.shape[i] for i in order), self.dtype)
 
     def move(self, source: int, target: int) -> Tensor:
-        """Move one axis, keeping the order of the others."""
+        """Moves one axis, keeping the order of the others."""
         order = list(range(self.rank))
         order.insert(self.axis(target), order.pop(self.axis(source)))
         return self.permute(*order)
@@ -101,7 +129,7 @@ class Tensor:
         return make(p.Expand(), [self], shape, self.dtype)
 
     def narrow(self, axis: int, start: Size, count: Size, step: int = 1) -> Tensor:
-        """`count` elements of one axis; the caller keeps them within it."""
+        """Returns `count` elements of one axis. The caller keeps them within it."""
         if same(start, 0) and same(count, self.shape[axis]):
             return self
         starts = tuple(start if i == axis else 0 for i in range(self.rank))
@@ -123,21 +151,15 @@ class Tensor:
         return self.reshape(*self.shape[:axis], 1, *self.shape[axis:])
 
     def entry(self, axis: int, index: Size) -> Tensor:
-        """One slice of an axis, without that axis."""
+        """Returns the slice at one index of an axis, without that axis."""
         axis = self.axis(axis)
         return self.narrow(axis, index, 1).reshape(*self.shape[:axis], *self.shape[axis + 1 :])
 
     def flip(self, axis: int) -> Tensor:
         axis = self.axis(axis)
-        return make(
-            p.Slice(
-                replaced((0,) * self.rank, axis, self.shape[axis] - 1),
-                tuple(-1 if i == axis else 1 for i in range(self.rank)),
-            ),
-            [self],
-            self.shape,
-            self.dtype,
-        )
+        starts = replaced((0,) * self.rank, axis, self.shape[axis] - 1)
+        steps = tuple(-1 if i == axis else 1 for i in range(self.rank))
+        return make(p.Slice(starts, steps), [self], self.shape, self.dtype)
 
     def __add__(self, other: TensorLike) -> Tensor:
         return apply("add", self, other)
@@ -191,13 +213,8 @@ class Tensor:
     __rmul__ = __mul__
 
 
-def _sizes_in(op: p.Primitive) -> Shape:
-    if isinstance(op, p.Conv | p.Pool):
-        return op.window.before + op.window.after
-    return op.starts if isinstance(op, p.Slice) else ()
-
-
 def replaced(shape: Shape, axis: int, size: Size) -> Shape:
+    """Returns the shape with another size along one axis."""
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
@@ -207,7 +224,7 @@ def constant(array: Array | p.LazyArray, name: str | None = None) -> Tensor:
 
 
 def sizes(values: Sequence[Size] | Array, dtype: DType = dtypes.INT64) -> Tensor:
-    """A host array of dimensions, which is a constant if all are static."""
+    """Returns a tensor whose elements are sizes. It is a constant if all of them are static."""
     array = np.array(values, dtype=object)
     if dims.is_static(array.flat):
         return constant(array.astype(np.int64).astype(dtype.numpy))
@@ -215,17 +232,18 @@ def sizes(values: Sequence[Size] | Array, dtype: DType = dtypes.INT64) -> Tensor
 
 
 def as_tensor(value: TensorLike, dtype: DType) -> Tensor:
+    """Returns a number or a size as a scalar of `dtype`. A tensor is returned as it is."""
     if isinstance(value, Tensor):
         return value
     if isinstance(value, Dim):
-        return (
-            sizes([value], dtypes.INT64 if dtype.bits == 64 else dtypes.INT32).reshape().cast(dtype)
-        )
+        integer = dtypes.INT64 if dtype.bits == 64 else dtypes.INT32
+        return sizes([value], integer).reshape().cast(dtype)
     with np.errstate(over="ignore"):
         return constant(dtype.encode(value) if dtype.is_foreign else np.array(value, dtype.numpy))
 
 
 def make(op: p.Primitive, inputs: Sequence[Tensor], shape: Shape, dtype: DType) -> Tensor:
+    """Applies a primitive. A small result is computed at once if its inputs are known."""
     if any(size < 0 for size in shape):
         raise OperandError(f"the result would have the shape {list(shape)}")
     shape = tuple(0 if size == 0 else size for size in shape)
@@ -235,7 +253,7 @@ def make(op: p.Primitive, inputs: Sequence[Tensor], shape: Shape, dtype: DType) 
         if dims.is_static(shape):
             return constant(np.zeros(tuple(map(int, shape)), dtype.numpy))
         return Tensor(p.Expand(), [constant(np.zeros((), dtype.numpy))], shape, dtype)
-    if dims.is_static((*shape, *_sizes_in(op))) and math.prod(map(int, shape)) <= SMALL:
+    if dims.is_static((*shape, *op.sizes)) and math.prod(map(int, shape)) <= SMALL:
         if not tensor.is_constant and not any(isinstance(x.op, p.Sizes) for x in inputs):
             return tensor
         if isinstance(op, p.Custom):
@@ -248,7 +266,10 @@ def make(op: p.Primitive, inputs: Sequence[Tensor], shape: Shape, dtype: DType) 
 
 
 def _check_size(tensor: Tensor) -> None:
-    """A broadcast takes no memory, so nothing else would stop these. Kernels count in 32 bits."""
+    """Refuses an axis that kernels cannot count in 32 bits, and a constant too large to fold.
+
+    A broadcast takes no memory, so nothing else would stop either in time.
+    """
     op, lengths = tensor.op, tensor.shape
     if isinstance(op, p.Reduce | p.Normalize | p.Softmax):
         lengths += (prod(tensor.inputs[0].shape[axis] for axis in op.axes),)
@@ -267,7 +288,7 @@ def _check_size(tensor: Tensor) -> None:
 
 
 def _on_sizes(tensor: Tensor) -> Tensor:
-    """Compute on an array of dimensions, where the primitive can do that symbolically."""
+    """Computes a tensor from arrays of sizes, if its primitive can do that symbolically."""
     op, inputs, dtype = tensor.op, tensor.inputs, tensor.dtype
     if dtype not in (dtypes.INT64, dtypes.INT32, dtypes.BOOL):
         return tensor
@@ -290,11 +311,17 @@ def _on_sizes(tensor: Tensor) -> Tensor:
         return tensor
     if dtype is dtypes.BOOL:
         return constant(np.asarray(result).astype(bool))
-    return sizes(result, dtype)
+    return sizes(np.frompyfunc(lambda size: _wrapped(size, dtype), 1, 1)(result), dtype)
+
+
+def _wrapped(size: Size, dtype: DType) -> Size:
+    """Returns a size as an integer of `dtype` holds it. Sizes themselves never overflow."""
+    half = 1 << (dtype.bits - 1)
+    return size if -half <= size < half else (size + half) % (2 * half) - half
 
 
 def compute(tensor: Tensor, inputs: Sequence[Array]) -> Array:
-    """One primitive in NumPy. Dynamic dimensions are fixed at their values."""
+    """Computes one primitive in NumPy. Symbolic sizes are fixed at their traced values."""
     op, shape = tensor.op, tuple(map(int, tensor.shape))
     if isinstance(op, p.Elementwise) and op.function == "bitcast":
         return np.asarray(inputs[0]).view(tensor.dtype.numpy)
@@ -306,6 +333,7 @@ def compute(tensor: Tensor, inputs: Sequence[Array]) -> Array:
 
 
 def broadcast(*shapes: Shape) -> Shape:
+    """Returns the shape that NumPy's broadcasting gives."""
     rank = max(map(len, shapes))
     result: list[Size] = [1] * rank
     for shape in shapes:
@@ -326,19 +354,6 @@ def broadcast(*shapes: Shape) -> Shape:
     return tuple(result)
 
 
-def become(tensor: Tensor, replacement: Tensor) -> None:
-    """Rewrites a tensor in place, as a view of another of its size. Its node gets the credit."""
-    credit([replacement], tensor.origin)
-    tensor.op, tensor.inputs = p.Reshape(), (replacement,)
-
-
-def credit(tensors: Sequence[Tensor], node: int | None) -> None:
-    """Mark the tensors that no node has built so far as one node's work."""
-    for tensor in walk(tensors, stop=lambda tensor: tensor.origin is not None):
-        if tensor.origin is None:
-            tensor.origin = node
-
-
 def common_dtype(*tensors: Tensor) -> DType:
     if any(tensor.dtype is not tensors[0].dtype for tensor in tensors):
         raise OperandError(f"{' and '.join(map(str, tensors))} differ in type")
@@ -346,7 +361,7 @@ def common_dtype(*tensors: Tensor) -> DType:
 
 
 def apply(function: str, *operands: TensorLike) -> Tensor:
-    """A scalar function over operands of one type; "where" takes a condition before them."""
+    """Applies a scalar function to operands of one type. "where" takes a condition first."""
     first = 1 if function == "where" else 0
     dtype = common_dtype(*(x for x in operands[first:] if isinstance(x, Tensor)))
     if not scalars.accepts(function, dtype):
@@ -357,27 +372,3 @@ def apply(function: str, *operands: TensorLike) -> Tensor:
     shape = broadcast(*(x.shape for x in inputs))
     result = dtypes.BOOL if function in scalars.PREDICATES else dtype
     return make(p.Elementwise(function), inputs, shape, result)
-
-
-def walk(
-    roots: Iterable[Tensor],
-    stop: Callable[[Tensor], bool] = lambda _: False,
-    skip: Container[Tensor] = (),
-) -> list[Tensor]:
-    """Every tensor under the roots, inputs first.
-
-    `stop` sees each tensor before its inputs are read; where it says so, they are not followed.
-    """
-    order: list[Tensor] = []
-    seen: set[Tensor] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        tensor, ready = stack.pop()
-        if ready:
-            order.append(tensor)
-        elif tensor not in seen and tensor not in skip:
-            seen.add(tensor)
-            stack.append((tensor, True))
-            if not stop(tensor):
-                stack.extend((x, False) for x in reversed(tensor.inputs))
-    return order

@@ -1,1 +1,4 @@
-"""Chooses a variant for a fused step, and fills its WGSL template."""
+"""The kernels. Each file has one kernel's parameters, operand layout, variants and cost.
+
+`core` has what they are written in, `codegen` turns a step into WGSL, and `catalog` lists them.
+"""

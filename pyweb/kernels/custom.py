@@ -1,38 +1,55 @@
-"""A user's WGSL as a kernel."""
+"""A user's WGSL as a kernel. Its operands are flat and dense, and so is its output."""
 
-import re
+from dataclasses import dataclass
 
-from pyweb.errors import DeviceError, Error, ModelError
 from pyweb.ir import dtypes
-from pyweb.ir.dims import ceil_div
-from pyweb.kernels.choice import Choice, Preferences
-from pyweb.kernels.formulas import literal, register
-from pyweb.kernels.key import ProgramKey
-from pyweb.kernels.step import Step
+from pyweb.ir import primitives as p
+from pyweb.ir.dims import Shape, ceil_div
+from pyweb.ir.tensor import Tensor
+from pyweb.kernels.builder import Builder, result_of
+from pyweb.kernels.codegen.formulas import literal, register
+from pyweb.kernels.core.expr import Operand
+from pyweb.kernels.core.step import Choice, Kernel, Step, UserCode
+from pyweb.kernels.core.target import Target
 
-_PLACE = re.compile(r":(\d+):\d+")  # as both wgpu and Chromium write a line and a column
+
+@dataclass(frozen=True, eq=False)
+class Custom(Kernel):
+    name = "custom"
+    lanes = 1
+
+    op: p.Custom
+    shapes: tuple[Shape, ...]  # of the output, then of the inputs
+
+    def choose(self, step: Step, target: Target) -> Choice:
+        (count,) = step.shape
+        axes = [size for shape in self.shapes for size in shape]
+        return Choice(
+            variant="own",
+            reason=f"the WGSL of {self.op.name}",
+            template="custom",
+            workgroups=ceil_div(count, 64),
+            constants={
+                "attributes": tuple((name, _literal(x)) for name, x in self.op.constants),
+                "types": tuple(register(x.expr.dtype) for x in step.operands.values()),
+                "ranks": tuple(map(len, self.shapes)),
+            },
+            uniforms={f"size{place}": size for place, size in enumerate(axes)} | {"N": count},
+            user_code=UserCode(self.op.name, self.op.source),
+        )
 
 
-def custom(step: Step, preferences: Preferences) -> Choice:
-    op, shapes, (count,) = step.attributes["op"], step.attributes["shapes"], step.shape
-    typed = (
-        (k, x, dtypes.FLOAT32 if isinstance(x, float) else dtypes.INT32) for k, x in op.constants
-    )
-    constants = {
-        "name": op.name,
-        "source": op.source,
-        "attributes": tuple((k, literal(t.encode(x).tobytes(), t)) for k, x, t in typed),
-        "types": tuple(register(x.expr.dtype) for x in step.operands.values()),
-        "ranks": tuple(map(len, shapes)),
+def _literal(number: int | float) -> str:
+    dtype = dtypes.FLOAT32 if isinstance(number, float) else dtypes.INT32
+    return literal(dtype.encode(number).tobytes(), dtype)
+
+
+def lower(builder: Builder, tensor: Tensor, op: p.Custom) -> Operand:
+    operands = {
+        f"operand{place}": builder.dense(builder.operand(x)).group(range(x.rank))
+        for place, x in enumerate(tensor.inputs)
     }
-    sizes = {f"size{place}": size for place, size in enumerate(x for y in shapes for x in y)}
-    reason = f"the WGSL of {op.name}"
-    return Choice("own", reason, "custom", ceil_div(count, 64), constants, {}, sizes | {"N": count})
-
-
-def blamed(key: ProgramKey, error: DeviceError) -> Error:
-    constants = dict(key.constants)
-    lines, reason = str(constants["source"]).split("\n"), str(error).partition(": ")[2]
-    numbers = [n for n in map(int, _PLACE.findall(reason)) if 1 <= n <= len(lines)]
-    place = f", at line {numbers[0]}: {lines[numbers[0] - 1].strip()}" if numbers else ""
-    return ModelError(f"the WGSL of {constants['name']} does not compile{place}\n{reason}")
+    kernel = Custom(op, shapes=tuple(x.shape for x in (tensor, *tensor.inputs)))
+    return result_of(
+        tensor, builder.launch(kernel, tensor, shape=(tensor.size,), operands=operands)
+    )

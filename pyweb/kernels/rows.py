@@ -1,49 +1,116 @@
-"""Variants of the kernels that fold rows of an operand `x` [rows, length]."""
+"""Reduce, Normalize and Softmax: the kernels that fold the rows of an operand `x` [M, N].
 
-from pyweb.ir.dims import ceil_div, divides, same
-from pyweb.kernels.choice import VARIANTS, Choice, Preferences
-from pyweb.kernels.formulas import quad, register
-from pyweb.kernels.step import Step
+In the variant "workgroup" 64 invocations share a row, and in "serial" each has its own.
+"""
 
+from dataclasses import dataclass
+from typing import ClassVar
+
+from pyweb.ir import primitives as p
+from pyweb.ir.dims import Size, at_most_for_speed, ceil_div, divides, prod, same
+from pyweb.ir.tensor import Tensor
+from pyweb.kernels.builder import Builder, result_of
+from pyweb.kernels.codegen.formulas import quad, register
+from pyweb.kernels.core.expr import Operand
+from pyweb.kernels.core.step import Choice, Kernel, Step
+from pyweb.kernels.core.target import Target
+from pyweb.kernels.core.tiling import Tiling, forced_or, tuned_or
+
+_WORKGROUP = 64
 _SERIAL_LENGTH = 16384  # beyond it one invocation's loops near a driver's cap, and lose precision
 
 
-def rows(step: Step, preferences: Preferences) -> Choice:
-    x = step.operands["x"]
-    count, length = x.shape
-    default, reason = _variant(step, preferences)
-    others = () if length > _SERIAL_LENGTH else VARIANTS[step.kernel]
-    variant, _, reason, tunable = preferences.settle(step, default, reason, others)
-    constants = step.attributes | {
-        "team": 64 if variant == "workgroup" else 1,
-        "ragged": not divides(4, length),
-        "T": register(x.expr.dtype),
-        "Quad": quad(x.expr.dtype),
-    }
-    workgroups = count if variant == "workgroup" else ceil_div(count, 64)
-    features = tuple({"subgroups"} & preferences.features) if variant == "workgroup" else ()
-    sizes, uniforms = {"N": length}, {"M": count}
-    return Choice(
-        variant, reason, step.kernel, workgroups, constants, sizes, uniforms, tunable, features
-    )
+class RowKernel(Kernel):
+    variants = ("workgroup", "serial")
+    operations_an_element: ClassVar[int]
+
+    def choose(self, step: Step, target: Target) -> Choice:
+        x = step.operands["x"]
+        count, length = x.shape
+        if at_most_for_speed(length, _SERIAL_LENGTH):
+            variant, reason = forced_or(step, target, *_default_variant(x, target))
+            candidates = list(map(Tiling, self.variants))
+        else:
+            variant, reason, candidates = "workgroup", f"rows are longer than {_SERIAL_LENGTH}", []
+        tiling, reason, tunable = tuned_or(
+            step, target, Tiling(variant), reason=reason, candidates=candidates
+        )
+        # The second comparison makes the limit a required guard, where one invocation has the row.
+        is_serial = tiling.variant == "serial" and length <= _SERIAL_LENGTH
+        return Choice(
+            variant=tiling.variant,
+            reason=reason,
+            template=self.name,
+            workgroups=ceil_div(count, _WORKGROUP) if is_serial else count,
+            constants={
+                **vars(self),
+                "threads_per_row": 1 if is_serial else _WORKGROUP,
+                "ragged": not divides(4, length),
+                "T": register(x.expr.dtype),
+                "Quad": quad(x.expr.dtype),
+            },
+            sizes={"N": length},
+            uniforms={"M": count},
+            tunable=tunable,
+            features=() if is_serial else tuple({"subgroups"} & target.features),
+        )
+
+    def operations(self, step: Step) -> Size:
+        return self.operations_an_element * prod(step.operands["x"].shape)
 
 
-def _variant(step: Step, preferences: Preferences) -> tuple[str, str]:
-    x = step.operands["x"]
+def _default_variant(x: Operand, target: Target) -> tuple[str, str]:
     length = x.shape[1]
-    if length > _SERIAL_LENGTH:
-        return "workgroup", f"rows are longer than {_SERIAL_LENGTH}"
-    if step.kernel in preferences.forced:
-        return preferences.forced[step.kernel], "forced"
-    if preferences.software:
-        return "serial", "software adapter"
+    if target.software:
+        return "serial", target.family_reason
     if isinstance(length, int) and length <= 32:
         return "serial", "rows are short"
     leading = [layout.axes[0] for _, layout in x.expr.loads]
-    if (
-        isinstance(length, int)
-        and length <= 256
-        and any(a and same(a[-1].stride, 1) for a in leading)
-    ):
+    are_interleaved = any(axis and same(axis[-1].stride, 1) for axis in leading)
+    if isinstance(length, int) and length <= 256 and are_interleaved:
         return "serial", "neighbouring rows lie side by side"
-    return "workgroup", "hardware adapter"
+    return "workgroup", target.family_reason
+
+
+@dataclass(frozen=True)
+class Reduce(RowKernel):
+    name = "reduce"
+    lanes = 1
+    operations_an_element = 1
+
+    function: str
+
+
+@dataclass(frozen=True)
+class Normalize(RowKernel):
+    name = "normalize"
+    operations_an_element = 6
+
+    epsilon: float
+    centre: bool
+
+
+@dataclass(frozen=True)
+class Softmax(RowKernel):
+    name = "softmax"
+    operations_an_element = 5
+
+    log: bool
+
+
+def lower(builder: Builder, tensor: Tensor, op: p.Reduce | p.Normalize | p.Softmax) -> Operand:
+    """Makes rows of the folded axes. Both they and the others keep their order in memory."""
+    x = builder.inlined(tensor.inputs[0], passes=1 if isinstance(op, p.Reduce) else 3)
+    nesting = x.natural_order
+    kept = [axis for axis in nesting if axis not in op.axes]
+    folded = [axis for axis in nesting if axis in op.axes]
+    x = x.group(kept, folded)
+    kernel: RowKernel
+    if isinstance(op, p.Reduce):
+        kernel, shape = Reduce(op.function), x.shape[:1]
+    elif isinstance(op, p.Softmax):
+        kernel, shape = Softmax(op.log), x.shape
+    else:
+        kernel, shape = Normalize(float(op.epsilon), op.centre), x.shape
+    storage = builder.launch(kernel, tensor, shape=shape, operands={"x": x})
+    return result_of(tensor, storage, kept + folded)

@@ -1,4 +1,4 @@
-"""Computes a stretch of a tensor from stretches of its inputs, and never the rest."""
+"""Pushes a slice down a graph, so that only the wanted range of each tensor is computed."""
 
 import dataclasses
 from collections.abc import Callable, Hashable
@@ -7,28 +7,32 @@ from pyweb.ir import dims
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import Size, prod, same
 from pyweb.ir.functions import concat, stored
-from pyweb.ir.tensor import Tensor, credit, make, replaced
+from pyweb.ir.tensor import Tensor, make, replaced, set_origin
 
 
 class Slicer:
-    """Looks into the tensors that `avoided` names. The others are computed whole, and viewed."""
+    """Slices tensors. If it can, it never computes one whole for which `is_avoided` holds."""
 
-    def __init__(self, avoided: Callable[[Tensor], bool]) -> None:
-        self._avoided = avoided
+    def __init__(self, is_avoided: Callable[[Tensor], bool]) -> None:
+        self._is_avoided = is_avoided
         self._made: dict[Hashable, Tensor] = {}
 
     def __call__(self, x: Tensor, axis: int, start: Size, count: Size) -> Tensor:
-        if not self._avoided(x) or same(count, x.shape[axis]):
+        """Returns `x.narrow(axis, start, count)`."""
+        if not self._is_avoided(x) or same(count, x.shape[axis]):
             return x.narrow(axis, start, count)
-        return self.inside(x, axis, start, count)
+        return self.pushed_down(x, axis, start, count)
 
-    def inside(self, x: Tensor, axis: int, start: Size, count: Size) -> Tensor:
+    def pushed_down(self, x: Tensor, axis: int, start: Size, count: Size) -> Tensor:
+        """Returns the same slice, computed from slices of the tensor's inputs where possible."""
         key = x, axis, dims.key(start), dims.key(count)
         if key not in self._made:
-            part = self._from_inputs(x, axis, start, count) or x.narrow(axis, start, count)
-            if isinstance(x.op, p.Constant | p.Deferred):
-                part = stored(part)  # a mere view would put the whole weight on the GPU
-            credit([part], x.origin)
+            with set_origin(x.origin):
+                part = self._from_inputs(x, axis, start, count)
+                if part is None:
+                    part = x.narrow(axis, start, count)
+                if isinstance(x.op, p.Constant | p.Deferred):
+                    part = stored(part)  # a mere view would put the whole weight on the GPU
             self._made[key] = part
         return self._made[key]
 
@@ -36,7 +40,7 @@ class Slicer:
         op, shape, back = x.op, replaced(x.shape, axis, count), axis - x.rank
 
         def cut(*axes: int | None) -> Tensor:
-            """Each input along an axis of its own, unless it is only broadcast along that."""
+            """Slices each input along the axis given for it, unless it is broadcast there."""
             inputs = [
                 y
                 if at is None or at < -y.rank or same(y.shape[at], 1)
@@ -58,7 +62,7 @@ class Slicer:
                 return make(view, [source], shape, x.dtype)
             case p.Concat():
                 if op.axis == axis:
-                    return self._joined(x, start, count)
+                    return self._concatenated(x, start, count)
                 return cut(*[axis] * len(x.inputs))
             case p.Gather():
                 data, *indices = x.inputs
@@ -82,7 +86,7 @@ class Slicer:
         return None
 
     def _reshaped(self, x: Tensor, axis: int, start: Size, count: Size) -> Tensor | None:
-        """If the stretch is one of an axis of the source too."""
+        """Slices a reshape, if the range is also one of an axis of its input."""
         (source,) = x.inputs
         for place, size in enumerate(source.shape):
             if same(prod(source.shape[:place]), prod(x.shape[:axis])) and not same(size, 1):
@@ -92,12 +96,13 @@ class Slicer:
                     return part.reshape(*replaced(x.shape, axis, count))
         return None
 
-    def _joined(self, x: Tensor, start: Size, count: Size) -> Tensor:
+    def _concatenated(self, x: Tensor, start: Size, count: Size) -> Tensor:
         assert isinstance(x.op, p.Concat)
         axis, parts = x.op.axis, []
         for part in x.inputs:
             first, end = max(start, 0), min(start + count, part.shape[axis])
-            parts += [self(part, axis, first, end - first)] if first < end else []
+            if first < end:
+                parts.append(self(part, axis, first, end - first))
             start -= part.shape[axis]
         return concat(parts, axis)
 

@@ -1,1 +1,1 @@
-"""Turns a graph into plans, caches them, and replays them on a device."""
+"""Executes plans: buffers, transfers and submissions. It knows no compiler."""

@@ -10,8 +10,8 @@ from pyweb.devices.protocol import Buffer, Copy, Gpu, Span
 from pyweb.errors import DeviceLostError, InputError, UnsupportedError
 from pyweb.ir import dtypes
 from pyweb.ir.dtypes import Array
-from pyweb.runtime.buffers import Lease, abandon, create, padded, write
-from pyweb.runtime.values import DeviceArray
+from pyweb.runtime.arrays import DeviceArray, Lease
+from pyweb.runtime.buffers import abandon, create, padded, write
 
 _QUAD = 16  # bytes that a kernel may read or write at once
 
@@ -28,8 +28,8 @@ def zeros(gpu: Gpu, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray
     return DeviceArray(Lease(gpu, span, functools.partial(abandon, gpu)), dtype, shape)
 
 
-def adopted(gpu: Gpu, buffer: Buffer, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
-    """An application's buffer, which stays the application's to destroy."""
+def adopt(gpu: Gpu, buffer: Buffer, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+    """Returns a view of an application's buffer, which stays the application's to destroy."""
     _check_type(dtype)
     size = gpu.size_of(buffer)
     if size is None:
@@ -40,10 +40,11 @@ def adopted(gpu: Gpu, buffer: Buffer, shape: tuple[int, ...], dtype: np.dtype[An
             f"the buffer has {size:,} bytes, but {dtype} {list(shape)} needs {needed:,},"
             f" a multiple of {_QUAD}."
         )
-    return DeviceArray(Lease(gpu, Span(buffer, 0, needed), lambda _: None), dtype, shape)
+    return DeviceArray(Lease(gpu, Span(buffer, 0, needed), release=None), dtype, shape)
 
 
 def check_alive(array: DeviceArray) -> Gpu:
+    """Returns an array's device, unless the array was lost with it."""
     gpu = array.lease.gpu
     if array.lease.epoch is not gpu.epoch or gpu.is_lost:
         raise DeviceLostError("this tensor was lost with its device. Create it again.")
@@ -54,8 +55,11 @@ def _content(array: DeviceArray) -> Span:
     return Span(array.lease.span.buffer, 0, padded(array.nbytes, 4))
 
 
-def assign(target: DeviceArray, source: DeviceArray | Array) -> None:
-    """Both have one shape and type, and are on one device if the source is on any."""
+def assign(target: DeviceArray | Array, source: DeviceArray | Array) -> None:
+    """Overwrites an array with one of its shape and type, from the host or from its own device."""
+    if isinstance(target, np.ndarray):
+        target[...] = source
+        return
     gpu = check_alive(target)
     with gpu.exclusive():
         if isinstance(source, np.ndarray):
@@ -64,13 +68,18 @@ def assign(target: DeviceArray, source: DeviceArray | Array) -> None:
             gpu.submit(None, [Copy(_content(source), target.lease.span.buffer)])
 
 
-def copied(gpu: Gpu, source: DeviceArray | Array) -> DeviceArray:
+def copy(source: DeviceArray | Array, gpu: Gpu | None = None) -> DeviceArray | Array:
+    """Returns a copy on `gpu`, or else where the source is."""
+    if isinstance(source, DeviceArray):
+        gpu = gpu or source.lease.gpu
+    if gpu is None:
+        return np.array(source)
     target = zeros(gpu, source.shape, source.dtype)
     assign(target, source)
     return target
 
 
-async def downloaded(array: DeviceArray) -> Array:
+async def download(array: DeviceArray) -> Array:
     gpu, content = check_alive(array), _content(array)
     if not content.size:
         return np.zeros(array.shape, array.dtype)

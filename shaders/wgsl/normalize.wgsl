@@ -13,7 +13,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let pivot = x_quad(row, 0u).x;
     var sum = vec4<f32>();
     for (var i = first; i < {{ N }}; i += STRIDE) { sum += masked(x_quad(row, i) - pivot, i, 0.0); }
-    let mean = pivot + team_add(sum, local) / f32({{ N }});
+    let mean = pivot + fold_add(sum, local) / f32({{ N }});
 {% else %}
     let mean = 0.0;
 {% endif %}
@@ -25,8 +25,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         squares += v * v;
     }
     // What rounding left of the mean.
-    let left = {{ "team_add(rest, local) / f32(" ~ N ~ ")" if centre else "0.0" }};
-    let variance = team_add(squares, local) / f32({{ N }}) - left * left;
+    let left = {{ "fold_add(rest, local) / f32(" ~ N ~ ")" if centre else "0.0" }};
+    let variance = fold_add(squares, local) / f32({{ N }}) - left * left;
     let scale = 1.0 / sqrt(max_f32(variance, 0.0) + {{ epsilon }});
     for (var i = first; i < {{ N }}; i += STRIDE) {
         store(row, i, (x_quad(row, i) - mean) * scale - left * scale);

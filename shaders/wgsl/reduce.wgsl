@@ -14,6 +14,6 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         total[{{ j }}] = {{ function }}_{{ T }}(total[{{ j }}], v[{{ j }}]);
 {% endfor %}
     }
-    let result = team_{{ function }}(total, local);
+    let result = fold_{{ function }}(total, local);
     if (first_of(local) == 0u) { store(row, result); }
 }

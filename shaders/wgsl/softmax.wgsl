@@ -10,7 +10,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let none = max_identity_f32();
     var tops = vec4(none);
     for (var i = first; i < {{ N }}; i += STRIDE) { tops = max(tops, masked(x_quad(row, i), i, none)); }
-    let top = team_max(tops, local);
+    let top = fold_max(tops, local);
     var sum = vec4<f32>();
 {% if log %}
     // The largest term is 1. Kept apart, it does not swallow the others before the logarithm.
@@ -21,11 +21,11 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         ones += largest;
         sum += terms * (1.0 - largest);
     }
-    let shift = log1p_f32(team_add(sum, local) + max(team_add(ones, local) - 1.0, 0.0));
+    let shift = log1p_f32(fold_add(sum, local) + max(fold_add(ones, local) - 1.0, 0.0));
     for (var i = first; i < {{ N }}; i += STRIDE) { store(row, i, x_quad(row, i) - top - shift); }
 {% else %}
     for (var i = first; i < {{ N }}; i += STRIDE) { sum += masked(exp_quad(x_quad(row, i) - top), i, 0.0); }
-    let total = team_add(sum, local);
+    let total = fold_add(sum, local);
     let scale = 1.0 / total;
     for (var i = first; i < {{ N }}; i += STRIDE) { store(row, i, exp_quad(x_quad(row, i) - top) * scale); }
 {% endif %}

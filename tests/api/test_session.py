@@ -13,8 +13,7 @@ import pytest
 
 import pyweb
 import pyweb.backend
-from pyweb.diagnostics.explain import explain
-from tests.graphs import assert_close, model_of, noise, reference, session_of
+from tests.graphs import assert_close, explain, model_of, noise, reference, session_of
 
 FEEDS = {"image": noise(2, 3), "ids": np.int64([1, 0])}
 MODEL = model_of(

@@ -121,11 +121,11 @@ def test_overlapping_runs_checking_and_a_tuning_file(page, tmp_path):
     entries |= dict.fromkeys(entries, "tiled 8 8 2")
     (tmp_path / "tuning.json").write_text(json.dumps(stored))
     code = """
-        from pyweb.diagnostics.explain import explained
+        from pyweb.api.inspection import Inspector
         options = pyweb.SessionOptions()
         options.add_session_config_entry("pyweb.tuning_file", files + "/tuning.json")
         session = await create(files + "/model.onnx", options)
-        (await explained(session, x)).kernels[0].name
+        (await Inspector(session).explain_async(x)).kernels[0].name
     """
     assert python(page, code) == "matmul/tiled"
     assert python(page, "await session.check_async(x) is None")

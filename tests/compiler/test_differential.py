@@ -10,7 +10,7 @@ import onnx
 from hypothesis import HealthCheck, given, note, settings
 from hypothesis import strategies as st
 
-from pyweb.kernels.choice import VARIANTS
+from pyweb.kernels.catalog import VARIANTS
 from tests.graphs import FAMILIES, session_of
 from tests.random_graphs import TYPES, RandomGraph
 

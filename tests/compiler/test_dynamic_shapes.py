@@ -5,9 +5,10 @@ import random
 import numpy as np
 import pytest
 
+import pyweb
+from pyweb.compiler.size_writer import SizeWriter
 from pyweb.ir import dims
-from pyweb.runtime import caches
-from pyweb.runtime.tape import TapeWriter
+from pyweb.runtime import plan_cache, programs
 from tests.graphs import FAMILIES, assert_close, ints, model_of, noise, reference, session_of
 
 LAYER = """
@@ -56,7 +57,7 @@ def test_a_feed_that_decides_a_shape_is_not_baked_in():
     for shape in [(3, 4), (2, 6), (3, 4)]:
         feeds["shape"][:] = shape
         run_beside_the_reference(session, model, feeds)
-    assert session.stats.plans_built == 2
+    assert session.stats.plans_built == 1
 
 
 def test_sizes_reach_the_gpu_and_the_outputs_as_numbers():
@@ -70,11 +71,11 @@ def test_sizes_reach_the_gpu_and_the_outputs_as_numbers():
 
 
 def test_both_caches_are_bounded(monkeypatch):
-    monkeypatch.setattr(caches, "MAX_PLANS", 2)
-    monkeypatch.setattr(caches, "MAX_PROGRAMS", 2)
+    monkeypatch.setattr(plan_cache, "MAX_PLANS", 2)
+    monkeypatch.setattr(programs, "MAX_PROGRAMS", 2)
     feeds = {"x": noise(2, 3, 4, 5), "axis": ints(0)}
     model = model_of("r = ReduceSum(x, axis) y = Add(r, x)", feeds)
-    session = session_of(model)
+    session = session_of(model, device=pyweb.Device())
     held = set()
     for axis in [0, 1, 2, 3] * 2:
         run_beside_the_reference(session, model, feeds | {"axis": ints(axis)})
@@ -102,25 +103,26 @@ def _expression(random, a, b, depth):
     )()
 
 
-def test_a_tape_agrees_with_integers_wherever_its_guards_hold():
+def test_a_size_program_agrees_with_integers_wherever_its_guards_hold():
     admitted = 0
     for seed in range(300):
-        scope = dims.Scope()
-        size = _expression(random.Random(seed), scope.axis(0, 5), scope.axis(1, 3), 3)
-        writer = TapeWriter(scope)
-        register, tape = writer.register(size), writer.finish()
+        scope, writer = dims.Scope(), SizeWriter()
+        with dims.recording() as guards:
+            size = _expression(random.Random(seed), scope.symbol(0, 5), scope.symbol(1, 3), 3)
+        register = writer.register(size)
+        program = writer.finish([], guards.values())
         for axes in [(5, 3), (1, 1), (2, 9), (12, 4), (7, 7), (0, 2)]:
-            if (values := tape.run(axes)) is not None:
+            if (values := program.run(axes)) is not None:
                 assert values[register] == _expression(random.Random(seed), *axes, 3)
                 admitted += 1
     assert admitted > 900
 
 
-@pytest.mark.parametrize(("family", "programs"), [("software", 1), ("hardware", 3)])
-def test_layers_of_other_widths_share_a_program_on_software_adapters(family, programs):
+@pytest.mark.parametrize(("family", "count"), [("software", 1), ("hardware", 3)])
+def test_layers_of_other_widths_share_a_program_on_software_adapters(family, count):
     feeds = {"x": noise(40, 64)}
     weights = {"u": noise(64, 96) / 8, "v": noise(96, 128) / 8, "w": noise(128, 64) / 8}
     model = model_of("a = MatMul(x, u) b = MatMul(a, v) y = MatMul(b, w)", feeds, weights)
-    session = session_of(model, family)
+    session = session_of(model, family, pyweb.Device())
     run_beside_the_reference(session, model, feeds)
-    assert session.stats.programs_compiled == programs
+    assert session.stats.programs_compiled == count

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from pyweb.diagnostics.explain import explain
-from tests.graphs import check, ints, kernels_of, model_of, noise, ort, session_of
+from tests.graphs import check, explain, ints, kernels_of, model_of, noise, ort, session_of
 from tests.kernel_cases import KERNEL_CASES
 
 NUMBERS = {
@@ -138,3 +137,19 @@ def test_pytorchs_atan2_is_zero_at_the_origin(device):
         im, re = np.float32(im)[:, None], np.float32(re)
         (got,) = session.run(None, {"im": im, "re": re})
         np.testing.assert_allclose(got, np.arctan2(im, re), rtol=1e-6)
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 7])
+@pytest.mark.parametrize("rows", [1, 9])
+def test_any_number_of_products_of_one_input_merge(count, rows):
+    products = " ".join(f"p{i} = MatMul(x, w{i}) s{i} = Add(p{i}, b{i})" for i in range(count))
+    constants = {f"w{i}": noise(16, 4 * (i + 1), seed=i) for i in range(count)}
+    constants |= {f"b{i}": noise(4 * (i + 1), seed=i) for i in range(count)}
+    body = f"{products} y = Concat <axis = 1> ({', '.join(f's{i}' for i in range(count))})"
+    assert kernels(body, {"x": noise(rows, 16)}, constants).count("matmul") == 1
+
+
+def test_products_that_cannot_merge_do_not_keep_the_others_apart():
+    body = "a = MatMul(x, u) b = MatMul(x, v) c = MatMul(x, w) y = Concat <axis = 1> (a, b, c)"
+    weights = {"u": noise(16, 8), "v": noise(16, 5), "w": noise(16, 12)}
+    assert kernels(body, {"x": noise(9, 16)}, weights).count("matmul") == 2

@@ -8,8 +8,7 @@ import pytest
 from pyweb.host.cli import main
 
 import pyweb
-from pyweb.diagnostics.explain import explain
-from tests.graphs import assert_close, model_of, noise, reference
+from tests.graphs import assert_close, explain, model_of, noise, reference
 from tests.planting import planted
 
 FEEDS = {"x": noise(40, 32)}
@@ -41,7 +40,7 @@ def test_a_stored_file_overrules_the_rules(server):
     for place in ("tuning.json", f"{server}/tuning.json"):
         session = opened(tuning_file=place, variants="hardware")
         (kernel,) = explain(session, FEEDS).kernels
-        assert (kernel.name, kernel.dispatch.reason[:5]) == ("matmul/registers", "tuned")
+        assert (kernel.name, kernel.reason[:5]) == ("matmul/registers", "tuned")
         assert_close(session.run(None, FEEDS), reference(MODEL, FEEDS))
 
 

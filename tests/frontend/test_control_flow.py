@@ -111,7 +111,7 @@ def test_a_size_that_the_gpu_computes():
               i = Range(start, n, step) y = Cast <to = 1> (i)"""
     sweep = [{"x": noise(100, seed=seed)} for seed in range(6)]
     model = model_of(body, sweep[0], {"start": np.int64(0), "step": np.int64(1)})
-    assert beside_ort(model, sweep).stats.plans_built == 3
+    assert beside_ort(model, sweep).stats.plans_built == 2
 
 
 def test_sequences_and_optionals_as_inputs_and_outputs():

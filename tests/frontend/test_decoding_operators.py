@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from pyweb.diagnostics.explain import explain
-from tests.graphs import FAMILIES, assert_close, check, model_of, noise, ort, session_of
+from tests.graphs import FAMILIES, assert_close, check, explain, model_of, noise, ort, session_of
 from tests.kernel_cases import block_weights
 
 

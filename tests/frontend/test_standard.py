@@ -6,10 +6,19 @@ import onnx
 import pytest
 
 import pyweb
-from pyweb.diagnostics.explain import explain
 from pyweb.frontend.ops.registry import OPERATORS
 from pyweb.ir import dtypes
-from tests.graphs import assert_close, check, ints, model_of, noise, ort, result_of, session_of
+from tests.graphs import (
+    assert_close,
+    check,
+    explain,
+    ints,
+    model_of,
+    noise,
+    ort,
+    result_of,
+    session_of,
+)
 
 
 def test_every_operator_and_attribute_since_opset_7_is_known():

@@ -158,3 +158,14 @@ def test_the_command_uses_the_folders_template_and_stop_tokens(tmp_path, capsys)
     question, words = decoders.write_folder(tmp_path)
     assert main(["generate", str(tmp_path), question]) == 0
     assert capsys.readouterr().out.split() == words
+
+
+@pytest.mark.parametrize("layout", ["genai", "optimum"])
+def test_the_cache_is_state_that_is_written_in_place(layout):
+    session = session_of(decoder(layout))
+    list(pyweb.generate(session, PROMPT, max_tokens=3, chunk=4))
+    for plan in session._engine.executor.plans:
+        (stage,) = plan.gpu_stages
+        assert len(plan.exit.state) == len(PASTS)
+        assert [x.kernel for x in stage.dispatches].count("update") == len(PASTS)
+        assert stage.allocations == ()

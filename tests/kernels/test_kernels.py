@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import pyweb
-from pyweb.diagnostics.explain import explain
-from pyweb.kernels.choice import VARIANTS
+from pyweb.kernels.catalog import VARIANTS
 from tests.graphs import (
     FAMILIES,
     assert_close,
     check,
+    explain,
     ints,
     kernels_of,
     model_of,
@@ -37,7 +37,7 @@ def test_variants_without_optional_features_and_in_the_other_family(family):
     for case in (case for case in KERNEL_CASES if any(kind in case.name for kind in kinds)):
         session = session_of(case.model, f"{case.variants}, {family}, portable")
         assert_close(session.run(None, case.feeds), case.expected)
-        assert not any(x.dispatch.program.features for x in explain(session, case.feeds).kernels)
+        assert not any(x.features for x in explain(session, case.feeds).kernels)
 
 
 def test_the_cases_reach_every_variant():

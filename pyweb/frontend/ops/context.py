@@ -1,16 +1,17 @@
 """What an operator can ask of the run that it is traced for.
 
-Tensors are lazy, so an operator that needs a value calls `known`, `settled`, `loop` or `on_host`.
-Where the answer is not at hand, the trace ends before the node. What was traced so far is run, and
-the node is traced again, with the answer. An operator must therefore ask in a fixed order.
+Tensors are lazy, so an operator that needs a value calls `known`, `branch`, `settled`, `loop` or
+`on_host`. If the answer is not at hand, the function being traced ends before the operator's node,
+with an exit that obtains it. The next function starts at that node, and traces it again with the
+answer. An operator must therefore ask its questions in a fixed order.
 """
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias, cast
+from typing import Any, NoReturn, Protocol
 
 from pyweb.frontend.graph import INTERNAL, Graph, Node, ValueInfo
 from pyweb.ir import dims, dtypes
@@ -18,66 +19,69 @@ from pyweb.ir import primitives as p
 from pyweb.ir.dims import Size
 from pyweb.ir.dtypes import Array
 from pyweb.ir.evaluate import evaluate
+from pyweb.ir.function import HostFunction, Value
 from pyweb.ir.functions import stored
-from pyweb.ir.tensor import SMALL, Tensor, as_tensor, make, walk
+from pyweb.ir.inputs import Inputs
+from pyweb.ir.tensor import SMALL, Tensor, as_tensor, make
+from pyweb.ir.traversal import is_constant, walk
 
 
-class Items(list[Any]):
-    """An ONNX sequence. A plain list that an operator returns is its several outputs."""
+@dataclass(frozen=True, eq=False)
+class ReadRequest:
+    """Asks for `value` on the host, and for `others` wherever they are computed."""
+
+    value: Tensor
+    others: tuple[Tensor, ...] = ()
 
 
-class Nothing:
-    """An ONNX optional without a value. One with a value is that value."""
+@dataclass(frozen=True, eq=False)
+class BranchRequest:
+    condition: Tensor
 
 
-Value: TypeAlias = Tensor | Items | Nothing
-HostFunction = Callable[..., Sequence[Any] | Awaitable[Sequence[Any]]]
-
-
-@dataclass(frozen=True)
-class Loop:
-    """`body` maps (turn, condition, states, captured) to (condition, states, entries)."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LoopRequest:
+    """Asks for a loop, whose `body` is a graph as ONNX's Loop has it."""
 
     body: Graph
-    states: int
-    conditional: bool
+    count: Tensor | None
+    condition: Tensor | None
+    carried: tuple[Value, ...]
+    captured: tuple[Value, ...]
 
 
-@dataclass(frozen=True)
-class HostCall:
+@dataclass(frozen=True, eq=False)
+class HostRequest:
     function: HostFunction
+    arguments: tuple[Value, ...]
     reason: str
-    node: Node | None = None
 
 
-@dataclass(frozen=True)
-class Request:
-    """The action gets `read` on the host, `kept` wherever they are, and `captured` constants as
-    constants. Without an action, they are the answer themselves."""
-
-    read: Sequence[Value] = ()
-    kept: Sequence[Value] = ()
-    captured: Sequence[Value] = ()
-    action: Loop | HostCall | None = None
+Request = ReadRequest | BranchRequest | LoopRequest | HostRequest
 
 
 class Tracer(Protocol):
-    def ask(self, request: Request | None) -> list[Any] | None:
-        """Without a request it only counts a question, and gives an answer that it may hold."""
+    inputs: Inputs
 
-    def content(self, leaf: Tensor) -> Tensor:
-        """An input on the host as a constant, or as sizes."""
+    def answer(self) -> Any:
+        """Counts a question of the current node, and returns its answer, or None if it has none."""
 
-    def call(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]: ...
+    def suspend(self, request: Request) -> NoReturn:
+        """Ends the function with an exit that answers the question counted last."""
+
+    def call(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+        """Traces a subgraph in place."""
 
     def entropy(self) -> tuple[Tensor, int]:
-        """Two words, a count of runs and the session's own seed; and a number for this draw."""
+        """Returns two words, a count of runs and a random seed; and a number for this draw."""
 
 
 class NotTracing(Exception):
     """An operator needs a run, so it cannot be folded."""
 
 
+# An operator's parameters are its schema, which leaves none for the tracer. The variable belongs
+# to one thread or task.
 TRACER: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
 
 
@@ -98,33 +102,59 @@ class Body:
         return tracer().call(self.graph, [*inputs, *self.captured])
 
 
-def _answer(request: Request) -> list[Any]:
-    return cast(list[Any], tracer().ask(request))
+def _ask(request: Request) -> list[Any]:
+    answer = tracer().answer()
+    if answer is None:
+        tracer().suspend(request)
+    return list(answer)
 
 
 def settled(read: Tensor, *kept: Tensor) -> list[Tensor]:
-    """The same tensors once they are computed: the first on the host, the others where they are."""
-    return _answer(Request([read], kept))
+    """Returns the tensors once computed: the first on the host, and the others where they are."""
+    return _ask(ReadRequest(read, kept))
 
 
 def on_host(
     function: HostFunction, *inputs: Value, reason: str = "WebGPU has no string"
 ) -> list[Tensor]:
-    return _answer(Request(inputs, action=HostCall(function, reason)))
+    """Returns the results of a Python function of arrays, which is called in every run."""
+    return _ask(HostRequest(function, inputs, reason))
+
+
+def branch(condition: Tensor) -> bool:
+    """Returns which arm to trace. A condition that the GPU computes ends the function."""
+    current = TRACER.get()
+    if current is None:
+        return bool(known(condition).item())
+    if (decision := current.answer()) is not None:
+        return bool(decision)
+    if condition.size != 1:
+        raise ValueError("the condition must have one element")
+    if _needs_a_run(condition, current.inputs):
+        current.suspend(BranchRequest(condition))
+    return bool(evaluate([_from_contents(condition, current.inputs)])[0].item())
 
 
 def loop(
     body: Body, count: Tensor | None, condition: Tensor | None, states: Sequence[Value]
 ) -> list[Any]:
-    """The last states, then each further output of the body stacked, or `Nothing` after no turn."""
-    limits = [Nothing() if x is None else x for x in (count, condition)]
+    """Returns a loop's last states, and then each further output of its body, stacked.
+
+    After no turn at all, a stack is `Nothing`.
+    """
     # A large fed array would otherwise be uploaded again for every turn.
-    captured = [
-        stored(x) if isinstance(x, Tensor) and _is_fed(x) and not _is_small(x) else x
-        for x in body.captured
-    ]
-    action = Loop(body.graph, len(states), condition is not None)
-    return _answer(Request(limits, states, captured, action))
+    captured = tuple(
+        stored(x) if isinstance(x, Tensor) and _is_large_feed(x) else x for x in body.captured
+    )
+    return _ask(
+        LoopRequest(
+            body=body.graph,
+            count=count,
+            condition=condition,
+            carried=tuple(states),
+            captured=captured,
+        )
+    )
 
 
 def recur(
@@ -136,66 +166,84 @@ def recur(
     stops: bool = False,
     **attributes: Any,
 ) -> list[Any]:
-    """A loop over one internal operator, which maps (turn, states, captured) to (states, entries).
+    """Loops over the internal operator `step`, and returns what `loop` does.
 
-    If it `stops`, the operator yields before them whether to go on.
+    The operator maps (turn, states, captured) to the next states and `entries` further outputs. If
+    it `stops`, it yields before them whether to go on.
     """
-    names = [f"state {i}" for i in range(len(states))]
-    given = {f"captured {i}": x for i, x in enumerate(captured)}
-    inputs = ("turn", *names, *("" if x is None else name for name, x in given.items()))
-    outputs = ["further"] * stops + [f"output {i}" for i in range(len(states) + entries)]
-    present = {name: x for name, x in given.items() if x is not None}
-    graph = Graph(
-        tuple(map(ValueInfo, ["turn", "condition", *names, *present])),
-        tuple(map(ValueInfo, outputs if stops else ["condition", *outputs])),
-        (Node(step, inputs, tuple(outputs), attributes, INTERNAL, name=step),),
-        {},
+    state_names = [f"state {i}" for i in range(len(states))]
+    captured_names = ["" if x is None else f"captured {i}" for i, x in enumerate(captured)]
+    results = [f"output {i}" for i in range(len(states) + entries)]
+    body_outputs = ["further" if stops else "condition", *results]
+    node = Node(
+        step,
+        ("turn", *state_names, *captured_names),
+        tuple(body_outputs if stops else results),
+        attributes=attributes,
+        domain=INTERNAL,
+        name=step,
     )
+    body_inputs = ["turn", "condition", *state_names, *filter(None, captured_names)]
+    graph = Graph(
+        inputs=tuple(map(ValueInfo, body_inputs)),
+        outputs=tuple(map(ValueInfo, body_outputs)),
+        nodes=(node,),
+        constants={},
+    )
+    body = Body(graph, tuple(x for x in captured if x is not None))
     condition = as_tensor(True, dtypes.BOOL) if stops else None
-    body = Body(graph, tuple(present.values()))
     return loop(body, as_tensor(count, dtypes.INT64), condition, states)
 
 
-def _is_fed(x: Tensor) -> bool:
-    return isinstance(x.op, p.Input) and x.op.on_host and x.dtype not in dtypes.ON_HOST
+def _is_large_feed(x: Tensor) -> bool:
+    is_fed = isinstance(x.op, p.Input) and x.op.on_host and x.dtype not in dtypes.ON_HOST
+    return is_fed and not dims.at_most_for_speed(x.size, SMALL)
 
 
-def _is_small(x: Tensor) -> bool:
-    return dims.value(x.size) <= SMALL
+def _needs_a_run(tensor: Tensor, inputs: Inputs) -> bool:
+    """Returns whether a tensor is more than an input on the host, or small work on small ones."""
 
-
-def _decided(tensor: Tensor) -> Tensor:
-    """The tensor without inputs under it. Arithmetic on small host arrays needs no run."""
-    current = TRACER.get()
-    if current is None:
-        return tensor
-
-    def needs_a_run(x: Tensor) -> bool:
+    def is_beyond_reach(x: Tensor) -> bool:
         if isinstance(x.op, p.Input):
-            return not x.op.on_host or not (x is tensor or _is_small(x))
-        return not x.is_constant and not _is_small(x)
+            return not inputs.has_content(x) or not (x is tensor or x.size <= SMALL)
+        return not x.is_constant and x.size > SMALL
 
-    order = walk([tensor], stop=lambda x: x.is_constant or needs_a_run(x))
-    if answer := current.ask(Request([tensor]) if any(map(needs_a_run, order)) else None):
-        order = answer
+    below = walk([tensor], stop=lambda x: x.is_constant or is_beyond_reach(x))
+    return any(map(is_beyond_reach, below))
+
+
+def _from_contents(tensor: Tensor, inputs: Inputs) -> Tensor:
+    """Returns a tensor built again with the elements of each input in the input's place."""
     rebuilt: dict[Tensor, Tensor] = {}
-    for x in order:
+    for x in walk([tensor], stop=is_constant):
         if isinstance(x.op, p.Input):
-            rebuilt[x] = current.content(x)
+            rebuilt[x] = inputs.content(x)
         elif x.inputs and not x.is_constant:
             rebuilt[x] = make(x.op, [rebuilt[y] for y in x.inputs], x.shape, x.dtype)
         else:
             rebuilt[x] = x
-    return rebuilt[order[-1]]
+    return rebuilt[tensor]
+
+
+def _decided(tensor: Tensor) -> Tensor:
+    """Returns a tensor of the same elements with no input under it, reading it back if need be."""
+    current = TRACER.get()
+    if current is None:
+        return tensor
+    if (answer := current.answer()) is not None:
+        (tensor,) = answer
+    elif _needs_a_run(tensor, current.inputs):
+        current.suspend(ReadRequest(tensor))
+    return _from_contents(tensor, current.inputs)
 
 
 def known(tensor: Tensor) -> Array:
-    """The content of a tensor that decides a shape or a branch."""
+    """Returns the elements of a tensor that decides a shape. Other elements get another plan."""
     return tensor.dtype.decode(evaluate([_decided(tensor)])[0])
 
 
 def known_sizes(values: Tensor | Sequence[int]) -> list[Size]:
-    """An input or attribute that lists sizes. Symbolic ones stay symbolic."""
+    """Returns the sizes that an input or an attribute lists. Symbolic ones stay symbolic."""
     if not isinstance(values, Tensor):
         return list(values)
     decided = _decided(values)

@@ -1,10 +1,9 @@
-"""The nodes that `generate` puts around a decoder."""
+"""The operators that `frontend.decoder` puts around a language model, for generating."""
 
 from pyweb.frontend.graph import INTERNAL
-from pyweb.frontend.ops.context import known_size
 from pyweb.frontend.ops.registry import op
+from pyweb.ir import dtypes
 from pyweb.ir import functions as f
-from pyweb.ir import primitives as p
 from pyweb.ir.dims import same
 from pyweb.ir.tensor import Tensor
 from pyweb.library.slicing import Slicer
@@ -12,23 +11,24 @@ from pyweb.library.slicing import Slicer
 
 @op("Past", domain=INTERNAL)
 def past(cache: Tensor, length: Tensor) -> Tensor:
-    return f.filled(cache, known_size(length))
+    """Returns the rows of a cache that are in use. Their number is the first axis of `length`."""
+    return cache.narrow(2, 0, length.shape[0])
 
 
 @op("Cache", domain=INTERNAL)
 def cache_of(present: Tensor, cache: Tensor) -> Tensor:
-    """A model that does more to its past than append to it costs a copy."""
-    while isinstance(present.op, p.Elementwise) and present.op.function == "cast":
-        present = present.inputs[0]
-    if isinstance(present.op, p.Filled):
-        return present.inputs[0].cast(cache.dtype)
-    return f.pad(present, 2, 0, cache.shape[2] - present.shape[2], 0).cast(cache.dtype)
+    """Returns the cache with the model's present as its first rows."""
+    present = present.cast(cache.dtype)
+    if same(present.shape[2], cache.shape[2]):
+        return present
+    return f.updated(cache, present, f.full((), 0, dtypes.INT32), cache.shape[2])
 
 
 @op("LastLogits", domain=INTERNAL)
 def last_logits(logits: Tensor) -> Tensor:
+    """Returns the logits of the last position, without computing those of the others."""
     words = logits.shape[-1]
     if logits.rank == 3:
-        slicer = Slicer(lambda x: not x.is_constant and same(x.shape[-1], words))
+        slicer = Slicer(lambda x: not x.is_constant and x.rank > 0 and same(x.shape[-1], words))
         logits = slicer(logits, 1, logits.shape[1] - 1, 1)
     return f.widened(logits).reshape(words)

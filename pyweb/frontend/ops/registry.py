@@ -14,7 +14,8 @@ from typing import Any, TypeVar, cast
 
 from pyweb.errors import Error, ModelError, UnsupportedError
 from pyweb.frontend.graph import Node
-from pyweb.frontend.ops.context import Body, Items, Nothing, Value
+from pyweb.frontend.ops.context import Body
+from pyweb.ir.function import Items, Nothing, Value
 from pyweb.ir.functions import widened
 from pyweb.ir.tensor import MAX_RANK, OperandError, Tensor
 
@@ -26,6 +27,8 @@ NEWEST_OPSET = 29
 
 @dataclass(frozen=True)
 class Operator:
+    """An operator's meaning, from the opset `since` on."""
+
     function: Builder
     signature: inspect.Signature
     since: int
@@ -34,6 +37,8 @@ class Operator:
     on_host: str  # why, if it never runs on the GPU
 
 
+# By domain and name, the newest first. It is one table for the process, because `custom_op`
+# promises its operators to all sessions.
 OPERATORS: dict[tuple[str, str], list[Operator]] = defaultdict(list)
 
 
@@ -46,12 +51,17 @@ def op(
     gaps: bool = False,
     on_host: str = "",
 ) -> Callable[[F], F]:
-    """Register an operator's meaning from one opset on. It yields at most `outputs` tensors."""
+    """Registers a function as an operator's meaning, from the opset `since` on.
+
+    It yields at most `outputs` values, or any number with None. With `gaps`, an input before a
+    required one may be omitted. `on_host` gives the reason if it never runs on the GPU.
+    """
 
     def register(function: F) -> F:
         versions = OPERATORS[domain, name]
+        signature = inspect.signature(function)
         versions.append(
-            Operator(function, inspect.signature(function), since, outputs, gaps, on_host)
+            Operator(function, signature, since=since, outputs=outputs, gaps=gaps, on_host=on_host)
         )
         versions.sort(key=lambda operator: -operator.since)
         return function
@@ -60,7 +70,7 @@ def op(
 
 
 def wide(function: F) -> F:
-    """Compute on narrow floats in float32, and round once, to the type of the first input."""
+    """Makes an operator compute in float32, and round once, to the type of its first input."""
 
     @functools.wraps(function)
     def widely(*inputs: Any, **attributes: Any) -> Tensor:
@@ -74,7 +84,7 @@ def wide(function: F) -> F:
 
 
 def like(other: Callable[..., Any]) -> Callable[[F], F]:
-    """The function's `**` parameter stands for the attributes of another."""
+    """Declares that an operator's `**` parameter takes the attributes of another."""
 
     def declare(function: F) -> F:
         own = [
@@ -88,6 +98,7 @@ def like(other: Callable[..., Any]) -> Callable[[F], F]:
 
 
 def one_of(attribute: str, value: object, *supported: object) -> None:
+    """Refuses an attribute or input whose value is none of the supported ones."""
     if value not in supported:
         raise UnsupportedError(f"{attribute}={value!r} is not supported")
 
@@ -98,7 +109,7 @@ def _find(node: Node) -> Operator | None:
 
 
 def lacking(node: Node) -> str | None:
-    """What about this node is not supported, if anything."""
+    """Returns what about this node is not supported, or None."""
     name = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
     if (node.domain, node.op_type) not in OPERATORS:
         return name
@@ -114,11 +125,13 @@ def lacking(node: Node) -> str | None:
 
 
 def host_reason(node: Node) -> str:
+    """Returns why the node's operator never runs on the GPU, or "" if it can."""
     operator = _find(node)
     return operator.on_host if operator else ""
 
 
 def unsupported(nodes: Iterable[Node]) -> dict[str, list[Node]]:
+    """Returns the nodes that are not supported, grouped by what is lacking."""
     found = defaultdict(list)
     for node in nodes:
         if what := lacking(node):
@@ -127,7 +140,7 @@ def unsupported(nodes: Iterable[Node]) -> dict[str, list[Node]]:
 
 
 def build(node: Node, inputs: Sequence[Value | None]) -> dict[str, Value]:
-    """A supported node's outputs by name. Operands that do not fit raise `OperandError`."""
+    """Returns a supported node's outputs by name. Operands that do not fit raise `OperandError`."""
     operator = _find(node)
     assert operator is not None
     try:
@@ -151,6 +164,7 @@ def build(node: Node, inputs: Sequence[Value | None]) -> dict[str, Value]:
 def _arguments(
     operator: Operator, node: Node, inputs: Sequence[Value | None]
 ) -> inspect.BoundArguments:
+    """Binds a node's inputs, attributes and subgraphs to the parameters of its operator."""
     signature, given = operator.signature, list(inputs[: len(inputs) - node.captured])
     captured = tuple(x for x in inputs[len(given) :] if x is not None)
     bodies = {name: Body(graph, captured) for name, graph in node.subgraphs.items()}

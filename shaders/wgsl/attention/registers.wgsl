@@ -6,7 +6,7 @@
 fn key_quad(base: u32, quad: u32) -> vec4<f32> { return k_four(base, quad * 4u); }
 fn value_quad(base: u32, quad: u32) -> vec4<f32> { return v_four(base, quad * 4u); }
 
-@compute @workgroup_size({{ team }})
+@compute @workgroup_size({{ workgroup_size }})
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
 {{ begin() }}
     for (var key = 0u; key < {{ keys }}; key += 4u) {

@@ -4,22 +4,22 @@
 // slices are merged at the end. On a software adapter the workgroup is one vector of eight.
 {% from "parts/attention.wgsl" import masked, scaled, mean %}
 {% set quads = (E + 3) // 4 %}
-{% set lanes = [1, 2, 4, 8, 16, 32, 64] | select("ge", [quads, team] | min) | first %}
-{% set slices = team // lanes %}
+{% set lanes = [1, 2, 4, 8, 16, 32, 64] | select("ge", [quads, workgroup_size] | min) | first %}
+{% set slices = workgroup_size // lanes %}
 {% set own = range((quads + lanes - 1) // lanes) %}
 
 var<workgroup> q: array<vec4<f32>, {{ (D + 3) // 4 }}>;
-var<workgroup> scores: array<f32, {{ team }}>;
-var<workgroup> totals: array<f32, {{ team }}>;
-var<workgroup> sums: array<vec4<f32>, {{ team }}>;
+var<workgroup> scores: array<f32, {{ workgroup_size }}>;
+var<workgroup> totals: array<f32, {{ workgroup_size }}>;
+var<workgroup> sums: array<vec4<f32>, {{ workgroup_size }}>;
 
-@compute @workgroup_size({{ team }})
+@compute @workgroup_size({{ workgroup_size }})
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
     let query = flat(group) % {{ queries }};
     let head = flat(group) / {{ queries }} % {{ heads }};
     let batch = flat(group) / {{ queries }} / {{ heads }};
     if (batch >= {{ batches }}) { return; }
-    for (var d = local; d < {{ (D + 3) // 4 }}u; d += {{ team }}u) {
+    for (var d = local; d < {{ (D + 3) // 4 }}u; d += {{ workgroup_size }}u) {
         q[d] = select(vec4<f32>(), q_quad(batch, head, query, d * 4u), d * 4u + vec4(0u, 1u, 2u, 3u) < vec4({{ D }}u));
     }
     let keys = k_at0(batch) + k_at1(head);
@@ -33,7 +33,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     var sum{{ n }} = vec4<f32>();
 {% endfor %}
 
-    for (var start = 0u; start < {{ keys }}; start += {{ team }}u) {
+    for (var start = 0u; start < {{ keys }}; start += {{ workgroup_size }}u) {
         workgroupBarrier();
         let key = min(start + local, {{ keys }} - 1u);
         let row = keys + k_at2(key);
@@ -43,7 +43,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
 {% endfor %}
         scores[local] = {{ scaled("dot(product, vec4(1.0))") }} + bias_quad(batch, head, query, key & ~3u)[key & 3u];
         workgroupBarrier();
-        for (var i = slice; i < min({{ team }}u, {{ keys }} - start); i += {{ slices }}u) {
+        for (var i = slice; i < min({{ workgroup_size }}u, {{ keys }} - start); i += {{ slices }}u) {
             let higher = max(top, scores[i]);
             let fade = exp(top - higher);
             let weight = exp_quad(vec4(scores[i] - higher)).x;
@@ -62,7 +62,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     sums[local] = sum0;
     workgroupBarrier();
     if (slice > 0u) { return; }
-    for (var other = lane + {{ lanes }}u; other < {{ team }}u; other += {{ lanes }}u) {
+    for (var other = lane + {{ lanes }}u; other < {{ workgroup_size }}u; other += {{ lanes }}u) {
         let higher = max(top, scores[other]);
         let fades = exp(vec2(top, scores[other]) - higher);
         top = higher;

@@ -12,12 +12,12 @@ var<workgroup> value_tile: array<vec4<f32>, {{ held * value_quads }}>;
 fn key_quad(key: u32, quad: u32) -> vec4<f32> { return key_tile[key * {{ key_quads }}u + quad]; }
 fn value_quad(key: u32, quad: u32) -> vec4<f32> { return value_tile[key * {{ value_quads }}u + quad]; }
 
-@compute @workgroup_size({{ team }})
+@compute @workgroup_size({{ workgroup_size }})
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
 {{ begin() }}
     for (var start = 0u; start < {{ keys }}; start += {{ held }}u) {
 {% for tile, x, base, quads in [("key_tile", "k", "keys", key_quads), ("value_tile", "v", "values", value_quads)] %}
-  {% for first in range(0, held * quads, team) %}
+  {% for first in range(0, held * quads, workgroup_size) %}
         if (local + {{ first }}u < {{ held * quads }}u) {
             let i = local + {{ first }}u;
             let row = {{ x }}_at2(min(start + i / {{ quads }}u, {{ keys }} - 1u));

@@ -4,15 +4,15 @@
 {% from "parts/registers.wgsl" import place, accumulate, finish %}
 {% include "parts/window.wgsl" %}
 
-@compute @workgroup_size({{ across }}, {{ down }})
+@compute @workgroup_size({{ workgroup_x }}, {{ workgroup_y }})
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_id) local: vec3<u32>) {
 {{ place() }}
     let channel = batch * {{ C }};
-{% for r in range(each) %}
+{% for r in range(rows_per_thread) %}
     let corner{{ r }} = corner_of(row + {{ r }}u);
 {% endfor %}
     for (var tap = 0u; tap < {{ taps }}u; tap++) {
-{% for r in range(each) %}
+{% for r in range(rows_per_thread) %}
     let tap{{ r }} = tap_of(corner{{ r }}, tap);
 {% endfor %}
 {{ accumulate(C, "tap * " ~ C, "channels_of(tap@, channel + k)", "tap_one(tap@, channel + k)") }}

@@ -1,21 +1,21 @@
 // a [batches, M, K] by b [batches, K, N] for very few rows, where reading b is all the work.
 // A workgroup computes 32 columns of one row, and reads a packed panel of b front to back. An
-// invocation sums four columns over its stretches of K, so each element of `a` serves four. Codes are
-// multiplied as they are, and scaled once a stretch. With an epsilon the row is normalized too.
+// invocation sums four columns over its chunks of K, so each element of `a` serves four. Codes are
+// multiplied as they are, and scaled once a chunk. With an epsilon the row is normalized too.
 // With `up_b` it multiplies by both matrices, and stores the Swish of the first times the second.
 // On hardware 32 invocations share K. On a software adapter one has it all, and there is no barrier.
 {% from "parts/weights.wgsl" import codes, block_at %}
-{% set stretch = [block, 32] | min if bits else 4 %}
+{% set chunk = [block, 32] | min if bits else 4 %}
 {% set matrices = ["", "up_"] if "up_b" in operands else [""] %}
 
-{% if down > 1 %}
+{% if workgroup_y > 1 %}
   {% for of in matrices %}
-var<workgroup> {{ of }}sums: array<vec4<{{ T }}>, {{ 8 * down }}>;
+var<workgroup> {{ of }}sums: array<vec4<{{ T }}>, {{ 8 * workgroup_y }}>;
   {% endfor %}
-var<workgroup> all_squares: array<f32, {{ 8 * down }}>;
+var<workgroup> all_squares: array<f32, {{ 8 * workgroup_y }}>;
 {% endif %}
 
-@compute @workgroup_size({{ 8 * down }})
+@compute @workgroup_size({{ 8 * workgroup_y }})
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
     let tile = flat(group);
     let row = tile % {{ M }};
@@ -28,8 +28,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     var {{ of }}sum = vec4<{{ T }}>();
 {% endfor %}
     var squares = 0.0;
-    for (var k = {{ "local / 8u * " ~ stretch ~ "u" if down > 1 else "0u" }}; k < {{ K }}; k += {{ stretch * down }}u) {
-{% for q in range(stretch // 4) %}
+    for (var k = {{ "local / 8u * " ~ chunk ~ "u" if workgroup_y > 1 else "0u" }}; k < {{ K }}; k += {{ chunk * workgroup_y }}u) {
+{% for q in range(chunk // 4) %}
         var a{{ q }} = a_four(vector, k + {{ q * 4 }}u);
   {% if epsilon %}
         squares += dot(a{{ q }}, a{{ q }});
@@ -40,7 +40,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
       {
   {% if bits %}
         var product = vec4<f32>();
-    {% for w in range(stretch * bits // 32) %}
+    {% for w in range(chunk * bits // 32) %}
         let words{{ w }} = {{ of }}b_four({{ of }}matrix + {{ of }}b_at1(k / {{ 32 // bits }}u + {{ w }}u), column);
       {% for j in range(32 // bits) %}
         {% set i = w * 32 // bits + j %}
@@ -48,7 +48,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
       {% endfor %}
     {% endfor %}
 {{ block_at("k", of) }}
-        {{ of }}sum += scale * (product - zero * dot({% for q in range(stretch // 4) %}{{ " + " if q }}a{{ q }}{% endfor %}, vec4(1.0)));
+        {{ of }}sum += scale * (product - zero * dot({% for q in range(chunk // 4) %}{{ " + " if q }}a{{ q }}{% endfor %}, vec4(1.0)));
   {% else %}
     {% for j in range(4) %}
         let b{{ j }} = {{ of }}b_four({{ of }}matrix + {{ of }}b_at1(k + {{ j }}u), column);
@@ -58,14 +58,14 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
       }
 {% endfor %}
     }
-{% if down > 1 %}
+{% if workgroup_y > 1 %}
   {% for of in matrices %}
     {{ of }}sums[local] = {{ of }}sum;
   {% endfor %}
     all_squares[local] = squares;
     workgroupBarrier();
     if (local >= 8u) { return; }
-    for (var other = local + 8u; other < {{ 8 * down }}u; other += 8u) {
+    for (var other = local + 8u; other < {{ 8 * workgroup_y }}u; other += 8u) {
   {% for of in matrices %}
         {{ of }}sum += {{ of }}sums[other];
   {% endfor %}

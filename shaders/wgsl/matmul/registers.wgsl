@@ -2,10 +2,10 @@
 // registers, with no barrier. Chosen on software adapters.
 {% from "parts/registers.wgsl" import place, accumulate, finish %}
 
-@compute @workgroup_size({{ across }}, {{ down }})
+@compute @workgroup_size({{ workgroup_x }}, {{ workgroup_y }})
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_id) local: vec3<u32>) {
 {{ place() }}
-{% for r in range(each) %}
+{% for r in range(rows_per_thread) %}
     let row{{ r }} = a_at0(batch) + a_at1(row + {{ r }}u);
 {% endfor %}
 {{ accumulate(K, "0u", "a_four(row@, k)", "a_one(row@, k)") }}

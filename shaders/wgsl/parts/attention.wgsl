@@ -1,4 +1,4 @@
-{# What the attention kernels share. An invocation owns `each` queries and walks over the keys, four
+{# What the attention kernels share. An invocation owns `queries_per_thread` queries and walks over the keys, four
    at a time, with a running maximum and sum, so that no score is ever stored. The kernel defines
    `key_quad` and `value_quad`. Keys beyond the last are read as the last, and weigh nothing. #}
 
@@ -22,8 +22,8 @@ select({{ sum }} / {{ total }}, vec4(select({{ "0.0" if zero_masked else "nan()"
     if (batch >= {{ batches }}) { return; }
     let keys = k_at0(batch) + k_at1(head);
     let values = v_at0(batch) + v_at1(head);
-  {% for r in range(each) %}
-    let query{{ r }} = (tile % {{ tiles }} * {{ each }}u + {{ r }}u) * {{ team }}u + local;
+  {% for r in range(queries_per_thread) %}
+    let query{{ r }} = (tile % {{ tiles }} * {{ queries_per_thread }}u + {{ r }}u) * {{ workgroup_size }}u + local;
     {% for d in range((D + 3) // 4) %}
     let q{{ r }}_{{ d }} = {{ masked("q_quad(batch, head, query" ~ r ~ ", " ~ d * 4 ~ "u)", d) }};
     {% endfor %}
@@ -42,12 +42,12 @@ select({{ sum }} / {{ total }}, vec4(select({{ "0.0" if zero_masked else "nan()"
   {% for j in range(4) %}
     {% for d in range((D + 3) // 4) %}
         let k{{ j }}_{{ d }} = {{ masked("key_quad(key" ~ j ~ ", " ~ d ~ "u)", d) }};
-      {% for r in range(each) %}
+      {% for r in range(queries_per_thread) %}
         {{ "var " if not d }}dot{{ r }}_{{ j }} = {% if d %}fma(q{{ r }}_{{ d }}, k{{ j }}_{{ d }}, dot{{ r }}_{{ j }}){% else %}q{{ r }}_0 * k{{ j }}_0{% endif %};
       {% endfor %}
     {% endfor %}
   {% endfor %}
-  {% for r in range(each) %}
+  {% for r in range(queries_per_thread) %}
         let products{{ r }} = vec4({% for j in range(4) %}dot(dot{{ r }}_{{ j }}, vec4(1.0)), {% endfor %});
         let biased{{ r }} = vec4({% for j in range(4) %}{{ scaled("products" ~ r ~ "[" ~ j ~ "]") }}, {% endfor %}) + bias_quad(batch, head, query{{ r }}, key);
         let scores{{ r }} = select(vec4(top{{ r }}), biased{{ r }}, real);
@@ -59,14 +59,14 @@ select({{ sum }} / {{ total }}, vec4(select({{ "0.0" if zero_masked else "nan()"
   {% endfor %}
   {% for e in range((E + 3) // 4) %}
         let v{{ e }} = mat4x4({% for j in range(4) %}value_quad(value{{ j }}, {{ e }}u), {% endfor %});
-    {% for r in range(each) %}
+    {% for r in range(queries_per_thread) %}
         sum{{ r }}_{{ e }} = sum{{ r }}_{{ e }} * fade{{ r }} + v{{ e }} * weights{{ r }};
     {% endfor %}
   {% endfor %}
 {% endmacro %}
 
 {% macro finish() %}
-  {% for r in range(each) %}
+  {% for r in range(queries_per_thread) %}
     if (query{{ r }} < {{ queries }}) {
     {% for e in range((E + 3) // 4) %}
         store(batch, head, query{{ r }}, {{ e * 4 }}u, {{ mean("sum" ~ r ~ "_" ~ e, "total" ~ r) }});

@@ -1,10 +1,10 @@
-// What the kernels over rows of x [M, N] share. A team folds one row, a quad at a time.
-// "serial": the team is one invocation, and needs no barrier. For software adapters and short rows.
-// "workgroup": the team is 64 invocations, whose loads coalesce. For hardware and long rows.
+// What the kernels over rows of x [M, N] share. A row is folded a quad at a time.
+// "serial": one invocation has the row, and needs no barrier. For software adapters and short rows.
+// "workgroup": 64 invocations share it, and their loads coalesce. For hardware and long rows.
 
-const STRIDE = {{ team * 4 }}u;
+const STRIDE = {{ threads_per_row * 4 }}u;
 
-{% if team > 1 %}
+{% if threads_per_row > 1 %}
 var<workgroup> partial: array<{{ T }}, 64>;
 
 fn row_of(group: vec3<u32>, local: u32) -> u32 { return flat(group); }
@@ -24,11 +24,11 @@ fn masked(v: {{ Quad }}, i: u32, fill: {{ T }}) -> {{ Quad }} {
 }
 
 {% for f in folds %}
-// Folds the quads of a whole team. Every member gets the result.
-fn team_{{ f }}(v: {{ Quad }}, local: u32) -> {{ T }} {
+// Folds the quads of all invocations that share the row. Each of them gets the result.
+fn fold_{{ f }}(v: {{ Quad }}, local: u32) -> {{ T }} {
     let own = {{ f }}_{{ T }}({{ f }}_{{ T }}(v[0], v[1]), {{ f }}_{{ T }}(v[2], v[3]));
-  {% if team > 1 and "subgroups" in features and f == "add" and T == "f32" %}
-    // Each subgroup folds all the team's shares, so it need not know its place in the workgroup.
+  {% if threads_per_row > 1 and "subgroups" in features and f == "add" and T == "f32" %}
+    // Each subgroup folds all the shares, so it need not know its place in the workgroup.
     workgroupBarrier();
     partial[local] = own;
     workgroupBarrier();
@@ -36,7 +36,7 @@ fn team_{{ f }}(v: {{ Quad }}, local: u32) -> {{ T }} {
     var share = 0.0;
     for (var i = subgroupExclusiveAdd(1u); i < 64u; i += members) { share += partial[i]; }
     return subgroupAdd(share);
-  {% elif team > 1 %}
+  {% elif threads_per_row > 1 %}
     workgroupBarrier();
     partial[local] = own;
     {% for half in [32, 16, 8, 4, 2, 1] %}

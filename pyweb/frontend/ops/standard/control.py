@@ -4,20 +4,21 @@ import dataclasses
 from collections.abc import Sequence
 
 from pyweb.frontend.graph import INTERNAL, Node, ValueInfo, private_name
-from pyweb.frontend.ops.context import Body, Nothing, Value, known, known_size, loop
+from pyweb.frontend.ops.context import Body, branch, known_size, loop
 from pyweb.frontend.ops.registry import one_of, op
 from pyweb.ir import dtypes
+from pyweb.ir.function import Nothing, Value
 from pyweb.ir.functions import full, stack
 from pyweb.ir.tensor import OperandError, Tensor, as_tensor
 
 
 @op("If", outputs=None)
 def if_(condition: Tensor, *, then_branch: Body, else_branch: Body) -> list[Value]:
-    return then_branch() if known(condition).item() else else_branch()
+    return then_branch() if branch(condition) else else_branch()
 
 
 def _or_empty(stacked: Tensor | Nothing, declared: ValueInfo) -> Tensor:
-    """After no turn at all, only the declaration tells what an entry would have been."""
+    """Returns a loop's stacked entries. After no turn, only their declaration gives a shape."""
     if isinstance(stacked, Tensor):
         return stacked
     entry = [size if isinstance(size, int) else 0 for size in declared.shape or ()]
@@ -37,6 +38,7 @@ def loop_(
 
 @op("Entry", domain=INTERNAL)
 def entry(x: Tensor, turn: Tensor, *, axis: int, backwards: bool) -> Tensor:
+    """Returns the slice of a scanned input that belongs to one turn."""
     index = known_size(turn)
     return x.entry(axis, x.shape[axis] - 1 - index if backwards else index)
 
@@ -51,7 +53,7 @@ def scan(
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
 ) -> list[Tensor]:
-    """A loop whose body first takes its entry of each scanned input."""
+    """Runs as a loop whose body first takes its entry of each scanned input."""
     graph, states = body.graph, len(inputs) - num_scan_inputs
     scanned, unset = inputs[states:], [0] * (len(inputs) + len(graph.outputs))
     axes = [x.axis(axis) for x, axis in zip(scanned, scan_input_axes or unset, strict=False)]
@@ -64,8 +66,8 @@ def scan(
             "Entry",
             (whole.name, turn.name),
             (part.name,),
-            {"axis": axis, "backwards": back},
-            INTERNAL,
+            attributes={"axis": axis, "backwards": back},
+            domain=INTERNAL,
         )
         for whole, part, axis, back in zip(
             wholes, graph.inputs[states:], axes, scan_input_directions or unset, strict=False

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from pyweb.frontend.ops.context import Body, Items, Nothing, Value, known, known_sizes
+from pyweb.frontend.ops.context import Body, known, known_sizes
 from pyweb.frontend.ops.registry import op
 from pyweb.ir import dtypes
 from pyweb.ir.dims import minimum
+from pyweb.ir.function import Items, Nothing, Value
 from pyweb.ir.functions import concat, stack
 from pyweb.ir.tensor import OperandError, Tensor, as_tensor
 

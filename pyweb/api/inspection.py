@@ -1,0 +1,92 @@
+"""What pyweb's own tools may ask of a session beyond its public methods. They get plain data.
+
+This is the only way in for the command line and the npm package, and it is not public.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pyweb._waiting import block
+from pyweb.api.session import InferenceSession
+from pyweb.devices.protocol import Adapter
+from pyweb.diagnostics.ceilings import Ceilings, ceilings
+from pyweb.diagnostics.check import Finding, check
+from pyweb.diagnostics.explain import Explanation, explain
+from pyweb.diagnostics.profile import Cost, profile
+from pyweb.diagnostics.timeline import Timeline
+from pyweb.diagnostics.tuner import Trial
+from pyweb.sources.blob import MappedFile
+
+__all__ = ["Inspector", "Timeline", "Trial", "adapters"]
+
+Feeds = Mapping[str, Any]
+
+
+def adapters() -> list[Adapter]:
+    """Returns this machine's adapters, best first."""
+    from pyweb.devices import native
+
+    return native.adapters()
+
+
+class Inspector:
+    def __init__(self, session: InferenceSession) -> None:
+        self._session = session  # which keeps a downloaded model on disk
+        self._engine, self._tuner = session._engine, session._tuner
+
+    def model_path(self) -> Path | None:
+        """Returns the file that a path, a URL or a hub name led to, while the session lives."""
+        blob = block(self._engine.source.fetch())
+        return blob.path if isinstance(blob, MappedFile) else None
+
+    def model_files(self) -> list[Path]:
+        """Returns that file, and those of its external data."""
+        return [file.path for file in self._engine.source.files()]
+
+    def converted(self, feeds: Feeds) -> dict[str, Any]:
+        """Returns feeds in exactly the types that the model takes."""
+        interface = self._engine.interface
+        return {name: interface.to_public(name, x) for name, x in interface.feeds(feeds).items()}
+
+    def explain(self, feeds: Feeds) -> Explanation:
+        return block(self.explain_async(feeds))
+
+    async def explain_async(self, feeds: Feeds) -> Explanation:
+        return await explain(self._engine, feeds)
+
+    def profile(self, feeds: Feeds, *, repeats: int, timeline: Timeline) -> list[Cost] | None:
+        return block(profile(self._engine, feeds, repeats=repeats, timeline=timeline))
+
+    async def profile_async(self, feeds: Feeds) -> list[Cost] | None:
+        return await profile(self._engine, feeds, repeats=1, timeline=None)
+
+    def ceilings(self) -> Ceilings:
+        """Measures the session's device, which must have timestamp queries."""
+        assert self._engine.gpu
+        return block(ceilings(self._engine.gpu))
+
+    def check_against(
+        self,
+        feeds: Feeds,
+        reference: Callable[[Sequence[str], Feeds], list[Any]],
+        *,
+        tolerance: float | None,
+    ) -> Finding | None:
+        """Checks the session against a function that computes any of the model's values."""
+
+        async def awaitable(names: Sequence[str], feeds: Feeds) -> list[Any]:
+            return reference(names, feeds)
+
+        return block(check(self._engine, feeds, awaitable, tolerance=tolerance))
+
+    def tune(
+        self, feeds: Feeds, report: Callable[[Trial], None], *, alias: str | None
+    ) -> Mapping[str, str] | None:
+        """Returns the winners, or None if it cannot tune. They are also stored under `alias`."""
+        if not (self._tuner.seconds and self._tuner.path):
+            return None
+        block(self._tuner.tune(feeds, report))
+        if alias:
+            self._tuner.save(alias)
+        return self._tuner.winners

@@ -1,0 +1,141 @@
+"""Times other tilings of a model's kernels, in the whole model and on its real inputs."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pyweb._logging import INFO, WARNING
+from pyweb.diagnostics import tuning_file
+from pyweb.diagnostics.agreement import distance, tolerance_for
+from pyweb.engine.engine import Engine
+from pyweb.engine.planning import Planner
+from pyweb.errors import DeviceError, DeviceLostError
+from pyweb.plan.schema import Tunable
+from pyweb.runtime.executor import Controls
+
+_RUNS = 3  # the fastest counts; the first may include compiling
+_GAIN = 0.95  # what is no faster than this may be noise
+
+
+class Trial(NamedTuple):
+    """The time that one kernel took with one tiling."""
+
+    key: str
+    tiling: str
+    nanoseconds: int | None  # None if its result was wrong
+    left: int  # trials
+
+
+class Tuner:
+    """Tunes an engine within a budget of seconds, and adds the winners to the file at `path`."""
+
+    def __init__(self, engine: Engine, path: Path | None, seconds: float) -> None:
+        self.seconds = seconds  # of the budget that is left
+        self._engine, self.path = engine, path
+        self._met: set[str] = set()
+
+    @staticmethod
+    async def open(engine: Engine, place: str | None, seconds: float) -> "Tuner":
+        """Returns a tuner, having given the engine what the file at `place` has for its adapter."""
+        if not engine.gpu:
+            return Tuner(engine, None, 0)
+        if seconds and not engine.gpu.can_time:
+            engine.settings.log(WARNING, "the adapter has no timestamp queries to tune with.")
+            seconds = 0
+        path = Path(place) if place and tuning_file.is_path(place) else None
+        if place and not (seconds and path and not path.exists()):
+            adapters, name = await tuning_file.read(place), engine.gpu.adapter.name
+            if adapters is None:
+                path = None
+            elif name in adapters:
+                engine.planner = engine.planner_with(adapters[name])
+            elif not seconds:
+                tuning_file.warn(place, f"it is for {list(adapters)}, not for {name!r}")
+        return Tuner(engine, path, seconds)
+
+    @property
+    def winners(self) -> Mapping[str, str]:
+        return self._engine.planner.target.tuned
+
+    async def tune(
+        self, feeds: Mapping[str, Any], report: Callable[[Trial], None] | None = None
+    ) -> None:
+        """Tunes the kernels that are new, the costliest first, while the budget lasts."""
+        shapes = repr([(name, getattr(x, "shape", None)) for name, x in dict(feeds).items()])
+        if shapes in self._met:
+            return
+        self._met.add(shapes)
+        engine, start = self._engine, time.perf_counter()
+        budget, self.seconds = self.seconds, 0  # overlapping runs do not tune as well
+        try:
+            found = await self._search(feeds, start + budget, report or self._log)
+        finally:
+            self.seconds = budget - (time.perf_counter() - start)
+        if found and engine.gpu:
+            engine.planner = engine.planner_with({**self.winners, **found})
+            self.save(engine.gpu.adapter.name)
+
+    def save(self, adapter: str) -> None:
+        try:
+            if self.path:
+                tuning_file.add(self.path, adapter, self.winners)
+        except (OSError, ValueError) as error:
+            tuning_file.warn(str(self.path), f"it cannot be written: {error}")
+
+    def _log(self, trial: Trial) -> None:
+        self._engine.settings.log(INFO, "tuning %s as %s: %s ns; %d trials left", *trial)
+
+    async def _search(
+        self, feeds: Mapping[str, Any], deadline: float, report: Callable[[Trial], None]
+    ) -> dict[str, str]:
+        """Returns the fastest tiling of each kernel that was tried in full before the deadline."""
+        known = self.winners
+        wanted, times = await self._time(feeds, self._engine.planner)
+        new = [x for x, _ in times.most_common() if x.key not in known and x.candidates[1:]]
+        left = sum(len(x.candidates) for x in new)
+        found: dict[str, str] = {}
+        for tunable in new:
+            best, least = tunable.candidates[0], _GAIN * times[tunable]
+            for tiling in tunable.candidates:
+                if time.perf_counter() > deadline:
+                    return found  # a kernel that was not tried in full is left for another time
+                taken: int | None = times[tunable]
+                if tiling != tunable.candidates[0]:
+                    taken = await self._try(feeds, tunable, tiling, wanted=wanted)
+                left -= 1
+                report(Trial(tunable.key, tiling, nanoseconds=taken, left=left))
+                if taken and taken < least:
+                    best, least = tiling, taken
+            found[tunable.key] = best
+        return found
+
+    async def _try(
+        self, feeds: Mapping[str, Any], tunable: Tunable, tiling: str, *, wanted: list[Any]
+    ) -> int | None:
+        """Returns a kernel's time with a tiling, or None if it fails or changes the outputs."""
+        planner = self._engine.planner_with({**self.winners, tunable.key: tiling})
+        try:
+            got, times = await self._time(feeds, planner)
+        except DeviceLostError:
+            raise
+        except DeviceError:  # a driver may refuse a large tile
+            return None
+        is_right = all(distance(a, b) <= tolerance_for(b) for a, b in zip(got, wanted, strict=True))
+        return times[tunable] if is_right else None
+
+    async def _time(
+        self, feeds: Mapping[str, Any], planner: Planner
+    ) -> tuple[list[Any], Counter[Tunable]]:
+        """Returns the outputs, and the least nanoseconds that each tunable kernel took."""
+        least: Counter[Tunable] = Counter()
+        for _ in range(_RUNS):
+            controls = Controls(timings=[], is_rehearsal=True)
+            outputs = await self._engine.run(None, feeds, controls=controls, planner=planner)
+            times: Counter[Tunable] = Counter()
+            for x in controls.timings or ():
+                if x.dispatch.tunable:
+                    times[x.dispatch.tunable] += round(1e9 * x.seconds)
+            least = least & times if least else times
+        return outputs, least

@@ -1,0 +1,258 @@
+"""`Function`: what a model means for one class of inputs. It never changes.
+
+A function is a graph of tensors over named inputs, and it ends in an exit. Most models are one
+function that returns. Where the host must act on a computed value, the exit is a branch, a loop, a
+readback or a host call instead, and names the `Callee` that goes on from there.
+
+A callee is traced only when it is asked for, because its meaning depends on its inputs: the arm
+of a branch may be invalid for shapes that never take it. A session asks when a run gets there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from pyweb.ir.dims import Guard
+from pyweb.ir.dtypes import Array
+from pyweb.ir.tensor import Tensor
+
+
+class Items(list[Any]):
+    """A sequence of values. It is a type of its own, since operators return lists of outputs."""
+
+
+class Nothing:
+    """An optional without a value. One with a value is that value."""
+
+
+Value: TypeAlias = Tensor | Items | Nothing
+HostFunction = Callable[..., Sequence[Any] | Awaitable[Sequence[Any]]]
+
+
+def tensors_in(value: Value | Sequence[Any] | None) -> list[Tensor]:
+    """Returns the tensors in a value, or in a list of values."""
+    if isinstance(value, list | tuple):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    return [value] if isinstance(value, Tensor) else []
+
+
+class Symbol(NamedTuple):
+    """Where a symbolic size comes from: an axis of an input, or one of its elements."""
+
+    input: int
+    is_element: bool
+    position: int
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The part of a model that some tensors stand for."""
+
+    nodes: tuple[tuple[str, str], ...]  # the type and the name of each
+    outputs: tuple[str, ...] = ()  # the model's names for what they compute
+
+
+class Callee(Protocol):
+    """A function that has not been traced yet. Callees of one name are interchangeable."""
+
+    @property
+    def name(self) -> str: ...
+
+    def trace(self, examples: Mapping[str, Any]) -> Function:
+        """Returns the function for inputs like these. See `inputs.Inputs` for what they may be."""
+
+
+class Exit:
+    """How a function ends."""
+
+    @property
+    def read(self) -> Sequence[Value | None]:
+        """The values that the host needs."""
+        return ()
+
+    @property
+    def kept(self) -> Sequence[Value | None]:
+        """The values that stay where they are computed."""
+        return ()
+
+    @property
+    def callees(self) -> Sequence[Callee]:
+        return ()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Return(Exit):
+    """Ends the call. The caller gets the outputs `on_host`, and then those `on_device`."""
+
+    on_host: tuple[Value, ...] = ()
+    on_device: tuple[Value, ...] = ()
+
+    @property
+    def read(self) -> Sequence[Value]:
+        return self.on_host
+
+    @property
+    def kept(self) -> Sequence[Value]:
+        return self.on_device
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Readback(Exit):
+    """Goes on with `next`, whose input `result` lists `value`, now on the host, and `others`."""
+
+    value: Tensor
+    others: tuple[Tensor, ...]
+    result: str
+    next: Callee
+
+    @property
+    def read(self) -> Sequence[Value]:
+        return [self.value]
+
+    @property
+    def kept(self) -> Sequence[Value]:
+        return self.others
+
+    @property
+    def callees(self) -> Sequence[Callee]:
+        return [self.next]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Branch(Exit):
+    """Goes on with one of two arms. Each includes what follows the branch, and is fused with it."""
+
+    condition: Tensor
+    then: Callee
+    otherwise: Callee
+
+    @property
+    def read(self) -> Sequence[Value]:
+        return [self.condition]
+
+    @property
+    def callees(self) -> Sequence[Callee]:
+        return [self.then, self.otherwise]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Loop(Exit):
+    """Calls `body` at most `count` times while `condition` holds, and goes on with `next`.
+
+    The body's inputs are called `names`: the turn, the condition, the carried values and the
+    captured ones. It returns the next condition if the loop has one, the next carried values, and
+    one entry for each of `stacks` outputs. `stack` turns its input "entries" into one tensor.
+    The input `result` of `next` lists the last carried values and then the stacks.
+    """
+
+    count: Tensor | None
+    condition: Tensor | None
+    carried: tuple[Value, ...]
+    captured: tuple[Value, ...]
+    names: tuple[str, ...]
+    stacks: int
+    body: Callee
+    stack: Callee
+    result: str
+    next: Callee
+
+    @property
+    def read(self) -> Sequence[Value | None]:
+        return [self.count, self.condition]
+
+    @property
+    def kept(self) -> Sequence[Value]:
+        return [*self.carried, *self.captured]
+
+    @property
+    def callees(self) -> Sequence[Callee]:
+        return [self.body, self.stack, self.next]
+
+
+@dataclass(frozen=True, eq=False)
+class HostWork:
+    """A Python function that does what no primitive can, such as decoding an image."""
+
+    name: str
+    function: HostFunction
+    reason: str
+    origin: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HostCall(Exit):
+    """Calls Python, and goes on with `next`, whose input `result` lists what it returned."""
+
+    work: HostWork
+    arguments: tuple[Value, ...]
+    result: str
+    next: Callee
+
+    @property
+    def read(self) -> Sequence[Value]:
+        return self.arguments
+
+    @property
+    def callees(self) -> Sequence[Callee]:
+        return [self.next]
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """A weight that may change between runs, and so is neither folded nor packed.
+
+    `tensor` is the input that stands for it, and `initial` the constant that it starts as.
+    """
+
+    name: str
+    tensor: Tensor
+    initial: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """An input or a parameter that a run updates in place, such as a key-value cache.
+
+    Everything in the function reads the old content. When it has returned, the memory of `before`
+    holds `after`. With `may_be_aliased`, another input may view that memory too.
+    """
+
+    before: Tensor
+    after: Tensor
+    may_be_aliased: bool = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Function:
+    """A graph of tensors over inputs and constants. It holds wherever its guards do."""
+
+    name: str
+    inputs: Mapping[str, Value]
+    exit: Exit
+    parameters: tuple[Parameter, ...] = ()
+    state: tuple[State, ...] = ()
+    entropy: Tensor | None = None  # an input of two words that differ in every call
+
+    # What the exit's callees get, beside its result: values computed here, and inputs passed on.
+    live: Mapping[str, Value] = field(default_factory=dict)
+    passed_on: tuple[str, ...] = ()
+
+    symbols: tuple[Symbol, ...] = ()
+    guards: tuple[Guard, ...] = ()
+    pinned: Mapping[int, Array] = field(default_factory=dict)  # inputs that must have this content
+    origins: tuple[Origin, ...] = ()
+
+    @property
+    def input_tensors(self) -> list[Tensor]:
+        """The leaves that are not constants: of the inputs, the parameters and the entropy."""
+        values = [*self.inputs.values(), *(x.tensor for x in self.parameters), self.entropy]
+        return [x for x in tensors_in(values) if not x.is_constant]
+
+    @property
+    def results(self) -> list[Tensor]:
+        """Every tensor that must exist as an array when the function ends."""
+        after = [state.after for state in self.state]
+        values = [*self.exit.read, *self.exit.kept, *after, *self.live.values()]
+        return list(dict.fromkeys(tensors_in(values)))

@@ -1,0 +1,197 @@
+"""Writes a key's fused expressions as WGSL functions, which the templates call.
+
+An operand `x` that is a plain view gets `x_at0(i)`, `x_at1(i)` and so on, the offsets of its
+leading axes, and `x_one(base, i)` and `x_four(base, i)`, which read along the last axis from their
+sum. Every operand gets `x_quad(i0, i1, ...)`. The epilogue becomes `store(i0, i1, ..., result)`.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pyweb.ir import dtypes
+from pyweb.ir.dtypes import DType
+from pyweb.kernels.codegen.key import Address, Digits, Epilogue, Formula, Instruction, Term, Uniform
+
+_WRAPPING = frozenset({"add", "sub", "mul", "div", "pow", "neg", "abs", "not", "shl", "cast"})
+
+
+def register(dtype: DType) -> str:
+    """Returns the WGSL type that holds a value while it is computed with."""
+    if dtype.bits == 64:
+        return dtype.name
+    return {"float": "f32", "int": "i32", "uint": "u32", "bool": "bool"}[dtype.kind]
+
+
+def quad(dtype: DType) -> str:
+    """Returns the WGSL type that holds four values."""
+    return f"array<{dtype.name}, 4>" if dtype.bits == 64 else f"vec4<{register(dtype)}>"
+
+
+def term(value: Term) -> str:
+    return f"u.s{value.index}" if isinstance(value, Uniform) else f"{value}u"
+
+
+def literal(data: bytes, dtype: DType) -> str:
+    """Returns WGSL for one element. A float that has no exact literal is made from its bits."""
+    value = dtype.decode(np.frombuffer(data, dtype.numpy))[0].item()
+    if dtype.is_float:
+        if 1e-37 < abs(value) < np.inf or str(value) == "0.0":
+            return f"{value!r}f"
+        return f"from_bits({np.float32(value).view(np.uint32):#x}u)"
+    if dtype.bits == 64:
+        return f"{dtype.name}({value % 2**32}u, {(value >> 32) % 2**32}u)"
+    return str(value).lower() if dtype is dtypes.BOOL else f"{register(dtype)}({value})"
+
+
+def _sum(parts: Sequence[str]) -> str:
+    return " + ".join(part for part in parts if part != "0u") or "0u"
+
+
+def _offset(digits: Digits, index: str) -> str:
+    """Returns WGSL for the offset of a coordinate, split over an axis's modes."""
+    parts = []
+    for place, (size, stride) in reversed(list(enumerate(digits))):
+        digit = f"{index} % {term(size)}" if place else index
+        if stride != 0:
+            parts.append(digit if stride == 1 else f"{digit} * {term(stride)}")
+        index = f"{index} / {term(size)}"
+    return _sum(parts[::-1])
+
+
+class _Body:
+    """A function's statements, in which nothing is computed twice, so lanes share their work."""
+
+    def __init__(self, lanes: int) -> None:
+        self.lanes = range(lanes)
+        self._names: dict[str, str] = {}
+
+    def let(self, text: str) -> str:
+        return self._names.setdefault(text, f"t{len(self._names)}")
+
+    def function(self, signature: str, *ending: str) -> str:
+        lines = [*(f"let {name} = {text};" for text, name in self._names.items()), *ending]
+        return f"fn {signature} {{\n" + "".join(f"    {line}\n" for line in lines) + "}\n"
+
+    def along(self, address: Address, base: str, index: str) -> list[str]:
+        """Returns each lane's address, from the leading axes' offset and the last coordinate."""
+        last = address.axes[-1]
+        if address.access == "scattered":
+            return [self.let(_sum([base, _offset(last, f"({index} + {j}u)")])) for j in self.lanes]
+        places = [self.let(_sum([base, _offset(last, index)]))]
+        stride = term(last[-1][1]) if last else "0u"
+        for _ in self.lanes[1:]:
+            places.append(places[0] if stride == "0u" else f"{places[-1]} + {stride}")
+        return places
+
+    def places(self, address: Address) -> list[str]:
+        leading = [_offset(digits, f"i{axis}") for axis, digits in enumerate(address.axes[:-1])]
+        base = self.let(_sum([term(address.offset), *leading]))
+        return self.along(address, base, f"i{len(leading)}")
+
+    def read(self, load: Instruction, places: Sequence[str]) -> list[str]:
+        if load.address and load.address.access == "vector" and len(self.lanes) == 4:
+            vector = self.let(f"read{load.binding}_quad({places[0]})")
+            return [f"{vector}[{j}]" for j in self.lanes]
+        return [self.let(f"read{load.binding}({place})") for place in places]
+
+    def evaluate(self, formula: Formula) -> list[str]:
+        values: list[list[str]] = []
+        for instruction in formula.instructions:
+            args = [(values[i], formula.instructions[i].dtype) for i in instruction.args]
+            values.append(self._lanes(instruction, args, formula))
+        return values[-1]
+
+    def _lanes(
+        self, instruction: Instruction, args: list[tuple[list[str], DType]], formula: Formula
+    ) -> list[str]:
+        op, dtype = instruction.op, instruction.dtype
+        if op == "result":
+            return [f"result[{j}]" for j in self.lanes] if len(self.lanes) > 1 else ["result"]
+        if op == "literal":
+            return [literal(instruction.literal, dtype) for _ in self.lanes]
+        if op == "size":
+            words = ", ".join(map(term, instruction.size))
+            return [f"{register(dtype)}({words})" for _ in self.lanes]
+        if instruction.address is None:
+            lanes = zip(*(values for values, _ in args), strict=True)
+            return [self.let(_call(op, lane, args[-1][1], dtype)) for lane in lanes]
+        places = self.places(instruction.address)
+        if op == "position":
+            return [self.let(f"i32({place})") for place in places]
+        for (size, digits, code), (indices, kind) in zip(instruction.picks, args, strict=True):
+            for j, index in enumerate(indices):
+                call = f"clamp_{register(kind)}({index}, {term(size)})"
+                if code is not None:
+                    used = _within(formula.extents, indices.index(index))
+                    call = f"pick_{register(kind)}({index}, {term(size)}, {used}, {term(code)})"
+                places[j] = _sum([places[j], _offset(digits, self.let(call))])
+        return self.read(instruction, places)
+
+
+def _within(extents: Sequence[Term], lane: int) -> str:
+    """Returns WGSL for whether a lane lies within the tensor. Only then can its index be bad."""
+    coordinates = [f"i{axis}" for axis in range(len(extents))]
+    coordinates[-1] += f" + {lane}u"
+    return " && ".join(f"({i} < {term(n)})" for i, n in zip(coordinates, extents, strict=True))
+
+
+def _call(op: str, args: Sequence[str], source: DType, result: DType) -> str:
+    """Returns WGSL that applies a scalar function, from `shaders/wgsl/math`."""
+    if op == "bitcast":
+        bits = f"bits_of_{source.name}({args[0]})"
+        return args[0] if source.bits == 64 else f"{result.name}_of_bits({bits})"
+    if op != "cast":
+        text = f"{op}_{register(source)}({', '.join(args)})"
+    elif register(source) == register(result):
+        text = args[0]
+    elif source.is_float and result.kind == "uint" and result.bits < 32:
+        text = f"u32(i32({args[0]}))"
+    else:
+        text = f"{register(result)}_from_{register(source)}({args[0]})"
+    # Narrow integers wrap at every step. float16 is rounded only by a cast, or when it is stored.
+    narrows = op in _WRAPPING if result.is_integer else op == "cast" and result.is_float
+    return f"as_{result.name}({text})" if narrows and result.bits < 32 else text
+
+
+def _coordinates(formula: Formula) -> list[str]:
+    return [f"i{axis}: u32" for axis in range(formula.rank)]
+
+
+def operand_functions(name: str, formula: Formula) -> str:
+    """Returns the WGSL functions through which a template reads an operand."""
+    last = formula.instructions[-1]
+    vector = quad(last.dtype)
+    body = _Body(4)
+    ending = f"return {vector}({', '.join(body.evaluate(formula))});"
+    functions = [
+        body.function(f"{name}_quad({', '.join(_coordinates(formula))}) -> {vector}", ending)
+    ]
+    if last.op == "load" and last.address and not last.picks:
+        for axis, digits in enumerate(last.address.axes[:-1]):
+            offset = _sum([term(0 if axis else last.address.offset), _offset(digits, "i")])
+            functions.append(f"fn {name}_at{axis}(i: u32) -> u32 {{ return {offset}; }}\n")
+        for suffix, lanes, kind in (("one", 1, register(last.dtype)), ("four", 4, vector)):
+            body = _Body(lanes)
+            values = ", ".join(body.read(last, body.along(last.address, "base", "i")))
+            signature = f"{name}_{suffix}(base: u32, i: u32) -> {kind}"
+            functions.append(body.function(signature, f"return {kind}({values});"))
+    return "".join(functions)
+
+
+def store_function(store: Epilogue) -> str:
+    """Returns the WGSL of `store`, which applies the epilogue to a result and writes it."""
+    formula, body = store.formula, _Body(store.lanes)
+    values, places = body.evaluate(formula), body.places(store.address)
+    parameters = _coordinates(formula)
+    for result in (x.dtype for x in formula.instructions if x.op == "result"):
+        parameters.append(f"result: {quad(result) if store.lanes == 4 else register(result)}")
+    if store.address.access == "vector":
+        vector = quad(formula.instructions[-1].dtype)
+        writes = [f"write_quad({places[0]}, {vector}({', '.join(values)}));"]
+    else:
+        writes = [f"write_one({place}, {x});" for place, x in zip(places, values, strict=True)]
+    if store.limit is not None:
+        for j in body.lanes[1:]:
+            writes[j] = f"if (i{formula.rank - 1} + {j}u < {term(store.limit)}) {{ {writes[j]} }}"
+    return body.function(f"store({', '.join(parameters)})", *writes)

@@ -1,0 +1,225 @@
+"""The program key: everything that a shader's text depends on, and nothing else.
+
+Sizes that are static are baked in, unless the choice is to share the program. Those that can differ
+between runs, and offsets, become uniforms, so that one program serves every size in a class and
+every slice of a buffer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from pyweb.ir import dims
+from pyweb.ir.dims import Size, divides, same
+from pyweb.ir.dtypes import FLOAT16, DType
+from pyweb.kernels.core.expr import Expr, Operand, Pick, Storage
+from pyweb.kernels.core.layout import Axis, Layout
+from pyweb.kernels.core.step import Choice, Step, UserCode
+
+
+@dataclass(frozen=True)
+class Uniform:
+    index: int
+
+
+Term = int | Uniform
+Digits = tuple[tuple[Term, Term], ...]  # an axis's modes; the size of the outermost is left out
+# How four neighbours along the last axis lie: in one aligned vector, evenly apart, or anywhere.
+Access = Literal["vector", "strided", "scattered"]
+
+
+class Address(NamedTuple):
+    """A `Layout`, with terms for its sizes."""
+
+    offset: Term
+    axes: tuple[Digits, ...]
+    access: Access
+
+
+class Instruction(NamedTuple):
+    """An `Expr`, with positions in its formula for arguments."""
+
+    op: str
+    dtype: DType
+    args: tuple[int, ...] = ()
+    address: Address | None = None
+    binding: int = 0
+    picks: tuple[tuple[Term, Digits, Term | None], ...] = ()  # size, modes and fault code
+    literal: bytes = b""
+    size: tuple[Term, ...] = ()  # low and high word
+
+
+class Formula(NamedTuple):
+    """An expression as a list, whose last instruction is its value.
+
+    It has `extents` only if it must check indices.
+    """
+
+    rank: int
+    instructions: tuple[Instruction, ...]
+    extents: tuple[Term, ...]
+
+
+class BufferType(NamedTuple):
+    """How a buffer is declared. `vector` says whether it is accessed four elements at a time."""
+
+    dtype: DType
+    bits: int
+    vector: bool
+
+
+class Epilogue(NamedTuple):
+    """What is computed from a kernel's result, and where that is written."""
+
+    formula: Formula
+    address: Address
+    lanes: int
+    limit: Term | None  # of the last axis, where a quad can be partial
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProgramKey:
+    template: str
+    constants: tuple[tuple[str, Hashable], ...]
+    sizes: tuple[tuple[str, Term], ...]
+    operands: tuple[tuple[str, Formula], ...]
+    epilogue: Epilogue
+    inputs: tuple[BufferType, ...]
+    output: BufferType
+    uniforms: int
+    reports_faults: bool
+    features: tuple[str, ...]
+    user_code: UserCode | None
+
+
+def program_key(step: Step, choice: Choice, faults: list[Pick]) -> tuple[ProgramKey, list[Size]]:
+    """Returns a step's key, and the sizes that its uniforms must hold.
+
+    Each index that the step checks is appended to `faults`. Its place there is its fault code.
+    """
+    builder = _KeyBuilder(step, choice, faults)
+    return builder.build(), builder.uniforms
+
+
+class _KeyBuilder:
+    def __init__(self, step: Step, choice: Choice, faults: list[Pick]) -> None:
+        self.uniforms: list[Size] = []
+        self._inputs = step.inputs
+        self._step = step
+        self._choice = choice
+        self._faults = faults
+        self._places: dict[Hashable, Uniform] = {}
+        self._vectors: set[Storage | None] = set()
+
+    def build(self) -> ProgramKey:
+        step, choice, lanes = self._step, self._choice, self._step.kernel.lanes
+        terms = [(name, self._extent(size)) for name, size in choice.sizes.items()]
+        terms += [(name, self._uniform(size)) for name, size in choice.uniforms.items()]
+        operands = {name: self._formula(x, lanes=4) for name, x in step.operands.items()}
+        is_ragged = lanes == 4 and not step.stores_quads
+        epilogue = Epilogue(
+            formula=self._formula(Operand(step.epilogue, step.shape), lanes),
+            address=self._address(step.output_layout, "vector" if step.stores_quads else "strided"),
+            lanes=lanes,
+            limit=self._extent(step.shape[-1]) if is_ragged else None,
+        )
+        return ProgramKey(
+            template=choice.template,
+            constants=tuple(choice.constants.items()),
+            sizes=tuple(terms),
+            operands=tuple(operands.items()),
+            epilogue=epilogue,
+            inputs=tuple(BufferType(x.dtype, x.bits, x in self._vectors) for x in self._inputs),
+            output=BufferType(step.output.dtype, step.output.bits, step.stores_quads),
+            uniforms=len(self.uniforms),
+            reports_faults=any(x.extents for x in (epilogue.formula, *operands.values())),
+            features=choice.features,
+            user_code=choice.user_code,
+        )
+
+    def _uniform(self, size: Size, identity: Hashable = None) -> Uniform:
+        # Static values that merely coincide get a place each: sharing would change the key.
+        identity = identity or (len(self.uniforms) if isinstance(size, int) else size.key)
+        if identity not in self._places:
+            self._places[identity] = Uniform(len(self.uniforms))
+            self.uniforms.append(size)
+        return self._places[identity]
+
+    def _term(self, size: Size) -> Term:
+        return size % 2**32 if isinstance(size, int) else self._uniform(size)
+
+    def _extent(self, size: Size) -> Term:
+        return self._uniform(size) if self._choice.shared else self._term(size)
+
+    def _stride(self, stride: Size) -> Term:
+        """Returns a stride's term. 0 and 1 are baked in always, since they shape the code."""
+        return self._term(stride) if same(stride, 0) or same(stride, 1) else self._extent(stride)
+
+    def _digits(self, axis: Axis) -> Digits:
+        return tuple(
+            (self._term(mode.size) if place else 0, self._stride(mode.stride))
+            for place, mode in enumerate(axis)
+        )
+
+    def _address(self, layout: Layout, access: Access) -> Address:
+        start = layout.offset
+        offset = 0 if same(start, 0) else self._uniform(start, ("offset", dims.key(start)))
+        return Address(offset, tuple(map(self._digits, layout.axes)), access)
+
+    def _formula(self, operand: Operand, lanes: int) -> Formula:
+        places: dict[Instruction, int] = {}
+        placed: dict[Expr, int] = {}
+        for part in operand.expr.parts:
+            instruction = self._instruction(part, tuple(placed[x] for x in part.args), lanes)
+            placed[part] = places.setdefault(instruction, len(places))
+        checked = operand.expr.checks_indices
+        extents = tuple(map(self._uniform, operand.shape)) if checked else ()
+        return Formula(len(operand.shape), tuple(places), extents)
+
+    def _instruction(self, part: Expr, args: tuple[int, ...], lanes: int) -> Instruction:
+        if part.op == "size":
+            words = [part.size, part.size // 2**32][: part.dtype.bits // 32]
+            return Instruction("size", part.dtype, size=tuple(map(self._term, words)))
+        if part.layout is None:
+            return Instruction(part.op, part.dtype, args, literal=part.literal)
+        access = _access(part, part.layout) if lanes == 4 else "strided"
+        if access == "vector":
+            self._vectors.add(part.storage)
+        picks = []
+        for pick in part.picks:
+            code = None if pick.clamped else self._uniform(len(self._faults))
+            picks.append((self._term(pick.size), self._digits(pick.modes), code))
+            if not pick.clamped:
+                self._faults.append(pick)
+        binding = self._inputs.index(part.storage) if part.storage else 0
+        address = self._address(part.layout, access)
+        return Instruction(
+            part.op, part.dtype, args, address=address, binding=binding, picks=tuple(picks)
+        )
+
+
+def _lane_stride(layout: Layout) -> Size | None:
+    """Returns how far apart the elements of a quad lie, or None if unevenly."""
+    last = layout.axes[-1]
+    if len(last) > 1 and not divides(4, last[-1].size):
+        return None
+    return last[-1].stride if last else 0
+
+
+def _access(part: Expr, layout: Layout) -> Access:
+    """Returns how a load's quads lie. A vector must be aligned wherever its indices point."""
+    stride = _lane_stride(layout)
+    if stride is None:
+        return "scattered"
+    modes = [mode for axis in (*(p.modes for p in part.picks), *layout.axes) for mode in axis]
+    indices = [_lane_stride(x.layout) for x in part.below if x.layout]
+    is_vector = (
+        same(stride, 1)
+        and part.storage is not None
+        and (part.dtype.bits == 32 or part.dtype is FLOAT16)
+        and all(divides(4, x) for x in (layout.offset, *(mode.stride for mode in modes[:-1])))
+        and all(step is not None and same(step, 0) for step in indices)
+    )
+    return "vector" if is_vector else "strided"

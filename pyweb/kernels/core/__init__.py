@@ -1,0 +1,1 @@
+"""What kernels are written in: layouts, fused expressions, steps and tilings."""

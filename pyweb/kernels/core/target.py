@@ -1,0 +1,27 @@
+"""`Target`: all that the compiler knows of the device and of the user's wishes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Target:
+    """Hardware wants tiles in workgroup memory. A `software` adapter wants registers, no barriers.
+
+    `forced` maps a kernel to its variant, and `tuned` a tuning file's key to its tiling.
+    """
+
+    software: bool
+    max_binding: int  # bytes
+    features: frozenset[str] = frozenset()  # of "f16" and "subgroups"
+    forced: Mapping[str, str] = field(default_factory=dict)
+    tuned: Mapping[str, str] = field(default_factory=dict)
+    has_gpu: bool = True
+
+    @property
+    def family_reason(self) -> str:
+        """The reason to give for a variant that was chosen by the kind of adapter alone."""
+        return "software adapter" if self.software else "hardware adapter"
+
+
+NUMPY = Target(software=True, max_binding=0, has_gpu=False)

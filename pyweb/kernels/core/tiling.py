@@ -1,0 +1,62 @@
+"""Tilings, and the tuner's say in choosing one."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from pyweb.ir.dims import Shape
+from pyweb.kernels.core.step import Step
+from pyweb.kernels.core.target import Target
+from pyweb.plan.schema import Tunable
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A variant. A subclass adds its tile sizes, which its templates know by the same names."""
+
+    variant: str
+
+    def __str__(self) -> str:
+        """Spells it as tuning files do, as in "tiled 16 8 8". Released files fix that spelling."""
+        return " ".join(map(str, vars(self).values()))
+
+    @property
+    def tile_sizes(self) -> dict[str, int]:
+        return {name: size for name, size in vars(self).items() if name != "variant"}
+
+
+T = TypeVar("T", bound=Tiling)
+
+
+def forced_or(step: Step, target: Target, variant: str, reason: str) -> tuple[str, str]:
+    """Returns the variant that the user forced for the step's kernel, or else the one given."""
+    if step.kernel.name in target.forced:
+        return target.forced[step.kernel.name], "forced"
+    return variant, reason
+
+
+def tuned_or(
+    step: Step, target: Target, tiling: T, *, reason: str, candidates: Iterable[T]
+) -> tuple[T, str, Tunable | None]:
+    """Returns the candidate that was measured to be fastest, or else the rules' tiling.
+
+    It comes with the reason for it, and with what the tuner may try.
+    """
+    if step.kernel.name in target.forced:
+        return tiling, reason, None
+    spelled = {str(x): x for x in (tiling, *candidates)}
+    tunable = Tunable(f"{_work_of(step)}, {tiling}", tuple(spelled))
+    winner = spelled.get(target.tuned.get(tunable.key, ""), tiling)
+    return winner, reason if winner == tiling else "tuned", tunable
+
+
+def spelled_sizes(shape: Shape) -> list[str]:
+    """Returns sizes as text, with "?" for a symbolic one."""
+    return [str(size) if isinstance(size, int) else "?" for size in shape]
+
+
+def _work_of(step: Step) -> str:
+    """Names a step in tuning files. The class of a symbolic size shows in the rules' tiling."""
+    shapes = (step.shape, *(x.shape for x in step.operands.values()))
+    dtypes = dict.fromkeys(x.expr.dtype.name for x in step.operands.values())
+    return " ".join([step.kernel.name, *dtypes, *("x".join(spelled_sizes(x)) for x in shapes)])

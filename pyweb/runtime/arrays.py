@@ -1,0 +1,54 @@
+"""A run's values: NumPy arrays, `DeviceArray`s, None for an empty optional, and lists of these."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pyweb.devices.protocol import Gpu, Span
+
+
+class Lease:
+    """A buffer for a tensor that outlives its stage. It comes free when nothing refers to it.
+
+    `release` must do next to nothing, for the collector may call it at any moment.
+    """
+
+    release: Callable[[Span], None] | None = None
+
+    def __init__(self, gpu: Gpu, span: Span, release: Callable[[Span], None] | None) -> None:
+        self.gpu, self.epoch, self.span = gpu, gpu.epoch, span
+        self.release = release
+
+    def __del__(self) -> None:
+        if self.release:
+            self.release(self.span)
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceArray:
+    """A dense array at the start of a buffer."""
+
+    lease: Lease
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """Yields the arrays in a value."""
+    if isinstance(value, list):
+        for item in value:
+            yield from leaves(item)
+    elif value is not None:
+        yield value
+
+
+def memory_of(array: Any) -> int:
+    """Returns a number that arrays have in common only if they are one piece of memory."""
+    return id(array.lease.span.buffer if isinstance(array, DeviceArray) else array)

@@ -1,0 +1,122 @@
+"""A GPU stage's objects on the device: its uniforms, its bind groups and its recorded commands.
+
+They are kept as they were for the last run, which the next one usually repeats. Ctrl-C may fall
+between any two lines, so what says that they are valid is cleared first, and set last.
+"""
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from pyweb.devices.protocol import BindGroup, Command, Gpu, Pipeline, Recording, Span
+from pyweb.ir.dtypes import Array
+from pyweb.plan.schema import GpuStage, Place
+from pyweb.runtime.buffers import Buffers, padded, write
+
+_UNIFORM_WORDS = 64  # WebGPU aligns uniform bindings to 256 bytes
+_GRID_WIDTH = 32768  # as `flat` in the shaders has it
+
+
+class _Recorded(NamedTuple):
+    """Commands, with what the uniforms and the bind groups hold for them."""
+
+    registers: list[int]
+    own: Mapping[Place, Span]  # the buffers that are no part of the pool
+    workgroups: list[int]
+    recording: Recording
+
+
+@dataclass(kw_only=True)
+class BoundStage:
+    gpu: Gpu
+    stage: GpuStage
+    pipelines: Sequence[Pipeline]
+    fault: Span | None
+    uniforms: Span
+    starts: list[int]  # of each dispatch's uniforms, in words; the last is their end
+    sources: Array  # the register of each word
+
+    _groups: dict[int, tuple[list[Span], BindGroup]] = field(default_factory=dict)
+    _recorded: _Recorded | None = None
+
+    @staticmethod
+    def create(
+        stage: GpuStage, pipelines: Sequence[Pipeline], buffers: Buffers, fault: Span | None
+    ) -> "BoundStage":
+        starts, sources = [0], []
+        for dispatch in stage.dispatches:
+            count = len(dispatch.uniforms)
+            sources += [*dispatch.uniforms, *[0] * (padded(count or 1, _UNIFORM_WORDS) - count)]
+            starts.append(len(sources))
+        return BoundStage(
+            gpu=buffers.gpu,
+            stage=stage,
+            pipelines=pipelines,
+            fault=fault,
+            uniforms=buffers.create(4 * max(starts[-1], 1), "uniform"),
+            starts=starts,
+            sources=np.array(sources, np.int32),
+        )
+
+    def is_ready_for(self, registers: list[int]) -> bool:
+        """Returns whether the last run had these sizes, and the pool has not changed since."""
+        return self._recorded is not None and self._recorded.registers is registers
+
+    def invalidate(self) -> None:
+        """Must be called before a buffer of the pool is replaced."""
+        self._recorded = None
+
+    def forget_bind_groups(self) -> None:
+        self._recorded = None
+        self._groups.clear()
+
+    def record(self, registers: list[int], places: ChainMap[Place, Span]) -> tuple[Recording, int]:
+        """Returns the commands for a run, and how many bind groups they needed anew.
+
+        The first map of `places` has the buffers of the run's own arrays.
+        """
+        last, own = self._recorded, places.maps[0]
+        has_sizes = last is not None and last.registers is registers
+        has_buffers = last is not None and last.own == own
+        if last and has_sizes and has_buffers:
+            return last.recording, 0
+        self._recorded = None
+        if not has_sizes:
+            words = np.array([value % 2**32 for value in registers], np.uint32)
+            write(self.gpu, self.uniforms.buffer, words[self.sources])
+        indices = range(len(self.stage.dispatches))
+        created = 0 if has_buffers else sum(self._bind(index, places) for index in indices)
+        workgroups = [registers[dispatch.workgroups] for dispatch in self.stage.dispatches]
+        if last and has_buffers and last.workgroups == workgroups:
+            recording = last.recording
+        else:
+            recording = self.gpu.record(list(map(self._command, indices, workgroups)))
+        self._recorded = _Recorded(registers, own, workgroups=workgroups, recording=recording)
+        return recording, created
+
+    def bind_again(self, pool: Mapping[Place, Span]) -> int:
+        """Updates the bind groups after the pool has grown, and returns how many are new."""
+        if self.stage.residents or self.stage.allocations:
+            return 0  # its next run has buffers of its own, and binds them then
+        return sum(self._bind(index, pool) for index in self._groups)
+
+    def _command(self, index: int, workgroups: int) -> Command:
+        pipeline = self.pipelines[self.stage.dispatches[index].program]
+        width, height = min(workgroups, _GRID_WIDTH), -(-workgroups // _GRID_WIDTH)
+        return Command(pipeline, self._groups[index][1], x=width, y=height)
+
+    def _bind(self, index: int, places: Mapping[Place, Span]) -> bool:
+        """Binds a dispatch to its buffers, and returns whether that took a new bind group."""
+        dispatch = self.stage.dispatches[index]
+        spans = [places[place] for place in dispatch.buffers]
+        if index in self._groups and self._groups[index][0] == spans:
+            return False
+        start, end = self.starts[index : index + 2]
+        bound = [Span(self.uniforms.buffer, 4 * start, 4 * (end - start)), *spans]
+        if self.fault and self.stage.programs[dispatch.program].reports_faults:
+            bound.append(self.fault)
+        self._groups[index] = spans, self.gpu.bind(self.pipelines[dispatch.program], bound)
+        return True

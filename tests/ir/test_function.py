@@ -1,0 +1,108 @@
+"""A function never changes, and has parameters, state, branches and loops."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import pyweb
+from pyweb._waiting import block
+from pyweb.compiler import compile
+from pyweb.engine.supplier import ModelSupplier
+from pyweb.ir import dims
+from pyweb.ir import functions as f
+from pyweb.ir.function import Branch, Loop, Return, State
+from pyweb.ir.inputs import Declared, Inputs, OnDevice
+from pyweb.ir.tensor import constant
+from pyweb.ir.traversal import walk
+from pyweb.kernels.core.target import NUMPY, Target
+from pyweb.runtime.executor import Executor
+from pyweb.sources.source import Memory
+from tests.decoders import PROMPT, decoder, empty_pasts, step_feeds
+from tests.frontend.test_control_flow import BRANCH, COUNTED, SCALARS
+from tests.graphs import assert_close, model_of, noise, session_of
+from tests.plan.storing import as_text
+
+HARDWARE = Target(software=False, max_binding=2**27)
+
+
+def traced(model, feeds):
+    engine = session_of(model)._engine
+    return engine.entry(feeds, engine.interface.outputs(None)).trace(feeds)
+
+
+def test_compiling_leaves_a_function_as_it_was():
+    function = traced(decoder(bits=4), step_feeds(PROMPT[:1], empty_pasts()))
+
+    def snapshot():
+        return [(x, x.op, x.inputs, x.origin) for x in walk(function.results)], function.guards
+
+    before, first = snapshot(), as_text([compile(function, HARDWARE)])
+    others = [Target(software=True, max_binding=2**27), NUMPY]
+    assert len({first, *(as_text([compile(function, target)]) for target in others)}) == 3
+    assert as_text([compile(function, HARDWARE)]) == first
+    assert snapshot() == before
+    for value, field in [(function, "guards"), (function.results[0], "inputs")]:
+        with pytest.raises(dataclasses.FrozenInstanceError):
+            setattr(value, field, ())
+
+
+def kernels_of(callee, examples):
+    plan = compile(callee.trace(examples), HARDWARE)
+    return [x.kernel for stage in plan.gpu_stages for x in stage.dispatches]
+
+
+def test_both_arms_compile_before_anything_has_run():
+    feeds = {"x": noise(30, 4)}
+    exit = traced(model_of(BRANCH, feeds, SCALARS | {"w": noise(4, 4)}), feeds).exit
+    examples = {"r": OnDevice(np.dtype("f4"), (30, 4))}
+    assert isinstance(exit, Branch)
+    assert kernels_of(exit.then, examples) == ["matmul"]
+    assert kernels_of(exit.otherwise, examples) == ["pointwise"]
+
+
+def test_a_loops_body_compiles_before_anything_has_run():
+    feeds = {"x": noise(30, 4), "n": np.array(3)}
+    exit = traced(model_of(COUNTED, feeds, {"w": noise(4, 4)}), feeds).exit
+    assert isinstance(exit, Loop)
+    rows = OnDevice(np.dtype("f4"), (30, 4))
+    examples = dict(zip(exit.names, [np.array(1), np.array(True), rows, rows], strict=True))
+    assert kernels_of(exit.body, examples)[0] == "matmul"
+
+
+@pytest.mark.parametrize("on_gpu", [True, False])
+def test_parameters_that_are_state_follow_gradient_descent(on_gpu):
+    start, programs = noise(8, 4), pyweb.Device()._programs if on_gpu else None
+
+    async def planner(name, values):
+        with dims.recording() as guards:
+            inputs = Inputs()
+            x = inputs.add("x", values["x"], Declared(("batch", 8)))
+            w = inputs.add_parameter("w", constant(start), on_host=not on_gpu)
+            previous = inputs.add_parameter("previous", constant(0 * start), on_host=not on_gpu)
+            y = f.matmul(x, w)
+            state = State(w, w - 0.01 * f.matmul(x.move(0, 1), y)), State(previous, w)
+            exit = Return(on_host=(y, previous))
+        function = inputs.function(name, exit, state=state, guards=tuple(guards.values()))
+        return compile(function, HARDWARE if on_gpu else NUMPY)
+
+    executor, w, previous = Executor(programs, ModelSupplier(Memory(b""), {}, {})), start, 0 * start
+    for batch in (5, 9, 6):
+        x = noise(batch, 8)
+        assert_close(block(executor.run("step", {"x": x}, planner=planner)), [x @ w, previous])
+        w, previous = w - 0.01 * x.T @ (x @ w), w
+    assert executor.counts.plans_built == (1 if on_gpu else 3)
+
+
+def test_an_initializer_that_is_a_parameter_is_not_folded():
+    feeds, w = {"x": noise(5, 8)}, noise(8, 8)
+    model = model_of(
+        "y = MatMul(x, w) half = Mul(w, c)",
+        feeds | {"w": w},
+        {"w": w, "c": np.float32(0.5)},
+        ["y", "half"],
+    )
+    engine = session_of(model)._engine
+    entry = engine.model.entry(feeds, on_host=["y"], state={"w": "half"}, parameters=["w"])
+    for scale in (1, 0.5, 0.25):
+        assert_close(block(engine.execute(entry, feeds)), [feeds["x"] @ w * np.float32(scale)])
