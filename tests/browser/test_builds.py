@@ -8,6 +8,7 @@ from pyweb.host.conformance.cases import Case, node_cases
 from pyweb.host.conformance.judge import known_reason, verdicts
 from pyweb.host.conformance.runners import InBrowser
 
+from tests.hard_cases import FAMILIES, cases_of
 from tests.installing import ROOT
 from tests.kernel_cases import KERNEL_CASES
 
@@ -37,6 +38,19 @@ def test_conformance(playwright, runtime_site, build, sample):
     with closing(InBrowser(playwright, BUILDS[build], runtime_site)) as runner:
         found = zip(cases, verdicts(cases, runner), strict=True)
         assert {case.name: x.message for case, x in found if x.status == "failed"} == {}
+
+
+@pytest.fixture(scope="module")
+def runner(playwright, runtime_site):
+    with closing(InBrowser(playwright, "chromium", runtime_site)) as opened:
+        yield opened
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_hard_cases(runner, family):
+    cases = cases_of(family)
+    found = zip(cases, verdicts(cases, runner), strict=True)
+    assert {case.name: x.message for case, x in found if x.status == "failed"} == {}
 
 
 def test_float16_is_covered_without_the_feature(browser, runtime_site):

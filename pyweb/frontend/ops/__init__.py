@@ -1,3 +1,10 @@
-"""One function for each ONNX operator, written in primitives. Importing a family registers it."""
+"""One function for each ONNX operator, written in primitives.
 
-from pyweb.frontend.ops import decoder_io, microsoft, ml, standard  # noqa: F401
+Every file under this folder is imported here, which registers its operators.
+"""
+
+import importlib
+import pkgutil
+
+for _module in pkgutil.walk_packages(__path__, prefix=f"{__name__}."):
+    importlib.import_module(_module.name)

@@ -1,3 +1,1 @@
 """The operators of ai.onnx.ml."""
-
-from pyweb.frontend.ops.ml import features, linear, trees  # noqa: F401

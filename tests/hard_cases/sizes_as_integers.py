@@ -1,0 +1,51 @@
+"""Integers that the host computes with symbolically must still behave as integers."""
+
+import numpy as np
+
+from tests.graphs import ints, noise
+from tests.hard_cases import hard_case
+
+VECTORS = [{"x": noise(n)} for n in (1, 2, 3, 5, 2)]
+DYNAMIC = {"x": ["n"]}
+
+
+def by_length(function, dtype):
+    return [[np.array([function(len(feeds["x"]))], dtype)] for feeds in VECTORS]
+
+
+def wrapped(value, bits):
+    return (value + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)
+
+
+def cases():
+    yield hard_case(
+        "a fed integer beyond the range of a size",
+        """c = Greater(n, limit) y = If(c) <then_branch = a () => (float[2] o) { o = Neg(x) },
+                                            else_branch = b () => (float[2] o) { o = Abs(x) }>""",
+        [{"x": noise(2), "n": np.array(n)} for n in (5, 6, 4 * 10**9, -(2**63), 2**63 - 1, 7)],
+        {"limit": np.int64(3 * 10**9)},
+    )
+    yield hard_case(
+        "an int32 size that wraps",
+        "s = Shape(x) i = Cast <to = 6> (s) m = Mul(i, billion) y = Div(m, seven)",
+        VECTORS,
+        {"billion": np.int32(10**9), "seven": np.int32(7)},
+        axes=DYNAMIC,
+        expected=by_length(lambda n: int(wrapped(n * 10**9, 32) / 7), np.int32),
+    )
+    yield hard_case(
+        "an int64 size that wraps",
+        "s = Shape(x) y = Add(s, most)",
+        VECTORS,
+        {"most": ints(2**63 - 1)},
+        axes=DYNAMIC,
+        expected=by_length(lambda n: wrapped(n + 2**63 - 1, 64), np.int64),
+    )
+    yield hard_case(
+        "a size divided by zero",
+        "s = Shape(x) z = Sub(s, two) q = Div(s, z) r = Mod(s, z) y = Add(q, r)",
+        VECTORS,
+        {"two": ints(2)},
+        axes=DYNAMIC,
+        expected=by_length(lambda n: 0 if n == 2 else int(n / (n - 2)) + n % (n - 2), np.int64),
+    )
