@@ -66,6 +66,7 @@ def gpu_stage(
             buffers=tuple(places[storage] for storage in (step.output, *step.inputs)),
             uniforms=sizes.registers(uniforms),
             workgroups=sizes.register(choice.workgroups),
+            passes=None if choice.passes is None else sizes.register(choice.passes),
             kernel=step.kernel.name,
             variant=choice.variant,
             reason=choice.reason,

@@ -1,6 +1,8 @@
 // The browser half of devices/browser.py. A call from Python costs about as much as twenty
 // dispatches, so every loop over dispatches is on this side.
 
+const isCopy = (command) => command.length === 3;
+
 class Gpu {
   // WebGPU reports most errors later. Each is kept until the next readback, which throws it.
   #checks = [];
@@ -124,23 +126,31 @@ class Gpu {
     return this.device.createBindGroup({ layout: program.group, entries });
   }
 
-  #dispatch(encoder, commands, timestampWrites) {
-    const pass = encoder.beginComputePass({ timestampWrites });
-    for (const [program, group, x, y] of commands) {
-      pass.setPipeline(program.pipeline);
-      pass.setBindGroup(0, group);
-      pass.dispatchWorkgroups(x, y);
+  // A command is a dispatch, [program, group, x, y], or a copy, [[source, start, size], target, offset].
+  #encode(encoder, commands, timestampWrites) {
+    let pass = null;
+    for (const command of commands) {
+      if (isCopy(command)) {
+        const [[source, start, size], target, offset] = command;
+        pass?.end();
+        pass = null;
+        encoder.copyBufferToBuffer(source, start, target, offset, size);
+      } else {
+        const [program, group, x, y] = command;
+        pass ??= encoder.beginComputePass({ timestampWrites });
+        pass.setPipeline(program.pipeline);
+        pass.setBindGroup(0, group);
+        pass.dispatchWorkgroups(x, y);
+      }
     }
-    pass.end();
+    pass?.end();
   }
 
   submit(commands, copies) {
     this.#checked("validation", () => {
       const encoder = this.device.createCommandEncoder();
-      if (commands) this.#dispatch(encoder, commands);
-      for (const [[source, start, size], target, offset] of copies) {
-        encoder.copyBufferToBuffer(source, start, target, offset, size);
-      }
+      this.#encode(encoder, commands ?? []);
+      this.#encode(encoder, copies);
       this.device.queue.submit([encoder.finish()]);
     });
   }
@@ -151,12 +161,14 @@ class Gpu {
       const usage = GPUBufferUsage.QUERY_RESOLVE | GPUBufferUsage.COPY_SRC;
       const resolved = this.device.createBuffer({ size: 16, usage });
       const encoder = this.device.createCommandEncoder();
-      commands.forEach((command, index) => {
-        const writes = { querySet, beginningOfPassWriteIndex: 0, endOfPassWriteIndex: 1 };
-        this.#dispatch(encoder, [command], writes);
+      const writes = { querySet, beginningOfPassWriteIndex: 0, endOfPassWriteIndex: 1 };
+      for (const command of commands) {
+        this.#encode(encoder, [command], writes);
+        if (isCopy(command)) continue;
         encoder.resolveQuerySet(querySet, 0, 2, resolved, 0);
-        encoder.copyBufferToBuffer(resolved, 0, into, offset + 16 * index, 16);
-      });
+        encoder.copyBufferToBuffer(resolved, 0, into, offset, 16);
+        offset += 16;
+      }
       this.device.queue.submit([encoder.finish()]);
       resolved.destroy();
       querySet.destroy();

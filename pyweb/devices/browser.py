@@ -120,7 +120,7 @@ class BrowserGpu:
     def bind(self, pipeline: Pipeline, spans: Sequence[Span]) -> BindGroup:
         return self._gpu.bind(pipeline, to_js(spans))
 
-    def record(self, commands: Sequence[Command]) -> Recording:
+    def record(self, commands: Sequence[Command | Copy]) -> Recording:
         return to_js(commands)
 
     def submit(self, recording: Recording | None, copies: Sequence[Copy]) -> None:

@@ -3,10 +3,10 @@
 import functools
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from itertools import accumulate
-from typing import Any
+from itertools import accumulate, groupby
+from typing import Any, cast
 
 import wgpu
 
@@ -118,14 +118,20 @@ class _Translated:
         raise DeviceError(f"the device refused a command: {reason}") from error
 
 
-def _dispatch(computing: Any, commands: Sequence[Command]) -> None:
-    current = None
-    for (pipeline, _), group, x, y in commands:
-        if pipeline is not current:
-            computing.set_pipeline(current := pipeline)
-        computing.set_bind_group(0, group)
-        computing.dispatch_workgroups(x, y)
-    computing.end()
+def _encode(encoder: Any, commands: Iterable[Command | Copy], **pass_options: Any) -> None:
+    """Encodes commands. Neighbouring dispatches share a compute pass."""
+    for kind, run in groupby(commands, type):
+        if kind is Copy:
+            for (source, start, size), target, offset in cast(Iterable[Copy], run):
+                encoder.copy_buffer_to_buffer(source, start, target, offset, size)
+            continue
+        computing, current = encoder.begin_compute_pass(**pass_options), None
+        for (pipeline, _), group, x, y in cast(Iterable[Command], run):
+            if pipeline is not current:
+                computing.set_pipeline(current := pipeline)
+            computing.set_bind_group(0, group)
+            computing.dispatch_workgroups(x, y)
+        computing.end()
 
 
 class NativeGpu:
@@ -222,16 +228,13 @@ class NativeGpu:
         with self._translated:
             return self._device.create_bind_group(layout=pipeline[1], entries=entries)
 
-    def record(self, commands: Sequence[Command]) -> Recording:
+    def record(self, commands: Sequence[Command | Copy]) -> Recording:
         return commands
 
     def submit(self, recording: Recording | None, copies: Sequence[Copy]) -> None:
         with self._translated:
             encoder = self._device.create_command_encoder()
-            if recording:
-                _dispatch(encoder.begin_compute_pass(), recording)
-            for (source, start, size), target, offset in copies:
-                encoder.copy_buffer_to_buffer(source, start, target, offset, size)
+            _encode(encoder, [*(recording or ()), *copies])
             self._device.queue.submit([encoder.finish()])
 
     def stamp(self, recording: Recording, into: Buffer, offset: int) -> None:
@@ -240,11 +243,12 @@ class NativeGpu:
             resolved = self._device.create_buffer(size=16, usage="QUERY_RESOLVE|COPY_SRC")
             writes = {"beginning_of_pass_write_index": 0, "end_of_pass_write_index": 1}
             encoder = self._device.create_command_encoder()
-            for place, command in enumerate(recording):
-                timed = encoder.begin_compute_pass(timestamp_writes=writes | {"query_set": queries})
-                _dispatch(timed, [command])
-                encoder.resolve_query_set(queries, 0, 2, resolved, 0)
-                encoder.copy_buffer_to_buffer(resolved, 0, into, offset + 16 * place, 16)
+            for command in recording:
+                _encode(encoder, [command], timestamp_writes=writes | {"query_set": queries})
+                if isinstance(command, Command):
+                    encoder.resolve_query_set(queries, 0, 2, resolved, 0)
+                    encoder.copy_buffer_to_buffer(resolved, 0, into, offset, 16)
+                    offset += 16
             self._device.queue.submit([encoder.finish()])
 
     async def read(self, buffer: Buffer, sizes: Sequence[int]) -> list[bytearray]:

@@ -87,14 +87,14 @@ class Gpu(Protocol):
 
     def bind(self, pipeline: Pipeline, spans: Sequence[Span]) -> BindGroup: ...
 
-    def record(self, commands: Sequence[Command]) -> Recording:
+    def record(self, commands: Sequence[Command | Copy]) -> Recording:
         """Returns the commands in the form that is cheapest to submit again and again."""
 
     def submit(self, recording: Recording | None, copies: Sequence[Copy]) -> None:
         """Runs the commands, and then makes the copies."""
 
     def stamp(self, recording: Recording, into: Buffer, offset: int) -> None:
-        """Runs the commands, and copies when each began and ended, as 64-bit nanoseconds."""
+        """Runs the commands, and copies when each dispatch began and ended, as int64 nanoseconds."""
 
     async def read(self, buffer: Buffer, sizes: Sequence[int]) -> list[bytearray]:
         """Waits for a readback buffer, and returns its first bytes in chunks of these sizes."""

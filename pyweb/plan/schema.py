@@ -117,6 +117,7 @@ class Dispatch:
     buffers: tuple[Place, ...]  # the output, then the inputs
     uniforms: tuple[Register, ...]
     workgroups: Register
+    passes: Register | None  # if it is run several times; its first uniform then counts them
 
     # The rest only describes it, for diagnostics.
     kernel: str

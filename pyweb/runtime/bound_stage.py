@@ -5,33 +5,38 @@ between any two lines, so what says that they are valid is cleared first, and se
 """
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from pyweb.devices.protocol import BindGroup, Command, Gpu, Pipeline, Recording, Span
+from pyweb.devices.protocol import BindGroup, Command, Copy, Pipeline, Recording, Span
 from pyweb.ir.dtypes import Array
-from pyweb.plan.schema import GpuStage, Place
+from pyweb.plan.schema import Dispatch, GpuStage, Place
 from pyweb.runtime.buffers import Buffers, padded, write
 
 _UNIFORM_WORDS = 64  # WebGPU aligns uniform bindings to 256 bytes
 _GRID_WIDTH = 32768  # as `flat` in the shaders has it
 
 
-class _Recorded(NamedTuple):
+class Recorded(NamedTuple):
     """Commands, with what the uniforms and the bind groups hold for them."""
 
     registers: list[int]
     own: Mapping[Place, Span]  # the buffers that are no part of the pool
-    workgroups: list[int]
+    grids: list[tuple[int, int]]  # each dispatch's workgroups and passes
+    commands: list[Command | Copy]
     recording: Recording
+
+
+def passes_of(dispatch: Dispatch, registers: list[int]) -> int:
+    return 1 if dispatch.passes is None else registers[dispatch.passes]
 
 
 @dataclass(kw_only=True)
 class BoundStage:
-    gpu: Gpu
+    buffers: Buffers
     stage: GpuStage
     pipelines: Sequence[Pipeline]
     fault: Span | None
@@ -40,7 +45,8 @@ class BoundStage:
     sources: Array  # the register of each word
 
     _groups: dict[int, tuple[list[Span], BindGroup]] = field(default_factory=dict)
-    _recorded: _Recorded | None = None
+    _recorded: Recorded | None = None
+    _counting: Span | None = None  # 0, 1, 2 and so on, for dispatches of several passes
 
     @staticmethod
     def create(
@@ -52,7 +58,7 @@ class BoundStage:
             sources += [*dispatch.uniforms, *[0] * (padded(count or 1, _UNIFORM_WORDS) - count)]
             starts.append(len(sources))
         return BoundStage(
-            gpu=buffers.gpu,
+            buffers=buffers,
             stage=stage,
             pipelines=pipelines,
             fault=fault,
@@ -73,7 +79,7 @@ class BoundStage:
         self._recorded = None
         self._groups.clear()
 
-    def record(self, registers: list[int], places: ChainMap[Place, Span]) -> tuple[Recording, int]:
+    def record(self, registers: list[int], places: ChainMap[Place, Span]) -> tuple[Recorded, int]:
         """Returns the commands for a run, and how many bind groups they needed anew.
 
         The first map of `places` has the buffers of the run's own arrays.
@@ -82,20 +88,29 @@ class BoundStage:
         has_sizes = last is not None and last.registers is registers
         has_buffers = last is not None and last.own == own
         if last and has_sizes and has_buffers:
-            return last.recording, 0
+            return last, 0
         self._recorded = None
         if not has_sizes:
-            words = np.array([value % 2**32 for value in registers], np.uint32)
-            write(self.gpu, self.uniforms.buffer, words[self.sources])
+            write(self.buffers.gpu, self.uniforms.buffer, self.uniform_words(registers))
         indices = range(len(self.stage.dispatches))
         created = 0 if has_buffers else sum(self._bind(index, places) for index in indices)
-        workgroups = [registers[dispatch.workgroups] for dispatch in self.stage.dispatches]
-        if last and has_buffers and last.workgroups == workgroups:
-            recording = last.recording
+        grids = [(registers[x.workgroups], passes_of(x, registers)) for x in self.stage.dispatches]
+        if last and has_buffers and last.grids == grids:
+            self._recorded = last._replace(registers=registers)
         else:
-            recording = self.gpu.record(list(map(self._command, indices, workgroups)))
-        self._recorded = _Recorded(registers, own, workgroups=workgroups, recording=recording)
-        return recording, created
+            self._count_to(max((passes for _, passes in grids), default=0))
+            commands = [x for index, grid in enumerate(grids) for x in self._commands(index, *grid)]
+            recording = self.buffers.gpu.record(commands)
+            self._recorded = Recorded(registers, own, grids, commands=commands, recording=recording)
+        return self._recorded, created
+
+    def uniform_words(self, registers: list[int]) -> Array:
+        words: Array = np.array([value % 2**32 for value in registers], np.uint32)[self.sources]
+        return words
+
+    def destroy(self) -> None:
+        for span in filter(None, (self.uniforms, self._counting)):
+            self.buffers.destroy(span)
 
     def bind_again(self, pool: Mapping[Place, Span]) -> int:
         """Updates the bind groups after the pool has grown, and returns how many are new."""
@@ -103,10 +118,22 @@ class BoundStage:
             return 0  # its next run has buffers of its own, and binds them then
         return sum(self._bind(index, pool) for index in self._groups)
 
-    def _command(self, index: int, workgroups: int) -> Command:
+    def _count_to(self, passes: int) -> None:
+        if passes > 1 and (self._counting is None or self._counting.size < 4 * passes):
+            old, new = self._counting, self.buffers.create(8 * passes, "storage")
+            write(self.buffers.gpu, new.buffer, np.arange(2 * passes, dtype=np.uint32))
+            self._counting = new
+            if old:
+                self.buffers.destroy(old)
+
+    def _commands(self, index: int, workgroups: int, passes: int) -> Iterator[Command | Copy]:
         pipeline = self.pipelines[self.stage.dispatches[index].program]
         width, height = min(workgroups, _GRID_WIDTH), -(-workgroups // _GRID_WIDTH)
-        return Command(pipeline, self._groups[index][1], x=width, y=height)
+        for turn in range(passes):
+            if passes > 1 and self._counting:
+                number = Span(self._counting.buffer, 4 * turn, 4)
+                yield Copy(number, self.uniforms.buffer, 4 * self.starts[index])
+            yield Command(pipeline, self._groups[index][1], x=width, y=height)
 
     def _bind(self, index: int, places: Mapping[Place, Span]) -> bool:
         """Binds a dispatch to its buffers, and returns whether that took a new bind group."""
@@ -118,5 +145,5 @@ class BoundStage:
         bound = [Span(self.uniforms.buffer, 4 * start, 4 * (end - start)), *spans]
         if self.fault and self.stage.programs[dispatch.program].reports_faults:
             bound.append(self.fault)
-        self._groups[index] = spans, self.gpu.bind(self.pipelines[dispatch.program], bound)
+        self._groups[index] = spans, self.buffers.gpu.bind(self.pipelines[dispatch.program], bound)
         return True

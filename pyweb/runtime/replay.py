@@ -18,7 +18,7 @@ from pyweb.devices.protocol import Copy, Span
 from pyweb.errors import InputError, OutOfMemoryError, index_out_of_range
 from pyweb.plan.schema import Dispatch, GpuStage, Place, Result
 from pyweb.runtime.arrays import DeviceArray, Lease
-from pyweb.runtime.bound_stage import BoundStage
+from pyweb.runtime.bound_stage import BoundStage, passes_of
 from pyweb.runtime.buffers import Buffers, padded, write
 from pyweb.runtime.programs import ProgramCache
 from pyweb.runtime.supplier import Supplier
@@ -137,7 +137,7 @@ class Replayer:
         """Frees what only other stages used."""
         with self._gpu.exclusive():
             for stage in [stage for stage in self._bound if stage not in stages]:
-                self.buffers.destroy(self._bound.pop(stage).uniforms)
+                self._bound.pop(stage).destroy()
             self.buffers.keep_weights({weight.name for stage in stages for weight in stage.weights})
 
     def close(self) -> None:
@@ -176,7 +176,7 @@ class Replayer:
         if stage.faults:
             sizes.append(8)
         if launch.is_timed:
-            sizes.append(16 * len(stage.dispatches))
+            sizes.append(16 * sum(passes_of(x, launch.registers) for x in stage.dispatches))
         while True:  # an overlapping run may evict the stage between its loading and its turn
             with self._gpu.exclusive():
                 if bound := self._bound.get(stage):
@@ -218,7 +218,7 @@ class Replayer:
         places = ChainMap(launch.own, self.buffers.places)
         if not bound.is_ready_for(registers):
             self._reserve([max([registers[size] for size in slot]) for slot in stage.slots])
-        recording, created = bound.record(registers, places)
+        recorded, created = bound.record(registers, places)
         self._counts.bind_groups_created += created
         readback = self._lend_readback(sum(sizes)) if sizes else None
         for number, place in stage.uploads:
@@ -232,8 +232,8 @@ class Replayer:
             parts = zip(sources, sizes, itertools.accumulate(sizes, initial=0), strict=False)
             copies = [Copy(Span(x, 0, size), readback.buffer, at) for x, size, at in parts]
             if launch.is_timed:
-                gpu.stamp(recording, readback.buffer, sum(sizes[:-1]))
-        gpu.submit(None if launch.is_timed else recording, copies)
+                gpu.stamp(recorded.recording, readback.buffer, sum(sizes[:-1]))
+        gpu.submit(None if launch.is_timed else recorded.recording, copies)
         self._counts.dispatches += len(stage.dispatches)
         return readback
 
@@ -269,15 +269,17 @@ class Replayer:
 
 
 def _timings(stage: GpuStage, registers: list[int], stamps: bytearray) -> list[Timing]:
-    nanoseconds = np.frombuffer(stamps, np.int64).reshape(-1, 2).tolist()
-    return [
-        Timing(
+    """Returns each dispatch's time, from when each of its passes began and ended."""
+    pairs, timings = iter(np.frombuffer(stamps, np.int64).reshape(-1, 2).tolist()), []
+    for dispatch in stage.dispatches:
+        passes = list(itertools.islice(pairs, passes_of(dispatch, registers)))
+        timing = Timing(
             stage=stage,
             dispatch=dispatch,
-            start=start / 1e9,
-            seconds=max(end - start, 0) / 1e9,
+            start=passes[0][0] / 1e9,
+            seconds=sum(max(end - start, 0) for start, end in passes) / 1e9,
             operations=registers[dispatch.operations],
             bytes=registers[dispatch.traffic],
         )
-        for dispatch, (start, end) in zip(stage.dispatches, nanoseconds, strict=True)
-    ]
+        timings.append(timing)
+    return timings

@@ -99,6 +99,9 @@ class Choice:
     The template's variables are the `constants`, the `sizes`, which are baked in where they are
     static, and the `uniforms`, which never are. A `shared` program bakes in no size or stride, and
     so serves many layers. That suits software adapters, which compile slowly.
+
+    With `passes`, the dispatch is run that many times, and the variable `pass_index` counts them.
+    That bounds the loops of a kernel that walks along an axis of any length.
     """
 
     variant: str
@@ -108,6 +111,7 @@ class Choice:
     constants: Mapping[str, Hashable] = field(default_factory=dict)
     sizes: Mapping[str, Size] = field(default_factory=dict)
     uniforms: Mapping[str, Size] = field(default_factory=dict)
+    passes: Size | None = None
     tunable: Tunable | None = None
     features: tuple[str, ...] = ()
     shared: bool = False
