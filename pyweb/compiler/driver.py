@@ -23,8 +23,9 @@ from pyweb.compiler.state import write_in_place
 from pyweb.errors import OutOfMemoryError
 from pyweb.ir import dims, dtypes
 from pyweb.ir import primitives as p
-from pyweb.ir.function import Function, HostCall, tensors_in
+from pyweb.ir.function import Function, HostCall
 from pyweb.ir.tensor import Tensor
+from pyweb.ir.values import tensors_in
 from pyweb.kernels.core.target import Target
 from pyweb.plan import schema
 from pyweb.plan.schema import HostNode, Plan, Stage
@@ -51,9 +52,7 @@ def _compile(function: Function, target: Target, *, must_split: bool) -> Plan:
         wanted_on_host = set(tensors_in(function.exit.read))
         read = {new for old, new in zip(results, lowered, strict=True) if old in wanted_on_host}
         sizes = SizeWriter()
-        numbers = itertools.count(
-            1 + max((x.input_number for x in function.input_tensors), default=-1)
-        )
+        numbers = itertools.count(function.input_count)
         stages, arrays = _stages(
             function, lowered, target, read=read, on_host=on_host, sizes=sizes, numbers=numbers
         )

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from pyweb.ir import function as ir
 from pyweb.ir import primitives as p
-from pyweb.ir.function import Function, Origin, Value
+from pyweb.ir.function import Function, Origin
 from pyweb.ir.tensor import Tensor
+from pyweb.ir.values import OpenItems, Slices, Value
 from pyweb.plan import schema
 
 
@@ -21,6 +22,10 @@ def type_of(value: Value) -> schema.ValueType:
     """Returns the type of an input. A constant that the function captured is no array: None."""
     if isinstance(value, list):
         return tuple(map(type_of, value))
+    if isinstance(value, OpenItems):
+        return schema.ListType(value.number)
+    if isinstance(value, Slices):
+        return type_of(value.tensor)
     if isinstance(value, Tensor) and isinstance(value.op, p.Input):
         number, on_host = value.op.number, value.op.on_host
         return schema.ArrayType(number, value.dtype, rank=value.rank, on_host=on_host)
@@ -30,6 +35,8 @@ def type_of(value: Value) -> schema.ValueType:
 def reference(value: Value, arrays: Mapping[Tensor, int]) -> schema.Reference:
     if isinstance(value, list):
         return tuple(reference(item, arrays) for item in value)
+    if isinstance(value, OpenItems):
+        return schema.Extended(value.number, tuple(arrays[item] for item in value.appended))
     return arrays[value] if isinstance(value, Tensor) else None
 
 
@@ -41,10 +48,20 @@ def exit_of(function: Function, arrays: Mapping[Tensor, int]) -> schema.Exit:
     match exit:
         case ir.Return():
             state = tuple((x.before.input_number, arrays[x.after]) for x in function.state)
-            return schema.Return(references(*exit.on_host, *exit.on_device), state)
+            return schema.Return(
+                references(*exit.on_host, *exit.on_device), read=len(exit.on_host), state=state
+            )
         case ir.Readback():
             values = references(exit.value, *exit.others)
             return schema.Jump(values=values, result=exit.result, next=exit.next.name)
+        case ir.SequenceAccess():
+            return schema.Jump(
+                values=references(exit.sequence, *exit.arguments),
+                operation=exit.operation,
+                node=describe(function.origins, exit.origin),
+                result=exit.result,
+                next=exit.next.name,
+            )
         case ir.Branch():
             then, otherwise = exit.then.name, exit.otherwise.name
             return schema.Branch(condition=arrays[exit.condition], then=then, otherwise=otherwise)

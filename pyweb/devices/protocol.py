@@ -94,7 +94,7 @@ class Gpu(Protocol):
         """Runs the commands, and then makes the copies."""
 
     def stamp(self, recording: Recording, into: Buffer, offset: int) -> None:
-        """Runs the commands, and copies when each dispatch began and ended, as int64 nanoseconds."""
+        """Runs the commands, and copies each dispatch's start and end, as int64 nanoseconds."""
 
     async def read(self, buffer: Buffer, sizes: Sequence[int]) -> list[bytearray]:
         """Waits for a readback buffer, and returns its first bytes in chunks of these sizes."""

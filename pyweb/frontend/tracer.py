@@ -22,9 +22,10 @@ from pyweb.frontend.passes.dead_code import prune
 from pyweb.ir import dims, dtypes
 from pyweb.ir import function as ir
 from pyweb.ir import primitives as p
-from pyweb.ir.function import Function, Items, Origin, State, Value
-from pyweb.ir.inputs import Declaration, Declared, Declarer, Inputs, without_constants
+from pyweb.ir.function import Function, Origin, State
+from pyweb.ir.inputs import Declaration, Declared, DeclaredOpen, Declarer, Inputs, without_constants
 from pyweb.ir.tensor import OperandError, Tensor, set_origin
+from pyweb.ir.values import Items, Value, tensors_in
 
 _DRAWS_A_NODE = 1024
 _STACK = Graph(
@@ -35,7 +36,7 @@ _STACK = Graph(
             "ConcatFromSequence",
             ("entries",),
             ("stack",),
-            attributes={"axis": 0, "new_axis": 1},
+            attributes={"axis": 0},
             name="a loop's entries",
         ),
     ),
@@ -214,7 +215,7 @@ class _Tracer:
         return self._function(exit, state=tuple(self._state(*pair) for pair in block.state.items()))
 
     def _output(self, name: str) -> Value:
-        value, block = self._value(name), self._block
+        value, block = context.as_listed(self._value(name)), self._block
         if not (block.options.widen and block.is_model and isinstance(value, Tensor)):
             return value
         is_half = any(x.name == name and x.dtype is dtypes.FLOAT16 for x in block.graph.outputs)
@@ -264,6 +265,15 @@ class _Tracer:
             case context.ReadRequest(value, others):
                 following = given(*map(declarer.declare, (value, *others)))
                 return ir.Readback(value=value, others=others, result=result, next=following)
+            case context.SequenceRequest(operation, sequence, arguments):
+                return ir.SequenceAccess(
+                    operation=operation,
+                    sequence=sequence,
+                    arguments=arguments,
+                    origin=len(self._origins) - 1,
+                    result=result,
+                    next=given(),
+                )
             case context.BranchRequest(condition):
                 return ir.Branch(condition=condition, then=taking(True), otherwise=taking(False))
             case context.HostRequest(function, arguments, reason):
@@ -275,18 +285,20 @@ class _Tracer:
                     origin=len(self._origins) - 1,
                 )
                 return ir.HostCall(work=work, arguments=arguments, result=result, next=given())
-        carried = [declarer.declare(x) for x in request.carried]
+        carried = [_declare_for_loop(declarer, x, capture=False) for x in request.carried]
         stacks = [_stack_of(x) for x in request.body.outputs[1 + len(carried) :]]
         stack = Block(name="stack", graph=_STACK, options=self._block.options, on_device=("stack",))
         return ir.Loop(
             count=request.count,
             condition=request.condition,
             carried=request.carried,
-            captured=tuple(map(without_constants, request.captured)),
+            captured=tuple(
+                x if isinstance(x, Items) else without_constants(x) for x in request.captured
+            ),
             names=tuple(x.name for x in request.body.inputs),
             stacks=len(stacks),
             body=self._body(request, declarer),
-            stack=Entry(stack, {"entries": ()}),
+            stack=Entry(stack, {"entries": DeclaredOpen()}),
             result=result,
             next=given(*carried, *stacks),
         )
@@ -305,8 +317,8 @@ class _Tracer:
         declared = [
             Declared(),  # the turn
             Declared() if loop.condition is None else declarer.declare(loop.condition),
-            *(declarer.declare(x) for x in loop.carried),
-            *(declarer.declare(x, capture=True) for x in loop.captured),
+            *(_declare_for_loop(declarer, x, capture=False) for x in loop.carried),
+            *(_declare_for_loop(declarer, x, capture=True) for x in loop.captured),
         ]
         return Entry(block, dict(zip((x.name for x in loop.body.inputs), declared, strict=True)))
 
@@ -318,13 +330,17 @@ class _Tracer:
         return digest(self._entry.name, inputs, guards, pinned)
 
 
+def _declare_for_loop(declarer: Declarer, value: Value, *, capture: bool) -> Declaration:
+    """Declares an input of a loop's body. A sequence is left open, as turns grow it or index it."""
+    return DeclaredOpen() if isinstance(value, Items) else declarer.declare(value, capture=capture)
+
+
 def _kind(value: Value) -> object:
     """Returns what a function's guards do not tell of an input: nesting, type, rank and place."""
     if isinstance(value, list):
         return list(map(_kind, value))
-    if isinstance(value, Tensor) and isinstance(value.op, p.Input):
-        return value.op, value.dtype, value.rank
-    return None
+    inputs = [x for x in tensors_in(value) if not x.is_constant]
+    return type(value).__name__, [(x.op, x.dtype, x.rank) for x in inputs]
 
 
 def _stack_of(entry: ValueInfo) -> Declared:

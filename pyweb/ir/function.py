@@ -12,34 +12,18 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol
 
 from pyweb.ir.dims import Guard
 from pyweb.ir.dtypes import Array
 from pyweb.ir.tensor import Tensor
+from pyweb.ir.values import OpenItems, Value, tensors_in
 
-
-class Items(list[Any]):
-    """A sequence of values. It is a type of its own, since operators return lists of outputs."""
-
-
-class Nothing:
-    """An optional without a value. One with a value is that value."""
-
-
-Value: TypeAlias = Tensor | Items | Nothing
 HostFunction = Callable[..., Sequence[Any] | Awaitable[Sequence[Any]]]
 
 
-def tensors_in(value: Value | Sequence[Any] | None) -> list[Tensor]:
-    """Returns the tensors in a value, or in a list of values."""
-    if isinstance(value, list | tuple):
-        return [tensor for item in value for tensor in tensors_in(item)]
-    return [value] if isinstance(value, Tensor) else []
-
-
 class Symbol(NamedTuple):
-    """Where a symbolic size comes from: an axis of an input, or one of its elements."""
+    """Where a symbolic size comes from: an input's axis or length, or one of its elements."""
 
     input: int
     is_element: bool
@@ -121,6 +105,33 @@ class Readback(Exit):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class SequenceAccess(Exit):
+    """Looks inside a sequence of symbolic length. The input `result` of `next` lists what it finds.
+
+    The operations are those of a plan's `Jump`.
+    """
+
+    operation: Literal["list", "at", "pack"]
+    sequence: OpenItems
+    arguments: tuple[Tensor, ...]
+    origin: int
+    result: str
+    next: Callee
+
+    @property
+    def read(self) -> Sequence[Value]:
+        return self.arguments
+
+    @property
+    def kept(self) -> Sequence[Value]:
+        return [self.sequence]
+
+    @property
+    def callees(self) -> Sequence[Callee]:
+        return [self.next]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Branch(Exit):
     """Goes on with one of two arms. Each includes what follows the branch, and is fused with it."""
 
@@ -143,7 +154,7 @@ class Loop(Exit):
 
     The body's inputs are called `names`: the turn, the condition, the carried values and the
     captured ones. It returns the next condition if the loop has one, the next carried values, and
-    one entry for each of `stacks` outputs. `stack` turns its input "entries" into one tensor.
+    one entry for each of `stacks` outputs. `stack` joins blocks of entries, its input "entries".
     The input `result` of `next` lists the last carried values and then the stacks.
     """
 
@@ -239,16 +250,11 @@ class Function:
     live: Mapping[str, Value] = field(default_factory=dict)
     passed_on: tuple[str, ...] = ()
 
+    input_count: int = 0  # of all that have a number: arrays, lists, parameters and the entropy
     symbols: tuple[Symbol, ...] = ()
     guards: tuple[Guard, ...] = ()
     pinned: Mapping[int, Array] = field(default_factory=dict)  # inputs that must have this content
     origins: tuple[Origin, ...] = ()
-
-    @property
-    def input_tensors(self) -> list[Tensor]:
-        """The leaves that are not constants: of the inputs, the parameters and the entropy."""
-        values = [*self.inputs.values(), *(x.tensor for x in self.parameters), self.entropy]
-        return [x for x in tensors_in(values) if not x.is_constant]
 
     @property
     def results(self) -> list[Tensor]:

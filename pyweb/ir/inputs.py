@@ -17,8 +17,9 @@ from pyweb.ir import primitives as p
 from pyweb.ir.dims import Dim, Scope, Size
 from pyweb.ir.dtypes import Array
 from pyweb.ir.evaluate import fingerprint
-from pyweb.ir.function import Exit, Function, Items, Nothing, Parameter, Symbol, Value
+from pyweb.ir.function import Exit, Function, Parameter, Symbol
 from pyweb.ir.tensor import SMALL, Tensor, constant, sizes
+from pyweb.ir.values import Items, Nothing, OpenItems, Slices, Value
 
 # A size that is expected to be this number, one that may equal others of this label, or any size.
 Label: TypeAlias = int | str | None
@@ -42,7 +43,24 @@ class Captured:
         return fingerprint(self.tensor)
 
 
-Declaration: TypeAlias = "Declared | Captured | tuple[Declaration, ...]"
+@dataclass(frozen=True)
+class DeclaredSlices:
+    """`Slices`, which a run hands over as their tensor."""
+
+    tensor: Declaration
+    axis: int
+    step: int
+    keepdims: bool
+
+
+@dataclass(frozen=True)
+class DeclaredOpen:
+    """A sequence whose length is symbolic."""
+
+
+Declaration: TypeAlias = (
+    "Declared | Captured | DeclaredSlices | DeclaredOpen | tuple[Declaration, ...]"
+)
 
 
 @dataclass(frozen=True)
@@ -69,8 +87,11 @@ class Declarer:
         """Returns a value's declaration. With `capture`, it holds the value's constants."""
         if isinstance(value, list):
             return tuple(self.declare(item, capture=capture) for item in value)
+        if isinstance(value, Slices):
+            tensor = self.declare(value.tensor, capture=capture)
+            return DeclaredSlices(tensor, axis=value.axis, step=value.step, keepdims=value.keepdims)
         if not isinstance(value, Tensor):
-            return Declared()
+            return DeclaredOpen()  # an empty optional too, since a loop may fill it with a sequence
         if capture and value.is_constant:
             return Captured(value)
         elements = value.op.array.flat if isinstance(value.op, p.Sizes) else ()
@@ -81,6 +102,8 @@ def without_constants(value: Value) -> Value:
     """Returns what a run must hand over of a value whose constants are captured."""
     if isinstance(value, list):
         return Items(map(without_constants, value))
+    if isinstance(value, Slices):
+        return without_constants(value.tensor)
     return Nothing() if isinstance(value, Tensor) and value.is_constant else value
 
 
@@ -149,6 +172,7 @@ class Inputs:
             exit=exit,
             parameters=tuple(self._parameters),
             entropy=self._entropy,
+            input_count=self._count,
             symbols=tuple(self._symbols),
             pinned=dict(self.pinned),
             **fields,
@@ -157,6 +181,16 @@ class Inputs:
     def _value(self, example: Any, declaration: Declaration | None) -> Value:
         if isinstance(declaration, Captured):
             return declaration.tensor
+        if isinstance(declaration, DeclaredSlices):
+            whole = self._value(example, declaration.tensor)
+            assert isinstance(whole, Tensor)
+            return Slices(
+                whole, declaration.axis, step=declaration.step, keepdims=declaration.keepdims
+            )
+        if isinstance(declaration, DeclaredOpen) and isinstance(example, list):
+            (length,) = self._sizes(self._count, [len(example)], (), is_element=False)
+            self._count += 1
+            return OpenItems(self._count - 1, length)
         if isinstance(example, list):
             declared_items = iter(declaration if isinstance(declaration, tuple) else ())
             return Items(self._value(item, next(declared_items, None)) for item in example)

@@ -12,8 +12,18 @@ from pyweb.ir.dtypes import DType
 from pyweb.plan.sizes import Register, SizeProgram
 
 Json: TypeAlias = "bool | int | float | str | tuple[Json, ...] | dict[str, Json] | None"
-# The number of an array, a sequence of references, or None for an empty optional.
-Reference: TypeAlias = "int | tuple[Reference, ...] | None"
+
+
+@dataclass(frozen=True)
+class Extended:
+    """The list that has the number `array`, followed by more arrays."""
+
+    array: int
+    items: tuple[int, ...]
+
+
+# A value: the number of an array, a sequence, or None for an empty optional.
+Reference: TypeAlias = "int | tuple[Reference, ...] | Extended | None"
 
 
 @dataclass(frozen=True)
@@ -26,7 +36,14 @@ class ArrayType:
     on_host: bool
 
 
-ValueType: TypeAlias = "ArrayType | tuple[ValueType, ...] | None"
+@dataclass(frozen=True)
+class ListType:
+    """A sequence of any arrays. It is numbered as an array is, and its length is its one axis."""
+
+    array: int
+
+
+ValueType: TypeAlias = "ArrayType | ListType | tuple[ValueType, ...] | None"
 
 
 @dataclass(frozen=True)
@@ -224,12 +241,21 @@ class Return:
     """Ends the call. Each pair of `state` is an array to overwrite, and its new content."""
 
     outputs: tuple[Reference, ...]
+    read: int  # how many of them, from the first, the caller gets on the host
     state: tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Jump:
+    """Hands on `values`, or what an operation makes of them on behalf of `node`.
+
+    "at" takes a list and a position, and gives that item. "pack" takes a list, an axis and whether
+    that is new, and gives what `runtime.sequences.pack` does. "list" changes nothing.
+    """
+
     values: tuple[Reference, ...]
+    operation: Literal["list", "at", "pack"] = "list"
+    node: str = ""
     result: str
     next: str
 
@@ -247,8 +273,9 @@ class Loop:
 
     The body's inputs are called `names`: the turn, the condition, the carried values and the
     captured ones. It returns the next condition if the loop has one, the next carried values, and
-    one entry for each of `stacks` outputs. `stack` joins its input "entries" along a new axis. The
-    results are the last carried values and then the stacks, which are None after no turn.
+    one entry for each of `stacks` outputs. The results are the last carried values and then the
+    stacks, which are None after no turn. Where copies cannot make a stack, the plan `stack` does:
+    its input "entries" lists blocks of entries, to be joined along their first axis.
     """
 
     count: int | None

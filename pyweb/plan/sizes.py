@@ -1,7 +1,7 @@
 """`SizeProgram`: all the sizes of a plan, as straight-line arithmetic on the inputs' axes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -35,6 +35,24 @@ class Line(NamedTuple):
     args: tuple[int, ...] = ()
     terms: tuple[Term, ...] = ()
 
+    @property
+    def registers(self) -> list[Register]:
+        """Those that it reads."""
+        if self.op in ("constant", "symbol"):
+            return []
+        return [*self.args, *(register for term in self.terms for register in term.factors)]
+
+    def evaluate(self, values: Sequence[int], symbols: Sequence[int] | Mapping[int, int]) -> int:
+        op, args, terms = self
+        if op == "constant":
+            return args[0]
+        if op == "sum":
+            return sum([c * math.prod([values[i] for i in factors]) for c, factors in terms])
+        if op == "symbol":
+            return symbols[args[0]]
+        a, b = values[args[0]], values[args[1]]
+        return a // b if op == "div" else min(a, b) if op == "min" else max(a, b)
+
 
 class Guard(NamedTuple):
     """A condition on a register.
@@ -63,20 +81,39 @@ class SizeProgram:
     def run(self, symbols: Sequence[int]) -> list[int] | None:
         """Returns the registers for these values of the symbols, or None if the plan is wrong."""
         values: list[int] = []
-        for op, args, terms in self.lines:
-            if op == "constant":
-                values.append(args[0])
-            elif op == "sum":
-                values.append(sum([c * math.prod([values[i] for i in at]) for c, at in terms]))
-            elif op == "symbol":
-                values.append(symbols[args[0]])
-            elif op != "div":
-                values.append((min if op == "min" else max)(values[args[0]], values[args[1]]))
-            elif values[args[1]]:
-                values.append(values[args[0]] // values[args[1]])
-            else:
-                return None
+        try:
+            for line in self.lines:
+                values.append(line.evaluate(values, symbols))
+        except ZeroDivisionError:
+            return None
         return values if all(x.holds(values) for x in self.guards if x.required) else None
+
+    def sweep(
+        self, registers: Sequence[int], steps: Mapping[int, int], *, count: int
+    ) -> Iterator[dict[Register, int]]:
+        """Yields the registers that depend on some symbols, as each of those grows by its step.
+
+        It starts from `registers` as they are, and ends after `count` times or when a guard fails.
+        """
+        dependent: dict[Register, Line] = {}
+        first = {}
+        for register, line in enumerate(self.lines):
+            if line.op == "symbol" and line.args[0] in steps:
+                first[line.args[0]], dependent[register] = registers[register], line
+            elif not dependent.keys().isdisjoint(line.registers):
+                dependent[register] = line
+        guards = [guard for guard in self.guards if guard.register in dependent]
+        values = list(registers)
+        for turn in range(count):
+            symbols = {index: value + turn * steps[index] for index, value in first.items()}
+            try:
+                for register, line in dependent.items():
+                    values[register] = line.evaluate(values, symbols)
+            except ZeroDivisionError:
+                return
+            if not all(guard.holds(values) for guard in guards):
+                return
+            yield {register: values[register] for register in dependent}
 
     def is_best_for(self, registers: Sequence[int]) -> bool:
         """Returns whether the compiler would have chosen this plan's tilings for these sizes."""

@@ -39,6 +39,9 @@ class DeviceArray:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    def reshape(self, shape: tuple[int, ...]) -> "DeviceArray":
+        return DeviceArray(self.lease, self.dtype, shape)
+
 
 def leaves(value: Any) -> Iterator[Any]:
     """Yields the arrays in a value."""

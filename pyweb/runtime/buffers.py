@@ -45,9 +45,9 @@ def pieces_of(array: Array) -> Iterator[memoryview]:
         yield (np.pad(data, (0, -data.size % 4)) if data.size % 4 else data).data
 
 
-def write(gpu: Gpu, buffer: Buffer, array: Array) -> None:
+def write(gpu: Gpu, buffer: Buffer, array: Array, *, offset: int = 0) -> None:
     for place, piece in enumerate(pieces_of(array)):
-        gpu.write(buffer, place * PIECE, piece)
+        gpu.write(buffer, offset + place * PIECE, piece)
 
 
 class Buffers:
@@ -163,7 +163,7 @@ class Buffers:
         free = self._free
         while self._unwanted:
             self.destroy(self._unwanted.pop())
-        while len(free) > _FREE_BUFFERS or sum(span.size for span in free[:]) > keep:
+        while len(free) > _FREE_BUFFERS or (free and sum([span.size for span in free[:]]) > keep):
             self.destroy(free.pop(0))
 
     async def upload(self, place: Place, size: int, pieces: AsyncIterator[memoryview]) -> None:

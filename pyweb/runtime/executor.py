@@ -9,22 +9,25 @@ from typing import Any
 import numpy as np
 
 from pyweb._waiting import Mutex, give_way
-from pyweb.errors import Error, InputError, OutOfMemoryError
+from pyweb.errors import Error, InputError, ModelError, OutOfMemoryError
 from pyweb.ir import dtypes
 from pyweb.ir.dtypes import Array
 from pyweb.plan import schema
 from pyweb.plan.folder import StoredPlans
 from pyweb.plan.schema import Plan, Reference
-from pyweb.runtime import transfer
+from pyweb.runtime import sequences, transfer
 from pyweb.runtime.arrays import DeviceArray, memory_of
 from pyweb.runtime.plan_cache import Match, PlanCache
 from pyweb.runtime.programs import ProgramCache
+from pyweb.runtime.repeat import Repetition, SteadyBody, registers_by_turn, steady_body
 from pyweb.runtime.replay import Counts, Replayer, Timing
 from pyweb.runtime.supplier import StoredWeights, Supplier
 
 # Builds the plan of a name for some values. Equal planners must build equal plans.
 Planner = Callable[[str, Mapping[str, Any]], Awaitable[Plan]]
 
+_MOST_TURNS = 2**63
+_FEWEST_REPEATED = 2
 _TURNS_AT_A_TIME = 64  # before other tasks, and a cancellation, get their chance
 
 
@@ -171,6 +174,8 @@ class Executor:
 def _resolve(reference: Reference, arrays: Mapping[int, Any]) -> Any:
     if isinstance(reference, tuple):
         return [_resolve(item, arrays) for item in reference]
+    if isinstance(reference, schema.Extended):
+        return [*arrays[reference.array], *(arrays[item] for item in reference.items)]
     return None if reference is None else arrays[reference]
 
 
@@ -180,28 +185,43 @@ class _Run:
     def __init__(self, executor: Executor, planner: Planner | None, controls: Controls) -> None:
         self.replayer = executor.replayer
         self._executor, self._planner, self._controls = executor, planner, controls
+        self._buffers = self.replayer.buffers if self.replayer else None
+        self._bodies: dict[Plan, SteadyBody | None] = {}
         self._entropy = entropy_source() if controls.is_rehearsal else executor.entropy
 
     async def call(
         self, name: str, values: Mapping[str, Any], targets: Sequence[DeviceArray | None] = ()
     ) -> list[Any]:
+        """Calls the plan of a name, and returns its outputs."""
+        return await self._follow(await self._match(name, values), values, targets)
+
+    async def _match(self, name: str, values: Mapping[str, Any]) -> Match:
+        if self._controls.should_stop():
+            raise Stopped("the run was stopped, because RunOptions.terminate is set.")
+        match = await self._executor.plan_for(name, values, self._planner)
+        self._controls.plans[match.plan] = match.registers
+        return match
+
+    async def _follow(
+        self, match: Match, values: Mapping[str, Any], targets: Sequence[DeviceArray | None] = ()
+    ) -> list[Any]:
         """Goes from plan to plan until one returns."""
         drawn: list[Array] = []  # all plans of one call share one draw
         while True:
-            if self._controls.should_stop():
-                raise Stopped("the run was stopped, because RunOptions.terminate is set.")
-            plan, registers, arrays, _ = await self._executor.plan_for(name, values, self._planner)
-            self._controls.plans[plan] = registers
+            plan, registers, arrays, _ = match
             await self._stages(plan, registers, arrays, targets=targets, drawn=drawn)
             exit = plan.exit
             if isinstance(exit, schema.Return):
-                return _returned(exit, arrays)
+                outputs = _returned(exit, arrays)
+                await self._read_lists(outputs[: exit.read])
+                return outputs
             values = {key: values[key] for key in plan.passed_on}
             values |= {key: _resolve(reference, arrays) for key, reference in plan.live.items()}
             if isinstance(exit, schema.Branch):
                 name = exit.then if arrays[exit.condition].item() else exit.otherwise
             else:
                 name, values[exit.result] = exit.next, await self._results(exit, arrays)
+            match = await self._match(name, values)
 
     async def _stages(
         self,
@@ -251,42 +271,95 @@ class _Run:
     async def _results(
         self, exit: schema.Jump | schema.Loop | schema.HostCall, arrays: dict[int, Any]
     ) -> list[Any]:
-        if isinstance(exit, schema.Jump):
-            return list(_resolve(exit.values, arrays))
+        """Returns what an exit hands to the next plan."""
         if isinstance(exit, schema.Loop):
             return await self._loop(exit, arrays)
         try:
-            return await self._executor.supplier.call(exit.work, _resolve(exit.arguments, arrays))
+            if isinstance(exit, schema.Jump):
+                return self._jump(exit.operation, *_resolve(exit.values, arrays))
+            arguments = _resolve(exit.arguments, arrays)
+            await self._read_lists(arguments)
+            return await self._executor.supplier.call(exit.work, arguments)
         except (Error, ArithmeticError, LookupError, OSError, TypeError, ValueError) as error:
             kind = type(error) if isinstance(error, Error) else InputError
             raise kind(f"{exit.node}: {error}.") from error
 
+    def _jump(self, operation: str, *values: Any) -> list[Any]:
+        if operation == "at":
+            return [sequences.item_at(values[0], values[1].item())]
+        if operation == "pack":
+            items, axis, new_axis = values
+            return sequences.pack(
+                items, axis.item(), new_axis=new_axis.item(), buffers=self._buffers
+            )
+        return list(values)
+
+    async def _read_lists(self, values: list[Any]) -> None:
+        """Brings to the host the items of sequences, which a plan of any length cannot."""
+        for items in values:
+            if isinstance(items, list) and (
+                on_gpu := [x for x in items if isinstance(x, DeviceArray)]
+            ):
+                self._executor.counts.readbacks += 1
+                read = iter(await transfer.download_all(on_gpu))
+                items[:] = [next(read) if isinstance(x, DeviceArray) else x for x in items]
+
     async def _loop(self, loop: schema.Loop, arrays: dict[int, Any]) -> list[Any]:
         carried, captured = _resolve(loop.carried, arrays), _resolve(loop.captured, arrays)
         going = np.array(True) if loop.condition is None else arrays[loop.condition]
-        turns = itertools.count() if loop.count is None else range(arrays[loop.count].item())
+        count = _MOST_TURNS if loop.count is None else arrays[loop.count].item()
         arrays.clear()  # so that the first carried values are freed once they are replaced
-        entries: list[list[Any]] = [[] for _ in range(loop.stacks)]
-        for turn in turns:
-            if not going.item():
-                break
-            if turn % _TURNS_AT_A_TIME == _TURNS_AT_A_TIME - 1:
-                await give_way()
+        stacks: list[list[Any]] = [[] for _ in range(loop.stacks)]  # of blocks of entries
+        turn = 0
+        while turn < count and going.item():
             inputs = [np.array(turn, np.int64), going, *carried, *captured]
-            outputs = await self.call(loop.body, dict(zip(loop.names, inputs, strict=True)))
-            going = going if loop.condition is None else outputs.pop(0)
-            carried = outputs[: len(carried)]
-            for sequence, entry in zip(entries, outputs[len(carried) :], strict=True):
-                sequence.append(entry)
-        return [*carried, *[await self._stack(loop, sequence) for sequence in entries]]
+            values = dict(zip(loop.names, inputs, strict=True))
+            match = await self._match(loop.body, values)
+            if repetition := await self._repeat(loop, match, most=count - turn):
+                done, blocks = repetition.count, repetition.entries
+                carried = [repetition.carried.get(place, x) for place, x in enumerate(carried)]
+            else:
+                outputs = await self._follow(match, values)
+                going = going if loop.condition is None else outputs.pop(0)
+                carried, entries = outputs[: len(carried)], outputs[len(carried) :]
+                done, blocks = 1, [[_as_block(entry)] for entry in entries]
+            for stack, more in zip(stacks, blocks, strict=True):
+                stack += more
+            turn += done
+            if turn % _TURNS_AT_A_TIME < done:
+                await give_way()
+        return [*carried, *[await self._stack(loop, blocks) for blocks in stacks]]
 
-    async def _stack(self, loop: schema.Loop, entries: list[Any]) -> Any:
-        if not entries:
+    async def _repeat(self, loop: schema.Loop, match: Match, *, most: int) -> Repetition | None:
+        """Runs the next turns at once, if the body is steady. A profile times them one by one."""
+        if not self.replayer or self._controls.timings is not None or most < _FEWEST_REPEATED:
             return None
-        if self.replayer and (copied := self.replayer.stacked(entries)):
-            return copied
-        (stack,) = await self.call(loop.stack, {"entries": entries})
+        if match.plan not in self._bodies:
+            body = steady_body(loop, match.plan)
+            ends = (
+                body
+                and body.condition
+                and not await self._executor.supplier.array(body.condition.weight)
+            )
+            self._bodies[match.plan] = None if ends else body
+        body = self._bodies[match.plan]
+        turns = registers_by_turn(body, match, most) if body else []
+        if body and len(turns) >= _FEWEST_REPEATED:
+            return await self.replayer.repeat(body, match, turns)
+        return None
+
+    async def _stack(self, loop: schema.Loop, blocks: list[Any]) -> Any:
+        if not blocks:
+            return None
+        if (stack := sequences.concatenated(blocks, self._buffers)) is None:
+            (stack,) = await self.call(loop.stack, {"entries": blocks})
         return stack
+
+
+def _as_block(entry: Any) -> Any:
+    if not isinstance(entry, np.ndarray | DeviceArray):
+        raise ModelError("a loop can stack only tensors, not sequences or optionals.")
+    return entry.reshape((1, *entry.shape))
 
 
 def _returned(exit: schema.Return, arrays: dict[int, Any]) -> list[Any]:
@@ -307,5 +380,7 @@ def _numbers_in(reference: Reference) -> Iterator[int]:
     if isinstance(reference, tuple):
         for item in reference:
             yield from _numbers_in(item)
+    elif isinstance(reference, schema.Extended):
+        yield from reference.items
     elif reference is not None:
         yield reference

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyweb.ir import dtypes
-from pyweb.plan.schema import ArrayType, Plan, ValueType
-from pyweb.runtime.arrays import leaves
+from pyweb.plan.schema import ArrayType, ListType, Plan, ValueType
+from pyweb.runtime.arrays import DeviceArray
 
 MAX_PLANS = 128
 
@@ -28,23 +28,19 @@ class Match(NamedTuple):
 class _Entry:
     def __init__(self, plan: Plan, used: int) -> None:
         self.plan, self.used = plan, used
-        types = tuple(plan.inputs.values())
-        self._signature = _signature_of_type(types)
-        self._numbers = [x.array for x in _array_types(types)]
         self._latest: tuple[list[int], list[int], bool] | None = None  # symbols, and what they gave
 
     def match(self, values: Mapping[str, Any]) -> Match | None:
-        plan = self.plan
-        inputs = [values[name] for name in plan.inputs]
-        if _signature(inputs) != self._signature:
-            return None
-        arrays = dict(zip(self._numbers, leaves(inputs), strict=True))
+        plan, arrays = self.plan, dict[int, Any]()
+        for name, kind in plan.inputs.items():
+            if not _bind(kind, values[name], arrays):
+                return None
         if any(dtypes.to_bytes(arrays[number]) != data for number, data in plan.pinned):
             return None
         try:
             symbols = [
-                int(arrays[number].flat[position]) if is_element else arrays[number].shape[position]
-                for number, is_element, position in plan.sizes.symbols
+                int(arrays[number].flat[at]) if is_element else _axis(arrays[number], at)
+                for number, is_element, at in plan.sizes.symbols
             ]
         except IndexError:
             return None
@@ -56,25 +52,23 @@ class _Entry:
         return Match(plan, latest[1], arrays, is_best=latest[2])
 
 
-def _signature(value: Any) -> Any:
-    """Returns what guards do not cover: the nesting, and each array's type, rank and place."""
-    if isinstance(value, list):
-        return list(map(_signature, value))
-    return None if value is None else (value.dtype, len(value.shape), isinstance(value, np.ndarray))
+def _bind(kind: ValueType, value: Any, arrays: dict[int, Any]) -> bool:
+    """Numbers the arrays in a value, and returns whether it is of a type that a plan takes."""
+    if isinstance(kind, ArrayType):
+        arrays[kind.array] = value
+        is_there = isinstance(value, np.ndarray if kind.on_host else DeviceArray)
+        return is_there and value.dtype == kind.dtype.numpy and len(value.shape) == kind.rank
+    if isinstance(kind, ListType):
+        arrays[kind.array] = value
+        return isinstance(value, list)
+    if kind is None:
+        return value is None
+    is_as_long = isinstance(value, list) and len(value) == len(kind)
+    return is_as_long and all(_bind(*pair, arrays) for pair in zip(kind, value, strict=True))
 
 
-def _signature_of_type(kind: ValueType) -> Any:
-    if isinstance(kind, tuple):
-        return list(map(_signature_of_type, kind))
-    return None if kind is None else (kind.dtype.numpy, kind.rank, kind.on_host)
-
-
-def _array_types(kind: ValueType) -> Iterator[ArrayType]:
-    if isinstance(kind, tuple):
-        for item in kind:
-            yield from _array_types(item)
-    elif kind is not None:
-        yield kind
+def _axis(value: Any, position: int) -> int:
+    return len(value) if isinstance(value, list) else int(value.shape[position])
 
 
 class PlanCache:

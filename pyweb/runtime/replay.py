@@ -4,27 +4,31 @@ All that touches the shared pool happens under the device's lock and without wai
 waits for is a readback buffer of its own, so runs may overlap.
 """
 
+import functools
 import itertools
 import math
 from collections import ChainMap
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pyweb._waiting import Mutex
-from pyweb.devices.protocol import Copy, Span
+from pyweb.devices.protocol import Copy, Recording, Span
 from pyweb.errors import InputError, OutOfMemoryError, index_out_of_range
 from pyweb.plan.schema import Dispatch, GpuStage, Place, Result
 from pyweb.runtime.arrays import DeviceArray, Lease
-from pyweb.runtime.bound_stage import BoundStage, passes_of
+from pyweb.runtime.bound_stage import BoundStage, Recorded, passes_of
 from pyweb.runtime.buffers import Buffers, padded, write
+from pyweb.runtime.plan_cache import Match
 from pyweb.runtime.programs import ProgramCache
+from pyweb.runtime.repeat import Repetition, SteadyBody
 from pyweb.runtime.supplier import Supplier
 
 _NO_FAULT = np.array([2**32 - 1], np.uint32)
-_MOST_UNREAD = 64  # submissions that a loop may queue before it waits for them
+# A loop waits for the GPU when it has queued this many turns, or this many submissions.
+_MOST_UNREAD, _MOST_SUBMISSIONS = 2**15, 64
 _KEPT_READBACK = 2**20  # a larger buffer costs more to hold than to create again
 
 
@@ -56,6 +60,13 @@ class _Launch(NamedTuple):
     own: dict[Place, Span]  # the buffers of its arrays
     reads: list[tuple[Place, int]]  # what is read back, and its bytes
     is_timed: bool
+
+
+class _Pending(NamedTuple):
+    """A readback buffer that a submission will fill, with chunks of these sizes."""
+
+    readback: Span
+    sizes: list[int]
 
 
 class Replayer:
@@ -95,31 +106,33 @@ class Replayer:
             reads=[(x.place, padded(math.prod(shapes[x]) * x.dtype.bits // 8, 8)) for x in read],
             is_timed=timings is not None and self._gpu.can_time and bool(stage.dispatches),
         )
-        chunks = await self._execute(launch)
+        chunks = await self._execute(stage, functools.partial(self._submit_once, launch), turns=1)
         if launch.is_timed and timings is not None:
             timings += _timings(stage, registers, chunks.pop())
-        if stage.faults and (code := int.from_bytes(chunks[-1][:4], "little")) < len(stage.faults):
-            node, size = stage.faults[code]
-            raise InputError(f"{node}: {index_out_of_range(registers[size])}.")
+        _check_faults(stage, registers, chunks)
         for x, chunk in zip(read, chunks, strict=False):
             arrays[x.array] = np.ndarray(shapes[x], x.dtype.numpy, chunk)
         for x in stage.results:
             if not x.is_read:
                 arrays[x.array] = DeviceArray(leases[x.place], x.dtype.numpy, shapes[x])
 
-    def stacked(self, arrays: Sequence[Any]) -> DeviceArray | None:
-        """Stacks arrays by plain copies, if they are alike, on the GPU, and whole words long."""
-        first = arrays[0]
-        size = math.prod(first.shape) * first.dtype.itemsize
-        are_alike = all(isinstance(x, DeviceArray) and x.shape == first.shape for x in arrays)
-        if size % 4 or not are_alike:
-            return None
-        with self._gpu.exclusive():
-            lease = self.buffers.lease(size * len(arrays))
-            parts = [Span(x.lease.span.buffer, 0, size) for x in arrays]
-            copies = [Copy(x, lease.span.buffer, size * place) for place, x in enumerate(parts)]
-            self._gpu.submit(None, copies)
-        return DeviceArray(lease, first.dtype, (len(arrays), *first.shape))
+    async def repeat(
+        self, body: SteadyBody, match: Match, turns: Sequence[Mapping[int, int]]
+    ) -> Repetition:
+        """Runs turns of a loop in one submission. `turns` has the registers that each changes."""
+        stage, made = body.stage, []
+
+        def submit(bound: BoundStage) -> _Pending | None:
+            repetition = Repetition(body, match, turns, buffers=self.buffers)
+            own, copies = repetition.own_buffers()
+            places = ChainMap(own, self.buffers.places)
+            once = self._record(bound, match.registers, places).commands
+            recording = self._gpu.record([*copies, *repetition.commands(bound, once, places)])
+            made.append(repetition)
+            return self._submit(stage, recording, [])
+
+        _check_faults(stage, match.registers, await self._execute(stage, submit, turns=len(turns)))
+        return made[-1]
 
     def trim(self) -> None:
         with self._gpu.exclusive():
@@ -169,29 +182,28 @@ class Replayer:
                 self.buffers.trim()
         return leases
 
-    async def _execute(self, launch: _Launch) -> list[bytearray]:
-        """Returns what was read: the results, then any fault word, then any timestamps."""
-        stage = launch.stage
-        sizes = [size for _, size in launch.reads]
-        if stage.faults:
-            sizes.append(8)
-        if launch.is_timed:
-            sizes.append(16 * sum(passes_of(x, launch.registers) for x in stage.dispatches))
+    async def _execute(
+        self, stage: GpuStage, submit: Callable[[BoundStage], _Pending | None], *, turns: int
+    ) -> list[bytearray]:
+        """Calls `submit` once the stage is loaded, and returns what it has asked to be read."""
         while True:  # an overlapping run may evict the stage between its loading and its turn
             with self._gpu.exclusive():
                 if bound := self._bound.get(stage):
                     self.buffers.check_open()
                     try:
-                        readback = self._submit(launch, bound, sizes)
+                        pending = submit(bound)
                     except OutOfMemoryError:  # other shapes may have left the pool too large
                         self.shrink()
-                        readback = self._submit(launch, bound, sizes)
+                        pending = submit(bound)
                     break
             await self._loading.run(self._load, stage)
-        if readback:
-            return await self._read(readback, sizes)
-        self._unread += 1
-        if self._unread % _MOST_UNREAD == 0:
+        self._counts.dispatches += turns * len(stage.dispatches)
+        if pending:
+            self._unread = 0
+            return await self._read(*pending)
+        self._unread += max(turns, _MOST_UNREAD // _MOST_SUBMISSIONS)
+        if self._unread >= _MOST_UNREAD:
+            self._unread = 0
             await self._gpu.flush()
         return []
 
@@ -212,30 +224,44 @@ class Replayer:
             if all(place in self.buffers.places for place in places):
                 self._bound[stage] = BoundStage.create(stage, pipelines, self.buffers, self._fault)
 
-    def _submit(self, launch: _Launch, bound: BoundStage, sizes: list[int]) -> Span | None:
-        """Submits a stage, and returns the buffer that it copies what is to be read into."""
-        stage, registers, gpu = launch.stage, launch.registers, self._gpu
-        places = ChainMap(launch.own, self.buffers.places)
+    def _record(
+        self, bound: BoundStage, registers: list[int], places: ChainMap[Place, Span]
+    ) -> Recorded:
         if not bound.is_ready_for(registers):
-            self._reserve([max([registers[size] for size in slot]) for slot in stage.slots])
+            self._reserve([max([registers[size] for size in slot]) for slot in bound.stage.slots])
         recorded, created = bound.record(registers, places)
         self._counts.bind_groups_created += created
-        readback = self._lend_readback(sum(sizes)) if sizes else None
+        return recorded
+
+    def _submit_once(self, launch: _Launch, bound: BoundStage) -> _Pending | None:
+        stage, places = launch.stage, ChainMap(launch.own, self.buffers.places)
+        recording = self._record(bound, launch.registers, places).recording
         for number, place in stage.uploads:
-            write(gpu, places[place].buffer, launch.arrays[number])
-        sources = [places[place].buffer for place, _ in launch.reads]
+            write(self._gpu, places[place].buffer, launch.arrays[number])
+        reads = [Span(places[place].buffer, 0, size) for place, size in launch.reads]
+        stamps = (
+            sum(passes_of(x, launch.registers) for x in stage.dispatches) if launch.is_timed else 0
+        )
+        return self._submit(stage, recording, reads, stamps=stamps)
+
+    def _submit(
+        self, stage: GpuStage, recording: Recording, reads: list[Span], *, stamps: int = 0
+    ) -> _Pending | None:
+        """Submits commands. What is to be read is `reads`, any fault word, and any timestamps."""
         if stage.faults and self._fault:
-            write(gpu, self._fault.buffer, _NO_FAULT)
-            sources.append(self._fault.buffer)
-        copies = []
-        if readback:
-            parts = zip(sources, sizes, itertools.accumulate(sizes, initial=0), strict=False)
-            copies = [Copy(Span(x, 0, size), readback.buffer, at) for x, size, at in parts]
-            if launch.is_timed:
-                gpu.stamp(recorded.recording, readback.buffer, sum(sizes[:-1]))
-        gpu.submit(None if launch.is_timed else recorded.recording, copies)
-        self._counts.dispatches += len(stage.dispatches)
-        return readback
+            write(self._gpu, self._fault.buffer, _NO_FAULT)
+            reads = [*reads, self._fault]
+        sizes = [span.size for span in reads] + ([16 * stamps] if stamps else [])
+        if not sizes:
+            self._gpu.submit(recording, [])
+            return None
+        readback = self._lend_readback(sum(sizes))
+        offsets = itertools.accumulate(sizes, initial=0)
+        copies = [Copy(x, readback.buffer, at) for x, at in zip(reads, offsets, strict=False)]
+        if stamps:
+            self._gpu.stamp(recording, readback.buffer, sum(sizes[:-1]))
+        self._gpu.submit(None if stamps else recording, copies)
+        return _Pending(readback, sizes)
 
     def _reserve(self, sizes: list[int]) -> None:
         """Grows the pool. All stages are then bound again, so a size seen before costs nothing."""
@@ -266,6 +292,12 @@ class Replayer:
             if unwanted:
                 self.buffers.destroy(unwanted)
         return chunks
+
+
+def _check_faults(stage: GpuStage, registers: list[int], chunks: list[bytearray]) -> None:
+    if stage.faults and (code := int.from_bytes(chunks[-1][:4], "little")) < len(stage.faults):
+        node, size = stage.faults[code]
+        raise InputError(f"{node}: {index_out_of_range(registers[size])}.")
 
 
 def _timings(stage: GpuStage, registers: list[int], stamps: bytearray) -> list[Timing]:

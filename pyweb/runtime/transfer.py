@@ -1,7 +1,9 @@
 """Moves arrays to the GPU, within it and back, outside any run."""
 
 import functools
+import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -80,13 +82,21 @@ def copy(source: DeviceArray | Array, gpu: Gpu | None = None) -> DeviceArray | A
 
 
 async def download(array: DeviceArray) -> Array:
-    gpu, content = check_alive(array), _content(array)
-    if not content.size:
-        return np.zeros(array.shape, array.dtype)
-    with gpu.exclusive():
-        readback = create(gpu, content.size, "readback")
-        gpu.submit(None, [Copy(content, readback.buffer)])
-    (chunk,) = await gpu.read(readback.buffer, [content.size])
-    with gpu.exclusive():
-        gpu.destroy(readback.buffer)
-    return np.frombuffer(chunk, array.dtype, math.prod(array.shape)).reshape(array.shape)
+    return (await download_all([array]))[0]
+
+
+async def download_all(arrays: Sequence[DeviceArray]) -> list[Array]:
+    """Reads arrays of one device back together."""
+    (gpu,) = set(map(check_alive, arrays))
+    sizes = [padded(x.nbytes, 4) for x in arrays]
+    chunks = [bytearray() for _ in arrays]
+    if sum(sizes):
+        offsets = itertools.accumulate(sizes, initial=0)
+        with gpu.exclusive():
+            readback = create(gpu, sum(sizes), "readback")
+            pairs = zip(arrays, offsets, strict=False)
+            gpu.submit(None, [Copy(_content(x), readback.buffer, offset) for x, offset in pairs])
+        chunks = await gpu.read(readback.buffer, sizes)
+        with gpu.exclusive():
+            gpu.destroy(readback.buffer)
+    return [np.ndarray(x.shape, x.dtype, chunk) for x, chunk in zip(arrays, chunks, strict=True)]

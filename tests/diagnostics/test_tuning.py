@@ -72,7 +72,7 @@ def test_the_command_adds_to_a_file_and_never_takes_a_wrong_kernel(capsys):
 def test_a_session_tunes_within_its_budget():
     session = opened(tuning_file="tuning.json", tuning_seconds="0.000001")
     assert_close(session.run(None, FEEDS), reference(MODEL, FEEDS))
-    assert session.stats.programs_compiled == 1
+    assert session.stats.plans_built == 1
     session = opened(tuning_file="tuning.json", tuning_seconds="600")
     assert_close(session.run(None, FEEDS), reference(MODEL, FEEDS))
     assert len(stored()[session.device.name]) == 1
@@ -109,7 +109,7 @@ def test_the_profile_has_a_row_for_each_kernel_and_a_trace(capsys):
 
 def test_after_warming_up_a_run_builds_nothing():
     model = model_of("y = MatMul(x, w)", FEEDS, {"w": noise(32, 48)}, axes={"x": ["n", 32]})
-    session = pyweb.InferenceSession(model)
+    session = pyweb.InferenceSession(model, device=pyweb.Device())
     session.warmup([{"x": (1, 32)}, {"x": (40, 32)}])
     before = session.stats
     for feeds in (FEEDS, {"x": noise(1, 32)}):

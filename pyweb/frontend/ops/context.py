@@ -8,10 +8,11 @@ answer. An operator must therefore ask its questions in a fixed order.
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NoReturn, Protocol
+from typing import Any, Literal, NoReturn, Protocol, cast
 
 from pyweb.frontend.graph import INTERNAL, Graph, Node, ValueInfo
 from pyweb.ir import dims, dtypes
@@ -19,11 +20,12 @@ from pyweb.ir import primitives as p
 from pyweb.ir.dims import Size
 from pyweb.ir.dtypes import Array
 from pyweb.ir.evaluate import evaluate
-from pyweb.ir.function import HostFunction, Value
+from pyweb.ir.function import HostFunction
 from pyweb.ir.functions import stored
 from pyweb.ir.inputs import Inputs
 from pyweb.ir.tensor import SMALL, Tensor, as_tensor, make
 from pyweb.ir.traversal import is_constant, walk
+from pyweb.ir.values import OpenItems, Slices, Value
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +59,14 @@ class HostRequest:
     reason: str
 
 
-Request = ReadRequest | BranchRequest | LoopRequest | HostRequest
+@dataclass(frozen=True, eq=False)
+class SequenceRequest:
+    operation: Literal["list", "at", "pack"]
+    sequence: OpenItems
+    arguments: tuple[Tensor, ...]
+
+
+Request = ReadRequest | SequenceRequest | BranchRequest | LoopRequest | HostRequest
 
 
 class Tracer(Protocol):
@@ -118,7 +127,14 @@ def on_host(
     function: HostFunction, *inputs: Value, reason: str = "WebGPU has no string"
 ) -> list[Tensor]:
     """Returns the results of a Python function of arrays, which is called in every run."""
-    return _ask(HostRequest(function, inputs, reason))
+    return _ask(HostRequest(function, tuple(map(as_listed, inputs)), reason))
+
+
+def on_sequence(
+    operation: Literal["list", "at", "pack"], sequence: OpenItems, *arguments: Tensor
+) -> list[Any]:
+    """Returns what the executor finds inside a sequence of symbolic length. See `schema.Jump`."""
+    return _ask(SequenceRequest(operation, sequence, arguments))
 
 
 def branch(condition: Tensor) -> bool:
@@ -142,16 +158,13 @@ def loop(
 
     After no turn at all, a stack is `Nothing`.
     """
-    # A large fed array would otherwise be uploaded again for every turn.
-    captured = tuple(
-        stored(x) if isinstance(x, Tensor) and _is_large_feed(x) else x for x in body.captured
-    )
+    captured = tuple(map(_resident_if_large, body.captured))
     return _ask(
         LoopRequest(
             body=body.graph,
             count=count,
             condition=condition,
-            carried=tuple(states),
+            carried=tuple(map(as_listed, states)),
             captured=captured,
         )
     )
@@ -195,9 +208,19 @@ def recur(
     return loop(body, as_tensor(count, dtypes.INT64), condition, states)
 
 
-def _is_large_feed(x: Tensor) -> bool:
-    is_fed = isinstance(x.op, p.Input) and x.op.on_host and x.dtype not in dtypes.ON_HOST
-    return is_fed and not dims.at_most_for_speed(x.size, SMALL)
+def as_listed(value: Value) -> Value:
+    """Returns slices as a list of tensors, for a reader that does not know how they were cut."""
+    return value.items() if isinstance(value, Slices) else value
+
+
+def _resident_if_large(x: Value) -> Value:
+    """Puts a large fed array on the GPU, so that a loop does not upload it for every turn."""
+    if isinstance(x, Slices):
+        return dataclasses.replace(x, tensor=cast(Tensor, _resident_if_large(x.tensor)))
+    if isinstance(x, Tensor) and isinstance(x.op, p.Input) and x.op.on_host:
+        is_large = x.dtype not in dtypes.ON_HOST and not dims.at_most_for_speed(x.size, SMALL)
+        return stored(x) if is_large else x
+    return x
 
 
 def _needs_a_run(tensor: Tensor, inputs: Inputs) -> bool:

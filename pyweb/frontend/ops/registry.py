@@ -15,9 +15,9 @@ from typing import Any, TypeVar, cast
 from pyweb.errors import Error, ModelError, UnsupportedError
 from pyweb.frontend.graph import Node
 from pyweb.frontend.ops.context import Body
-from pyweb.ir.function import Items, Nothing, Value
 from pyweb.ir.functions import widened
 from pyweb.ir.tensor import MAX_RANK, OperandError, Tensor
+from pyweb.ir.values import Value
 
 Builder = Callable[..., Value | Sequence[Value]]
 F = TypeVar("F", bound=Builder)
@@ -153,7 +153,7 @@ def build(node: Node, inputs: Sequence[Value | None]) -> dict[str, Value]:
             map(str, [*inputs, *(f"{k}={v!r:.60}" for k, v in node.attributes.items())])
         )
         raise OperandError(f"{node.originals[-1]} cannot take {given}: {error}.") from error
-    tensors = [result] if isinstance(result, Tensor | Items | Nothing) else result
+    tensors = [result] if isinstance(result, Value) else result
     if any(isinstance(x, Tensor) and x.rank > MAX_RANK for x in tensors):
         raise OperandError(f"{node} yields a tensor of more than {MAX_RANK} axes.")
     if any(node.outputs[len(tensors) :]):

@@ -7,9 +7,9 @@ from pyweb.frontend.graph import INTERNAL, Node, ValueInfo, private_name
 from pyweb.frontend.ops.context import Body, branch, known_size, loop
 from pyweb.frontend.ops.registry import one_of, op
 from pyweb.ir import dtypes
-from pyweb.ir.function import Nothing, Value
 from pyweb.ir.functions import full, stack
 from pyweb.ir.tensor import OperandError, Tensor, as_tensor
+from pyweb.ir.values import Nothing, Value
 
 
 @op("If", outputs=None)
