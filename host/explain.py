@@ -1,4 +1,4 @@
-"""Show what a model becomes: what is fused, which variant runs it and why, and host work."""
+"""Show what a model becomes: what is fused, by which variant and why, and what slows it down."""
 
 import argparse
 
@@ -46,6 +46,10 @@ def execute(arguments: argparse.Namespace) -> None:
         print(
             table(rows, ["", "kernel", "fuses", "up to", "why"], maxcolwidths=[4, 20, 36, 64, 32])
         )
+    if found.readbacks:
+        print("\n" + table(found.readbacks, ["waits for a readback", "of"]))
+    if found.pins:
+        print("\n" + table(found.pins, ["needs a new plan", "for each value of"]))
     if found.host_nodes:
         hosted = [(node.op_type, node.name, node.reason) for node in found.host_nodes]
         print("\n" + table(hosted, ["on the host", "node", "why"]))

@@ -13,6 +13,7 @@ import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from pyweb.compiler import partition
+from pyweb.compiler.causes import pins_of
 from pyweb.compiler.gpu_stage import TooLarge, gpu_stage
 from pyweb.compiler.interface import describe, exit_of, reference, type_of
 from pyweb.compiler.recipes import host_stage, weight_of
@@ -60,12 +61,16 @@ def _compile(function: Function, target: Target, *, must_split: bool) -> Plan:
         return Plan(
             name=function.name,
             inputs={name: type_of(value) for name, value in function.inputs.items()},
-            pinned=tuple((number, dtypes.to_bytes(x)) for number, x in function.pinned.items()),
+            pinned=tuple(
+                (number, dtypes.to_bytes(x.content)) for number, x in function.pinned.items()
+            ),
             stages=(*_implicit_inputs(function), *stages),
             exit=exit_of(function, array_of),
             live={name: reference(value, array_of) for name, value in function.live.items()},
             passed_on=function.passed_on,
             host_nodes=_host_nodes(function, on_host),
+            pins=pins_of(function, guards.values()),
+            readback=_readback(function, stages),
             sizes=sizes.finish(function.symbols, guards.values()),  # last, to have every guard
         )
 
@@ -145,6 +150,13 @@ def _stages(
         else:
             stages.append(host_stage(part, lambda x: describe(function.origins, x.origin)))
     return stages, arrays | handed
+
+
+def _readback(function: Function, stages: Sequence[Stage]) -> schema.Cause | None:
+    results = (y for x in stages if isinstance(x, schema.GpuStage) for y in x.results)
+    if function.waits_for and any(result.is_read for result in results):
+        return schema.Cause(*function.waits_for)
+    return None
 
 
 def _host_nodes(function: Function, on_host: Mapping[Tensor, str]) -> tuple[HostNode, ...]:

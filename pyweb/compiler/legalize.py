@@ -12,7 +12,7 @@ from pyweb.errors import UnsupportedError
 from pyweb.ir import dtypes
 from pyweb.ir import functions as f
 from pyweb.ir import primitives as p
-from pyweb.ir.dims import Size, ceil_div, prod
+from pyweb.ir.dims import Size, ceil_div, passes_to_cover, prod
 from pyweb.ir.tensor import Tensor, apply
 from pyweb.ir.traversal import rewrite
 from pyweb.kernels.bisection import MergePass
@@ -84,13 +84,9 @@ def _dequantized_rows(matrix: Tensor, index: Tensor, *, clamped: bool) -> Tensor
 
 
 def _merge_sort(keys: Tensor, *, descending: bool) -> Tensor:
-    length = keys.shape[1]
-    order, width = f.iota(length).expand(*keys.shape), 1
-    while length > width:
-        # A dynamic length gets three passes for each guard. One too many only copies.
-        for _ in range(1 if isinstance(length, int) else 3):
-            order = Tensor(MergePass(width, descending), [keys, order], keys.shape, order.dtype)
-            width *= 2
+    order = f.iota(keys.shape[1]).expand(*keys.shape)
+    for step in range(passes_to_cover(keys.shape[1], 2)):  # one too many only copies
+        order = Tensor(MergePass(2**step, descending), [keys, order], keys.shape, order.dtype)
     return order
 
 

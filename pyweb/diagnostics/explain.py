@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pyweb.engine.engine import Engine
-from pyweb.plan.schema import Dispatch, GpuStage, HostNode
+from pyweb.plan.schema import Cause, Dispatch, GpuStage, HostNode
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +41,8 @@ class Explanation:
     model_nodes: int
     kernels: list[KernelReport]
     host_nodes: tuple[HostNode, ...]
+    pins: tuple[Cause, ...]  # what costs a plan for each of its values
+    readbacks: tuple[Cause, ...]  # what the run waits for on its way
     weight_bytes: int
     live_bytes: int  # the most that inputs, outputs and intermediates take at any one time
 
@@ -59,6 +61,8 @@ async def explain(engine: Engine, feeds: Mapping[str, Any]) -> Explanation:
         model_nodes=engine.model.node_count,
         kernels=[KernelReport.of(stage, x) for stage in stages for x in stage.dispatches],
         host_nodes=tuple(dict.fromkeys(node for plan in plans for node in plan.host_nodes)),
+        pins=tuple(dict.fromkeys(pin for plan in plans for pin in plan.pins)),
+        readbacks=tuple(dict.fromkeys(plan.readback for plan in plans if plan.readback)),
         weight_bytes=sum(weights.values()),
         live_bytes=max(live, default=0),
     )

@@ -2,18 +2,21 @@
 
 import contextvars
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from pyweb._logging import INFO, Log
+from pyweb._logging import INFO, WARNING, Log
 from pyweb.compiler import compile
 from pyweb.errors import UnsupportedError
 from pyweb.ir.function import Callee, HostCall, HostWork
 from pyweb.kernels.core.target import Target
 from pyweb.plan.schema import HostNode, Plan
 from pyweb.sources.source import Source
+
+_MANY_PLANS = 8
 
 
 class Names:
@@ -48,6 +51,7 @@ class Planner:
     strict: bool
     log: Log
     host_nodes: dict[HostNode, None]
+    _built: Counter[str] = field(default_factory=Counter)  # plans by their place in the model
 
     async def __call__(self, name: str, values: Mapping[str, Any]) -> Plan:
         # In a context of its own, so that an interrupt cannot leave a tracer or an origin set.
@@ -63,4 +67,15 @@ class Planner:
         self.names.keep_for(plan, function.exit.callees, work)
         self.host_nodes.update(dict.fromkeys(plan.host_nodes))
         self.log(INFO, "built plan %s of %s", name, self.source.name)
+        self._warn_if_unsettled(plan)
         return plan
+
+    def _warn_if_unsettled(self, plan: Plan) -> None:
+        """Warns once, when one place of the model has been planned for many exact values."""
+        if not (plan.pins and self.target.has_gpu) or _MANY_PLANS in self._built.values():
+            return
+        place = plan.name.partition(":")[0]
+        self._built[place] += 1
+        if self._built[place] == _MANY_PLANS:
+            message = "%s keeps being planned, as %s needs to know %s. See pyweb explain."
+            self.log(WARNING, message, self.source.name, *plan.pins[0])

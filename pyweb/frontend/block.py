@@ -78,6 +78,7 @@ class Block:
     state: Mapping[str, str] = field(default_factory=dict)
     parameters: Collection[str] = ()
     is_model: bool = False
+    owner: str = ""  # the node that a body belongs to
 
     @cached_property
     def last_use(self) -> dict[str, int]:

@@ -25,6 +25,7 @@ from pyweb.ir import primitives as p
 from pyweb.ir.function import Function, Origin, State
 from pyweb.ir.inputs import Declaration, Declared, DeclaredOpen, Declarer, Inputs, without_constants
 from pyweb.ir.tensor import OperandError, Tensor, set_origin
+from pyweb.ir.traversal import walk
 from pyweb.ir.values import Items, Value, tensors_in
 
 _DRAWS_A_NODE = 1024
@@ -98,7 +99,7 @@ class _Tracer:
         self._widened: dict[Tensor, Tensor] = {}
         self._origins: list[Origin] = []
         self._position = entry.position
-        self._innermost: Node | None = None
+        self._innermost: tuple[Node, Sequence[Value | None]] | None = None  # with its inputs
         self._questions = self._draws = 0
 
     def run(self) -> Function:
@@ -161,6 +162,24 @@ class _Tracer:
         """The name under which the answer to the latest question is passed."""
         return private_name(f"answer {self._position}/{self._questions}")
 
+    @property
+    def _asker(self) -> Node:
+        """The node that is being built, within any subgraph."""
+        assert self._innermost
+        return self._innermost[0]
+
+    def _awaited(self, exit: ir.Exit) -> tuple[str, str]:
+        """Returns the asking node, and those of its inputs that the exit reads or computes from."""
+        assert self._innermost
+        node, inputs = self._innermost
+        given = {
+            x: name for name, y in zip(node.inputs, inputs, strict=True) for x in tensors_in(y)
+        }
+        below = walk(tensors_in(exit.read), stop=given.__contains__)
+        names = [given[x] for x in below if x in given and not x.is_constant]
+        listed = ", ".join(repr(name) for name in names if name.isprintable())
+        return str(node.originals[-1]), listed or "a computed value"
+
     def _value(self, name: str) -> Value:
         if name in self._computed:
             return self._computed[name]
@@ -181,7 +200,7 @@ class _Tracer:
     ) -> dict[str, Value]:
         originals = tuple((x.op_type, x.name) for x in node.originals)
         self._origins.append(Origin(originals, outputs=() if is_nested else node.outputs))
-        self._innermost = node
+        self._innermost = node, inputs
         with set_origin(len(self._origins) - 1):
             if self._block.options.widen:
                 inputs = list(map(self._widen, inputs))
@@ -212,7 +231,9 @@ class _Tracer:
             on_host=tuple(map(self._output, block.on_host)),
             on_device=tuple(map(self._output, block.on_device)),
         )
-        return self._function(exit, state=tuple(self._state(*pair) for pair in block.state.items()))
+        state = tuple(self._state(*pair) for pair in block.state.items())
+        waits_for = (block.owner, "its condition, in every turn") if block.owner else None
+        return self._function(exit, state=state, waits_for=waits_for)
 
     def _output(self, name: str) -> Value:
         value, block = context.as_listed(self._value(name)), self._block
@@ -246,8 +267,10 @@ class _Tracer:
         declared = passed_on | {k: declarer.declare(x, capture=True) for k, x in live.items()}
         decisions = {name: x for name, x in entry.decisions.items() if is_needed(name)}
         resumed = Entry(self._block, declared, position=position, decisions=decisions)
+        exit = self._exit(request, resumed, declarer)
         return self._function(
-            self._exit(request, resumed, declarer),
+            exit,
+            waits_for=self._awaited(exit),
             live={name: without_constants(x) for name, x in live.items()},
             passed_on=tuple(passed_on),
         )
@@ -277,11 +300,10 @@ class _Tracer:
             case context.BranchRequest(condition):
                 return ir.Branch(condition=condition, then=taking(True), otherwise=taking(False))
             case context.HostRequest(function, arguments, reason):
-                assert self._innermost
                 work = ir.HostWork(
-                    name=f"{self._innermost.op_type}:{self._identity()}",
+                    name=f"{self._asker.op_type}:{self._identity()}",
                     function=function,
-                    reason=host_reason(self._innermost) or reason,
+                    reason=host_reason(self._asker) or reason,
                     origin=len(self._origins) - 1,
                 )
                 return ir.HostCall(work=work, arguments=arguments, result=result, next=given())
@@ -311,6 +333,7 @@ class _Tracer:
             name=f"body:{self._identity()}",
             graph=prune(loop.body, [*on_host, *results]),
             options=self._block.options,
+            owner=str(self._asker.originals[-1]),
             on_host=on_host,
             on_device=tuple(results),
         )
@@ -326,7 +349,7 @@ class _Tracer:
         """Returns a name for this trace so far. Only a trace that went the same way has it too."""
         inputs = [_kind(x) for x in self.inputs.named.values()]
         guards = [(sorted(x.size.terms.items()), x.relation) for x in self._guards.values()]
-        pinned = [dtypes.to_bytes(x) for x in self.inputs.pinned.values()]
+        pinned = [dtypes.to_bytes(x.content) for x in self.inputs.pinned.values()]
         return digest(self._entry.name, inputs, guards, pinned)
 
 

@@ -12,6 +12,7 @@ answer affects only speed, use `at_most_for_speed`.
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections import Counter
@@ -22,6 +23,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
+from pyweb.ir.origins import current_origin
+
 Monomial = tuple[int, ...]  # indices into Scope.atoms, descending
 Terms = dict[Monomial, int]
 Size: TypeAlias = "int | Dim"
@@ -30,6 +33,7 @@ Relation = Literal["zero", "nonzero", "nonnegative"]
 
 MAX_SIZE = 2**31 - 1
 _NOMINAL_AXIS = 1024
+_SMALLEST_CLASS, _CLASS_RATIO = 4096, 64
 ATOMS: dict[str, Callable[[int, int], int]] = {"div": operator.floordiv, "min": min, "max": max}
 
 
@@ -57,6 +61,8 @@ class Guard:
     size: Dim
     relation: Relation
     required: bool
+    is_pin: bool  # whether it fixes a size at one value, because Python needed the number
+    origin: int | None
 
 
 Guards = dict[Hashable, Guard]
@@ -77,12 +83,14 @@ def recording(inherited: Iterable[Guard] = ()) -> Iterator[Guards]:
         _guards.reset(token)
 
 
-def _record(size: Size, relation: Relation, *, required: bool = True) -> None:
+def _record(size: Size, relation: Relation, *, required: bool = True, is_pin: bool = False) -> None:
     assert isinstance(size, Dim)
     guards = _guards.get()
     earlier = guards.get((size.key, relation))
     if earlier is None or (required and not earlier.required):
-        guards[size.key, relation] = Guard(size, relation, required)
+        guards[size.key, relation] = Guard(
+            size, relation, required=required, is_pin=is_pin, origin=current_origin()
+        )
 
 
 class Scope:
@@ -228,7 +236,8 @@ class Dim:
         return _is_nonnegative(other - self - 1)
 
     def __index__(self) -> int:
-        _is_zero(self - self.value)
+        if self.bounds[0] != self.bounds[1]:
+            _record(self - self.value, "zero", is_pin=True)
         return self.value
 
     __hash__ = None  # type: ignore[assignment]
@@ -375,6 +384,20 @@ def maximum(a: Size, b: Size) -> Size:
 def ceil_div(a: Size, b: Size) -> Size:
     """Returns a / b rounded up. `b` must be positive."""
     return (a + b - 1) // b
+
+
+def passes_to_cover(size: Size, radix: int) -> int:
+    """Returns how many passes reach over a size, if each reaches `radix` times as far as the last.
+
+    A pass too many must be harmless. A symbolic size gets enough for its whole class, and classes
+    are wide: up to 4,096, and then 64 times as much each.
+    """
+    covered = size if isinstance(size, int) else _SMALLEST_CLASS
+    while size > covered:
+        covered *= _CLASS_RATIO
+    return next(
+        passes for passes in itertools.count() if radix**passes >= min(covered, bounds(size)[1])
+    )
 
 
 def prod(sizes: Iterable[Size]) -> Size:

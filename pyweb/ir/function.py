@@ -30,6 +30,13 @@ class Symbol(NamedTuple):
     position: int
 
 
+class Pinned(NamedTuple):
+    """The content that an input must have, because it decided something for this origin."""
+
+    content: Array
+    origin: int | None
+
+
 @dataclass(frozen=True)
 class Origin:
     """The part of a model that some tensors stand for."""
@@ -253,8 +260,9 @@ class Function:
     input_count: int = 0  # of all that have a number: arrays, lists, parameters and the entropy
     symbols: tuple[Symbol, ...] = ()
     guards: tuple[Guard, ...] = ()
-    pinned: Mapping[int, Array] = field(default_factory=dict)  # inputs that must have this content
+    pinned: Mapping[int, Pinned] = field(default_factory=dict)  # by the input's number
     origins: tuple[Origin, ...] = ()
+    waits_for: tuple[str, str] | None = None  # the node and the value for which its exit reads
 
     @property
     def results(self) -> list[Tensor]:

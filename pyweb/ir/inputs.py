@@ -17,7 +17,8 @@ from pyweb.ir import primitives as p
 from pyweb.ir.dims import Dim, Scope, Size
 from pyweb.ir.dtypes import Array
 from pyweb.ir.evaluate import fingerprint
-from pyweb.ir.function import Exit, Function, Parameter, Symbol
+from pyweb.ir.function import Exit, Function, Parameter, Pinned, Symbol
+from pyweb.ir.origins import current_origin
 from pyweb.ir.tensor import SMALL, Tensor, constant, sizes
 from pyweb.ir.values import Items, Nothing, OpenItems, Slices, Value
 
@@ -116,7 +117,7 @@ class Inputs:
 
     def __init__(self, *, symbolic: bool = True) -> None:
         self.named: dict[str, Value] = {}
-        self.pinned: dict[int, Array] = {}
+        self.pinned: dict[int, Pinned] = {}
         self._symbolic = symbolic
         self._scope = Scope()
         self._symbols: list[Symbol] = []
@@ -156,8 +157,8 @@ class Inputs:
             (array, declared), number = self._on_host[tensor], tensor.input_number
             shape = tuple(map(int, tensor.shape))
             if array.size > SMALL or tensor.dtype not in (dtypes.INT32, dtypes.INT64):
-                self.pinned[number] = array.copy()
-                self._contents[tensor] = constant(self.pinned[number])
+                self.pinned[number] = Pinned(array.copy(), current_origin())
+                self._contents[tensor] = constant(self.pinned[number].content)
             else:
                 values = array.ravel().tolist()
                 elements = self._sizes(number, values, declared.elements, is_element=True)

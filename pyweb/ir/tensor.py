@@ -8,9 +8,7 @@ transposed or folded weight exists in host memory only while it is uploaded.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -21,6 +19,9 @@ from pyweb.ir import dims, dtypes, scalars
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import Dim, Shape, Size, prod, same, same_shape
 from pyweb.ir.dtypes import Array, DType
+from pyweb.ir.float_sizes import whole_numbers
+from pyweb.ir.origins import current_origin
+from pyweb.ir.origins import set_origin as set_origin
 
 TensorLike: TypeAlias = "Tensor | Dim | float"
 
@@ -33,21 +34,6 @@ class OperandError(ValueError):
     """Shapes or types that do not go together. The tracer adds the node."""
 
 
-# Arithmetic on tensors is written with operators, which cannot be handed an origin. The variable
-# belongs to one thread or task.
-_origin: ContextVar[int | None] = ContextVar("origin", default=None)
-
-
-@contextmanager
-def set_origin(origin: int | None) -> Iterator[None]:
-    """Gives this origin to every tensor that is created within the block."""
-    token = _origin.set(origin)
-    try:
-        yield
-    finally:
-        _origin.reset(token)
-
-
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Tensor:
     """A node of a function's graph. `origin` indexes the function's origins: what it is part of."""
@@ -56,7 +42,7 @@ class Tensor:
     inputs: Sequence[Tensor]
     shape: Shape
     dtype: DType
-    origin: int | None = field(default_factory=_origin.get)
+    origin: int | None = field(default_factory=current_origin)
     is_constant: bool = field(init=False)
 
     def __post_init__(self) -> None:
@@ -254,6 +240,8 @@ def make(op: p.Primitive, inputs: Sequence[Tensor], shape: Shape, dtype: DType) 
             return constant(np.zeros(tuple(map(int, shape)), dtype.numpy))
         return Tensor(p.Expand(), [constant(np.zeros((), dtype.numpy))], shape, dtype)
     if dims.is_static((*shape, *op.sizes)) and math.prod(map(int, shape)) <= SMALL:
+        if not tensor.is_constant and (whole := _floats_as_sizes(tensor)) is not None:
+            return whole
         if not tensor.is_constant and not any(isinstance(x.op, p.Sizes) for x in inputs):
             return tensor
         if isinstance(op, p.Custom):
@@ -312,6 +300,19 @@ def _on_sizes(tensor: Tensor) -> Tensor:
     if dtype is dtypes.BOOL:
         return constant(np.asarray(result).astype(bool))
     return sizes(np.frompyfunc(lambda size: _wrapped(size, dtype), 1, 1)(result), dtype)
+
+
+def _floats_as_sizes(tensor: Tensor) -> Tensor | None:
+    """Returns a cast to integers as sizes, if the floats were computed from sizes."""
+    is_cast = isinstance(tensor.op, p.Elementwise) and tensor.op.function == "cast"
+    if is_cast and tensor.dtype in (dtypes.INT32, dtypes.INT64) and tensor.inputs[0].dtype.is_float:
+        numbers = whole_numbers(tensor.inputs[0], truncate=True)
+        return (
+            None
+            if numbers is None
+            else _on_sizes(Tensor(tensor.op, [sizes(numbers)], tensor.shape, tensor.dtype))
+        )
+    return None
 
 
 def _wrapped(size: Size, dtype: DType) -> Size:

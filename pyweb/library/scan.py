@@ -7,6 +7,7 @@ only gathers and computes elementwise, and so is one kernel.
 
 from collections.abc import Callable
 
+from pyweb.ir.dims import passes_to_cover
 from pyweb.ir.functions import along, eq, iota, stored, take, where
 from pyweb.ir.tensor import Tensor
 
@@ -24,7 +25,7 @@ def scan(x: Tensor, axis: int, combine: Combine, *, keys: Tensor | None = None) 
     """
     size, reach = x.shape[axis], 1
     places = iota(size, live=not x.is_constant)
-    while size > reach:
+    for _ in range(passes_to_cover(size, _RADIX)):
         total = x
         for distance in range(reach, reach * _RADIX, reach):
             if isinstance(size, int) and distance >= size:

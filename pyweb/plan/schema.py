@@ -63,6 +63,13 @@ class HostNode:
     reason: str
 
 
+class Cause(NamedTuple):
+    """A node, and the value that it needs on the host. Both are text for a person."""
+
+    node: str
+    value: str
+
+
 # Work for NumPy.
 
 
@@ -319,7 +326,10 @@ class Plan:
     live: dict[str, Reference]
     passed_on: tuple[str, ...]
 
+    # The rest only describes it, for diagnostics.
     host_nodes: tuple[HostNode, ...]
+    pins: tuple[Cause, ...]  # what it is fixed to, so that another value needs another plan
+    readback: Cause | None  # what it waits for the GPU for, if not for the run's outputs
 
     @property
     def gpu_stages(self) -> list[GpuStage]:

@@ -6,7 +6,7 @@ come the turn's uniforms and its number, and out go its entries and the carried 
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,10 +32,10 @@ class SteadyBody:
     stage: GpuStage
     turn: int | None  # the array that holds the turn's number, if the body reads it
     condition: schema.ConstantStage | None  # if the body returns a constant, not the one it got
-    replaced: dict[
-        int, tuple[int | None, Result]
-    ]  # by place: its array, if read, and its successor
-    appended: dict[int, tuple[int, list[Result]]]  # by place: its list, and what each turn adds
+    # For each carried value, by its position: its array, if the body reads it, and its successor.
+    replaced: dict[int, tuple[int | None, Result]]
+    # For each carried sequence, by its position: its list, and what each turn adds.
+    appended: dict[int, tuple[int, list[Result]]]
     entries: list[Result]
 
 
@@ -68,6 +68,9 @@ def steady_body(loop: schema.Loop, plan: Plan) -> SteadyBody | None:
             replaced[place] = given, results[output]
         elif given is None or output != given:
             return None
+    for given, result in replaced.values():  # an entry may be a carried value as it came
+        if given is not None:
+            results[given] = replace(result, array=given, place=Place("array", given))
     entries = outputs[len(loop.carried) :]
     if not all(entry in results for entry in entries):
         return None

@@ -192,3 +192,64 @@ def test_strict_refuses_the_host():
     with pytest.raises(pyweb.UnsupportedError, match="'x' is float64"):
         pyweb.InferenceSession(model_of("y = Neg(x)", {"x": np.zeros(1)}), strict=True)
     assert check("y = Pad(x, pads)", feeds, {"pads": ints(1, 1)}).stats.host_nodes == ()
+
+
+SCAN = """last, y = Scan(h, x) <num_scan_inputs = 1, body = b (T[3] s, T[3] e) => (T[3] t, T[3] o) {
+    t = Max(s, e) o = Sub(t, e) }>"""
+INDEXED = """last, y = Loop(n, yes, h) <body = b (int64 i, bool c, float[3] s)
+    => (bool d, float[3] t, float[3] o) {
+    d = Identity(c) ["pick"] e = Gather(x, i) t = Max(s, e) o = Identity(s) }>"""
+GROWING = """e = SequenceEmpty() s = Loop(n, yes, e) <body = b (int64 i, bool c, seq(float[3]) q)
+    => (bool d, seq(float[3]) r) {
+    d = Identity(c) f = Cast <to = 1> (i) a = Add(h, f) r = SequenceInsert(q, a) }>
+    y = ConcatFromSequence <axis = 1, new_axis = 1> (s) last = SequenceAt(s, minus_one)"""
+
+
+def turns(count, dtype=np.float32):
+    return {"h": noise(3, dtype=dtype), "x": noise(count, 3, dtype=dtype), "n": np.array(count)}
+
+
+def loop_model(body, dtype=np.float32):
+    constants = SCALARS | {"minus_one": np.int64(-1)}
+    return model_of(body, turns(2, dtype), constants, ["last", "y"], {"x": ["length", 3]})
+
+
+@pytest.mark.parametrize(
+    ("body", "dtype"),
+    [
+        (SCAN.replace("T[", "float["), np.float32),
+        (SCAN.replace("T[", "float16["), np.float16),
+        (INDEXED, np.float32),
+        (GROWING, np.float32),
+    ],
+    ids=["scan", "entries of half a word", "indexed by the turn", "a growing sequence"],
+)
+def test_a_counted_loop_is_recorded_whole_whatever_its_length(body, dtype, monkeypatch):
+    model = loop_model(body, dtype)
+    session = beside_ort(model, [turns(count, dtype) for count in (30, 1, 2)])
+    before, submit, submissions = session.stats, session.device._gpu.submit, []
+    monkeypatch.setattr(session.device._gpu, "submit", lambda *x: submissions.append(submit(*x)))
+    costs = set()
+    for feeds in (turns(count, dtype) for count in (40, 141, 700)):
+        submissions.clear()
+        readbacks = session.stats.readbacks
+        assert_close(session.run(None, feeds), ort(model, feeds))
+        costs.add((len(submissions), session.stats.readbacks - readbacks))
+    assert session.stats.plans_built == before.plans_built
+    assert len(costs) == 1
+
+
+def test_a_loop_longer_than_one_submission():
+    beside_ort(loop_model(INDEXED), [turns(9000)])
+
+
+def test_a_bad_index_in_a_recorded_turn_names_its_node():
+    session = session_of(loop_model(INDEXED))
+    with pytest.raises(pyweb.InputError, match=r"Gather node 'pick'.*\[-30, 29\]"):
+        session.run(None, turns(30) | {"n": np.array(31)})
+
+
+def test_carried_values_that_trade_places():
+    body = """last, y = Loop(n, yes, h, g) <body = b (int64 i, bool c, float[3] s, float[3] t)
+        => (bool d, float[3] u, float[3] v) { d = Identity(c) u = Identity(t) v = Sub(s, t) }>"""
+    beside_ort(loop_model(f"g = Neg(h) {body}"), [turns(9)])

@@ -7,6 +7,23 @@ from tests.hard_cases import hard_case
 
 VECTORS = [{"x": noise(n)} for n in (1, 2, 3, 5, 2)]
 DYNAMIC = {"x": ["n"]}
+AS_FLOAT = "s = Size(x) f = Cast <to = 1> (s)"
+FILL = "i = Cast <to = 7> (g) u = Unsqueeze(i, first) y = Expand(a, u)"
+THROUGH_FLOATS = {
+    "a range up to a size": ("y = Range(a, f, b)", {"a": np.float32(0), "b": np.float32(1)}),
+    "a size rounded up": (
+        f"q = Div(f, a) g = Ceil(q) {FILL}",
+        {"a": np.float32(3), "first": ints(0)},
+    ),
+    "a size scaled and truncated": (
+        f"m = Mul(f, a) d = Sub(m, b) g = Max(d, b) {FILL}",
+        {"a": np.float32(1.5), "b": np.float32(2.25), "first": ints(0)},
+    ),
+    "a size whose product is rounded": (
+        f"g = Mul(f, a) {FILL}",
+        {"a": np.float32(0.7), "first": ints(0)},
+    ),
+}
 
 
 def by_length(function, dtype):
@@ -49,3 +66,6 @@ def cases():
         axes=DYNAMIC,
         expected=by_length(lambda n: 0 if n == 2 else int(n / (n - 2)) + n % (n - 2), np.int64),
     )
+    for name, (body, constants) in THROUGH_FLOATS.items():
+        runs = [{"x": noise(n)} for n in (1, 2, 7, 9, 21, 30)]
+        yield hard_case(name, f"{AS_FLOAT} {body}", runs, constants, axes=DYNAMIC)

@@ -20,6 +20,7 @@ from pyweb.ir import primitives as p
 from pyweb.ir.dims import Size
 from pyweb.ir.dtypes import Array
 from pyweb.ir.evaluate import evaluate
+from pyweb.ir.float_sizes import whole_numbers
 from pyweb.ir.function import HostFunction
 from pyweb.ir.functions import stored
 from pyweb.ir.inputs import Inputs
@@ -225,14 +226,14 @@ def _resident_if_large(x: Value) -> Value:
 
 def _needs_a_run(tensor: Tensor, inputs: Inputs) -> bool:
     """Returns whether a tensor is more than an input on the host, or small work on small ones."""
-
-    def is_beyond_reach(x: Tensor) -> bool:
-        if isinstance(x.op, p.Input):
-            return not inputs.has_content(x) or not (x is tensor or x.size <= SMALL)
-        return not x.is_constant and x.size > SMALL
-
-    below = walk([tensor], stop=lambda x: x.is_constant or is_beyond_reach(x))
-    return any(map(is_beyond_reach, below))
+    below = [x for x in walk([tensor], stop=is_constant) if not x.is_constant]
+    if any(isinstance(x.op, p.Input) and not inputs.has_content(x) for x in below):
+        return True
+    if isinstance(tensor.op, p.Input):
+        return False
+    # A static size is asked first, since it may settle the matter without a guard.
+    sizes = sorted((x.size for x in below), key=lambda size: not isinstance(size, int))
+    return any(size > SMALL for size in sizes)
 
 
 def _from_contents(tensor: Tensor, inputs: Inputs) -> Tensor:
@@ -278,6 +279,21 @@ def known_sizes(values: Tensor | Sequence[int]) -> list[Size]:
 def known_size(value: Tensor | int) -> Size:
     (size,) = known_sizes(value if isinstance(value, Tensor) else [value])
     return size
+
+
+def known_number(value: Tensor) -> Size | float:
+    """Returns a scalar's value. A whole number that was computed from sizes stays symbolic."""
+    decided = _decided(value)
+    if isinstance(decided.op, p.Sizes):
+        return cast(Size, decided.op.array.item())
+    if not decided.is_constant and (whole := whole_numbers(decided, truncate=False)) is not None:
+        return cast(Size, whole.item())
+    number: float = value.dtype.decode(evaluate([decided])[0]).item()
+    return (
+        int(number)
+        if float(number).is_integer() and abs(number) < 2**63 and value.dtype.is_float
+        else number
+    )
 
 
 def known_ints(values: Tensor | Sequence[int]) -> list[int]:

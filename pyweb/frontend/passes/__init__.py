@@ -4,9 +4,18 @@ import dataclasses
 from collections.abc import Mapping
 
 from pyweb.frontend.graph import Graph, Node
-from pyweb.frontend.passes import atan2, attention, convolution, gelu, norms, softmax
+from pyweb.frontend.passes import (
+    atan2,
+    attention,
+    convolution,
+    gelu,
+    norms,
+    repeat_interleave,
+    softmax,
+)
 from pyweb.frontend.passes.constants import fold_constants
 from pyweb.frontend.passes.dead_code import prune
+from pyweb.frontend.passes.masks import share_non_zeros
 from pyweb.frontend.passes.patterns import apply_rewrites
 from pyweb.ir.dtypes import Array
 from pyweb.ir.primitives import LazyArray
@@ -20,6 +29,7 @@ _REWRITES = (
     attention.attention,
     convolution.padded_conv,
     convolution.conv_batch_norm,
+    repeat_interleave.repeat_interleave,
 )
 
 
@@ -33,7 +43,9 @@ def optimize(graph: Graph, rewrites: bool = True) -> Graph:
         return graph
     fixed = graph.fixed()
     nodes = tuple(_optimize_subgraphs(node, fixed) for node in graph.nodes)
-    return prune(apply_rewrites(dataclasses.replace(graph, nodes=nodes), _REWRITES))
+    return share_non_zeros(
+        prune(apply_rewrites(dataclasses.replace(graph, nodes=nodes), _REWRITES))
+    )
 
 
 def _optimize_subgraphs(node: Node, constants: Mapping[str, Array | LazyArray]) -> Node:

@@ -192,6 +192,13 @@ def rewrite(pattern: Pattern) -> Callable[[Replace], Rewrite]:
     return lambda replace: Rewrite(pattern, replace)
 
 
+def match_in(graph: Graph, pattern: Pattern, name: str) -> Match | None:
+    """Returns how one value of a graph fits a pattern, for a rewrite that looks into a subgraph."""
+    index = _index(graph)
+    index.producers.update({node.outputs[0]: node for node in graph.nodes if node.outputs})
+    return next(pattern.matches(name, Match(index, {}, ())), None)
+
+
 def apply_rewrites(graph: Graph, rewrites: Sequence[Rewrite]) -> Graph:
     """Visits the nodes once, in order. A later pattern sees what earlier rewrites have made."""
     index = _index(graph)

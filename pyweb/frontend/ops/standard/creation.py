@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pyweb.frontend.ops.context import known, known_size, known_sizes
+from pyweb.frontend.ops.context import known_number, known_size, known_sizes
 from pyweb.frontend.ops.registry import op
 from pyweb.ir import dims, dtypes
 from pyweb.ir.dims import Size
@@ -55,15 +55,15 @@ def size(x: Tensor) -> Tensor:
 
 @op("Range")
 def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
+    first, last, step = map(known_number, (start, limit, delta))
     count: Size
-    if start.dtype.is_float:
-        first, last, step = (known(x).item() for x in (start, limit, delta))
+    if isinstance(first, float) or isinstance(last, float) or isinstance(step, float):
+        first, last, step = (x if isinstance(x, float) else int(x) for x in (first, last, step))
         count = math.ceil((last - first) / step)
+    elif step > 0:
+        count = dims.ceil_div(last - first, step)
     else:
-        (first,), (last,), (step,) = map(known_sizes, (start, limit, delta))
-        count = (
-            dims.ceil_div(last - first, step) if step > 0 else dims.ceil_div(first - last, -step)
-        )
+        count = dims.ceil_div(first - last, -step)
     dtype = widened(start).dtype
     steps = iota(count if count > 0 else 0).cast(dtype)
     return (steps * as_tensor(step, dtype) + as_tensor(first, dtype)).cast(start.dtype)
