@@ -232,6 +232,54 @@ class Search(Primitive):
 
 
 @dataclass(frozen=True, eq=False)
+class Greedy(Primitive):
+    """Goes through each row's candidates in order, and keeps those that no kept one rules out.
+
+    Candidates are nonzero in int32 [rows, n]. In uint32 [rows, n, n / 32], each has a bit for every
+    other that it rules out, lowest first. A row of the result lists the kept places, and then -1s.
+    """
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        kept, words = inputs[0] != 0, np.ascontiguousarray(inputs[1])
+        rules_out = np.unpackbits(words.view(np.uint8), axis=2, bitorder="little").view(bool)
+        for i in range(shape[1]):
+            kept[:, i + 1 :] &= ~(kept[:, i, None] & rules_out[:, i, i + 1 :])
+        places = np.argsort(~kept, kind="stable")
+        return np.where(np.take_along_axis(kept, places, 1), places, -1)
+
+
+@dataclass(frozen=True, eq=False)
+class SampleCells(Primitive):
+    """Folds bilinear samples of images [N, H, W, C] by "add" or "max", into [cells, C].
+
+    A cell of [cells, 4] is (top, left, height, width), and is sampled at the centres of a grid. A
+    row of int32 [cells, 5] has its image, the grid's rows and columns, and the start and the end of
+    the samples to fold, counted row by row. "max" folds each sample's four weighted neighbours, and
+    a sample more than a pixel outside the image is zero.
+    """
+
+    function: str
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        images, cells, grids = inputs
+        total = np.full(shape, 0 if self.function == "add" else -np.inf, images.dtype)
+        size = np.array(images.shape[1:3], images.dtype)
+        for step in range((grids[:, 4] - grids[:, 3]).max()):
+            active = grids[:, 3] + step < grids[:, 4]
+            cell, grid = cells[active], grids[active]
+            centre = np.stack(np.divmod(grid[:, 3] + step, grid[:, 2]), 1).astype(size.dtype) + 0.5
+            place = cell[:, :2] + centre * cell[:, 2:] / grid[:, 1:3].astype(size.dtype)
+            is_inside = ((place >= -1) & (place <= size)).all(1, keepdims=True)
+            rest, low = np.modf(np.where(is_inside, np.clip(place, 0, size - 1), 0))
+            for corner in itertools.product([False, True], repeat=2):
+                pixel = np.minimum(low + corner, size - 1).astype(np.int32)
+                weight = np.where(corner, rest, 1 - rest).prod(1, keepdims=True)
+                term = np.where(is_inside, images[grid[:, 0], *pixel.T] * weight, 0)
+                total[active] = FUNCTIONS[self.function](total[active], term)
+        return total
+
+
+@dataclass(frozen=True, eq=False)
 class Reduce(Primitive):
     """Folds `axes`, which are kept with size 1, by "add", "mul", "min" or "max"."""
 

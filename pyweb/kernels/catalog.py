@@ -7,7 +7,19 @@ from typing import Any
 from pyweb.errors import InputError
 from pyweb.ir import primitives as p
 from pyweb.ir.tensor import Tensor
-from pyweb.kernels import attention, bisection, conv, custom, matmul, pool, rows, transpose, update
+from pyweb.kernels import (
+    attention,
+    bisection,
+    cells,
+    conv,
+    custom,
+    greedy,
+    matmul,
+    pool,
+    rows,
+    transpose,
+    update,
+)
 from pyweb.kernels.builder import Builder
 from pyweb.kernels.core.expr import Operand
 from pyweb.kernels.core.target import Target
@@ -25,6 +37,8 @@ LOWERINGS: Mapping[type[p.Primitive], Callable[[Builder, Tensor, Any], Operand]]
     p.Search: bisection.lower_search,
     bisection.MergePass: bisection.lower_merge,
     update.UpdateInPlace: update.lower,
+    p.Greedy: greedy.lower,
+    p.SampleCells: cells.lower,
     p.Custom: custom.lower,
 }
 

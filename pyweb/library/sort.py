@@ -6,9 +6,12 @@ stable, which settles ties in top-k and lets a sort by several keys be a sort by
 
 from pyweb.ir import dtypes
 from pyweb.ir import primitives as p
-from pyweb.ir.dims import Size, prod
-from pyweb.ir.functions import full, take, take_along
-from pyweb.ir.tensor import Tensor, make
+from pyweb.ir.dims import Size, at_most_for_speed, prod
+from pyweb.ir.functions import full, iota, reduce, take, take_along, where, widened
+from pyweb.ir.tensor import Tensor, apply, make
+
+_BLOCKS = (256, 32, 4)  # the lengths of the blocks that top-k may cut a row into
+_SHORT_ROW = 256  # up to here, the dispatches of three sorts cost more than the work of one
 
 
 def _as_matrix(x: Tensor) -> Tensor:
@@ -35,9 +38,57 @@ def top_k(x: Tensor, k: Size, *, largest: bool = True) -> tuple[Tensor, Tensor]:
 
     The most extreme comes first. `k` must not exceed the length of the axis.
     """
-    last = x.rank - 1
-    indices = argsort(x, descending=largest).narrow(last, 0, k)
-    return take_along(x, indices, last, clamped=True), indices
+    rows = _as_matrix(x)
+    if block := _block_for(rows.shape[1], k):
+        places = _contenders(rows, k, block, largest=largest)
+        order = _first(take_along(rows, places, 1, clamped=True), k, largest=largest)
+        indices = take_along(places, order, 1, clamped=True)
+    else:
+        indices = _first(rows, k, largest=largest)
+    values = take_along(rows, indices, 1, clamped=True)
+    return values.reshape(*x.shape[:-1], k), indices.reshape(*x.shape[:-1], k)
+
+
+def _first(rows: Tensor, k: Size, *, largest: bool) -> Tensor:
+    return argsort(_ranked(rows), descending=largest).narrow(1, 0, k)
+
+
+def _block_for(length: Size, k: Size) -> int | None:
+    """Returns a block length near √(length / k), or None if sorting the row costs no more."""
+    if at_most_for_speed(length, _SHORT_ROW) or k == 0:
+        return None
+    for block in _BLOCKS:
+        # The second comparison makes it a required guard that there are `k` whole blocks.
+        if at_most_for_speed(k * block * max(block // 8, 4), length) and k * block <= length:
+            return block
+    return None
+
+
+def _contenders(rows: Tensor, k: Size, block: int, *, largest: bool) -> Tensor:
+    """Returns ascending places in each row, among which are its `k` most extreme elements.
+
+    Those lie in the `k` blocks whose own extremes come first, or after the last whole block.
+    """
+    count, length = rows.shape
+    blocks = length // block
+    whole = _ranked(rows.narrow(1, 0, blocks * block).reshape(count, blocks, block))
+    extremes = reduce("max" if largest else "min", whole, [2]).reshape(count, blocks)
+    chosen = _first(extremes, k, largest=largest)
+    chosen = take_along(chosen, argsort(chosen), 1, clamped=True)
+    slots = iota(k * block + length % block, live=not rows.is_constant)
+    starts = where(slots < k * block, take(chosen, slots / block, 1, clamped=True), blocks) * block
+    return starts + slots % block
+
+
+def _ranked(x: Tensor) -> Tensor:
+    """Returns integers that are ordered as the elements are. NaN is largest, and -0 equals 0."""
+    if not x.dtype.is_float:
+        return x
+    x = widened(x)
+    bits = x.bitcast(dtypes.INT64 if x.dtype.bits == 64 else dtypes.INT32)
+    largest = bits.dtype.extremes[1]
+    magnitude = bits & largest
+    return where(apply("isnan", x), largest, where(bits < 0, -magnitude, magnitude))
 
 
 def count_at_most(keys: Tensor, queries: Tensor) -> Tensor:

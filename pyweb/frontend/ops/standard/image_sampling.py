@@ -5,15 +5,16 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from pyweb.frontend.ops.context import known_size, known_sizes
+from pyweb.frontend.ops.context import known_size, known_sizes, settled
 from pyweb.frontend.ops.registry import one_of, op, wide
 from pyweb.frontend.ops.standard.resize import cubic_weight
 from pyweb.frontend.ops.standard.windows import window_of
 from pyweb.ir import dtypes
 from pyweb.ir import functions as f
-from pyweb.ir.dims import Size, maximum, prod
+from pyweb.ir.dims import MAX_SIZE, Size, maximum, prod
 from pyweb.ir.functions import along, clip, gather, iota, matmul, reduce, where, widened
-from pyweb.ir.tensor import Tensor, apply
+from pyweb.ir.tensor import OperandError, Tensor, apply
+from pyweb.library.cells import SAMPLES_A_PART, sample_cells
 from pyweb.library.scatter import checked_index
 
 _FAR = 2**30  # coordinates are cut off here, to stay within int32
@@ -120,10 +121,7 @@ def roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
 ) -> Tensor:
-    """Samples all boxes at once, as [box, bin down, bin across, sample down, sample across].
-
-    Every box gets as many samples as the largest needs, and those that it does not need are masked.
-    """
+    """Makes a cell of each bin of each box, with as many samples as that box's size asks for."""
     one_of("mode", mode, "avg", "max")
     one_of(
         "coordinate_transformation_mode",
@@ -134,35 +132,43 @@ def roi_align(
     if rois.is_empty:
         return f.full((0, x.shape[1], output_height, output_width), 0, x.dtype)
     centred = coordinate_transformation_mode == "half_pixel"
-    shift = 0.5 if centred else 0.0
-    boxes = (widened(rois) * spatial_scale - shift).reshape(rois.shape[0], 1, 1, 1, 1, 4)
-    places, counts, sampled, inside = [], [], [], []
-    for axis, bins in enumerate([output_height, output_width]):
-        start, size = boxes.entry(-1, 1 - axis), x.shape[2 + axis]
+    count, bins = rois.shape[0], (output_height, output_width)
+    boxes = (widened(rois) * spatial_scale - (0.5 if centred else 0.0)).reshape(count, 1, 1, 4)
+    starts, steps, densities = [], [], []
+    for axis in range(2):
+        start = boxes.entry(-1, 1 - axis)
         extent = boxes.entry(-1, 3 - axis) - start
-        step = (extent if centred else apply("max", extent, 1)) / bins
-        count = f.full((), sampling_ratio, step.dtype) if sampling_ratio else apply("ceil", step)
-        most = known_size(reduce("max", count, range(count.rank)).cast(dtypes.INT32))
-        sample = along(iota(maximum(most, 1)).cast(step.dtype), 3 + axis, 5)
-        bin_start = start + along(iota(bins).cast(step.dtype), 1 + axis, 5) * step
-        place = bin_start + (sample + 0.5) * step / count
-        places.append(clip(place, 0, size - 1))
-        counts.append(apply("max", count, 1))
-        sampled.append(sample < count)
-        inside.append((place >= -1) & (place <= size))
-    image = along(checked_index(batches, x.shape[0]), 0, 5)
-    terms = _weighted_neighbours(
-        widened(x).move(1, -1), [image], places, mode="linear", padding="border"
+        step = (extent if centred else apply("max", extent, 1)) / bins[axis]
+        starts.append(start + along(iota(bins[axis]).cast(step.dtype), 1 + axis, 3) * step)
+        steps.append(step)
+        if sampling_ratio > 0:
+            densities.append(f.full((), sampling_ratio, dtypes.INT32))
+        else:
+            density = where(step > 0, apply("min", apply("ceil", step), _FAR), 0)
+            densities.append(density.cast(dtypes.INT32))
+    rows, columns = densities
+    y = sample_cells(
+        "add" if mode == "avg" else "max",
+        widened(x).move(1, -1),
+        image=along(checked_index(batches, x.shape[0]), 0, 3),
+        bounds=[*starts, *steps],
+        grid=(rows, columns),
+        parts=_parts_for(rows, columns),
     )
-    fold = "add" if mode == "avg" else "max"
-    values = functools.reduce(functools.partial(apply, fold), terms)
-    values = where((inside[0] & inside[1]).unsqueeze(-1), values, 0)
-    values = where(
-        (sampled[0] & sampled[1]).unsqueeze(-1), values, f.identity_of(fold, values.dtype)
-    )
-    y = reduce(fold, values, [3, 4])
-    y = y / (counts[0] * counts[1]).unsqueeze(-1) if mode == "avg" else where(y > -math.inf, y, 0)
-    return y.entry(3, 0).entry(3, 0).move(-1, 1).cast(x.dtype)
+    samples = (rows * columns).unsqueeze(-1)
+    y = where(samples > 0, y / samples.cast(y.dtype) if mode == "avg" else y, 0)
+    return y.move(-1, 1).cast(x.dtype)
+
+
+def _parts_for(rows: Tensor, columns: Tensor) -> Size:
+    """Returns into how many parts the densest grid must be divided. It is nearly always one."""
+    samples = rows.cast(dtypes.INT64) * columns.cast(dtypes.INT64)
+    needed = (reduce("max", samples, range(samples.rank)) - 1) / SAMPLES_A_PART + 1
+    # Settling it first keeps a few fed boxes from being built into the plan.
+    parts = known_size(needed if needed.is_constant else settled(needed)[0])
+    if parts * SAMPLES_A_PART > MAX_SIZE:
+        raise OperandError(f"a box is so large that one bin has over {MAX_SIZE:,} samples")
+    return parts
 
 
 op("RoiAlign", since=10)(
