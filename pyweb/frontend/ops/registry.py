@@ -15,6 +15,7 @@ from typing import Any, TypeVar, cast
 from pyweb.errors import Error, ModelError, UnsupportedError
 from pyweb.frontend.graph import Node
 from pyweb.frontend.ops.context import Body
+from pyweb.frontend.ops.refusals import way_out
 from pyweb.ir.functions import widened
 from pyweb.ir.tensor import MAX_RANK, OperandError, Tensor
 from pyweb.ir.values import Value
@@ -112,7 +113,8 @@ def lacking(node: Node) -> str | None:
     """Returns what about this node is not supported, or None."""
     name = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
     if (node.domain, node.op_type) not in OPERATORS:
-        return name
+        advice = way_out(node.domain, node.op_type)
+        return f"{name}, so {advice}" if advice else name
     operator = _find(node)
     if operator is None or (not node.domain and node.version > NEWEST_OPSET):
         return f"{name} of opset {node.version}"

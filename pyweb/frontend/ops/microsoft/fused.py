@@ -1,11 +1,11 @@
 """onnxruntime's fused operators. Each is built from its parts, which the compiler fuses again."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from pyweb.frontend.ops.registry import like, one_of, op
-from pyweb.frontend.ops.standard import activations, arithmetic
+from pyweb.frontend.ops.standard import activations, named_activations
 from pyweb.frontend.ops.standard.activations import gelu
 from pyweb.frontend.ops.standard.normalization import (
     group_normalization,
@@ -16,20 +16,10 @@ from pyweb.frontend.ops.standard.products import gemm
 from pyweb.frontend.ops.standard.quantization import MICROSOFT
 from pyweb.frontend.ops.standard.windows import conv
 from pyweb.ir import dtypes
-from pyweb.ir.functions import eq, full, gather, iota, matmul, reduce, widened
+from pyweb.ir.functions import along, eq, full, gather, iota, matmul, reduce, widened
 from pyweb.ir.tensor import Tensor, apply
 
 microsoft = functools.partial(op, domain=MICROSOFT)
-
-_ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
-    "": lambda x: x,
-    "Relu": activations.relu,
-    "Tanh": functools.partial(apply, "tanh"),
-    "Sigmoid": functools.partial(apply, "sigmoid"),
-    "LeakyRelu": activations.prelu,
-    "Clip": arithmetic.clip,
-    "HardSigmoid": lambda x, alpha, beta: activations.hard_sigmoid(x, alpha=alpha, beta=beta),
-}
 
 
 def _add_optional(x: Tensor, *terms: Tensor | None) -> Tensor:
@@ -76,9 +66,8 @@ def fused_conv(
     activation_params: Sequence[float] = (),
     **window: Any,
 ) -> Tensor:
-    one_of("activation", activation, *_ACTIVATIONS)
-    y = _add_optional(conv(x, w, bias, **window), skip)
-    return _ACTIVATIONS[activation](y, *activation_params)
+    activate = named_activations.by_position(activation, activation_params)
+    return activate(_add_optional(conv(x, w, bias, **window), skip))
 
 
 @microsoft("FusedGemm")
@@ -89,14 +78,23 @@ def fused_gemm(
     c: Tensor | None = None,
     *,
     activation: str = "",
-    activation_alpha: float = 0.01,
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    activation_gamma: float | None = None,
     **options: Any,
 ) -> Tensor:
-    one_of("activation", activation, "", "Relu", "Tanh", "Sigmoid", "LeakyRelu")
-    parameters = [activation_alpha] if activation == "LeakyRelu" else []
-    return _ACTIVATIONS[activation](gemm(a, b, c, **options), *parameters)
+    activate = named_activations.by_keyword(
+        activation, alpha=activation_alpha, beta=activation_beta, gamma=activation_gamma
+    )
+    return activate(gemm(a, b, c, **options))
 
 
+@microsoft("GemmFastGelu")
+def gemm_fast_gelu(x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
+    return fast_gelu(matmul(x, w), bias)
+
+
+@microsoft("TransposeMatMul")
 @microsoft("FusedMatMul")
 def fused_matmul(
     a: Tensor,
@@ -133,6 +131,19 @@ def group_norm(
     )
     y = activations.swish(y) if activation else y
     return (y.move(1, -1) if channels_last else y).cast(x.dtype)
+
+
+@microsoft("SkipGroupNorm", outputs=2)
+@like(group_norm)
+def skip_group_norm(
+    x: Tensor, gamma: Tensor, beta: Tensor, skip: Tensor, bias: Tensor | None = None, **options: Any
+) -> list[Tensor]:
+    """Returns the norm of a sum, and the sum. `skip` may be [N, C], for all pixels alike."""
+    channels = x.rank - 1 if options.get("channels_last", 1) else 1
+    if skip.rank == 2:
+        skip = skip.reshape(*skip.shape, *[1] * (x.rank - 2)).move(1, channels)
+    total = _add_optional(x, skip, None if bias is None else along(bias, channels, x.rank))
+    return [group_norm(total, gamma, beta, **options), total]
 
 
 @microsoft("SkipLayerNormalization", outputs=4)
@@ -189,6 +200,11 @@ def embed_layer_normalization(
     total = gather(words, ids) + gather(positions, places)
     if segments is not None and segment_ids is not None:
         total = total + gather(segments, segment_ids)
-    marked = full(ids.shape, 0, dtypes.INT32) if mask is None else eq(mask, 1).cast(dtypes.INT32)
     (y,) = layer_normalization(total, gamma, beta, epsilon=epsilon, outputs=1)
-    return [y, reduce("add", marked, [1]).entry(1, 0), total]
+    return [y, unmasked_counts(ids, mask), total]
+
+
+def unmasked_counts(ids: Tensor, mask: Tensor | None) -> Tensor:
+    """Returns how many tokens of each sequence the mask keeps, or zeros if there is no mask."""
+    marked = full(ids.shape, 0, dtypes.INT32) if mask is None else eq(mask, 1).cast(dtypes.INT32)
+    return reduce("add", marked, [1]).entry(1, 0)

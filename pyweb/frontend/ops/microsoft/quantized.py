@@ -1,22 +1,25 @@
 """The operators that onnxruntime's quantizers emit. Most dequantize, compute and quantize."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
-from pyweb.frontend.ops.microsoft.fused import microsoft
-from pyweb.frontend.ops.registry import like, one_of
+from pyweb.frontend.ops.microsoft.channels_last import in_layout
+from pyweb.frontend.ops.microsoft.fused import microsoft, unmasked_counts
+from pyweb.frontend.ops.registry import like
 from pyweb.frontend.ops.standard import activations, windows
-from pyweb.frontend.ops.standard.normalization import softmax_axes
+from pyweb.frontend.ops.standard.normalization import layer_normalization, softmax_axes
 from pyweb.frontend.ops.standard.quantization import (
     dequantize,
     dynamic_quantize,
     matmul_integer,
     quantize,
     requantize,
+    resident,
 )
 from pyweb.ir import dtypes
-from pyweb.ir.functions import concat, softmax, where
-from pyweb.ir.tensor import Tensor, apply
+from pyweb.ir.functions import concat, gather, iota, mean, softmax, where
+from pyweb.ir.tensor import OperandError, Tensor, apply
 
 
 def _quantize_like(x: Tensor, y: Tensor, *, scale: Tensor, zero: Tensor | None) -> Tensor:
@@ -90,8 +93,8 @@ def qlinear_global_average_pool(
     *,
     channels_last: int = 0,
 ) -> Tensor:
-    one_of("channels_last", channels_last, 0)
-    y = windows.global_average_pool(dequantize(x, x_scale, x_zero))
+    real = dequantize(x, x_scale, x_zero)
+    y = in_layout(windows.global_average_pool, real, channels_last=channels_last)
     return _quantize_like(x, y, scale=scale, zero=zero)
 
 
@@ -107,8 +110,26 @@ def qlinear_average_pool(
     channels_last: int = 0,
     **window: Any,
 ) -> Tensor:
-    one_of("channels_last", channels_last, 0)
-    y = windows.average_pool(dequantize(x, x_scale, x_zero), **window)
+    pool = functools.partial(windows.average_pool, **window)
+    y = in_layout(pool, dequantize(x, x_scale, x_zero), channels_last=channels_last)
+    return _quantize_like(x, y, scale=scale, zero=zero)
+
+
+@microsoft("QLinearReduceMean", gaps=True)
+def qlinear_reduce_mean(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor | None,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axes: Sequence[int],
+    keepdims: int,
+) -> Tensor:
+    reduced = {x.axis(axis) for axis in axes or range(x.rank)}
+    y = mean(dequantize(x, x_scale, x_zero), reduced)
+    if not keepdims:
+        y = y.reshape(*(size for axis, size in enumerate(x.shape) if axis not in reduced))
     return _quantize_like(x, y, scale=scale, zero=zero)
 
 
@@ -149,6 +170,9 @@ def qgemm(
     return requantize(total, factor, y_scale=scale, y_zero=zero)
 
 
+microsoft("MatMulInteger16")(matmul_integer)
+
+
 @microsoft("MatMulIntegerToFloat")
 def matmul_integer_to_float(
     a: Tensor,
@@ -173,3 +197,34 @@ def dynamic_quantize_matmul(
     return matmul_integer_to_float(
         codes, b, a_scale=scale, b_scale=b_scale, a_zero=zero, b_zero=b_zero, bias=bias
     )
+
+
+@microsoft("QEmbedLayerNormalization", outputs=2, gaps=True)
+def qembed_layer_normalization(
+    ids: Tensor,
+    segment_ids: Tensor | None,
+    words: Tensor,
+    positions: Tensor,
+    segments: Tensor | None,
+    gamma: Tensor,
+    beta: Tensor,
+    mask: Tensor | None,
+    *parameters: Tensor | None,
+    epsilon: float = 1e-12,
+) -> list[Tensor]:
+    """Embeds tokens, and dequantizes only the rows that it has gathered.
+
+    `parameters` has the scales of the five quantized inputs in order, and then their zero points.
+    """
+
+    def real(codes: Tensor, place: int) -> Tensor:
+        if (scale := parameters[place]) is None:
+            raise OperandError("a scale is missing")
+        return dequantize(codes, scale, parameters[5 + place])
+
+    total = real(gather(resident(words), ids), 0)
+    total += real(gather(resident(positions), iota(ids.shape[1], live=True)), 1)
+    if segments is not None and segment_ids is not None:
+        total += real(gather(resident(segments), segment_ids), 2)
+    (y,) = layer_normalization(total, real(gamma, 3), real(beta, 4), epsilon=epsilon, outputs=1)
+    return [y, unmasked_counts(ids, mask)]

@@ -97,7 +97,34 @@ def group_normalization(
     return _channel_affine(unit.reshape(*x.shape), scale, bias)
 
 
-@op("BatchNormalization", since=7, outputs=3)
+def _batch_norm(
+    x: Tensor, parameters: Sequence[Tensor], *, epsilon: float, momentum: float, training: bool
+) -> list[Tensor]:
+    """Normalizes each channel by `parameters`: its scale, bias, mean and variance.
+
+    Training uses the batch's own statistics. It also returns the new running mean and variance, and
+    the batch's mean and inverse deviation.
+    """
+    scale, bias, average, variance = parameters
+    precise = widened(x) if x.rank > 1 else widened(x).reshape(x.size, 1)
+    others, statistics = [0, *range(2, precise.rank)], []
+    if training:
+        old_average, old_variance = average, variance
+        average = mean(precise, others)
+        variance = mean((precise - average) * (precise - average), others).reshape(scale.size)
+        statistics = [
+            old * momentum + new.reshape(old.size).cast(old.dtype) * (1 - momentum)
+            for old, new in ((old_average, average), (old_variance, variance))
+        ]
+        saved = (average.reshape(scale.size), 1 / apply("sqrt", variance + epsilon))
+        statistics += [y.cast(old_average.dtype) for y in saved]
+    centred = precise - along(average.cast(precise.dtype), 1, precise.rank)
+    factor = _batch_norm_factor(scale, variance, epsilon=epsilon, dtype=precise.dtype)
+    y = _channel_affine(centred, factor, bias.cast(precise.dtype)).cast(x.dtype).reshape(*x.shape)
+    return [y, *statistics]
+
+
+@op("BatchNormalization", since=14, outputs=3)
 def batch_normalization(
     x: Tensor,
     scale: Tensor,
@@ -108,25 +135,34 @@ def batch_normalization(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     training_mode: int = 0,
-    spatial: int = 1,
 ) -> list[Tensor]:
-    if not spatial:  # every element of a sample has statistics of its own
-        flat = (y.reshape(y.size) for y in (scale, bias, average, variance))
-        (y,) = batch_normalization(x.reshape(x.shape[0], scale.size), *flat, epsilon=epsilon)
-        return [y.reshape(*x.shape)]
-    precise = widened(x) if x.rank > 1 else widened(x).reshape(x.size, 1)
-    others, running = [0, *range(2, precise.rank)], [average, variance]
-    if training_mode:
-        average = mean(precise, others)
-        variance = mean((precise - average) * (precise - average), others).reshape(scale.size)
-        running = [
-            old * momentum + new.reshape(old.size).cast(old.dtype) * (1 - momentum)
-            for old, new in zip(running, (average, variance), strict=True)
-        ]
-    centred = precise - along(average.cast(precise.dtype), 1, precise.rank)
-    factor = _batch_norm_factor(scale, variance, epsilon=epsilon, dtype=precise.dtype)
-    y = _channel_affine(centred, factor, bias.cast(precise.dtype)).cast(x.dtype).reshape(*x.shape)
-    return [y, *running] if training_mode else [y]
+    parameters, training = (scale, bias, average, variance), bool(training_mode)
+    return _batch_norm(x, parameters, epsilon=epsilon, momentum=momentum, training=training)[:3]
+
+
+@op("BatchNormalization", since=7, outputs=5)
+def batch_normalization_before_14(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    average: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    outputs: int,
+) -> list[Tensor]:
+    """Trains if the node has several outputs. Its "saved variance" is onnxruntime's: 1 / deviation.
+
+    Without `spatial`, every element of a sample has statistics of its own.
+    """
+    samples = x if spatial else x.reshape(x.shape[0], scale.size)
+    flat = [y.reshape(y.size) for y in (scale, bias, average, variance)]
+    y, *statistics = _batch_norm(
+        samples, flat, epsilon=epsilon, momentum=momentum, training=outputs > 1
+    )
+    return [y.reshape(*x.shape), *(z.reshape(*average.shape) for z in statistics)]
 
 
 def _batch_norm_factor(
@@ -161,7 +197,7 @@ def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     return where(apply("eq", norm, 0), 0, precise / norm).cast(x.dtype)
 
 
-@op("MeanVarianceNormalization")
+@op("MeanVarianceNormalization", since=9)
 @wide
 def mean_variance_normalization(
     x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9

@@ -9,25 +9,11 @@ from pyweb.frontend.ops.context import known_size
 from pyweb.frontend.ops.registry import one_of, op
 from pyweb.frontend.ops.standard.quantization import resident
 from pyweb.ir import dtypes
-from pyweb.ir.dims import Size, ceil_div
+from pyweb.ir.dims import ceil_div
 from pyweb.ir.dtypes import DType
-from pyweb.ir.functions import concat, iota, pad, reduce, take
+from pyweb.ir.functions import iota, pad, reduce
 from pyweb.ir.tensor import OperandError, Tensor, apply, constant
-
-_BLOCK_BYTES = {
-    "q4_0": 18,
-    "q4_1": 20,
-    "q5_0": 22,
-    "q5_1": 24,
-    "q8_0": 34,
-    "q8_1": 36,
-    "iq4_nl": 18,
-    "mxfp4": 17,
-}
-_CODEBOOKS = {
-    "iq4_nl": [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113],
-    "mxfp4": [0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6],
-}
+from pyweb.library import gguf
 
 
 def bit_fields(x: Tensor, bits: int, count: int) -> Tensor:
@@ -96,37 +82,10 @@ def unpack(
 def dequantize_packed(
     x: Tensor, *, format: str, shape: Sequence[int], output_dtype: int = 1
 ) -> Tensor:
-    """Decodes GGUF's formats of 32 elements a block.
-
-    A block starts with its scale, and in q4_1 and q5_1 an offset. It ends with its codes: bytes, or
-    nibbles with the first 16 elements in the low ones. In q5, four bytes before them hold the fifth
-    bits.
-    """
-    one_of("format", format, *(f"gguf:{name}" for name in _BLOCK_BYTES))
-    name = format.removeprefix("gguf:")
-    size: Size = _BLOCK_BYTES[name]
-    blocks = resident(x).reshape(math.prod(shape) // 32, size)
-
-    def float16_at(at: int) -> Tensor:
-        low, high = (blocks.narrow(1, at + i, 1).cast(dtypes.UINT16) for i in range(2))
-        return (low + high * 256).bitcast(dtypes.FLOAT16).cast(dtypes.FLOAT32)
-
-    if name.startswith("q8"):
-        y = blocks.narrow(1, size - 32, 32).bitcast(dtypes.INT8).cast(dtypes.FLOAT32) * float16_at(
-            0
-        )
-        return y.reshape(*shape).cast(dtypes.from_code(output_dtype))
-    nibbles = blocks.narrow(1, size - 16, 16)
-    codes = concat([nibbles & 15, apply("shr", nibbles, 4)], 1)
-    if name.startswith("q5"):
-        codes = codes + bit_fields(blocks.narrow(1, size - 20, 4), bits=1, count=8) * 16
-    if name in _CODEBOOKS:
-        book = constant(np.array(_CODEBOOKS[name], np.float32))
-        power = blocks.narrow(1, 0, 1).bitcast(dtypes.FLOAT8E8M0).cast(dtypes.FLOAT32)
-        scale = power if name == "mxfp4" else float16_at(0)
-        y = take(book, codes.cast(dtypes.INT32), 0, clamped=True) * scale
-    elif name.endswith("_1"):
-        y = codes.cast(dtypes.FLOAT32) * float16_at(0) + float16_at(2)
-    else:
-        y = (codes.cast(dtypes.FLOAT32) - (16 if name == "q5_0" else 8)) * float16_at(0)
+    one_of("format", format, *(f"gguf:{name}" for name in gguf.FORMATS))
+    form = gguf.FORMATS[format.removeprefix("gguf:")]
+    blocks = math.prod(shape) // form.elements
+    if x.dtype is not dtypes.UINT8 or shape[-1] % form.elements or x.size != blocks * form.size:
+        raise OperandError(f"{x} does not hold {list(shape)} in rows of whole {format} blocks")
+    y = form.decode(resident(x).reshape(blocks, form.size))
     return y.reshape(*shape).cast(dtypes.from_code(output_dtype))

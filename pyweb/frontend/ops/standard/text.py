@@ -1,17 +1,18 @@
 """Operators on strings. They run on the host, since WebGPU has no type for them."""
 
+import functools
 import itertools
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from pyweb.errors import UnsupportedError
+from pyweb.frontend.ops import casing
 from pyweb.frontend.ops.context import on_host
+from pyweb.frontend.ops.re2 import compile_pattern
 from pyweb.frontend.ops.registry import one_of, op
 from pyweb.ir.dtypes import Array
-from pyweb.ir.tensor import OperandError, Tensor
+from pyweb.ir.tensor import Tensor
 
 NO_STRINGS = "WebGPU has no string"
 
@@ -28,11 +29,7 @@ def string_concat(a: Tensor, b: Tensor) -> Tensor:
 
 @op("RegexFullMatch", on_host=NO_STRINGS)
 def regex_full_match(x: Tensor, *, pattern: str) -> Tensor:
-    """Matches with Python's `re`, its character classes limited to ASCII as in RE2."""
-    try:
-        compiled = re.compile(pattern, re.ASCII)
-    except re.error as error:
-        raise OperandError(f"the pattern {pattern!r} is not valid: {error}") from None
+    compiled = compile_pattern(pattern).compiled
 
     def match(texts: Array) -> list[Array]:
         return [map_elements(lambda text: compiled.fullmatch(text) is not None, texts, bool)]
@@ -61,14 +58,16 @@ def string_normalizer(
     locale: str = "",
     stopwords: Sequence[str] = (),
 ) -> Tensor:
-    """Changes case by Unicode's default rules, and refuses the locales that override them."""
     one_of("case_change_action", case_change_action, "NONE", "LOWER", "UPPER")
-    if locale[:2] in ("az", "lt", "tr"):
-        raise UnsupportedError(f"locale={locale!r} is not supported")
-    change: Callable[[str], str] = {"LOWER": str.lower, "UPPER": str.upper}.get(
-        case_change_action, str
+    changes: dict[str, Callable[[str], str]] = {
+        "NONE": str,
+        "LOWER": functools.partial(casing.lower, locale=locale),
+        "UPPER": functools.partial(casing.upper, locale=locale),
+    }
+    change, fold_case = (
+        changes[case_change_action],
+        changes["NONE" if is_case_sensitive else "LOWER"],
     )
-    fold_case: Callable[[str], str] = str if is_case_sensitive else str.lower
     stops = set(map(fold_case, stopwords))
 
     def normalize(words: Array) -> list[Array]:
