@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tests.graphs import ints, model_of, noise, ort, reference
+from tests.recurrent_layers import LINEAR_ATTENTION_OPSET, linear_attention, recurrent
 
 
 @dataclass
@@ -15,6 +16,7 @@ class KernelCase:
     feeds: dict
     constants: dict = field(default_factory=dict)
     axes: dict | None = None
+    opset: int = 21
 
     @property
     def name(self):
@@ -27,13 +29,13 @@ class KernelCase:
 
     @property
     def model(self):
-        return model_of(self.body, self.feeds, self.constants, axes=self.axes)
+        return model_of(self.body, self.feeds, self.constants, axes=self.axes, opset=self.opset)
 
     @property
     def expected(self):
         """The reference evaluator's windows are slow, and it computes float16 in float16."""
         if not any(x.dtype == np.float16 for x in self.feeds.values()):
-            by_ort = any(word in self.body for word in ("Conv", "Pool", "microsoft"))
+            by_ort = any(word in self.body for word in ("Conv", "Pool", "GRU", "microsoft"))
             return (ort if by_ort else reference)(self.model, self.feeds)
         feeds, constants = (
             {
@@ -152,6 +154,17 @@ def _rows(variant):
     yield KernelCase(f"normalize/{variant}", "layer", body, x, affine)
 
 
+def _recurrences():
+    options = {"size": 35, "steps": 4, "batch": 5, "direction": "bidirectional", "inputs": "blh"}
+    gru = recurrent("GRU", "linear_before_reset = 1", **options)
+    for variant in ("workgroup", "serial", "split"):
+        yield KernelCase(f"recurrence/{variant}", "ragged", *gru[:3])
+    delta = linear_attention("gated_delta", tokens=4, depth=6, width=35, by_key=True)
+    for variant in ("registers", "memory"):
+        kernel = f"linear_attention/{variant}"
+        yield KernelCase(kernel, "ragged", *delta[:3], opset=LINEAR_ATTENTION_OPSET)
+
+
 def _others():
     depthwise = "depthwise/direct"
     yield _conv(depthwise, "3x3", "group = 6, pads = [1, 1, 1, 1]", (2, 6, 5, 7), (6, 1, 3, 3))
@@ -200,5 +213,6 @@ KERNEL_CASES = [
     *(case for v in ("tiled", "registers") for case in _transposes(f"transpose/{v}")),
     *(case for v in ("tiled", "split", "registers") for case in _attentions(f"attention/{v}")),
     *(case for v in ("workgroup", "serial") for case in _rows(v)),
+    *_recurrences(),
     *_others(),
 ]

@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pyweb.errors import InputError, UnsupportedError, index_out_of_range
+from pyweb.ir import recurrences
 from pyweb.ir.dims import Shape, same
 from pyweb.ir.dtypes import Array, unpacked
 from pyweb.ir.scalars import FUNCTIONS
@@ -414,6 +415,50 @@ class Attention(Primitive):
         if self.zero_nan:
             weights = np.where(np.isnan(weights), 0, weights)
         return np.asarray(weights.astype(v.dtype) @ v)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Recurrence(Primitive):
+    """Runs the `cell` "RNN", "GRU" or "LSTM" over T steps of B sequences, in D directions.
+
+    Its inputs are the projected steps with their biases [T, B, D, gates, H], the recurrent weights
+    [D, gates, H, H], the first state [parts, D, B, H] and the lengths [B]. The gates are in ONNX's
+    order, and an LSTM's second part is its cell state. A fifth input [D, n, H] holds an LSTM's
+    peepholes, or the bias of a GRU that applies its reset gate after the product.
+
+    The result [T + parts, D, B, H] has each step's hidden state, which is zero beyond a sequence's
+    length, and then the last state.
+    """
+
+    cell: str
+    backwards: tuple[bool, ...]  # for each direction
+    activations: tuple[tuple[recurrences.Activation, ...], ...]  # likewise
+    clip: float  # the bound on what is activated, or 0 for none
+    input_forget: bool
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return recurrences.recurrence(self, *inputs)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LinearAttention(Primitive):
+    """Adds each token's key × value to a state, which the token's queries then multiply.
+
+    Its inputs are q [B, T, H, queries, K], k [B, T, H, K], v [B, T, H, V] and the first state
+    [B, H, K, V]. If it `decays`, factors [B, T, H, K or 1] follow, which scale the state first. If
+    it `corrects`, rates [B, T, H, 1] come last, and it adds rate × (value - key · state) instead.
+
+    The result has rows of V: those of the last state, then of the outputs [B, T, H, queries, V],
+    and then, if it `keeps_history`, of every token's state [B, T, H, K, V].
+    """
+
+    scale: float
+    decays: bool
+    corrects: bool
+    keeps_history: bool
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return recurrences.linear_attention(self, *map(_wide, inputs))
 
 
 @dataclass(frozen=True, eq=False)

@@ -149,37 +149,6 @@ def test_functions_with_subgraphs_and_attributes():
     ]
 
 
-@pytest.mark.parametrize(
-    ("op", "gates", "extra"),
-    [
-        ("RNN", 1, 'activations = ["Relu", "Softsign"]'),
-        ("GRU", 3, "linear_before_reset = 1"),
-        ("GRU", 3, "clip = 0.7"),
-        ("LSTM", 4, "input_forget = 0"),
-    ],
-)
-def test_recurrences_in_both_directions_with_ragged_lengths(op, gates, extra):
-    attributes = f'hidden_size = 6, direction = "bidirectional", {extra}'
-    body = f"y, last = {op} <{attributes}> (x, w, r, b, lengths, h)"
-    constants = {
-        "w": noise(2, gates * 6, 5) / 3,
-        "r": noise(2, gates * 6, 6) / 3,
-        "b": noise(2, gates * 12),
-    }
-    sweep = [
-        {"x": noise(n, 3, 5), "lengths": np.int32([n, 1, n - 2]), "h": noise(2, 3, 6)}
-        for n in (4, 9, 11)
-    ]
-    model = model_of(body, sweep[0], constants, ["y", "last"], {"x": ["n", 3, 5]})
-    session = beside_ort(model, sweep)
-    before = session.stats
-    session.run(None, sweep[0] | {"x": noise(10, 3, 5)})
-    assert session.stats.plans_built == before.plans_built
-    assert (
-        session.stats.readbacks == before.readbacks + 2
-    )  # the check of `lengths`, and the outputs
-
-
 def test_strict_refuses_the_host():
     feeds = {"x": noise(3)}
     through_double = pyweb.InferenceSession(

@@ -1,151 +1,58 @@
-"""Recurrences. What does not depend on the state is computed for all steps before the loop."""
+"""RNN, GRU and LSTM. One product projects all steps, and one primitive takes them in order."""
 
 import functools
-import inspect
-import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from pyweb.frontend.graph import INTERNAL
-from pyweb.frontend.ops.context import known_size, recur
 from pyweb.frontend.ops.registry import one_of, op
-from pyweb.frontend.ops.standard import activations as standard
 from pyweb.ir import dtypes
+from pyweb.ir import primitives as p
+from pyweb.ir.dims import Shape, Size
 from pyweb.ir.functions import (
     along,
-    clip,
+    concat,
     full,
+    gather,
     iota,
     matmul,
-    reduce,
-    repeated,
     stack,
     take_along,
     where,
     widened,
 )
-from pyweb.ir.tensor import OperandError, Tensor, apply
+from pyweb.ir.recurrences import Activation
+from pyweb.ir.tensor import OperandError, Tensor, make
 
-Activation = tuple[str, dict[str, float]]  # a function's name, and its alpha and beta
-
-
-def _affine(x: Tensor, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
-    return alpha * x + beta
-
-
-def _scaled_tanh(x: Tensor, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
-    return alpha * apply("tanh", beta * x)
-
-
-_ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
-    "relu": standard.relu,
-    "tanh": lambda x: apply("tanh", x),
-    "sigmoid": lambda x: apply("sigmoid", x),
-    "affine": _affine,
-    "leakyrelu": standard.leaky_relu,
-    "thresholdedrelu": standard.thresholded_relu,
-    "scaledtanh": _scaled_tanh,
-    "hardsigmoid": standard.hard_sigmoid,
-    "elu": standard.elu,
-    "softsign": standard.softsign,
-    "softplus": standard.softplus,
-}
+_GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+_BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 _DEFAULTS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
 
-
-def _parse_activations(names: Sequence[str], **lists: Sequence[float]) -> list[Activation]:
-    """Pairs each function's name with its parameters.
-
-    `lists` has all alphas and all betas. A function takes the next of each only if it has such a
-    parameter.
-    """
-    left = {parameter: list(values) for parameter, values in lists.items()}
-    chosen = []
-    for name in map(str.lower, names):
-        one_of("activations", name, *_ACTIVATIONS)
-        taken = inspect.signature(_ACTIVATIONS[name]).parameters
-        chosen.append(
-            (name, {k: values.pop(0) for k, values in left.items() if k in taken and values})
-        )
-    return chosen
-
-
-@op("Cell", domain=INTERNAL, outputs=None)
-def cell(
-    turn: Tensor,
-    state: Tensor,
-    inputs: Tensor,
-    r: Tensor,
-    bias: Tensor,
-    peepholes: Tensor | None = None,
-    lengths: Tensor | None = None,
-    *,
-    kind: str,
-    functions: Sequence[Activation],
-    variant: bool,
-    limit: float | None = None,
-) -> list[Tensor]:
-    """Computes one step of an RNN, GRU or LSTM, and returns the new state and the output.
-
-    `state` stacks the hidden state and, for an LSTM, the cell state. `inputs` has every step's
-    input, already projected. The gates lie side by side: z, r, h in a GRU, and i, o, f, c in an
-    LSTM. `variant` is a GRU's `linear_before_reset` or an LSTM's `input_forget`.
-    """
-    h, size = state.entry(0, 0), state.shape[2]
-
-    def gate(x: Tensor, place: int) -> Tensor:
-        return x.narrow(x.rank - 1, place * size, size)
-
-    def activate(which: int, x: Tensor, *, clipped: bool = True) -> Tensor:
-        name, parameters = functions[which]
-        return _ACTIVATIONS[name](clip(x, -limit, limit) if limit and clipped else x, **parameters)
-
-    x = inputs.entry(0, known_size(turn))
-    recurrent = matmul(h, r) + bias
-    if kind == "RNN":
-        new = [activate(0, x + recurrent)]
-    elif kind == "GRU":
-        keep, reset = (activate(0, gate(x, i) + gate(recurrent, i)) for i in range(2))
-        if variant:
-            fed_back = reset * gate(recurrent, 2)
-        else:
-            fed_back = matmul(reset * h, gate(r, 2)) + gate(bias, 2)
-        new = [(1 - keep) * activate(1, gate(x, 2) + fed_back) + keep * h]
-    else:
-
-        def lstm_gate(place: int, c: Tensor) -> Tensor:
-            total = gate(x, place) + gate(recurrent, place)
-            return activate(0, total if peepholes is None else total + gate(peepholes, place) * c)
-
-        c = state.entry(0, 1)
-        input_gate = lstm_gate(0, c)
-        forget_gate = 1 - input_gate if variant else lstm_gate(2, c)
-        c = forget_gate * c + input_gate * activate(1, gate(x, 3) + gate(recurrent, 3))
-        new = [lstm_gate(1, c) * activate(2, c, clipped=False), c]
-    if lengths is None:
-        return [stack(new, 0), new[0]]
-    active = (turn.cast(lengths.dtype) < lengths).unsqueeze(1)
-    return [where(active, stack(new, 0), state), where(active, new[0], 0)]
-
-
-def _reverse_sequences(x: Tensor, lengths: Tensor, *, time_axis: int, batch_axis: int) -> Tensor:
-    """Reverses the first `lengths` steps of each sequence, and leaves its padding in place."""
-    steps = along(iota(x.shape[time_axis], live=True), time_axis, x.rank)
-    ends = along(lengths.cast(dtypes.INT32), batch_axis, x.rank)
-    return take_along(x, where(steps < ends, ends - 1 - steps, steps).expand(*x.shape), time_axis)
+# The parameters that each activation takes, with their defaults.
+_PARAMETERS: dict[str, dict[str, float]] = {
+    "relu": {},
+    "tanh": {},
+    "sigmoid": {},
+    "affine": {"alpha": 1.0, "beta": 0.0},
+    "leakyrelu": {"alpha": 0.01},
+    "thresholdedrelu": {"alpha": 1.0},
+    "scaledtanh": {"alpha": 1.0, "beta": 1.0},
+    "hardsigmoid": {"alpha": 0.2, "beta": 0.5},
+    "elu": {"alpha": 1.0},
+    "softsign": {},
+    "softplus": {},
+}
 
 
 @op("ReverseSequence")
 def reverse_sequence(
     x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Tensor:
-    return _reverse_sequences(
-        x, lengths.reshape(x.shape[batch_axis]), time_axis=time_axis, batch_axis=batch_axis
-    )
+    steps = along(iota(x.shape[time_axis], live=True), time_axis, x.rank)
+    ends = along(lengths.reshape(x.shape[batch_axis]).cast(dtypes.INT32), batch_axis, x.rank)
+    return take_along(x, where(steps < ends, ends - 1 - steps, steps).expand(*x.shape), time_axis)
 
 
 def _recurrent_layer(
-    kind: str,
+    cell: str,
     x: Tensor,
     w: Tensor,
     r: Tensor,
@@ -165,60 +72,72 @@ def _recurrent_layer(
     layout: int = 0,
     linear_before_reset: int = 0,
 ) -> list[Tensor]:
-    """Implements RNN, GRU and LSTM, as one loop over `cell` for each direction."""
-    one_of("direction", direction, "forward", "reverse", "bidirectional")
-    directions = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
-    names = activations or _DEFAULTS[kind] * len(directions)
-    functions = _parse_activations(names, alpha=activation_alpha, beta=activation_beta)
-    per_direction, gates, size = len(_DEFAULTS[kind]), w.shape[1], r.shape[2]
-    if w.shape[0] != len(directions) or hidden_size not in (None, size):
-        raise OperandError(f"the weights {w} and {r} do not suit its direction and hidden size")
+    """Implements RNN, GRU and LSTM. Narrow floats are computed in float32, and rounded once."""
+    one_of("direction", direction, *_BACKWARDS)
+    one_of("layout", layout, 0, 1)
+    if x.rank != 3 or not x.dtype.is_float:
+        raise OperandError(f"its input {x} is not a floating-point tensor of 3 axes")
+    if clip is not None and clip < 0:
+        raise OperandError(f"clip={clip} is negative")
     steps = widened(x).move(0, layout)
-    dtype, (count, batch, _) = steps.dtype, steps.shape
-    given_states = [initial_h, initial_c] if kind == "LSTM" else [initial_h]
-    initial = [
-        full((len(directions), batch, size), 0, dtype)
-        if given is None
-        else given.cast(dtype).move(0, layout)
-        for given in given_states
-    ]
-    biases = full((len(directions), 2 * gates), 0, dtype) if b is None else b.cast(dtype)
+    dtype, (count, batch, width) = steps.dtype, steps.shape
+    directions, gates = len(_BACKWARDS[direction]), _GATES[cell]
+    size = int(r.shape[-1]) if hidden_size is None else hidden_size
 
-    def in_step_order(y: Tensor, *, backwards: bool) -> Tensor:
-        if not backwards or y.is_empty:
-            return y
-        if lengths is None:
-            return y.flip(0)
-        return _reverse_sequences(y, lengths, time_axis=0, batch_axis=1)
+    def checked(name: str, y: Tensor | None, shape: Shape) -> Tensor:
+        """Returns an input in the type that is computed in, or zeros if it is omitted."""
+        if y is None:
+            return full(shape, 0, dtype)
+        _check_shape(name, y, shape)
+        return y.cast(dtype)
 
-    sequences, finals = [], []
-    for d, backwards in enumerate(directions):
-        wt, rt = (y.cast(dtype).entry(0, d).permute(1, 0) for y in (w, r))
-        bias = biases.entry(0, d)
-        inputs = matmul(in_step_order(steps, backwards=backwards), wt) + bias.narrow(0, 0, gates)
-        own_peepholes = None if peepholes is None else peepholes.cast(dtype).entry(0, d)
-        state, hidden = recur(
-            "Cell",
-            count,
-            states=[stack([y.entry(0, d) for y in initial], 0)],
-            captured=[inputs, rt, bias.narrow(0, gates, gates), own_peepholes, lengths],
-            entries=1,
-            kind=kind,
-            functions=functions[d * per_direction : (d + 1) * per_direction],
-            limit=clip,
-            variant=bool(input_forget or linear_before_reset),
-        )
-        hidden = _stacked_or_zeros(hidden, (count, batch, size), dtype)
-        sequences.append(in_step_order(hidden, backwards=backwards))
-        finals.append(state if lengths is None else where((lengths > 0).unsqueeze(1), state, 0))
-    y, last = stack(sequences, 1), stack(finals, 1 + layout)
-    outputs = [y.move(2, 0) if layout else y, *(last.entry(0, i) for i in range(len(initial)))]
-    return [output.cast(x.dtype) for output in outputs]
+    _check_shape("R", r, (directions, gates * size, size))
+    w = checked("W", w, (directions, gates * size, width))
+    b = checked("B", b, (directions, 2 * gates * size)).reshape(directions, 2, gates, size)
+    input_bias, recurrent_bias = b.entry(1, 0), b.entry(1, 1)
+    own = []
+    if cell == "GRU" and linear_before_reset:  # the last gate's bias is reset with its product
+        own = [recurrent_bias.narrow(1, 2, 1)]
+        recurrent_bias = concat([recurrent_bias.narrow(1, 0, 2), full(own[0].shape, 0, dtype)], 1)
+    elif cell == "LSTM" and peepholes is not None:
+        own = [checked("P", peepholes, (directions, 3 * size)).reshape(directions, 3, size)]
 
+    states = {"initial_h": initial_h, **({"initial_c": initial_c} if cell == "LSTM" else {})}
+    state_shape = (batch, directions, size) if layout else (directions, batch, size)
+    initial = stack([checked(*each, state_shape).move(0, layout) for each in states.items()], 0)
+    if lengths is None:
+        lengths = full((batch,), count, dtypes.INT32)
+    else:
+        _check_shape("sequence_lens", lengths, (batch,))
+        # As in onnxruntime, a sequence of no steps leaves zeros, not its initial state.
+        initial = where((lengths > 0).unsqueeze(1), initial, 0)
+        lengths = _within(lengths, count)
 
-def _stacked_or_zeros(entries: Any, shape: tuple[Any, ...], dtype: dtypes.DType) -> Tensor:
-    """Returns a loop's stacked entries in `shape`. A loop that took no turn has none to give."""
-    return entries.reshape(*shape) if isinstance(entries, Tensor) else full(shape, 0, dtype)
+    names = activations or _DEFAULTS[cell] * directions
+    functions = _with_parameters(names, alphas=activation_alpha, betas=activation_beta)
+    primitive = p.Recurrence(
+        cell=cell,
+        backwards=_BACKWARDS[direction],
+        activations=_by_direction(functions, cell, directions),
+        clip=clip or 0.0,
+        input_forget=cell == "LSTM" and bool(input_forget),
+    )
+    if count == 0 or initial.is_empty:
+        y, last = full((count, directions, batch, size), 0, dtype), initial
+    else:
+        projected = matmul(steps, w.reshape(directions * gates * size, width).permute(1, 0))
+        projected += (input_bias + recurrent_bias).reshape(directions * gates * size)
+        inputs = [
+            projected.reshape(count, batch, directions, gates, size),
+            r.reshape(directions, gates, size, size),
+            initial,
+            lengths,
+            *own,
+        ]
+        rows = make(primitive, inputs, (count + len(states), directions, batch, size), dtype)
+        y, last = rows.narrow(0, 0, count), rows.narrow(0, count, len(states))
+    finals = [last.entry(0, part).move(0, layout) for part in range(len(states))]
+    return [output.cast(x.dtype) for output in (y.move(2, 0) if layout else y, *finals)]
 
 
 op("RNN", since=7, outputs=2)(functools.partial(_recurrent_layer, "RNN"))
@@ -226,76 +145,34 @@ op("GRU", since=7, outputs=2)(functools.partial(_recurrent_layer, "GRU"))
 op("LSTM", since=7, outputs=3)(functools.partial(_recurrent_layer, "LSTM"))
 
 
-@op("Delta", domain=INTERNAL, outputs=None)
-def delta(
-    turn: Tensor,
-    state: Tensor,
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    decay: Tensor | None = None,
-    beta: Tensor | None = None,
-    *,
-    outputs: int,
-) -> list[Tensor]:
-    """Computes one token of linear attention, for a state [B, H, dk, dv].
-
-    Returns the new state, the token's output and, if asked for, the state again for the history.
-    """
-    step = known_size(turn)
-    key, value = k.entry(1, step).unsqueeze(-1), v.entry(1, step).unsqueeze(-2)
-    if decay is not None:
-        state = state * apply("exp", decay.entry(1, step).unsqueeze(-1))
-    if beta is not None:
-        value = beta.entry(1, step).unsqueeze(-1) * (value - reduce("add", state * key, [2]))
-    state = state + key * value
-    return [state, matmul(q.entry(1, step), state), state][:outputs]
+def _check_shape(name: str, x: Tensor, shape: Shape) -> None:
+    if x.shape != shape:
+        raise OperandError(f"its input {name} is {x}, but must have the shape {list(shape)}")
 
 
-@op("LinearAttention", outputs=3)
-def linear_attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    past: Tensor | None = None,
-    decay: Tensor | None = None,
-    beta: Tensor | None = None,
-    *,
-    q_num_heads: int,
-    kv_num_heads: int,
-    v_num_heads: int = 0,
-    update_rule: str = "gated_delta",
-    scale: float = 0.0,
-    chunk_size: int = 64,
-    outputs: int,
-) -> list[Tensor]:
-    one_of("update_rule", update_rule, "linear", "gated", "delta", "gated_delta")
-    if ("gated" in update_rule, "delta" in update_rule) != (decay is not None, beta is not None):
-        raise OperandError(f"its decay and beta inputs do not suit the rule {update_rule!r}")
-    (batch, count, _), heads = query.shape, v_num_heads or kv_num_heads
-    dk, dv = query.shape[2] // q_num_heads, value.shape[2] // heads
+def _within(lengths: Tensor, count: Size) -> Tensor:
+    """Returns the lengths as int32. One that is negative or exceeds `count` fails as an index."""
+    return gather(iota(count + 1, live=True), where(lengths < 0, count + 1, lengths))
 
-    def split(x: Tensor, parts: int) -> Tensor:
-        return widened(x).reshape(batch, count, parts, x.shape[2] // parts)
 
-    copies, queries_per_head = heads // kv_num_heads, q_num_heads // kv_num_heads
-    q = repeated(split(query, q_num_heads), 2, copies).reshape(
-        batch, count, heads, queries_per_head, dk
-    )
-    captured = [
-        q * (scale or 1 / math.sqrt(int(dk))),
-        repeated(split(key, kv_num_heads), 2, copies),
-        split(value, heads),
-        None if decay is None else split(decay, heads),
-        None if beta is None else widened(beta).unsqueeze(-1),
-    ]
-    shape, dtype = (batch, heads, dk, dv), (query if past is None else past).dtype
-    initial = full(shape, 0, q.dtype) if past is None else widened(past)
-    entries = 2 if outputs > 2 else 1
-    state, y, *history = recur("Delta", count, states=[initial], captured=captured, entries=entries)
-    y = _stacked_or_zeros(y, (count, batch, heads * queries_per_head * dv), q.dtype)
-    return [
-        y.move(0, 1).cast(query.dtype),
-        state.cast(dtype),
-        *(_stacked_or_zeros(x, (count, *shape), q.dtype).move(0, 1).cast(dtype) for x in history),
-    ]
+def _with_parameters(
+    names: Sequence[str], *, alphas: Sequence[float], betas: Sequence[float]
+) -> list[Activation]:
+    """Pairs each function with its parameters. It takes the next alpha or beta if it has one."""
+    left = {"alpha": iter(alphas), "beta": iter(betas)}
+    functions = []
+    for name in map(str.lower, names):
+        one_of("activations", name, *_PARAMETERS)
+        values = {key: next(left[key], default) for key, default in _PARAMETERS[name].items()}
+        functions.append((name, values.get("alpha", 0.0), values.get("beta", 0.0)))
+    return functions
+
+
+def _by_direction(
+    functions: Sequence[Activation], cell: str, directions: int
+) -> tuple[tuple[Activation, ...], ...]:
+    """Deals the functions out. RNN's default lists two whatever its direction, so more are fine."""
+    each = len(_DEFAULTS[cell])
+    if len(functions) < each * directions:
+        raise OperandError(f"it needs {each * directions} activations, but has {len(functions)}")
+    return tuple(tuple(functions[d * each : (d + 1) * each]) for d in range(directions))
