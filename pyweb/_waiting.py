@@ -12,7 +12,7 @@ import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import Context, ContextVar
+from contextvars import Context, ContextVar, copy_context
 from typing import Any, TypeVar, cast
 
 from pyweb.errors import Error
@@ -22,7 +22,7 @@ T = TypeVar("T")
 IN_BROWSER = sys.platform == "emscripten"
 
 _blocking: ContextVar[bool] = ContextVar("blocking", default=False)
-_pressed: ContextVar[bool] = ContextVar("pressed", default=False)
+_ctrl_c: ContextVar[list[int] | None] = ContextVar("ctrl_c", default=None)  # the presses so far
 _tasks: set[object] = set()  # a loop holds its tasks only weakly
 
 
@@ -33,35 +33,39 @@ async def wait(call: Callable[..., T], *args: Any) -> T:
     return await asyncio.to_thread(call, *args)
 
 
+def _note_ctrl_c(number: int, frame: object) -> None:
+    if (presses := _ctrl_c.get()) is not None:
+        presses.append(number)
+    raise KeyboardInterrupt
+
+
 @contextmanager
-def keeping_ctrl_c() -> Iterator[None]:
+def _keeping_ctrl_c() -> Iterator[None]:
     """Raises a KeyboardInterrupt again if Python dropped it: in `give_way`, or else at the end.
 
-    Python drops one that falls in a finalizer, and wgpu's objects have those. A handler of the
+    Python drops one that falls in a finalizer or a callback, and wgpu has both. A handler of the
     application's own is left alone.
     """
     on_main = threading.current_thread() is threading.main_thread() and not IN_BROWSER
-    if not (on_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler):
+    if not on_main or _ctrl_c.get() is not None or signal.getsignal(signal.SIGINT) not in _HANDLERS:
         yield
         return
-
-    def press(*_: object) -> None:
-        _pressed.set(True)
-        raise KeyboardInterrupt
-
+    _ctrl_c.set([])
     try:
-        signal.signal(signal.SIGINT, press)
+        signal.signal(signal.SIGINT, _note_ctrl_c)
         yield
-        if _pressed.get():
-            raise KeyboardInterrupt
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        _pressed.set(False)
+    if _ctrl_c.get():
+        raise KeyboardInterrupt
+
+
+_HANDLERS = (signal.default_int_handler, _note_ctrl_c)
 
 
 async def give_way() -> None:
     """Lets other tasks, a cancellation or a dropped Ctrl-C interrupt a long run."""
-    if _pressed.get():
+    if _ctrl_c.get():
         raise KeyboardInterrupt
     if not _blocking.get():
         await asyncio.sleep(0)
@@ -93,17 +97,19 @@ def in_background(coroutine: Coroutine[Any, Any, None]) -> None:
 
 def block(coroutine: Coroutine[Any, Any, T]) -> T:
     """Runs a coroutine that waits only through this module to its end."""
-    was_blocking = _blocking.get()
-    try:
-        with keeping_ctrl_c():
-            _blocking.set(True)
-            try:
-                coroutine.send(None)
-            except StopIteration as finished:
-                return cast(T, finished.value)
+    try:  # in a context of its own, which an interrupt cannot leave behind
+        return copy_context().run(_run_to_the_end, coroutine)
     finally:
-        _blocking.set(was_blocking)
         coroutine.close()
+
+
+def _run_to_the_end(coroutine: Coroutine[Any, Any, T]) -> T:
+    _blocking.set(True)
+    with _keeping_ctrl_c():
+        try:
+            coroutine.send(None)
+        except StopIteration as finished:
+            return cast(T, finished.value)
     raise AssertionError("a coroutine suspended under the blocking API")
 
 
