@@ -1,4 +1,7 @@
-"""Random valid graphs over two dynamic axes, for finding wrong fusions and missing guards."""
+"""Random valid graphs, for finding wrong fusions and missing guards.
+
+Each takes a tensor `x` with two dynamic axes, a small integer `k`, and any integer `far`.
+"""
 
 import math
 import random
@@ -12,6 +15,7 @@ from tests.graphs import ints, model_of
 
 TYPES = ["float32", "float16", "int32", "int64", "int8", "uint8", "bool"]
 _LARGEST = 100
+_FAR = [0, 1, 5, -3, 2**31 - 1, 3 * 10**9, 4 * 10**9, -(2**33)]
 
 
 def _code(dtype):
@@ -30,6 +34,8 @@ class RandomGraph:
         sizes = sizes if dynamic else sizes[:1]
         self.feeds = [{"x": self._whole(dtype, n, m, width)} for n, m in sizes]
         self.values = [dict(feeds) for feeds in self.feeds]
+        for feeds in self.feeds:
+            feeds |= {"k": ints(self.random.randint(-1, 4)), "far": ints(self.random.choice(_FAR))}
         self.lines, self.constants, self.rounded = [], {}, set()
         for _ in range(30 * steps):
             if len(self.lines) < steps:
@@ -55,10 +61,14 @@ class RandomGraph:
         x, self._tried = self.values[0][a], {}
         exact = not {a, b} & self.rounded
         families = [self._views, self._views, self._sums, self._windows]
+        families += [self._computed_sizes, self._control_flow]
         families += [self._jumps] * exact + [self._roundings] * (x.dtype == np.float32)
         family = pick(families)
         line = pick(family(a, b, x))().replace("$", y)
-        fed = [{name: values[name] for name in (a, b)} for values in self.values]
+        fed = [
+            feeds | {name: values[name] for name in (a, b)}
+            for feeds, values in zip(self.feeds, self.values, strict=True)
+        ]
         try:
             results = self._results(line, y, fed)
         except Exception:  # the reference refuses an invalid step in many ways
@@ -83,7 +93,8 @@ class RandomGraph:
             with np.errstate(all="ignore"):
                 result = np.asarray(ReferenceEvaluator(model).run(None, feeds)[0])
             shape = [x.dim_value if x.HasField("dim_value") else -1 for x in kind.shape.dim]
-            assert all(n in (-1, m) for n, m in zip(shape, result.shape, strict=True))
+            if kind.HasField("shape"):
+                assert all(n in (-1, m) for n, m in zip(shape, result.shape, strict=True))
             assert result.ndim
             results.append(result.astype(helper.tensor_dtype_to_np_dtype(kind.elem_type)))
         return results
@@ -107,6 +118,81 @@ class RandomGraph:
             lambda: f"$ = Tile({a}, {c(ints(*(pick([1, 1, 2]) for _ in order)))})",
             lambda: f"$ = Gather <axis = {axis}> ({a}, {c(ints(0, -1, 0))})",
             lambda: f"$ = Trilu <upper = {pick([0, 1])}> ({a})",
+        ]
+
+    def _size(self, name, of, depth=2):
+        """Returns nodes that compute an int64 [1] from a tensor's shape and the fed integers."""
+        pick, c = self.random.choice, self._constant
+        if not depth:
+            return pick(
+                [
+                    lambda: f"{name} = Shape <end = 1> ({of}) ",
+                    lambda: f"{name} = Shape <start = -1> ({of}) ",
+                    lambda: f"{name} = Shape <start = 1, end = 2> (x) ",
+                    lambda: f"{name} = Identity({pick(['k', 'k', 'far'])}) ",
+                    lambda: f"{name} = Identity({c(ints(pick([1, 2, -1, 10**9])))}) ",
+                ]
+            )()
+        a, b = f"{name}a", f"{name}b"
+        operands = "".join(self._size(x, of, self.random.randrange(depth)) for x in (a, b))
+        last = [
+            lambda: f"{name} = {pick(['Add', 'Sub', 'Mul', 'Min', 'Max'])}({a}, {b}) ",
+            lambda: f"{name} = {pick(['Div', 'Mod'])}({a}, {c(ints(pick([2, 3, -2])))}) ",
+            lambda: f"{name}c = Less({a}, {b}) {name} = Where({name}c, {b}, k) ",
+            lambda: f"{name}c = Cast <to = 6> ({a}) {name} = Cast <to = 7> ({name}c) ",
+            lambda: (
+                f"{name}c = Cast <to = 1> ({a}) {name}d = Mul({name}c, {c(np.float32(0.5))})"
+                f" {name}e = {pick(['Ceil', 'Floor'])}({name}d) {name} = Cast <to = 7> ({name}e) "
+            ),
+        ]
+        return operands + pick(last)()
+
+    def _small_size(self, name, of):
+        """Returns nodes that compute a size from 0 to 4."""
+        five = self._constant(ints(5))
+        return f"{self._size(f'{name}w', of)} {name} = Mod({name}w, {five})"
+
+    def _computed_sizes(self, a, b, x):
+        c, axis = self._constant, ints(self.random.randrange(x.ndim))
+
+        def small():
+            return self._small_size("$n", b)
+
+        return [
+            lambda: f"{self._size('$n', b)} $ = Slice({a}, {c(ints(0))}, $n, {c(axis)})",
+            lambda: f"{self._size('$n', b)} $ = Slice({a}, $n, {c(ints(99))}, {c(axis)})",
+            lambda: f"{small()} $p = Concat <axis = 0> ($n, $n) $ = Pad({a}, $p, , {c(axis)})",
+            lambda: f"{small()} $ = Gather <axis = {axis[0]}> ({a}, $n)",
+            lambda: f"{small()} $c = CastLike($n, {a}) $ = Add({a}, $c)",
+            lambda: f"{small()} $d = Squeeze($n) $ = Trilu({a}, $d)",
+            lambda: (
+                f"{small()} $e = Squeeze($n) $r = Range({c(np.int64(0))}, $e, {c(np.int64(1))})"
+                f" $ = Gather <axis = {axis[0]}> ({a}, $r)"
+            ),
+        ]
+
+    def _control_flow(self, a, b, x):
+        pick, c = self.random.choice, self._constant
+
+        def arm(y, source=a):
+            steps = [*self._views(source, b, x)[7:10], *self._sums(source, b, x)[:4]]
+            return pick(steps)().replace("$ =", f"{y} =")
+
+        def branches():
+            then, otherwise = (f"g () => ({y}) {{ {arm(y)} }}" for y in ("$t", "$e"))
+            return f"$ = If($c) <then_branch = {then}, else_branch = {otherwise}>"
+
+        def loop():
+            turn = pick(["$o = Identity($u)", f"$f = CastLike($i, {a}) $o = Add($u, $f)"])
+            nodes = f"$h = Identity($g) {arm('$u', '$s')} {turn}"
+            body = f"g (int64 $i, bool $g, $s) => (bool $h, $o) {{ {nodes} }}"
+            return f"$m = Squeeze($n) $ = Loop($m, {c(np.array(True))}, {a}) <body = {body}>"
+
+        by_data = f"$f = Cast <to = 1> ({b}) $r = ReduceSum($f) $c = Less($r, {c(np.float32(0.5))})"
+        return [
+            lambda: f"{self._size('$p', a)}{self._size('$q', b)} $c = Less($p, $q) {branches()}",
+            lambda: f"{self._small_size('$n', b)} {loop()}",
+            *[lambda: f"{by_data} {branches()}"] * (b not in self.rounded),
         ]
 
     def _weights(self, x, *shape):

@@ -48,13 +48,25 @@ async def _values(engine: Engine, names: Sequence[str], given: Feeds) -> list[An
     return list(map(engine.interface.to_public, names, values))
 
 
-def on_numpy(engine: Engine, *, widen: bool = False) -> Reference:
-    """Returns a reference that runs the model's own nodes, one by one and without rewrites."""
+def on_numpy(engine: Engine, *, widen: bool = False, rewrites: bool = False) -> Reference:
+    """Returns a reference that runs nodes one by one: the model's own, unless with `rewrites`."""
 
     async def reference(names: Sequence[str], feeds: Feeds) -> list[Any]:
-        return await engine.reference(names, widen=widen).run(None, feeds)
+        return await engine.reference(names, widen=widen, rewrites=rewrites).run(None, feeds)
 
     return reference
+
+
+async def _a_rewrite_mends(engine: Engine, feeds: Feeds, reference: Reference) -> bool:
+    """Returns whether a rewrite gives a number where the model's own nodes give NaN or infinity."""
+    names = engine.model.rewritten_values()
+    if not names:
+        return False
+    spelled = await reference(names, feeds)
+    rewritten = await on_numpy(engine, rewrites=True)(names, feeds)
+    return any(
+        (np.isfinite(a) & ~np.isfinite(b)).any() for a, b in zip(rewritten, spelled, strict=True)
+    )
 
 
 async def _places(engine: Engine, feeds: Feeds) -> dict[str, Dispatch | None]:
@@ -79,7 +91,19 @@ async def check(
     """Returns the first value that overflows float16, or that departs from the reference.
 
     A departure counts only if it reaches an output, as rounding may be large in a small value.
+    Where a rewrite avoids the reference's NaN or infinity, as that of atan2 does at the origin, the
+    rewritten model on NumPy is the reference.
     """
+    finding = await _first_finding(engine, feeds, reference, tolerance=tolerance)
+    if finding and finding.kind == "diverges" and await _a_rewrite_mends(engine, feeds, reference):
+        rewritten = on_numpy(engine, rewrites=True)
+        return await _first_finding(engine, feeds, rewritten, tolerance=tolerance)
+    return finding
+
+
+async def _first_finding(
+    engine: Engine, feeds: Feeds, reference: Reference, *, tolerance: float | None
+) -> Finding | None:
 
     def is_off(got: Any, wanted: Any) -> bool:
         halved = isinstance(got, np.ndarray) and np.float16 in (got.dtype, wanted.dtype)

@@ -157,10 +157,10 @@ class Engine:
         await self.execute(entry, feeds, controls=controls)
         return controls.plans
 
-    def reference(self, outputs: Sequence[str], *, widen: bool) -> "Engine":
-        """Returns an engine that computes any values from the model's own nodes, on NumPy."""
-        settings = dataclasses.replace(self.settings, strict=False)
-        return Engine(self.source, self.model.as_reference(outputs, widen=widen), None, settings)
+    def reference(self, outputs: Sequence[str], *, widen: bool, rewrites: bool) -> "Engine":
+        """Returns an engine that computes any of the model's values, on NumPy."""
+        model = self.model.as_reference(outputs, widen=widen, rewrites=rewrites)
+        return Engine(self.source, model, None, dataclasses.replace(self.settings, strict=False))
 
 
 def _entry(

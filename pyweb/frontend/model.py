@@ -133,8 +133,13 @@ class Model:
             if name and name in spelled and name in used and not name.startswith(private_name(""))
         }
 
-    def as_reference(self, outputs: Sequence[str], *, widen: bool) -> "Model":
-        """Returns the model's own nodes for NumPy, without rewrites, with any values as outputs.
+    def rewritten_values(self) -> list[str]:
+        """Returns the observable values that a rewrite computes, in place of the model's nodes."""
+        rewritten = {name for node in self.graph.nodes if node.replaces for name in node.outputs}
+        return [name for name in self.observable_values() if name in rewritten]
+
+    def as_reference(self, outputs: Sequence[str], *, widen: bool, rewrites: bool) -> "Model":
+        """Returns the model for NumPy, with any values as outputs.
 
         With `widen`, float16 is computed and returned as float32.
         """
@@ -143,7 +148,7 @@ class Model:
         return Model.prepare(
             dataclasses.replace(self.original, outputs=infos),
             name="the model",
-            rewrites=False,
+            rewrites=rewrites,
             for_numpy=True,
             widen=widen or self.options.widen,
         )

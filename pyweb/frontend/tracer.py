@@ -17,11 +17,11 @@ from pyweb.frontend.block import Block
 from pyweb.frontend.graph import Graph, Node, ValueInfo, private_name
 from pyweb.frontend.ops import context
 from pyweb.frontend.ops.context import TRACER, Request
-from pyweb.frontend.ops.registry import build, host_reason
+from pyweb.frontend.ops.registry import host_reason
 from pyweb.frontend.passes.dead_code import prune
+from pyweb.frontend.precision import Precision
 from pyweb.ir import dims, dtypes
 from pyweb.ir import function as ir
-from pyweb.ir import primitives as p
 from pyweb.ir.function import Function, Origin, State
 from pyweb.ir.inputs import Declaration, Declared, DeclaredOpen, Declarer, Inputs, without_constants
 from pyweb.ir.tensor import OperandError, Tensor, set_origin
@@ -96,7 +96,7 @@ class _Tracer:
         self._guards = guards
         self._computed: dict[str, Value] = {}
         self._weights: dict[str, Tensor] = {}
-        self._widened: dict[Tensor, Tensor] = {}
+        self._precision = Precision(widen=entry.block.options.widen)
         self._origins: list[Origin] = []
         self._position = entry.position
         self._innermost: tuple[Node, Sequence[Value | None]] | None = None  # with its inputs
@@ -202,20 +202,7 @@ class _Tracer:
         self._origins.append(Origin(originals, outputs=() if is_nested else node.outputs))
         self._innermost = node, inputs
         with set_origin(len(self._origins) - 1):
-            if self._block.options.widen:
-                inputs = list(map(self._widen, inputs))
-            return build(node, inputs)
-
-    def _widen(self, value: Value | None) -> Value | None:
-        """Returns float16 as float32. A value that was only just rounded is taken from before."""
-        if isinstance(value, Items):
-            return Items(map(self._widen, value))
-        if not isinstance(value, Tensor) or value.dtype is not dtypes.FLOAT16:
-            return value
-        if value not in self._widened:
-            is_cast = isinstance(value.op, p.Elementwise) and value.op.function == "cast"
-            self._widened[value] = (value.inputs[0] if is_cast else value).cast(dtypes.FLOAT32)
-        return self._widened[value]
+            return self._precision.build(node, inputs)
 
     # The ways in which a function ends.
 

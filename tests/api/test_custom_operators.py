@@ -58,3 +58,12 @@ def test_what_a_custom_operator_cannot_do():
         opened("y = org.example.Snake <beta = 1> (x)")
     with pytest.raises(pyweb.InputError, match="ONNX's own"):
         pyweb.custom_op("", "Relu")(snake)
+
+
+def test_a_tensor_has_no_truth_value():
+    @pyweb.custom_op("org.example", "Flip")
+    def flip(op, x):
+        return op.Neg(x) if op.Less(op.ReduceSum(x), 0) else x
+
+    with pytest.raises(pyweb.Error, match="Where"):
+        opened("y = org.example.Flip(x)").run(None, {"x": noise(1, 5)})

@@ -1,8 +1,11 @@
 """Random graphs beside `onnx.reference`, each through one session at several shapes.
 
+Some runs are first tried with an interrupt at a random line.
+
 PYWEB_GRAPHS=20000 asks for a longer search, with new graphs each time.
 """
 
+import functools
 import os
 
 import numpy as np
@@ -12,6 +15,7 @@ from hypothesis import strategies as st
 
 from pyweb.kernels.catalog import VARIANTS
 from tests.graphs import FAMILIES, session_of
+from tests.interrupts import interrupt
 from tests.random_graphs import TYPES, RandomGraph
 
 WANTED = int(os.environ.get("PYWEB_GRAPHS", 0))
@@ -30,11 +34,14 @@ RECIPES = st.fixed_dictionaries(
 CHOICES = st.tuples(
     st.sampled_from(FAMILIES), st.sampled_from(["", "portable"]), st.sampled_from(["", *FORCED])
 ).map(",".join)
+LINES = st.none() | st.integers(0, 150).map(lambda n: int(2 ** (n / 10)))
 
 
-def assert_agrees(graph, variants):
+def assert_agrees(graph, variants, interrupted_at=None):
     with session_of(graph.model, variants) as session:
         for feeds, values in zip(graph.feeds, graph.values, strict=True):
+            if interrupted_at is not None:
+                interrupt(functools.partial(session.run, None, feeds), interrupted_at)
             for got, name in zip(session.run(None, feeds), graph.outputs, strict=True):
                 if name in graph.rounded:
                     np.testing.assert_allclose(got, values[name], 1e-4, 1e-4, strict=True)
@@ -49,8 +56,8 @@ def assert_agrees(graph, variants):
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
-@given(RECIPES, CHOICES)
-def test_random_graphs(recipe, variants):
+@given(RECIPES, CHOICES, LINES)
+def test_random_graphs(recipe, variants, interrupted_at):
     graph = RandomGraph(**recipe)
     note(onnx.printer.to_text(graph.model))
-    assert_agrees(graph, variants)
+    assert_agrees(graph, variants, interrupted_at)

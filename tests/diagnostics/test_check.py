@@ -59,3 +59,14 @@ def test_an_overflow_is_named_and_float32_activations_cure_it():
     session = pyweb.InferenceSession(OVERFLOWING, options)
     assert_close(session.run(None, HALF), [np.full((2, 8), 1250, np.float16)])
     assert session.check(HALF) is None
+
+
+def test_a_rewrite_that_avoids_nan_is_no_finding():
+    body = """s = Div(im, re) a = Atan(s) up = Greater(im, zero) more = Add(a, pi) less = Sub(a, pi)
+              turned = Where(up, more, less) left = Less(re, zero) t = Where(left, turned, a)
+              ["soft"] y = Softmax(t)"""
+    feeds = {"im": np.float32([0, 2, -1]), "re": np.float32([0, 3, -2])}
+    model = model_of(body, feeds, {"zero": np.float32(0), "pi": np.float32(np.pi)})
+    assert session_of(model).check(feeds) is None
+    with planted("softmax"):
+        assert "soft" in session_of(model).check(feeds).nodes

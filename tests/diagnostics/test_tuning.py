@@ -8,7 +8,7 @@ import pytest
 from pyweb.host.cli import main
 
 import pyweb
-from tests.graphs import assert_close, explain, model_of, noise, reference
+from tests.graphs import assert_close, explain, model_of, noise, reference, session_of
 from tests.planting import planted
 
 FEEDS = {"x": noise(40, 32)}
@@ -24,11 +24,11 @@ def folder(tmp_path, monkeypatch):
     onnx.save(MODEL, "model.onnx")
 
 
-def opened(**entries):
+def opened(model=MODEL, **entries):
     options = pyweb.SessionOptions()
     for key, value in entries.items():
         options.add_session_config_entry(f"pyweb.{key}", value)
-    return pyweb.InferenceSession(MODEL, options, device="webgpu")
+    return pyweb.InferenceSession(model, options, device="webgpu")
 
 
 def stored():
@@ -117,3 +117,17 @@ def test_after_warming_up_a_run_builds_nothing():
     after = session.stats
     assert after.programs_compiled == before.programs_compiled > 0
     assert after.plans_built == before.plans_built
+
+
+def test_rehearsals_leave_seeded_numbers_as_they_are():
+    body = "r = RandomUniformLike <seed = 7.0> (x) y = MatMul(r, w)"
+    model = model_of(body, FEEDS, {"w": noise(32, 48)})
+    plain, warm, checked = (session_of(model) for _ in range(3))
+    tuned = opened(model, tuning_file="tuning.json", tuning_seconds="1")
+    warm.warmup()
+    assert checked.check(FEEDS) is None
+    draws = [plain.run(None, FEEDS) for _ in range(2)]
+    assert (draws[0][0] != draws[1][0]).any()
+    for session in (warm, checked, tuned):
+        for expected in draws:
+            assert_close(session.run(None, FEEDS), expected)

@@ -222,3 +222,12 @@ def test_carried_values_that_trade_places():
     body = """last, y = Loop(n, yes, h, g) <body = b (int64 i, bool c, float[3] s, float[3] t)
         => (bool d, float[3] u, float[3] v) { d = Identity(c) u = Identity(t) v = Sub(s, t) }>"""
     beside_ort(loop_model(f"g = Neg(h) {body}"), [turns(9)])
+
+
+def test_a_scan_of_opset_8_stops_at_each_rows_length():
+    body = """last, y = Scan(lengths, h, x) <num_scan_inputs = 1, directions = [1], body = b
+        (float[3] s, float[3] e) => (float[3] t, float[3] o) { t = Add(s, e) o = Neg(t) }>"""
+    sweep = [
+        {"lengths": x, "h": noise(2, 3), "x": noise(2, 4, 3)} for x in (ints(4, 2), ints(1, 3))
+    ]
+    beside_ort(model_of(body, sweep[0], outputs=["last", "y"], opset=8), sweep)

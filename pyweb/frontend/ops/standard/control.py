@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from pyweb.frontend.graph import INTERNAL, Node, ValueInfo, private_name
 from pyweb.frontend.ops.context import Body, branch, known_size, loop
-from pyweb.frontend.ops.registry import one_of, op
+from pyweb.frontend.ops.registry import op
 from pyweb.ir import dtypes
-from pyweb.ir.functions import full, stack
+from pyweb.ir.functions import full, pad, stack
 from pyweb.ir.tensor import OperandError, Tensor, as_tensor
 from pyweb.ir.values import Nothing, Value
 
@@ -97,14 +97,19 @@ def batched_scan(
     num_scan_inputs: int,
     directions: Sequence[int] = (),
 ) -> list[Tensor]:
-    one_of("sequence_lens", lengths, None)
-    rows = [
-        scan(
-            *(x.entry(0, row) for x in inputs),
+    """Scans each row of a batch by itself. Entries beyond a row's length are zero."""
+    states, longest, rows = len(inputs) - num_scan_inputs, inputs[-1].shape[1], []
+    for row in range(inputs[0].shape[0]):
+        length = longest if lengths is None else known_size(lengths.entry(0, row))
+        if not 0 <= length <= longest:
+            raise OperandError(f"a sequence length of {length} is not between 0 and {longest}")
+        results = scan(
+            *(x.entry(0, row) for x in inputs[:states]),
+            *(x.entry(0, row).narrow(0, 0, length) for x in inputs[states:]),
             body=body,
             num_scan_inputs=num_scan_inputs,
             scan_input_directions=directions,
         )
-        for row in range(inputs[0].shape[0])
-    ]
+        stacks = [pad(x, 0, 0, longest - length, value=0) for x in results[states:]]
+        rows.append([*results[:states], *stacks])
     return [stack(parts, 0) for parts in zip(*rows, strict=True)]
