@@ -126,3 +126,14 @@ def test_layers_of_other_widths_share_a_program_on_software_adapters(family, cou
     session = session_of(model, family, pyweb.Device())
     run_beside_the_reference(session, model, feeds)
     assert session.stats.programs_compiled == count
+
+
+def test_the_example_of_the_architecture_page():
+    body = "p = MatMul(x, w) s = Add(p, b) y = Relu(s)"
+    constants = {"w": noise(64, 32), "b": noise(32)}
+    model = model_of(body, {"x": noise(1, 64)}, constants, axes={"x": ["n", 64]})
+    session, lengths = session_of(model, "hardware"), (100, 1, 4, 5, 33, 100_000)
+    for n in lengths:
+        run_beside_the_reference(session, model, {"x": noise(n, 64)})
+    stats = session.stats
+    assert (stats.plans_built, stats.programs_compiled, stats.dispatches) == (2, 2, len(lengths))
