@@ -11,6 +11,7 @@ from pyweb.library import optimizers, random
 from pyweb.library.conv_transpose import col2im, conv_transpose
 from pyweb.library.einsum import einsum
 from pyweb.library.fft import fft
+from pyweb.library.scaled_size import scaled_size
 from pyweb.library.scan import scan
 from pyweb.library.scatter import checked_index, scatter
 from pyweb.library.sort import argsort, count_at_most, lexsort, top_k
@@ -190,3 +191,10 @@ def test_optimizers(rng):
     m, v = 0.9 * first + 0.1 * gradient, 0.99 * second + 0.01 * gradient**2
     results = optimizers.adam(*tensors, beta1=0.9, beta2=0.99, epsilon=0, **shared)
     check_all(results, x - 0.1 * m / (1 - 0.9**3) / np.sqrt(v / (1 - 0.99**3)), m, v)
+
+
+def test_a_scaled_size_is_the_product_in_float32(rng):
+    for old, new in (2 ** rng.uniform(0, 26, (3000, 2))).astype(int).tolist():
+        factor = np.float32(new / old)
+        for size in (old, old + 1):
+            assert scaled_size(size, float(factor)) == int(np.float32(size) * factor)

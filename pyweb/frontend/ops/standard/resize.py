@@ -1,6 +1,7 @@
 """Resize, one axis at a time.
 
 A source coordinate is an exact fraction of integers, so that ties fall as the specification says.
+An output size is what float32 arithmetic gives, because exporters compute their scales for that.
 """
 
 import math
@@ -8,12 +9,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
+import numpy as np
+
 from pyweb.frontend.ops.context import known, known_sizes
 from pyweb.frontend.ops.registry import one_of, op
 from pyweb.ir import dtypes
 from pyweb.ir.dims import Size, maximum, same
 from pyweb.ir.functions import along, clip, iota, reduce, stored, take, where
 from pyweb.ir.tensor import OperandError, Tensor, apply
+from pyweb.library.scaled_size import scaled_size
 
 Ratio = tuple[Size, Size]  # numerator and denominator
 
@@ -120,14 +124,15 @@ def _output_sizes(
             return [(new, (new, old)) for new, old in pairs]
         wanted = [Fraction(int(new), int(old)) for new, old in pairs]
         common = min(wanted) if policy == "not_larger" else max(wanted)
-        return [
-            (int(common * int(old) + Fraction(1, 2)), common.as_integer_ratio()) for old in olds
-        ]
+        lengths = (float(np.float32(common) * np.float32(int(old))) for old in olds)
+        return [(math.floor(length + 0.5), common.as_integer_ratio()) for length in lengths]
     factors = known(scales).tolist() if isinstance(scales, Tensor) else scales
     if not factors or len(factors) != len(olds) or min(factors) <= 0:
         raise OperandError(f"the scales {factors} do not suit axes of {list(olds)}")
-    ratios = [_simple_fraction(factor).as_integer_ratio() for factor in factors]
-    return [(old * up // down, (up, down)) for old, (up, down) in zip(olds, ratios, strict=True)]
+    return [
+        (scaled_size(old, factor), _simple_fraction(factor).as_integer_ratio())
+        for old, factor in zip(olds, factors, strict=True)
+    ]
 
 
 @op("Resize", since=11)
@@ -167,7 +172,8 @@ def resize(
     for place, (axis, (new, scale)) in enumerate(zip(chosen, targets, strict=True)):
         old, ends = x.shape[axis], box[place :: len(chosen)]
         # An axis that a fed size leaves as it is gets one guard, and no work.
-        if ends == [0, 1] and (same(*scale) or (axis < 2 and scale[0] == scale[1])):
+        is_unscaled = same(*scale) or (axis < 2 and scale[0] == scale[1])
+        if ends == [0, 1] and is_unscaled and new == old:
             continue
         step, start, unit = _coordinate_map(
             coordinate_transformation_mode, old, new, scale=scale, roi=ends

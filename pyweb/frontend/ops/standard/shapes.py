@@ -31,9 +31,9 @@ def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
 
 @op("Squeeze")
 def squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
-    if axes is None:
+    dropped = set() if axes is None else {x.axis(axis) for axis in known_ints(axes)}
+    if not dropped:
         return x.reshape(*(size for size in x.shape if size != 1))
-    dropped = {x.axis(axis) for axis in known_ints(axes)}
     return x.reshape(*(size for axis, size in enumerate(x.shape) if axis not in dropped))
 
 
@@ -73,11 +73,10 @@ def split(
 ) -> list[Tensor]:
     axis = x.axis(axis)
     total = x.shape[axis]
-    if split is None:
+    counts = [] if split is None else known_sizes(split)
+    if not counts:
         each = ceil_div(total, outputs)
         counts = [each] * (outputs - 1) + [total - each * (outputs - 1)]
-    else:
-        counts = known_sizes(split)
     if sum(counts) != total or any(count < 0 for count in counts):
         raise OperandError(f"axis {axis} of {x} cannot be split into {counts}")
     return [x.narrow(axis, sum(counts[:i]), count) for i, count in enumerate(counts)]
