@@ -4,13 +4,14 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from itertools import accumulate, groupby
 from typing import Any, cast
 
 import wgpu
 
 from pyweb._waiting import wait
+from pyweb.devices import forking
 from pyweb.devices.protocol import (
     Adapter,
     BindGroup,
@@ -62,6 +63,8 @@ def _described(adapter: Any) -> Adapter:
 
 def _found() -> list[Any]:
     """Returns the adapters, best first. OpenGL only repeats one that Vulkan serves better."""
+    forking.check_not_inherited()
+    forking.watch()
     found = [a for a in wgpu.gpu.enumerate_adapters_sync() if "GL" not in a.info["backend_type"]]
     ranks = {kind: rank for rank, kind in enumerate(_PREFERRED)}
     return sorted(found, key=lambda a: ranks.get(a.info["adapter_type"], ranks["Unknown"]))
@@ -79,6 +82,8 @@ async def open_gpu(wanted: str | None) -> "NativeGpu":
 def wrap(device: Any) -> "NativeGpu":
     if not isinstance(device, wgpu.GPUDevice):
         raise DeviceError(f"a {type(device).__name__} is not a wgpu.GPUDevice.")
+    forking.check_not_inherited()
+    forking.watch()
     return NativeGpu(device)
 
 
@@ -99,12 +104,12 @@ def _open(wanted: str | None) -> Any:
 
 
 class _Translated:
-    """Turns wgpu's errors into pyweb's, and remembers a loss."""
+    """Turns wgpu's errors into pyweb's, and remembers a loss. A forked child cannot enter."""
 
     lost = False
 
     def __enter__(self) -> None:
-        pass
+        forking.check_not_inherited()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if not isinstance(error, wgpu.GPUError | wgpu.GPUPipelineError | RuntimeError):
@@ -159,6 +164,8 @@ class NativeGpu:
 
     @property
     def is_lost(self) -> bool:
+        # Every run asks this first, before it waits for a lock whose holder a fork left behind.
+        forking.check_not_inherited()
         return self._translated.lost
 
     async def reopen(self) -> None:
@@ -172,14 +179,15 @@ class NativeGpu:
                 self._use(self._open())
 
     def exclusive(self) -> AbstractContextManager[Any]:
-        return self._lock
+        return nullcontext() if forking.is_inherited() else self._lock
 
     def create_buffer(self, size: int, role: Role) -> Buffer:
         with self._translated:
             return self._device.create_buffer(size=size, usage=_USAGES[role])
 
     def destroy(self, buffer: Buffer) -> None:
-        buffer.destroy()
+        if not forking.is_inherited():
+            buffer.destroy()
 
     def abandon(self, buffer: Buffer) -> None:
         """Does nothing: wgpu-py frees a buffer with its last reference, once it is not in use."""

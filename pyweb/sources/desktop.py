@@ -1,7 +1,10 @@
 """Downloads on the desktop. Each ends in a mapped file."""
 
+import os
 import posixpath
+import shutil
 import tempfile
+import weakref
 from http.client import HTTPException
 from pathlib import Path
 from urllib.request import urlretrieve
@@ -14,17 +17,24 @@ from pyweb.sources.blob import Blob, Bytes, MappedFile
 from pyweb.sources.source import Progress, Source, beside
 
 
+def _remove(folder: str, *, owner: int) -> None:
+    """Removes a folder, unless this is a forked child of the process that still uses it."""
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 class Url(Source):
     """A model at an HTTP address, downloaded into a folder that lives as long as this source."""
 
     def __init__(self, url: str, progress: Progress | None) -> None:
         super().__init__(url)
         self._progress = progress
-        self._folder = tempfile.TemporaryDirectory(prefix="pyweb-", ignore_cleanup_errors=True)
+        self._folder = tempfile.mkdtemp(prefix="pyweb-")
+        weakref.finalize(self, _remove, self._folder, owner=os.getpid())
 
     async def _open(self, location: str | None) -> Blob:
         url = self.name if location is None else beside(self.name, location)
-        path = Path(self._folder.name, str(len(self._blobs)))
+        path = Path(self._folder, str(len(self._blobs)))
         kind = await wait(self._download, url, path)
         if location is not None and kind == "text/html":
             raise ModelError(f"{url} is an HTML page, not the model's weights.")
