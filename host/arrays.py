@@ -1,50 +1,60 @@
 """Reads, generates and saves the arrays that the commands feed to a model and get back."""
 
-import tempfile
+import io
+import math
+import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 
 import pyweb
 
+from .targets import drafting
+
 Arrays = dict[str, Any]
 
+_POSITIONAL = re.compile(r"arr_\d+")  # what np.savez calls an array that is given no name
+_MOST_ELEMENTS = 2**31 - 1
 
-def read_feeds(sources: Sequence[str], inputs: Sequence[str]) -> Arrays:
+
+def read_feeds(sources: Sequence[str], inputs: Sequence[pyweb.NodeArg]) -> Arrays:
     """Reads each `[NAME=]FILE`, and returns the arrays by the names of the model's inputs.
 
     An array goes to NAME, else to the name stored with it, else to the input named like its file,
     else to the first input that is still free.
     """
+    declared = {value.name: value for value in inputs}
     named: Arrays = {}
     unnamed = []
     for source in sources:
-        given_name, path = _split_name(source, inputs)
+        given_name, path = split_name(source, list(declared))
         arrays = _read_arrays(path)
         if given_name is not None and len(arrays) != 1:
             raise pyweb.InputError(
                 f"{str(path)!r} holds {len(arrays)} arrays. Leave out {given_name}=."
             )
+        file_name = path.stem if path.stem in declared and len(arrays) == 1 else None
         for stored_name, array in arrays.items():
-            name = given_name or stored_name or (path.stem if path.stem in inputs else None)
+            is_positional = _POSITIONAL.fullmatch(stored_name) and stored_name not in declared
+            name = given_name or ("" if is_positional else stored_name) or file_name
             if name is None:
                 unnamed.append(array)
             elif name in named:
                 raise pyweb.InputError(f"input {name!r} is given twice.")
             else:
                 named[name] = array
-    free = [name for name in inputs if name not in named]
+    free = [name for name in declared if name not in named]
     if len(unnamed) > len(free):
-        raise pyweb.InputError(f"there are more arrays than the model's inputs, {list(inputs)}.")
-    return named | dict(zip(free, unnamed, strict=False))
+        raise pyweb.InputError(f"there are more arrays than the model's inputs, {list(declared)}.")
+    named |= dict(zip(free, unnamed, strict=False))
+    return {name: _typed(x, declared[name]) if name in declared else x for name, x in named.items()}
 
 
-def _split_name(source: str, inputs: Sequence[str]) -> tuple[str | None, Path]:
+def split_name(source: str, inputs: Sequence[str]) -> tuple[str | None, Path]:
     """Splits `[NAME=]FILE`. Both an input's name and a file's may contain "="."""
     for name in inputs:
         if source.startswith(f"{name}="):
@@ -57,18 +67,53 @@ def _split_name(source: str, inputs: Sequence[str]) -> tuple[str | None, Path]:
 
 def _read_arrays(path: Path) -> Arrays:
     """Returns a file's arrays by their stored names. An array that has none is under "" instead."""
-    try:
-        if path.suffix.lower() == ".pb":
-            tensor = onnx.load_tensor(path)
-            return {tensor.name: onnx.numpy_helper.to_array(tensor, str(path.parent))}
-        loaded = np.load(path)
-        if isinstance(loaded, np.ndarray):
-            return {"": loaded}
-        with loaded:
-            return dict(loaded)
-    except (ValueError, TypeError, EOFError, DecodeError, zipfile.BadZipFile) as error:
-        reason = str(error).split(". ")[0]
-        raise pyweb.InputError(f"{str(path)!r} is no .npy, .npz or .pb array: {reason}.") from None
+    with path.open("rb") as file:
+        try:
+            if path.suffix.lower() == ".pb":
+                tensor = onnx.TensorProto.FromString(file.read())
+                return {tensor.name: onnx.numpy_helper.to_array(tensor, str(path.parent))}
+            return _numpy_arrays(file if file.seekable() else io.BytesIO(file.read()))
+        except Exception as error:  # the parsers' and decompressors' errors share no narrower base
+            reason = str(error).split(". ")[0].rstrip(".") or type(error).__name__
+            raise pyweb.InputError(
+                f"{str(path)!r} is no .npy, .npz or .pb array: {reason}."
+            ) from None
+
+
+def _numpy_arrays(file: BinaryIO) -> Arrays:
+    loaded = np.load(file)
+    if isinstance(loaded, np.ndarray):
+        return {"": loaded}
+    with loaded:
+        arrays = dict(loaded)
+    for name, member in arrays.items():
+        if not isinstance(member, np.ndarray):
+            raise ValueError(f"its member {name!r} is something else")
+    return arrays
+
+
+def _dtype_of(value: pyweb.NodeArg) -> np.dtype[Any]:
+    element = value.type.removeprefix("tensor(").removesuffix(")").upper()
+    return onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(element))
+
+
+def _is_foreign(dtype: np.dtype[Any]) -> bool:
+    """Returns whether a type is one that NumPy lacks and its files cannot name, as bfloat16 is."""
+    return dtype.type.__module__.startswith("ml_dtypes")
+
+
+def _typed(array: Any, value: pyweb.NodeArg) -> Any:
+    """Returns an array in its input's type, if NumPy lacks that type and the file has its bytes."""
+    if array.dtype.type is not np.void or not value.type.startswith("tensor"):
+        return array
+    dtype = _dtype_of(value)
+    is_alike = array.itemsize == dtype.itemsize and array.dtype.names in (None, (dtype.name,))
+    if not (is_alike and _is_foreign(dtype)):
+        held = ", ".join(array.dtype.names or [f"{array.itemsize}-byte"])
+        raise pyweb.InputError(
+            f"input {value.name!r} is {value.type}, but its file holds {held} values."
+        )
+    return array.view(dtype)
 
 
 def generated_feeds(inputs: Sequence[pyweb.NodeArg], sizes: Mapping[str, int]) -> Arrays:
@@ -96,12 +141,17 @@ def generated_feeds(inputs: Sequence[pyweb.NodeArg], sizes: Mapping[str, int]) -
                 f"input {value.name!r} is {value.type}, which only Python can feed."
             )
         shape = [size_of(axis, index) for index, axis in enumerate(value.shape)]
-        element = value.type.removeprefix("tensor(").removesuffix(")").upper()
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(element))
-        if dtype.kind == "f":
-            feeds[value.name] = random.standard_normal(shape).astype(dtype)
-        else:
-            feeds[value.name] = np.full(shape, "1" if dtype.hasobject else 1, dtype)
+        problem = f"input {value.name!r} would be {shape}, which is too large"
+        if max([math.prod(shape), *shape]) > _MOST_ELEMENTS:
+            raise pyweb.InputError(f"{problem}: a tensor has at most {_MOST_ELEMENTS:,} elements.")
+        dtype = _dtype_of(value)
+        try:
+            if dtype.kind == "f":
+                feeds[value.name] = random.standard_normal(shape).astype(dtype)
+            else:
+                feeds[value.name] = np.full(shape, "1" if dtype.hasobject else 1, dtype)
+        except MemoryError:
+            raise pyweb.InputError(f"{problem} for this machine's memory.") from None
     return feeds
 
 
@@ -129,9 +179,14 @@ def write_npz(path: Path, arrays: Arrays) -> None:
 
     `np.savez` will not do: it takes an array called "file" for its own argument.
     """
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        with zipfile.ZipFile(Path(folder, "new"), "w") as archive:
-            for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array.astype(str) if array.dtype == object else array)
-        Path(folder, "new").replace(path)
+    with drafting(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, _storable(array))
+
+
+def _storable(array: Any) -> Any:
+    """Returns an array that NumPy can load. A type that it lacks becomes a field of that name."""
+    if _is_foreign(array.dtype):
+        return array.view([(array.dtype.name, f"V{array.itemsize}")])
+    return array.astype(str) if array.dtype == object else array

@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
     try:
         return int(_COMMANDS[arguments.command].execute(arguments) or 0)
-    except (pyweb.Error, OSError) as error:
+    except (pyweb.Error, OSError, MemoryError) as error:
         print(f"pyweb: {type(error).__name__}: {printable(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -1,14 +1,13 @@
 """Declares the flags that the commands share, and makes sessions and feeds from them."""
 
 import argparse
-import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import pyweb
+from pyweb.api.inspection import Inspector
 
-from .arrays import generated_feeds, read_feeds
+from .arrays import generated_feeds, read_feeds, split_name
 
 
 def positive(text: str) -> int:
@@ -72,7 +71,7 @@ def session_options(arguments: argparse.Namespace) -> pyweb.SessionOptions:
 
 def open_session(
     arguments: argparse.Namespace,
-    model: str | Path | None = None,
+    model: str | Path | bytes | None = None,
     options: pyweb.SessionOptions | None = None,
 ) -> pyweb.InferenceSession:
     """Opens the model as the flags say. A command that has no --device flag always uses the GPU."""
@@ -83,25 +82,15 @@ def open_session(
     return pyweb.InferenceSession(model or arguments.model, options, device=device)
 
 
-def check_target(target: Path, sources: Sequence[str | Path]) -> None:
-    """Raises unless `target` is in a folder that exists, and is none of the `sources`.
-
-    A source is a path, or an input in the form NAME=FILE.
-    """
-    if not target.parent.is_dir():
-        raise pyweb.InputError(f"there is no folder {str(target.parent)!r} to save in.")
-    if not target.exists():
-        return
-    for source in map(str, sources):
-        for path in (source, source.partition("=")[2]):
-            if os.path.exists(path) and target.samefile(path):
-                raise pyweb.InputError(
-                    f"saving to {str(target)!r} would overwrite the model or an input."
-                )
+def files_read(session: pyweb.InferenceSession, arguments: argparse.Namespace) -> list[Path]:
+    """Returns the files of the model, its weights and the inputs, which no output may replace."""
+    inputs = [value.name for value in session.get_inputs()]
+    fed = [split_name(source, inputs)[1] for source in arguments.input]
+    return [*Inspector(session).model_files(), *fed]
 
 
 def feeds_for(session: pyweb.InferenceSession, arguments: argparse.Namespace) -> dict[str, Any]:
     """Returns the inputs given with -i, or generated ones if there are none."""
     if arguments.input:
-        return read_feeds(arguments.input, [value.name for value in session.get_inputs()])
+        return read_feeds(arguments.input, session.get_inputs())
     return generated_feeds(session.get_inputs(), dict(arguments.dim))

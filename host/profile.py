@@ -6,7 +6,8 @@ from pathlib import Path
 import pyweb
 from pyweb.api.inspection import Inspector, Timeline
 
-from .options import add_session_arguments, check_target, feeds_for, open_session, positive
+from .options import add_session_arguments, feeds_for, files_read, open_session, positive
+from .targets import check_target, write_target
 from .text import SOFTWARE_NOTICE, printable, table
 
 _HEADERS = ["", "kernel", "fuses", "up to", "ms", "of all", "GFLOP/s", "GB/s", "of ceiling"]
@@ -21,9 +22,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    if arguments.trace:
-        check_target(arguments.trace, [arguments.model, *arguments.input])
     session, timeline = open_session(arguments), Timeline()
+    if arguments.trace:
+        check_target(arguments.trace, files_read(session, arguments))
     inspector, feeds = Inspector(session), feeds_for(session, arguments)
     costs = inspector.profile(feeds, repeats=arguments.repeats, timeline=timeline)
     if costs is None or not session.device:
@@ -52,4 +53,4 @@ def execute(arguments: argparse.Namespace) -> None:
     if session.device.is_software:
         print(f"\n{SOFTWARE_NOTICE}")
     if arguments.trace:
-        arguments.trace.write_text(timeline.text(), "utf-8")
+        write_target(arguments.trace, timeline.text())

@@ -1,9 +1,11 @@
 """What the commands that read or rewrite a ModelProto share."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import onnx
+from google.protobuf.message import Message
 
 import pyweb
 from pyweb.api.inspection import Inspector
@@ -15,6 +17,21 @@ def loaded(session: pyweb.InferenceSession) -> onnx.ModelProto:
         return onnx.load(str(Inspector(session).model_path()), format="protobuf")
     except (onnx.checker.ValidationError, ValueError) as error:
         raise pyweb.ModelError(f"onnx cannot load the model: {error}") from None
+
+
+def external_files(path: Path) -> set[Path]:
+    """Returns the files of weights that a model refers to, whether or not pyweb can run it."""
+    found = set()
+    messages: list[Any] = [onnx.load(path, format="protobuf", load_external_data=False)]
+    while messages:
+        message = messages.pop()
+        if isinstance(message, onnx.TensorProto):
+            found |= {path.parent / x.value for x in message.external_data if x.key == "location"}
+            continue
+        for field, value in message.ListFields():
+            if field.message_type:
+                messages += [value] if isinstance(value, Message) else value
+    return found
 
 
 def with_outputs(model: onnx.ModelProto, names: Iterable[str]) -> onnx.ModelProto:

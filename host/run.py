@@ -11,10 +11,11 @@ from .arrays import flattened, write_npz
 from .options import (
     add_device_argument,
     add_session_arguments,
-    check_target,
     feeds_for,
+    files_read,
     open_session,
 )
+from .targets import check_target
 from .text import table
 
 
@@ -25,9 +26,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    if arguments.output:
-        check_target(arguments.output, [arguments.model, *arguments.input])
     session = open_session(arguments)
+    if arguments.output:
+        check_target(arguments.output, files_read(session, arguments))
     feeds = feeds_for(session, arguments)
     start = time.perf_counter()
     results = session.run(None, feeds)

@@ -13,12 +13,13 @@ from pyweb.api.inspection import Inspector, Trial
 
 from .options import (
     add_session_arguments,
-    check_target,
     feeds_for,
+    files_read,
     open_session,
     positive,
     session_options,
 )
+from .targets import check_target
 from .text import printable, table
 
 
@@ -32,10 +33,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     arguments.tuning = target = arguments.output or arguments.tuning or "pyweb-tuning.json"
-    check_target(Path(target), [arguments.model, *arguments.input])
+    if Path(target).exists() and not Path(target).is_file():
+        raise pyweb.InputError(f"{target!r} is no regular file, so tunings cannot be added to it.")
+    check_target(Path(target), [arguments.model])  # before a session tries to read it as tunings
     options = session_options(arguments)
     options.add_session_config_entry("pyweb.tuning_seconds", str(arguments.seconds))
     session = open_session(arguments, options=options)
+    check_target(Path(target), files_read(session, arguments))
     trials: dict[str, list[Trial]] = {}
     with tqdm(desc="tuning", unit="trial", leave=False, disable=None) as bar:
 

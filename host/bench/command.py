@@ -1,6 +1,7 @@
 """Time a model, or the built-in suite, beside onnxruntime's WebGPU provider.
 
-Results are checked against onnxruntime's CPU provider before they are timed.
+Results are checked against onnxruntime's CPU provider before they are timed. The suite's
+"stepwise" cases, which select, recur or loop, are timed beside that provider on one thread.
 """
 
 import argparse
@@ -17,12 +18,14 @@ from tqdm import tqdm
 import pyweb
 from pyweb.api.inspection import Inspector
 
-from ..options import add_session_arguments, feeds_for, positive, session_options
+from ..options import add_session_arguments, feeds_for, files_read, positive, session_options
 from ..site.command import add_precompile_argument
+from ..targets import check_target, write_target
 from ..text import SOFTWARE_NOTICE
 from ..tools import needing
 from .graphs import SUITE
 from .models import MODELS, RealModel
+from .stepwise import STEPWISE
 
 # A model, as bytes or by its location, and its feeds. None takes the feeds from the flags.
 Workload = tuple[bytes | str, dict[str, Any] | None]
@@ -59,6 +62,8 @@ def _select_workloads(arguments: argparse.Namespace) -> dict[str, Callable[[], W
     if arguments.model:
         return {arguments.model: lambda: (arguments.model, None)}
     cases: dict[str, Callable[[], Workload]] = dict(SUITE)
+    if not arguments.browser:
+        cases |= STEPWISE
     if arguments.models or arguments.fetch:
         cases = {name: functools.partial(_real_workload, model) for name, model in MODELS.items()}
     if not any(arguments.k in name for name in cases):
@@ -73,6 +78,7 @@ def execute(arguments: argparse.Namespace) -> int:
             path, _ = build()
             print(str(path))
         return 0
+    _check_targets(arguments, sources=[])
     with needing("bench"), _open_platform(arguments) as platform:
         if arguments.language:
             outcomes = platform.compare_language_model()
@@ -83,11 +89,18 @@ def execute(arguments: argparse.Namespace) -> int:
                 if feeds is None:
                     # A downloaded model's file lasts only as long as this session.
                     session = pyweb.InferenceSession(model, device="cpu")
+                    _check_targets(arguments, sources=files_read(session, arguments))
                     model = str(Inspector(session).model_path())
                     feeds = feeds_for(session, arguments)
-                outcomes.append(platform.compare(name, model, feeds))
+                compare = platform.compare_stepwise if name in STEPWISE else platform.compare
+                outcomes.append(compare(name, model, feeds))
     _publish(outcomes, platform, arguments)
     return any("pyweb" in outcome.problems for outcome in outcomes)
+
+
+def _check_targets(arguments: argparse.Namespace, *, sources: list[Path]) -> None:
+    for target in filter(None, [arguments.chart, arguments.json]):
+        check_target(target, sources)
 
 
 def _open_platform(arguments: argparse.Namespace) -> AbstractContextManager[Any]:
@@ -109,24 +122,29 @@ def _open_platform(arguments: argparse.Namespace) -> AbstractContextManager[Any]
 def _publish(outcomes: list[Any], platform: Any, arguments: argparse.Namespace) -> None:
     """Prints the outcomes, and writes the chart and the JSON file if they were asked for."""
     from .chart import chart
-    from .report import report
+    from .report import report, stepwise_report
 
     peer = f"{platform.peer} on {platform.adapter}"
     print(f"pyweb and {peer}")
     print(f"Warm medians of {arguments.repeats} runs in ms, ± half the interquartile range.\n")
-    print(report(outcomes), end="\n\n")
-    if arguments.adapter:
-        print("onnxruntime chooses its own adapter. Ratios hold only if it chose the same.")
+    if beside_peer := [x for x in outcomes if not x.is_stepwise]:
+        print(report(beside_peer), end="\n\n")
+        if arguments.adapter:
+            print("onnxruntime chooses its own adapter. Ratios hold only if it chose the same.")
+    if stepwise := [x for x in outcomes if x.is_stepwise]:
+        print(stepwise_report(stepwise), end="\n\n")
     if platform.is_software:
         print(SOFTWARE_NOTICE)
     if arguments.chart:
-        arguments.chart.write_text(chart(outcomes, against=peer), "utf-8")
+        write_target(arguments.chart, chart(outcomes, against=peer))
     if arguments.json:
         results = {
             "version": 1,
             "adapter": platform.adapter,
             "software": platform.is_software,
             "peer": platform.peer,
-            "cases": [dataclasses.asdict(x) | {"ratio": x.ratio} for x in outcomes],
+            "cases": [
+                dataclasses.asdict(x) | {"ratio": x.ratio, "slowdown": x.slowdown} for x in outcomes
+            ],
         }
-        arguments.json.write_text(json.dumps(results, indent=2) + "\n", "utf-8")
+        write_target(arguments.json, json.dumps(results, indent=2) + "\n")

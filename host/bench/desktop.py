@@ -27,6 +27,20 @@ class Desktop:
     def compare_language_model(self) -> list[Outcome]:
         return language.compare(self._device, self._options, self._repeats)
 
+    def compare_stepwise(self, name: str, model: bytes | str, feeds: dict[str, Any]) -> Outcome:
+        """Checks pyweb's result, and times it beside the CPU provider on one thread."""
+        outcome = Outcome(name, is_stepwise=True)
+        oracle, expected = oracle_for(model, feeds, threads=1)
+        with pyweb.InferenceSession(model, self._options, device=self._device) as ours:
+            sessions = {"cpu": oracle}
+            if outcome.check("pyweb", ours.run(None, feeds), expected):
+                sessions["pyweb"] = ours
+            # One after the other: a run of microseconds that follows pyweb's finds cold caches.
+            for runner, session in sessions.items():
+                run = stopwatch(session.run, None, feeds)
+                outcome.timings |= time_in_turn({runner: run}, self._repeats)
+        return outcome
+
     def compare(self, name: str, model: bytes | str, feeds: dict[str, Any]) -> Outcome:
         """Checks each runner's result on a workload, and times those that are right."""
         outcome = Outcome(name)

@@ -23,6 +23,7 @@ class Outcome:
     problems: dict[str, str] = field(default_factory=dict)
     timings: dict[str, Timing] = field(default_factory=dict)
     figures: dict[str, dict[str, float]] = field(default_factory=dict)  # by heading, then runner
+    is_stepwise: bool = False  # then there is no peer, and the CPU provider has one thread
 
     @property
     def ratio(self) -> float | None:
@@ -30,6 +31,13 @@ class Outcome:
         if "pyweb" not in self.timings or "peer" not in self.timings:
             return None
         return self.timings["peer"].median / self.timings["pyweb"].median
+
+    @property
+    def slowdown(self) -> float | None:
+        """How many times longer pyweb takes than the CPU provider, if both were timed."""
+        if "pyweb" not in self.timings or "cpu" not in self.timings:
+            return None
+        return self.timings["pyweb"].median / self.timings["cpu"].median
 
     def check(self, runner: str, outputs: Sequence[Any], expected: Sequence[Any]) -> bool:
         """Records the runner's error, and returns whether it is within the tolerance."""
@@ -54,10 +62,12 @@ def _one_line(error: Exception) -> str:
     return " ".join(str(error).split())[-300:]
 
 
-def oracle_for(model: bytes | str, feeds: dict[str, Any]) -> tuple[Any, list[Any]]:
+def oracle_for(
+    model: bytes | str, feeds: dict[str, Any], *, threads: int = 0
+) -> tuple[Any, list[Any]]:
     """Returns a session on onnxruntime's CPU provider, and its outputs for these feeds."""
     try:
-        session = peer.on_cpu(model)
+        session = peer.on_cpu(model, threads=threads)
         return session, session.run(None, feeds)
     except Exception as error:  # onnxruntime's errors share no narrower base
         raise pyweb.Error(f"onnxruntime cannot check the results: {_one_line(error)}") from None

@@ -23,8 +23,11 @@ def _options() -> Any:
     return options
 
 
-def on_cpu(model: bytes | str) -> Any:
-    return onnxruntime.InferenceSession(model, _options(), providers=["CPUExecutionProvider"])
+def on_cpu(model: bytes | str, *, threads: int = 0) -> Any:
+    """Returns a session on the CPU provider. With 0 `threads`, it takes one for each core."""
+    options = _options()
+    options.intra_op_num_threads = threads
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 @functools.cache

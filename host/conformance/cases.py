@@ -3,7 +3,7 @@
 import json
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,8 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 import pyweb
+
+from ..protos import external_files
 
 # By the kind of a declared type: the message in a .pb file, and what converts it.
 _CONTAINER_READERS: dict[str, tuple[Any, Any]] = {
@@ -75,6 +77,14 @@ def folder_cases(root: Path) -> list[Case]:
         except (DecodeError, ValueError, TypeError, onnx.checker.ValidationError) as error:
             raise pyweb.InputError(f"the case in {str(folder)!r} cannot be read: {error}") from None
     return cases
+
+
+def case_files(root: Path) -> Iterator[Path]:
+    """Yields the files that `folder_cases` has read."""
+    for folder in {path.parent for path in root.rglob("test_data_set_*")}:
+        for model in folder.glob("[!.]*.onnx"):
+            yield from (model, *external_files(model))
+        yield from (folder / "data.json", *folder.glob("test_data_set_*/*.pb"))
 
 
 def _read_case(name: str, folder: Path) -> Case:

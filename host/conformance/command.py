@@ -16,11 +16,12 @@ import pyweb
 from ..browsers import blank_page, driver
 from ..serve import serving
 from ..site.runtime import write_runtime
+from ..targets import check_target, write_target
 from ..text import printable
 from ..tools import needing
 from . import reports
-from .cases import Case, folder_cases, node_cases
-from .judge import Runner, verdicts
+from .cases import Case, case_files, folder_cases, node_cases
+from .judge import Runner, Verdict, verdicts
 from .runners import InBrowser, natively
 
 
@@ -74,27 +75,36 @@ def _runners(names: Sequence[str]) -> Iterator[tuple[str, Runner]]:
                 yield runner.title(), runner
 
 
+def _judged(cases: Sequence[Case], runner: Runner, *, title: str) -> list[Verdict]:
+    """Returns a runner's verdicts, and prints its failures and a summary."""
+    pending = verdicts(cases, runner)
+    found = list(tqdm(pending, desc=title, total=len(cases), leave=False, disable=None))
+    for case, verdict in zip(cases, found, strict=True):
+        if verdict.status == "failed":
+            print(printable(f"FAILED {case.name}: {verdict.message}"))
+    print(f"{title}: {reports.summary(found)}")
+    return found
+
+
 def execute(arguments: argparse.Namespace) -> int:
-    for report in (arguments.html, arguments.junit):
-        report.parent.mkdir(parents=True, exist_ok=True)
     if arguments.folders:
         cases = [case for root in arguments.folders for case in folder_cases(root.resolve())]
     else:
         cases = node_cases()
+    for report in (arguments.html, arguments.junit):
+        report.parent.mkdir(parents=True, exist_ok=True)
+        check_target(report, (path for root in arguments.folders for path in case_files(root)))
     if arguments.k:
         cases = _selected(cases, arguments.k)
     if not cases:
         raise pyweb.InputError(f"-k {arguments.k!r} selects no case.")
     names = [case.name for case in cases]
     results = {}
-    for title, runner in _runners(arguments.browser):
-        pending = verdicts(cases, runner)
-        found = list(tqdm(pending, desc=title, total=len(cases), leave=False, disable=None))
-        for name, verdict in zip(names, found, strict=True):
-            if verdict.status == "failed":
-                print(printable(f"FAILED {name}: {verdict.message}"))
-        print(f"{title}: {reports.summary(found)}")
-        results[title] = found
-        arguments.html.write_text(reports.matrix(names, results), "utf-8")
-        arguments.junit.write_bytes(reports.junit(names, results))
+    try:
+        for title, runner in _runners(arguments.browser):
+            results[title] = _judged(cases, runner, title=title)
+    finally:  # a browser that fails to start does not cost the results of the others
+        if results:
+            write_target(arguments.html, reports.matrix(names, results))
+            write_target(arguments.junit, reports.junit(names, results))
     return any(verdict.status == "failed" for found in results.values() for verdict in found)

@@ -5,13 +5,13 @@ calibration data.
 """
 
 import argparse
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+from google.protobuf.message import DecodeError
 from tqdm import tqdm
 
 import pyweb
@@ -22,14 +22,16 @@ from ..bench.measure import stopwatch, time_in_turn
 from ..options import (
     add_device_argument,
     add_session_arguments,
-    check_target,
     feeds_for,
+    files_read,
     open_session,
 )
 from ..protos import loaded, with_outputs
+from ..targets import check_target, deliver, drafting, looks_like_a_model
 from ..text import SOFTWARE_NOTICE, printable, table
 
 _LARGEST_FILE = 2**31 - 2**24  # in bytes: what Protocol Buffers can write, less a margin
+_MARK = "pyweb.quantized_to"  # the key in the metadata of a model that this command wrote
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -47,19 +49,41 @@ def execute(arguments: argparse.Namespace) -> None:
         raise pyweb.InputError("--to qdq needs --calibration, and nothing else takes it.")
     target = arguments.output or Path(f"{Path(arguments.model).stem}.{arguments.to}.onnx")
     original = open_session(arguments)
-    sources = Inspector(original).model_files()
     for path in (target, _external_data_path(target)):
-        check_target(path, [*sources, *arguments.input, *arguments.calibration])
+        check_target(
+            path, [*files_read(original, arguments), *arguments.calibration], is_model=True
+        )
+    _check_no_other_model(target)
     arguments.input = arguments.input or arguments.calibration[:1]
     feeds = feeds_for(original, arguments)
-    size_before = _total_size(sources)
-    size_after = _total_size(_save(_quantize(original, arguments), target))
+    size_before = _total_size(Inspector(original).model_files())
+    model = _quantize(original, arguments)
+    size_after = _save(model, target)
     print(printable(f"Wrote {target}.") + "\n")
 
-    sessions = {"before": original, "after": open_session(arguments, target)}
+    written = target if target.is_file() else model.SerializeToString()  # a pipe cannot be reread
+    del model
+    sessions = {"before": original, "after": open_session(arguments, written)}
     _print_report(sessions, feeds, sizes={"before": size_before, "after": size_after})
     if not arguments.input:
         print("\nThe inputs were generated. Pass real ones with -i to judge the error.")
+
+
+def _check_no_other_model(target: Path) -> None:
+    """Raises if saving would replace a model, or weights, that this command did not write."""
+    try:
+        earlier = onnx.ModelProto.FromString(target.read_bytes() if target.is_file() else b"")
+    except DecodeError:
+        earlier = onnx.ModelProto()
+    if any(entry.key == _MARK for entry in earlier.metadata_props):
+        return
+    weights = _external_data_path(target)
+    is_weights = target.suffix.lower() != ".onnx" and looks_like_a_model(target)
+    if earlier.HasField("graph") or is_weights or looks_like_a_model(weights):
+        raise pyweb.InputError(
+            f"saving to {str(target)!r} would overwrite another model or its weights."
+            " Choose another name with -o, or delete them first."
+        )
 
 
 def _quantize(session: pyweb.InferenceSession, arguments: argparse.Namespace) -> onnx.ModelProto:
@@ -70,31 +94,35 @@ def _quantize(session: pyweb.InferenceSession, arguments: argparse.Namespace) ->
         model = with_per_channel_opset(model)
 
     def observe(names: Sequence[str]) -> Iterator[list[Any]]:
-        inputs = [value.name for value in session.get_inputs()]
         observed = with_outputs(model, names)
         with pyweb.InferenceSession(observed, device=session.device or "cpu") as observer:
             for file in tqdm(arguments.calibration, "calibrating", leave=False, disable=None):
-                yield observer.run(None, read_feeds([file], inputs))
+                yield observer.run(None, read_feeds([file], session.get_inputs()))
 
-    return convert(model, arguments.to, block_size=arguments.block, observe=observe)
+    converted = convert(model, arguments.to, block_size=arguments.block, observe=observe)
+    metadata = {entry.key: entry.value for entry in converted.metadata_props}
+    onnx.helper.set_model_props(converted, metadata | {_MARK: arguments.to})
+    return converted
 
 
 def _external_data_path(model_path: Path) -> Path:
     return model_path.with_name(f"{model_path.name}.data")
 
 
-def _save(model: onnx.ModelProto, target: Path) -> list[Path]:
-    """Writes the model without ever leaving half a file, and returns the paths of its files."""
+def _save(model: onnx.ModelProto, target: Path) -> int:
+    """Writes the model, with a file of weights beside it if need be, and returns their size."""
     is_large = sum(len(x.raw_data) for x in model.graph.initializer) > _LARGEST_FILE
-    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+    if is_large and target.exists() and not target.is_file():
+        raise pyweb.InputError(f"the model needs two files, so it cannot go to {str(target)!r}.")
+    weights = _external_data_path(target)
+    with drafting(target) as draft:
         onnx.save(
-            model,
-            Path(folder, target.name),
-            format="protobuf",
-            save_as_external_data=is_large,
-            location=_external_data_path(target).name,
+            model, draft, format="protobuf", save_as_external_data=is_large, location=weights.name
         )
-        return [path.replace(target.with_name(path.name)) for path in list(Path(folder).iterdir())]
+        size = _total_size(list(draft.parent.iterdir()))
+        if is_large:
+            deliver(draft.with_name(weights.name), weights)
+    return size
 
 
 def _total_size(paths: Sequence[Path]) -> int:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import shutil
 import sys
 import tempfile
@@ -10,12 +11,14 @@ from pathlib import Path
 import pyweb
 from pyweb.api.inspection import Inspector
 
+from ..targets import looks_like_a_model
 from ..tools import call, needing
 from .bundle import WEB, bundle
 from .pins import PINS
 from .runtime import write_runtime
 
 _MANIFEST = "pyweb-site.json"  # lists the entries that this command wrote
+_OWN_MODELS = "models/(chat|minilm)/[^/]+"  # its models, where a manifest does not list them
 _MINILM = "Xenova/all-MiniLM-L6-v2"
 _CHAT_CONFIG_FILES = (
     "tokenizer.json",
@@ -69,10 +72,11 @@ def _move_into_place(new: Path, target: Path, earlier: list[str]) -> None:
     names = sorted(path.name for path in new.iterdir())
     if taken := [name for name in names if name not in earlier and (target / name).exists()]:
         raise pyweb.InputError(f"{str(target)!r} already holds {taken}. Choose another folder.")
+    manifest = {"version": 1, "entries": names, "models": _models_in(new, names)}
     (new / "old").mkdir()
     for name in earlier:
         (target / name).rename(new / "old" / name)
-    (target / _MANIFEST).write_text(json.dumps({"version": 1, "entries": names}), "utf-8")
+    (target / _MANIFEST).write_text(json.dumps(manifest), "utf-8")
     for name in names:
         (new / name).rename(target / name)
 
@@ -82,12 +86,26 @@ def _earlier_entries(target: Path) -> list[str]:
     if not (target / _MANIFEST).exists():
         return []
     try:
-        entries = json.loads((target / _MANIFEST).read_text("utf-8"))["entries"]
+        manifest = json.loads((target / _MANIFEST).read_text("utf-8"))
+        entries = [path.name for path in target.iterdir() if path.name in manifest["entries"]]
     except (ValueError, KeyError, TypeError):
         raise pyweb.InputError(
             f"{str(target / _MANIFEST)!r} is damaged. Choose another folder."
         ) from None
-    return [path.name for path in target.iterdir() if path.name in entries]
+    for model in _models_in(target, entries):
+        listed = manifest.get("models")
+        if not (model in listed if isinstance(listed, list) else re.fullmatch(_OWN_MODELS, model)):
+            raise pyweb.InputError(
+                f"a new site would delete the model {str(target / model)!r}."
+                " Move it to a folder of your own."
+            )
+    return entries
+
+
+def _models_in(site: Path, entries: list[str]) -> list[str]:
+    """Returns the models and weights below some entries of a site, as paths within the site."""
+    paths = (path for name in entries for path in (site / name).rglob("*"))
+    return sorted(path.relative_to(site).as_posix() for path in paths if looks_like_a_model(path))
 
 
 def _chat_files(folder: Path | None) -> list[Path]:

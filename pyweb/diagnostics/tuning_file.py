@@ -1,6 +1,7 @@
 """Tunings as JSON: {"format": "pyweb-tuning", "version": 1, "adapters": {name: {key: tiling}}}."""
 
 import json
+import shutil
 import tempfile
 import warnings
 from collections.abc import Mapping
@@ -50,9 +51,12 @@ def warn(place: str, reason: str) -> None:
 
 def add(path: Path, adapter: str, entries: Mapping[str, str]) -> None:
     """Adds entries to a file. It keeps all others, and never leaves half a file."""
+    path = path.resolve()  # so that a link stays a link
     adapters = _parsed(path.read_bytes()) if path.exists() else {}
     adapters[adapter] = adapters.get(adapter, {}) | dict(entries)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         new = Path(folder, "new")
         new.write_text(json.dumps(_HEADER | {"adapters": adapters}, indent=1) + "\n", "utf-8")
+        if path.exists():
+            shutil.copymode(path, new)
         new.replace(path)

@@ -121,3 +121,15 @@ def test_bench_does_not_time_a_wrong_result(tmp_path, monkeypatch):
 
 def test_a_nan_never_passes_the_check():
     assert measure.error_of([np.float32([1, np.nan])], [np.float32([1, 2])]) == np.inf
+
+
+def test_bench_times_a_stepwise_case_beside_the_cpu_provider(tmp_path, capsys):
+    assert main(["bench", "-k", "stepwise top", "--repeats", "1", "--json", "out.json"]) == 0
+    report = json.loads((tmp_path / "out.json").read_text())
+    (case,) = report["cases"]
+    assert case["errors"] == {"pyweb": 0}
+    ours, theirs = (case["timings"][runner]["median"] for runner in ("pyweb", "cpu"))
+    assert case["slowdown"] == ours / theirs
+    text = capsys.readouterr().out
+    assert (" met " in text) == (ours < 50 or ours <= 60 * theirs)
+    assert ("no way to deploy" in text) == report["software"]
