@@ -68,8 +68,8 @@ class Recurrence(Kernel):
         _, batch, _, gates, size = step.operands["x"].shape
         if gates * size * size > (_WIDE_ON_SOFTWARE if target.software else _WIDE_ON_HARDWARE):
             variant, reason = "split", "the layer is wide"
-        elif target.software and not at_most_for_speed(batch, 2):
-            variant, reason = "serial", "software adapter, with more than 2 sequences"
+        elif target.software and not at_most_for_speed(batch, 4):
+            variant, reason = "serial", "software adapter, with more than 4 sequences"
         else:
             variant, reason = "workgroup", target.family_reason
         variant, reason = forced_or(step, target, variant, reason)

@@ -105,7 +105,7 @@ def test_a_nan_stays_within_its_sequence_and_its_length(variant):
 
 
 def test_what_another_layer_left_in_workgroup_memory_is_not_read():
-    spoiled, ragged = (recurrent("RNN", size=size, steps=3, batch=16) for size in (8, 5))
+    spoiled, ragged = (recurrent("RNN", size=size, steps=3, batch=512) for size in (8, 5))
     first, second = (session_of(x.model(), "recurrence=workgroup") for x in (spoiled, ragged))
     first.run(None, spoiled.feeds | {"x": spoiled.feeds["x"] * np.nan})
     assert_close(second.run(None, ragged.feeds), ort(ragged.model(), ragged.feeds))
