@@ -4,7 +4,7 @@ Each step builds new tensors, and leaves the function as it was:
 
 1. `specialize` fixes all sizes, if NumPy has work to do or a tensor must be split.
 2. `state` turns updates of state into writes in place.
-3. `splitting` computes in pieces what is larger than one binding.
+3. `splitting` computes in tiles what is larger than one binding.
 4. `partition` divides the work between the GPU and NumPy.
 5. `gpu_stage` and `recipes` compile each part.
 """
@@ -85,7 +85,8 @@ def _lower(
         lowered = write_in_place(lowered, _overwritable(function, results))
     too_large: Collection[Tensor] = ()
     if must_split:
-        lowered, too_large = split(lowered, target.max_binding)
+        on_host = partition.host_work(lowered, target)
+        lowered, too_large = split(lowered, target.max_binding, on_host=on_host)
     if must_split or on_host:
         on_host = partition.host_work(lowered, target)
         on_host |= {x: _TOO_LARGE for x in partition.work(lowered) if x in too_large}

@@ -8,7 +8,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-from pyweb.errors import UnsupportedError
+from pyweb.compiler.windows import fits_a_kernel, with_smaller_windows
 from pyweb.ir import dtypes
 from pyweb.ir import functions as f
 from pyweb.ir import primitives as p
@@ -18,13 +18,12 @@ from pyweb.ir.traversal import rewrite
 from pyweb.kernels.bisection import MergePass
 from pyweb.kernels.core.weights import InPanels
 
-_LONGEST_FOLD = 65536
+LONGEST_FOLD = 65536
 _CHUNK = 4096
 _LONGEST_ROW = 2**22
 _DEEPEST_PRODUCT = 2**17
 _MOST_KEYS = 49152
 _WIDEST_HEAD = 256
-_MOST_TRIPS = 60000
 
 
 def legalize(roots: Sequence[Tensor]) -> list[Tensor]:
@@ -35,21 +34,21 @@ def _replacement(tensor: Tensor) -> Tensor | None:
     op, inputs = tensor.op, tensor.inputs
     match op:
         case p.Update():
-            return _copied(*inputs)
+            return copied_update(*inputs)
         case p.Gather() if len(inputs) == 2 and _is_quantized_table(inputs[0]):
             return _dequantized_rows(inputs[0].inputs[0], inputs[1], clamped=op.clamped)
-        case p.Reduce() if _row_length(tensor, op.axes) > _LONGEST_FOLD:
+        case p.Reduce() if _row_length(tensor, op.axes) > LONGEST_FOLD:
             return _in_two_stages(inputs[0], op)
         case p.Normalize() | p.Softmax() if _row_length(tensor, op.axes) > _LONGEST_ROW:
-            return _from_reductions(f.widened(inputs[0]), op).cast(tensor.dtype)
+            return from_reductions(f.widened(inputs[0]), op).cast(tensor.dtype)
         case p.Argsort():
             return _merge_sort(inputs[0], descending=op.descending)
         case p.MatMul() if tensor.dtype.bits > 32 or inputs[0].shape[-1] > _DEEPEST_PRODUCT:
             return _as_a_sum(*inputs).cast(tensor.dtype)
-        case p.Attention() if not _fits_the_attention_kernel(*inputs[1:3]):
-            return _with_stored_scores(op, *inputs).cast(tensor.dtype)
-        case p.Conv() | p.Pool():
-            _check_window(tensor, op)
+        case p.Attention() if not fits_the_attention_kernel(*inputs[1:3]):
+            return with_stored_scores(op, *inputs).cast(tensor.dtype)
+        case p.Conv() | p.Pool() if not fits_a_kernel(tensor, op):
+            return with_smaller_windows(tensor, op)
     return None
 
 
@@ -57,7 +56,7 @@ def _row_length(tensor: Tensor, axes: Sequence[int]) -> Size:
     return prod(tensor.inputs[0].shape[axis] for axis in axes)
 
 
-def _copied(cache: Tensor, rows: Tensor, starts: Tensor) -> Tensor:
+def copied_update(cache: Tensor, rows: Tensor, starts: Tensor) -> Tensor:
     """Returns an update as a new cache, whose elements come from the old one or the rows."""
     source = f.along(f.iota(cache.shape[2], live=True), 2, 4) - f.along(starts, 0, 4)
     new = f.take_along(rows, source.expand(*cache.shape), 2, clamped=True)
@@ -96,11 +95,12 @@ def _as_a_sum(a: Tensor, b: Tensor) -> Tensor:
     return f.reduce("add", f.widened(a) * f.widened(b), [-2])
 
 
-def _fits_the_attention_kernel(k: Tensor, v: Tensor) -> bool:
+def fits_the_attention_kernel(k: Tensor, v: Tensor) -> bool:
     return k.shape[-2] <= _MOST_KEYS and max(k.shape[-1], v.shape[-1]) <= _WIDEST_HEAD
 
 
-def _with_stored_scores(op: p.Attention, *inputs: Tensor) -> Tensor:
+def with_stored_scores(op: p.Attention, *inputs: Tensor) -> Tensor:
+    """Returns attention as two products around a softmax."""
     q, k, v, bias = map(f.widened, inputs)
     scores = f.matmul(q, k.move(-1, -2)) * op.scale
     scores = (op.cap * apply("tanh", scores / op.cap) if op.cap else scores) + bias
@@ -110,14 +110,6 @@ def _with_stored_scores(op: p.Attention, *inputs: Tensor) -> Tensor:
     if op.zero_nan:
         weights = f.where(apply("isnan", weights), 0, weights)
     return f.matmul(weights, v)
-
-
-def _check_window(tensor: Tensor, op: p.Conv | p.Pool) -> None:
-    trips_a_tap = tensor.inputs[1].shape[1] // 4 + 6 if isinstance(op, p.Conv) else 1
-    if len(op.window.kernel) > 3 or math.prod(op.window.kernel) * trips_a_tap > _MOST_TRIPS:
-        raise UnsupportedError(
-            f"a window of {list(op.window.kernel)} over {tensor.inputs[0]} is too large."
-        )
 
 
 def _in_two_stages(x: Tensor, op: p.Reduce) -> Tensor:
@@ -131,10 +123,11 @@ def _in_two_stages(x: Tensor, op: p.Reduce) -> Tensor:
     return f.reduce(op.function, partial, [1]).cast(x.dtype)
 
 
-def _from_reductions(x: Tensor, op: p.Normalize | p.Softmax) -> Tensor:
+def from_reductions(x: Tensor, op: p.Normalize | p.Softmax) -> Tensor:
+    """Returns a norm or a softmax as reductions and elementwise work."""
     if isinstance(op, p.Normalize):
         if op.centre:
-            return _from_reductions(x - f.mean(x, op.axes), dataclasses.replace(op, centre=False))
+            return from_reductions(x - f.mean(x, op.axes), dataclasses.replace(op, centre=False))
         return x / apply("sqrt", f.mean(x * x, op.axes) + op.epsilon)
     x = x - f.reduce("max", x, op.axes)
     total = f.reduce("add", apply("exp", x), op.axes)

@@ -202,9 +202,9 @@ def attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, op: p.Attention) ->
     return make(op, [q, k, v, bias], (*batch, q.shape[-2], v.shape[-1]), _floats(q, k))
 
 
-def _positions(x: Tensor, window: p.Window) -> Shape:
+def _positions(x: Tensor, window: p.Window, *, fewest: int) -> Shape:
     positions = window.positions(x.shape[2:])
-    if any(count < 1 for count in positions):
+    if any(count < fewest for count in positions):
         raise OperandError(f"{x} is smaller than a window of {list(window.spans)}")
     return positions
 
@@ -212,14 +212,14 @@ def _positions(x: Tensor, window: p.Window) -> Shape:
 def conv(x: Tensor, w: Tensor, window: p.Window, groups: int) -> Tensor:
     if groups < 1 or x.shape[1] != w.shape[1] * groups or w.shape[0] % groups != 0:
         raise OperandError(f"{x} does not suit weights {w} in {groups} groups")
-    shape = (x.shape[0], w.shape[0], *_positions(x, window))
+    shape = (x.shape[0], w.shape[0], *_positions(x, window, fewest=1))
     if x.is_empty:
         return full(shape, 0, x.dtype)
     return make(p.Conv(window, groups), [x, w], shape, common_dtype(x, w))
 
 
 def pool(function: str, x: Tensor, window: p.Window) -> Tensor:
-    shape = (*x.shape[:2], *_positions(x, window))
+    shape = (*x.shape[:2], *_positions(x, window, fewest=0))
     if x.is_empty:
         return full(shape, identity_of(function, x.dtype), x.dtype)
     return make(p.Pool(window, function), [x], shape, _floats(x))

@@ -1,12 +1,11 @@
 """Pushes a slice down a graph, so that only the wanted range of each tensor is computed."""
 
-import dataclasses
 from collections.abc import Callable, Hashable
 
 from pyweb.ir import dims
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import Size, prod, same
-from pyweb.ir.functions import concat, stored
+from pyweb.ir.functions import concat
 from pyweb.ir.tensor import Tensor, make, replaced, set_origin
 
 
@@ -31,8 +30,6 @@ class Slicer:
                 part = self._from_inputs(x, axis, start, count)
                 if part is None:
                     part = x.narrow(axis, start, count)
-                if isinstance(x.op, p.Constant | p.Deferred):
-                    part = stored(part)  # a mere view would put the whole weight on the GPU
             self._made[key] = part
         return self._made[key]
 
@@ -73,16 +70,6 @@ class Slicer:
                 return cut(axis)
             case p.MatMul():
                 return cut(None if back == -1 else back, None if back == -2 else back)
-            case p.Words() if axis == 0:
-                return cut(0)
-            case p.Dequantize() if axis == 1:
-                return cut(1, 1, 1)
-            case p.Conv() | p.Pool() if axis > 1:
-                return self._windows(x, op, axis, start, count)
-            case p.Conv() | p.Pool() if axis == 0 or isinstance(op, p.Pool):
-                return cut(axis, None)
-            case p.Conv(groups=1):
-                return cut(None, 0)
         return None
 
     def _reshaped(self, x: Tensor, axis: int, start: Size, count: Size) -> Tensor | None:
@@ -105,18 +92,3 @@ class Slicer:
                 parts.append(self(part, axis, first, end - first))
             start -= part.shape[axis]
         return concat(parts, axis)
-
-    def _windows(
-        self, x: Tensor, op: p.Conv | p.Pool, axis: int, start: Size, count: Size
-    ) -> Tensor | None:
-        window, place, image = op.window, axis - 2, x.inputs[0]
-        first = start * window.strides[place] - window.before[place]
-        end = first + (count - 1) * window.strides[place] + window.spans[place]
-        low, high = max(first, 0), min(end, image.shape[axis])
-        if low >= high:
-            return None
-        before = replaced(window.before, place, low - first)
-        after = replaced(window.after, place, end - high)
-        op = dataclasses.replace(op, window=dataclasses.replace(window, before=before, after=after))
-        inputs = [self(image, axis, low, high - low), *x.inputs[1:]]
-        return make(op, inputs, replaced(x.shape, axis, count), x.dtype)

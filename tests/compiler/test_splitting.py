@@ -1,52 +1,87 @@
-"""Tensors that are larger than one binding."""
+"""Tensors that are larger than one binding.
+
+PYWEB_GRAPHS=2000 asks for a longer search of random graphs.
+"""
+
+import os
+import random
 
 import numpy as np
 import pytest
 
 import pyweb
+from tests.compiler.splitting_cases import (
+    CASES,
+    LIMIT,
+    grouped_query_attention,
+    style_transfer,
+    super_resolution,
+)
 from tests.graphs import assert_close, ints, model_of, noise, ort, session_of
-from tests.kernel_cases import block_weights
+from tests.random_graphs import TYPES, RandomGraph
 
 
 @pytest.fixture(scope="module")
 def narrow():
-    """A device that is taken to bind 64 KiB."""
+    """A function that opens a session on a device that is taken to bind only so many bytes."""
     device = pyweb.Device()
-    device._gpu.max_binding = 2**16
-    return device
+
+    def session(model, limit=LIMIT):
+        device._gpu.max_binding = limit
+        return pyweb.InferenceSession(model, device=device)
+
+    return session
 
 
-BLOCKS, (CODES, SCALES) = block_weights(128, 3000)
-SPLIT = {
-    "elementwise": ("s = Mul(x, w) y = Tanh(s)", {"x": noise(3, 20001)}, {"w": noise(20001)}),
-    "weights": ("y = MatMul(x, w)", {"x": noise(3, 70)}, {"w": noise(70, 900)}),
-    "rows": ("y = MatMul(x, w)", {"x": noise(900, 70)}, {"w": noise(70, 30)}),
-    "a large middle": (
-        "h = MatMul(x, w) r = Relu(h) y = MatMul(r, v)",
-        {"x": noise(300, 8)},
-        {"w": noise(8, 200), "v": noise(200, 8)},
-    ),
-    "a table": ("y = Gather(w, i)", {"i": ints(0, 2999, -1, 1500, 700)}, {"w": noise(3000, 16)}),
-    "a quantized table": (
-        f"""t = Reshape(b, flat) x = com.microsoft.GatherBlockQuantized <block_size = 32> (t, i, s)
-            y = com.microsoft.MatMulNBits {BLOCKS} (x, b, s)""",
-        {"i": ints(0, 2999, 1500)},
-        {"b": CODES, "s": SCALES, "flat": ints(3000, -1)},
-    ),
-    "an image": (
-        "c = Conv <pads = [1, 1, 1, 1]> (x, w) y = Conv <strides = [2, 2]> (c, v)",
-        {"x": noise(1, 3, 90, 70)},
-        {"w": noise(8, 3, 3, 3), "v": noise(2, 8, 3, 3)},
-    ),
-    "filters": ("y = Conv(x, w)", {"x": noise(1, 32, 4, 4)}, {"w": noise(150, 32, 3, 3)}),
-}
-
-
-@pytest.mark.parametrize("name", SPLIT)
+@pytest.mark.parametrize("name", CASES)
 def test_what_is_larger_than_a_binding_is_split(narrow, name):
-    body, feeds, constants = SPLIT[name]
+    body, feeds, constants = CASES[name]
     model = model_of(body, feeds, constants)
-    assert_close(pyweb.InferenceSession(model, device=narrow).run(None, feeds), ort(model, feeds))
+    with narrow(model) as session:
+        assert_close(session.run(None, feeds), ort(model, feeds))
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PYWEB_GRAPHS", 10))))
+def test_random_graphs_are_split(narrow, seed):
+    pick = random.Random(seed).choice
+    sizes = [(pick([7, 9, 17]), pick([8, 17, 33]))]
+    dtype = pick(["float32"] * 5 + TYPES)
+    graph = RandomGraph(seed, steps=4, dtype=dtype, sizes=sizes, width=4, dynamic=True)
+    (feeds,), (values,) = graph.feeds, graph.values
+    largest = max(values[name].nbytes for name in ("x", *graph.outputs))
+    with narrow(graph.model, limit=max(largest // 512, 1) * 256) as session:
+        for got, name in zip(session.run(None, feeds), graph.outputs, strict=True):
+            tolerance = 1e-4 if name in graph.rounded else 0
+            np.testing.assert_allclose(got, values[name], tolerance, tolerance, strict=True)
+
+
+def test_one_session_serves_sizes_on_both_sides_of_the_binding(narrow):
+    body = "r = Relu(x) y = MaxPool <kernel_shape = [2, 2]> (r)"
+    model = model_of(body, {"x": noise(1, 2, 9, 9)}, axes={"x": [1, 2, "h", "w"]})
+    with narrow(model) as session:
+        for sizes in [(9, 9), (100, 120), (64, 128), (64, 129), (10, 7)]:
+            feeds = {"x": noise(1, 2, *sizes)}
+            assert_close(session.run(None, feeds), ort(model, feeds))
+
+
+def test_a_large_value_passes_through_branches_and_loops(narrow):
+    body = """
+        r = Relu(x) total = ReduceSum <keepdims = 0> (r) c = Greater(total, zero)
+        b = If(c) <then_branch = a () => (float[] o) { o = Neg(r) },
+                   else_branch = b () => (float[] o) { o = Abs(r) }>
+        y = Loop(turns, , b) <body = turn (int64 i, bool go, float[] v) => (bool on, float[] w) {
+            on = Identity(go) w = Add(v, r)
+        }>"""
+    feeds = {"x": noise(150, 170), "turns": np.array(9)}
+    with narrow(model_of(body, feeds, {"zero": np.float32(0)})) as session:
+        assert_close(session.run(None, feeds), [8 * np.maximum(feeds["x"], 0)])
+
+
+def test_what_cannot_be_split_gets_both_sizes(narrow):
+    feeds = {"x": noise(1, 1, 200, 250), "boxes": np.float32([[1, 2, 25, 9]])}
+    model = model_of("y = RoiAlign(x, boxes, i)", feeds, {"i": ints(0)})
+    with pytest.raises(pyweb.OutOfMemoryError, match=r"200,000 bytes.*65,536"):
+        narrow(model).run(None, feeds)
 
 
 def test_a_table_beyond_the_real_binding():
@@ -61,7 +96,17 @@ def test_a_table_beyond_the_real_binding():
         session.run(None, {"i": ints(0, 36000, 1)})
 
 
-def test_what_cannot_be_split_gets_both_sizes(narrow):
-    feeds = {"x": noise(50000)}
-    with pytest.raises(pyweb.OutOfMemoryError, match=r"200,000 bytes.*65,536"):
-        pyweb.InferenceSession(model_of("y = Softmax(x)", feeds), device=narrow).run(None, feeds)
+REAL_SIZES = {
+    "style transfer at 4K": lambda: style_transfer(2160, 3840),
+    "super-resolution from 4K": lambda: super_resolution(2160, 3840),
+    "8 heads of 512": lambda: (*grouped_query_attention(heads=8, width=512, tokens=2500), {}),
+}
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("name", REAL_SIZES)
+def test_real_sizes(name):
+    body, feeds, constants = REAL_SIZES[name]()
+    model = model_of(body, feeds, constants)
+    with session_of(model) as session:
+        assert_close(session.run(None, feeds), ort(model, feeds))

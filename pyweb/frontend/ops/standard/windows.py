@@ -13,6 +13,8 @@ from pyweb.ir.tensor import OperandError, Tensor, apply
 
 Ints = Sequence[int]
 
+_SMALL_WINDOW = 1024  # taps
+
 
 def window_of(
     x: Tensor, kernel: Ints, *, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str = "NOTSET"
@@ -56,6 +58,37 @@ def _with_ceil_mode(x: Tensor, window: Window) -> Window:
     return dataclasses.replace(window, after=tuple(afters))
 
 
+def _for_pooling(x: Tensor, window: Window, *, ceil_mode: int) -> Window:
+    """Returns a pool's window as it slides over `x`, which may be smaller than it."""
+    afters: list[Size] = []
+    for size, before, after, span, stride in zip(
+        x.shape[2:], window.before, window.after, window.spans, window.strides, strict=True
+    ):
+        # onnxruntime rounds a negative count of strides toward zero, so a window that overhangs by
+        # less than a stride has one position, and by less than two has none.
+        overhang = span - size - before - after
+        afters.append(after + overhang - overhang // stride * stride if overhang > 0 else after)
+    window = dataclasses.replace(window, after=tuple(afters))
+    return _trimmed(x, _with_ceil_mode(x, window) if ceil_mode else window)
+
+
+def _trimmed(x: Tensor, window: Window) -> Window:
+    """Drops the taps of a large window that see only padding, wherever it stands."""
+    if math.prod(window.kernel) <= _SMALL_WINDOW:
+        return window
+    kernel, befores, afters = list(window.kernel), list(window.before), list(window.after)
+    for axis, (size, dilation) in enumerate(zip(x.shape[2:], window.dilations, strict=True)):
+        for near, far in ((befores, afters), (afters, befores)):
+            # Cutting to the size would take a plan for each size. Halving takes few.
+            while kernel[axis] > 2 and size + near[axis] <= (kernel[axis] - 1) // 2 * dilation:
+                dropped = kernel[axis] // 2
+                kernel[axis] -= dropped
+                far[axis] -= dropped * dilation
+    return dataclasses.replace(
+        window, kernel=tuple(kernel), before=tuple(befores), after=tuple(afters)
+    )
+
+
 @op("Conv")
 def conv(
     x: Tensor,
@@ -95,7 +128,7 @@ def max_pool(
     window = window_of(
         x, kernel_shape, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad
     )
-    window = _with_ceil_mode(x, window) if ceil_mode else window
+    window = _for_pooling(x, window, ceil_mode=ceil_mode)
     y = pool("max", x.cast(dtypes.FLOAT32) if x.dtype.bits == 8 else x, window).cast(x.dtype)
     return [y, _max_indices(x, y, window, column_major=bool(storage_order))] if outputs > 1 else [y]
 
@@ -142,8 +175,9 @@ def average_pool(
     window = window_of(
         x, kernel_shape, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad
     )
-    total = pool("add", widened(x), _with_ceil_mode(x, window) if ceil_mode else window)
-    if not ceil_mode and (count_include_pad or not window.is_padded):
+    total = pool("add", widened(x), _for_pooling(x, window, ceil_mode=ceil_mode))
+    fits = all(count > 0 for count in window.positions(x.shape[2:]))
+    if fits and not ceil_mode and (count_include_pad or not window.is_padded):
         return (total / math.prod(kernel_shape)).cast(x.dtype)
     # Windows at the border have fewer taps that count. Their number is a product over the axes.
     for axis, (size, before, after) in enumerate(
@@ -186,9 +220,7 @@ def lp_pool(
     window = window_of(
         x, kernel_shape, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad
     )
-    total = pool(
-        "add", apply("pow", abs(x), p), _with_ceil_mode(x, window) if ceil_mode else window
-    )
+    total = pool("add", apply("pow", abs(x), p), _for_pooling(x, window, ceil_mode=ceil_mode))
     return apply("pow", total, 1 / p)
 
 
