@@ -45,10 +45,10 @@ def generate(
         raise InputError(f"the prompt has {ids.size} tokens, but the model's context is {context}.")
     count = min(max_tokens, context - ids.size + 1)
     positions = ids.size + max(count - 1, 0)
-    check_cache_fits(stepper.engine, decoder.cache, positions)
+    check_cache_fits(stepper.engine, decoder, positions)
     return Generation(
         stepper,
-        Cache(stepper.engine, decoder.cache, positions),
+        Cache(stepper.engine, decoder, positions),
         prompt=ids.ravel().tolist(),
         count=count,
         stop=set(stop) if isinstance(stop, Iterable) else {stop},

@@ -1,1 +1,1 @@
-"""Drives a language model, token by token, with its key-value cache on the GPU."""
+"""Drives a language model, token by token, with its key-value cache and its states on the GPU."""

@@ -1,7 +1,9 @@
-"""One conversation's keys and values. They are copied only when their buffers double."""
+"""What one conversation carries from step to step: keys and values, and states of a fixed size.
+
+Keys and values are copied only when their buffers double.
+"""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,8 @@ import numpy as np
 from pyweb.devices.protocol import Copy, Span
 from pyweb.engine.engine import Engine
 from pyweb.errors import OutOfMemoryError
-from pyweb.frontend.decoder import CacheTensor
+from pyweb.frontend.decoder import CacheTensor, Decoder
+from pyweb.ir.dtypes import DType
 from pyweb.runtime import transfer
 from pyweb.runtime.arrays import DeviceArray
 
@@ -21,11 +24,12 @@ def _rounded(positions: int) -> int:
     return positions + -positions % 4
 
 
-def check_cache_fits(engine: Engine, tensors: Sequence[CacheTensor], positions: int) -> None:
+def check_cache_fits(engine: Engine, decoder: Decoder, positions: int) -> None:
     """Refuses a cache that the device could not bind, or that `gpu_mem_limit` has no room for."""
     if not engine.gpu:
         return
-    sizes = [x.heads * _rounded(positions) * x.row_bytes for x in tensors]
+    sizes = [x.heads * _rounded(positions) * x.row_bytes for x in decoder.cache]
+    sizes += [x.nbytes for x in decoder.states]
     problem = f"the cache for {positions} tokens takes {sum(sizes):,} bytes"
     cure = "Use a shorter prompt, or lower max_tokens."
     if max(sizes) > engine.gpu.max_binding:
@@ -44,49 +48,52 @@ def check_cache_fits(engine: Engine, tensors: Sequence[CacheTensor], positions: 
 class Cache:
     """The state of a decoder, for at most `most` positions. `length` of them are in use."""
 
-    def __init__(self, engine: Engine, tensors: Sequence[CacheTensor], most: int) -> None:
+    def __init__(self, engine: Engine, decoder: Decoder, most: int) -> None:
         self.length = 0
-        self._engine, self._tensors, self._most = engine, tensors, _rounded(most)
+        self._engine, self._decoder, self._most = engine, decoder, _rounded(most)
         self._arrays: dict[str, Any] = {}
         self._capacity = 0
 
     def extend(self, count: int) -> dict[str, Any]:
         """Makes room for more positions, and returns the arrays for a step to write them into."""
+        if not self.length:
+            self._arrays = {x.name: self._zeros(x.shape, x.dtype) for x in self._decoder.states}
         self.length += count
         if self.length > self._capacity:
             capacity = min(max(_LEAST_CAPACITY, 2 ** (self.length - 1).bit_length()), self._most)
-            for x in self._tensors:
+            for x in self._decoder.cache:
                 self._arrays[x.name] = self._grown(x, self._arrays.get(x.name), capacity)
                 self._trim()
             self._capacity = capacity
         if self._engine.gpu:
-            transfer.check_alive(self._arrays[self._tensors[0].name])
+            transfer.check_alive(next(iter(self._arrays.values())))
         return self._arrays
 
     def close(self) -> None:
         self._arrays.clear()
         self._trim()
 
-    def _grown(self, tensor: CacheTensor, old: Any, capacity: int) -> Any:
+    def _zeros(self, shape: tuple[int, ...], dtype: DType) -> Any:
         gpu, replayer = self._engine.gpu, self._engine.executor.replayer
-        shape = (1, tensor.heads, capacity, tensor.width)
         if not (gpu and replayer):
-            array = np.zeros(shape, tensor.dtype.numpy)
-            if old is not None:
-                array[:, :, : self._capacity] = old
-            return array
-        before, after = self._capacity * tensor.row_bytes, capacity * tensor.row_bytes
+            return np.zeros(shape, dtype.numpy)
         with gpu.exclusive():
-            lease = replayer.buffers.lease(tensor.heads * after, reusable=False)
-            if old is not None:
-                transfer.check_alive(old)
-                heads = [
-                    Span(old.lease.span.buffer, i * before, before) for i in range(tensor.heads)
-                ]
-                gpu.submit(
-                    None, [Copy(x, lease.span.buffer, i * after) for i, x in enumerate(heads)]
-                )
-        return DeviceArray(lease, tensor.dtype.numpy, shape)
+            size = max(math.prod(shape) * dtype.numpy.itemsize, 1)
+            return DeviceArray(replayer.buffers.lease(size, reusable=False), dtype.numpy, shape)
+
+    def _grown(self, tensor: CacheTensor, old: Any, capacity: int) -> Any:
+        new = self._zeros((1, tensor.heads, capacity, tensor.width), tensor.dtype)
+        if isinstance(old, np.ndarray):
+            new[:, :, : self._capacity] = old
+        elif old is not None:
+            before, after = self._capacity * tensor.row_bytes, capacity * tensor.row_bytes
+            source, target = old.lease.span.buffer, new.lease.span.buffer
+            heads = range(tensor.heads)
+            copies = [Copy(Span(source, i * before, before), target, i * after) for i in heads]
+            gpu = transfer.check_alive(old)
+            with gpu.exclusive():
+                gpu.submit(None, copies)
+        return new
 
     def _trim(self) -> None:
         if self._engine.executor.replayer:

@@ -6,6 +6,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let row = (flat(group) * 64u + local) / {{ N }};
     let column = (flat(group) * 64u + local) % {{ N }};
     if (row >= {{ M }}) { return; }
+    // A quad must start at a multiple of 4.
     let query = queries_quad(row, column & ~3u)[column & 3u];
     var low = 0u;
     var high = {{ width }};

@@ -24,6 +24,12 @@ def cache_of(present: Tensor, cache: Tensor) -> Tensor:
     return f.updated(cache, present, f.full((), 0, dtypes.INT32), cache.shape[2])
 
 
+@op("State", domain=INTERNAL)
+def state_of(present: Tensor, state: Tensor) -> Tensor:
+    """Returns the model's present as the new content of a state of a fixed size."""
+    return present.cast(state.dtype)
+
+
 @op("LastLogits", domain=INTERNAL)
 def last_logits(logits: Tensor) -> Tensor:
     """Returns the logits of the last position, without computing those of the others."""

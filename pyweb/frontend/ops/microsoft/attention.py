@@ -1,20 +1,37 @@
 """onnxruntime's attention operators, in the domain com.microsoft."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
+from pyweb.frontend.ops.context import known_size
 from pyweb.frontend.ops.microsoft.fused import microsoft
-from pyweb.frontend.ops.registry import one_of
 from pyweb.frontend.ops.standard.attention import (
     attend,
+    capped_scores,
     merge_heads,
     relative_positions,
+    rotary_embedding,
     split_heads,
 )
 from pyweb.ir import dtypes
 from pyweb.ir.dims import Size
-from pyweb.ir.functions import along, concat, full, gather, iota, matmul, stack, where, widened
-from pyweb.ir.tensor import OperandError, Tensor
+from pyweb.ir.functions import (
+    along,
+    concat,
+    full,
+    gather,
+    iota,
+    matmul,
+    stack,
+    updated,
+    where,
+    widened,
+)
+from pyweb.ir.tensor import OperandError, Tensor, apply, constant
 
 Triple = tuple[Tensor, Tensor, Tensor]
 
@@ -37,6 +54,14 @@ def _allowed_keys(mask: Tensor, q: Tensor, k: Tensor) -> Tensor:
     return before_end & (keys >= along(mask.narrow(0, batch, batch), 0, 4))
 
 
+def _total_bias(
+    q: Tensor, k: Tensor, *, mask: Tensor | None, bias: Tensor | None, filler: float
+) -> Tensor:
+    """Returns what is added to the scores: the bias, and `filler` for a masked key."""
+    total = widened(full((), 0, q.dtype) if bias is None else bias)
+    return total if mask is None else where(_allowed_keys(mask, q, k), total, total + filler)
+
+
 def _masked_attention(
     heads: Triple,
     *,
@@ -48,9 +73,7 @@ def _masked_attention(
 ) -> Tensor:
     """Returns attention with its heads merged. A masked key has `filler` added to its score."""
     q, k, v = heads
-    total = widened(full((), 0, q.dtype) if bias is None else bias)
-    if mask is not None:
-        total = where(_allowed_keys(mask, q, k), total, total + filler)
+    total = _total_bias(q, k, mask=mask, bias=bias, filler=filler)
     if causal:
         total = where(relative_positions(q, k, k.shape[2] - q.shape[2]) <= 0, total, -math.inf)
     return merge_heads(attend(q, k, v, bias=total, scale=scale))
@@ -93,6 +116,39 @@ def _split_qkv(
     return parts[0], parts[1], parts[2]
 
 
+def _appended(past: Tensor, rows: Tensor, *, used: Size | None) -> tuple[Tensor, Tensor]:
+    """Returns all rows so far, and the present. A past with `used` rows in use keeps its length."""
+    if used is None:
+        present = concat([past, rows], 2)
+        return present, present
+    total = used + rows.shape[2]
+    if used < 0 or total > past.shape[2]:
+        raise OperandError(f"the past {past} has no room for {rows.shape[2]} rows after {used}")
+    present = updated(past, rows, full((), used, dtypes.INT32), length=past.shape[2])
+    return present.narrow(2, 0, total), present
+
+
+def _from_beams(x: Tensor, indirection: Tensor, *, used: Size) -> Tensor:
+    """Returns a cache with each of its first `used` rows taken from the beam that wrote it.
+
+    `indirection` [batch, beams, capacity] names that beam. The cache has batch × beams entries.
+    """
+    entries, _, length, _ = x.shape
+    own, steps = iota(entries, live=True).unsqueeze(1), iota(length, live=True)
+    beams = indirection.reshape(entries, indirection.shape[2]).narrow(1, 0, length)
+    sources = where(steps < used, own - own % indirection.shape[1] + beams, own)
+    return gather(x.move(2, 1), sources, steps).move(1, 2)
+
+
+def _rotated(x: Tensor, *, first: Size, width: int) -> Tensor:
+    """Rotates `width` channels of [B, heads, S, D] as GPT-NeoX does, from the position `first`."""
+    frequencies = constant((10000.0 ** -(np.arange(0, width, 2) / width)).astype(np.float32))
+    positions = (iota(x.shape[2], live=True) + first).cast(dtypes.FLOAT32)
+    angles = along(positions, 1, 3).unsqueeze(0) * frequencies
+    cos, sin = (apply(name, angles).cast(x.dtype) for name in ("cos", "sin"))
+    return rotary_embedding(x, cos, sin, rotary_embedding_dim=width)
+
+
 @microsoft("Attention", outputs=2)
 def attention(
     x: Tensor,
@@ -113,12 +169,21 @@ def attention(
     unidirectional: int = 0,
     outputs: int,
 ) -> list[Tensor]:
-    one_of("do_rotary", do_rotary, 0)
-    one_of("past_present_share_buffer", past_present_share_buffer, 0)
+    used = None
+    if past_present_share_buffer and past is not None:
+        if past_length is None:
+            raise OperandError("past_present_share_buffer needs past_sequence_length")
+        used = known_size(past_length)
     projected = _project_qkv(x, weights, bias, widths=qkv_hidden_sizes)
     q, k, v = (split_heads(y, num_heads) for y in projected)
+    if do_rotary:
+        held = 0 if past is None else past.shape[3]
+        first, width = held if used is None else used, rotary_embedding_dim or int(q.shape[3])
+        q, k = (_rotated(x, first=first, width=width) for x in (q, k))
+    present_key, present_value = k, v
     if past is not None:
-        k, v = concat([past.entry(0, 0), k], 2), concat([past.entry(0, 1), v], 2)
+        k, present_key = _appended(past.entry(0, 0), k, used=used)
+        v, present_value = _appended(past.entry(0, 1), v, used=used)
     y = _masked_attention(
         (q, k, v),
         mask=mask,
@@ -127,10 +192,10 @@ def attention(
         filler=mask_filter_value,
         scale=scale,
     )
-    return [y, stack([k, v], 0)] if outputs > 1 else [y]
+    return [y, stack([present_key, present_value], 0)] if outputs > 1 else [y]
 
 
-@microsoft("MultiHeadAttention", outputs=3)
+@microsoft("MultiHeadAttention", outputs=4)
 def multi_head_attention(
     query: Tensor,
     key: Tensor | None = None,
@@ -147,12 +212,20 @@ def multi_head_attention(
     mask_filter_value: float = -10000.0,
     scale: float = 0.0,
     unidirectional: int = 0,
+    outputs: int = 3,
 ) -> list[Tensor]:
-    one_of("past_sequence_length", past_length, None)
-    one_of("cache_indirection", indirection, None)
+    """Attends, and yields the presents and the scores before their softmax.
+
+    With `past_length`, the pasts have room to spare, and keep their length.
+    """
     q, k, v = _split_qkv(query, key, value, bias=bias, count=num_heads)
+    present_key, present_value = k, v
     if past_key is not None and past_value is not None:
-        k, v = concat([past_key, k], 2), concat([past_value, v], 2)
+        used = None if past_length is None else known_size(past_length)
+        k, present_key = _appended(past_key, k, used=used)
+        v, present_value = _appended(past_value, v, used=used)
+        if indirection is not None and used is not None:
+            k, v = (_from_beams(x, indirection, used=used) for x in (k, v))
     y = _masked_attention(
         (q, k, v),
         mask=mask,
@@ -161,7 +234,57 @@ def multi_head_attention(
         filler=mask_filter_value,
         scale=scale,
     )
-    return [y, k, v]
+    if outputs < 4:
+        return [y, present_key, present_value]
+    added = _total_bias(q, k, mask=mask, bias=attention_bias, filler=mask_filter_value)
+    scores = capped_scores(q, k, scale=scale) + added
+    if unidirectional:
+        ahead = relative_positions(q, k, k.shape[2] - q.shape[2])
+        scores = where(ahead <= 0, scores, float(np.finfo(np.float32).min))
+    return [y, present_key, present_value, scores.cast(q.dtype)]
+
+
+@microsoft("DecoderMaskedMultiHeadAttention", outputs=4)
+def decoder_masked_multi_head_attention(
+    query: Tensor,
+    key: Tensor | None = None,
+    value: Tensor | None = None,
+    mask: Tensor | None = None,
+    attention_bias: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    past_length: Tensor | None = None,
+    beam_width: Tensor | None = None,
+    indirection: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    num_heads: int,
+    mask_filter_value: float = -10000.0,
+    output_qk: int = 0,
+    past_present_share_buffer: int = 0,
+    scale: float = 0.0,
+    outputs: int,
+) -> list[Tensor]:
+    """Is MultiHeadAttention for one token. Without keys, `query` has all three side by side."""
+    if key is None:
+        width = query.shape[2] // 3
+        query, key, value = (query.narrow(2, i * width, width) for i in range(3))
+    return multi_head_attention(
+        query,
+        key,
+        value,
+        bias=bias,
+        mask=mask,
+        attention_bias=attention_bias,
+        past_key=past_key,
+        past_value=past_value,
+        past_length=past_length if past_present_share_buffer else None,
+        indirection=indirection,
+        num_heads=num_heads,
+        mask_filter_value=mask_filter_value,
+        scale=scale,
+        outputs=outputs,
+    )
 
 
 @microsoft("PackedMultiHeadAttention")

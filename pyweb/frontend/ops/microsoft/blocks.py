@@ -8,16 +8,24 @@ from pyweb.ir import dtypes
 from pyweb.ir import functions as f
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import ceil_div
-from pyweb.ir.tensor import OperandError, Tensor
+from pyweb.ir.tensor import OperandError, Tensor, apply, replaced
+from pyweb.library.scatter import checked_index
 
 
 def _dequantize_matrix(
-    data: Tensor, scales: Tensor, zeros: Tensor | None, *, bits: int, block: int
+    data: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None,
+    *,
+    bits: int,
+    block: int,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """Returns the matrix [blocks × block, N] that bytes [N, ...] and scales [N, blocks] encode.
 
     Constant operands become a `Dequantize` primitive, which a product's kernel reads packed. Others
-    are unpacked by elementwise work.
+    are unpacked by elementwise work. So is a matrix with `groups`, which has a row for each of
+    its entries, scaled as the block that the entry names.
     """
     one_of("bits", bits, 2, 4, 8)
     if block < 16 or block & (block - 1):
@@ -33,6 +41,11 @@ def _dequantize_matrix(
         if zeros.shape[1] < blocks:
             raise OperandError(f"the zero points {zeros} do not suit the scales {scales}")
         parameters.append(zeros.narrow(1, 0, blocks))
+    if groups is not None:
+        codes = bit_fields(resident(data), bits, 8 // bits).narrow(1, 0, groups.size)
+        scale, *given = (f.take(resident(x), groups, 1).cast(scales.dtype) for x in parameters)
+        centred: Tensor = codes.cast(scales.dtype) - (given[0] if given else 2 ** (bits - 1))
+        return (centred * scale).move(0, 1)
     if not all(x.is_constant for x in (data, *parameters)):
         codes = bit_fields(resident(data), bits, 8 // bits).reshape(columns, blocks, block)
         codes = codes.cast(scales.dtype)
@@ -62,7 +75,6 @@ def matmul_n_bits(
     weight_prepacked: int = 0,
 ) -> Tensor:
     """Multiplies by block-quantized weights. `accuracy_level` only permits less precision."""
-    one_of("g_idx", groups, None)
     one_of("weight_prepacked", weight_prepacked, 0)
     if a.shape[-1] != K:
         raise OperandError(f"{a} does not suit K={K}")
@@ -70,10 +82,19 @@ def matmul_n_bits(
         y = f.full((*a.shape[:-1], N), 0, a.dtype)
     else:
         scales = scales.reshape(N, ceil_div(K, block_size))
-        matrix = _dequantize_matrix(b, scales, zeros, bits=bits, block=block_size)
+        matrix = _dequantize_matrix(b, scales, zeros, bits=bits, block=block_size, groups=groups)
         a = a.reshape(*a.shape[:-1], K)
         y = f.matmul(f.pad(a, a.rank - 1, before=0, after=matrix.shape[0] - K, value=0), matrix)
     return y if bias is None else y + bias
+
+
+def _take_codes(data: Tensor, indices: Tensor, *, bits: int) -> Tensor:
+    """Picks codes along the last axis, where each byte holds several."""
+    codes_a_byte = 8 // bits
+    places = checked_index(indices, data.shape[-1] * codes_a_byte)
+    picked = f.take(data, places / codes_a_byte, data.rank - 1, clamped=True)
+    mask = (1 << bits) - 1
+    return apply("shr", picked, (places % codes_a_byte * bits).cast(data.dtype)) & mask
 
 
 @microsoft("GatherBlockQuantized")
@@ -100,17 +121,21 @@ def gather_block_quantized(
     zeros = None if zeros is None else resident(zeros)
     if in_bytes:
         one_of("bits", bits, 2, 4, 8)
-        one_of("gather_axis", take_axis, 0)
         if zeros is not None:
             zeros = bit_fields(zeros, bits, 8 // bits).narrow(last, 0, scales.shape[last])
-    codes = f.take(codes, indices, take_axis)
-    codes = bit_fields(codes, bits, 8 // bits) if in_bytes else codes
+    if in_bytes and take_axis == last:
+        codes = _take_codes(codes, indices, bits=bits)
+    else:
+        codes = f.take(codes, indices, take_axis)
+        codes = bit_fields(codes, bits, 8 // bits) if in_bytes else codes
     block = block_size or int(data.shape[block_axis])
+    entries = data.shape[take_axis] * (8 // bits if in_bytes and take_axis == last else 1)
 
     def per_element(x: Tensor) -> Tensor:
         """Returns, from a value for each block of the table, one for each gathered code."""
         if take_axis == block_axis:
-            return f.take(x, (indices % data.shape[take_axis]) / block, take_axis)
+            return f.take(x, (indices % entries) / block, take_axis)
+        x = x.expand(*replaced(x.shape, take_axis, entries))  # one scale may serve all entries
         axis = block_axis + indices.rank - 1 if block_axis > take_axis else block_axis
         gathered = f.take(x, indices, take_axis)
         return f.repeated(gathered, axis, block).narrow(axis, 0, codes.shape[axis])

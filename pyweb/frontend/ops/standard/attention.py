@@ -7,6 +7,7 @@ from pyweb.frontend.ops.registry import one_of, op
 from pyweb.ir import dtypes
 from pyweb.ir import functions as f
 from pyweb.ir import primitives as p
+from pyweb.ir.dims import same
 from pyweb.ir.functions import along, concat, full, iota, matmul, softmax, where, widened
 from pyweb.ir.tensor import OperandError, Tensor, TensorLike, apply
 
@@ -37,16 +38,51 @@ def _scores(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
     return product * (scale or 1 / math.sqrt(int(q.shape[-1])))
 
 
+def capped_scores(q: Tensor, k: Tensor, *, scale: float | None, cap: float = 0.0) -> Tensor:
+    """Returns the scaled products of queries and keys. A `cap` bounds them by tanh."""
+    scores = _scores(q, k, scale)
+    return cap * apply("tanh", scores / cap) if cap else scores
+
+
+def _with_sinks(scores: Tensor, sinks: Tensor) -> Tensor:
+    """Returns scores [..., heads, S, T] with each head's sink as the score of one more key."""
+    column = along(sinks.cast(scores.dtype), 1, 4)
+    scores = scores.expand(*column.shape)
+    return concat([scores, column.expand(*scores.shape[:-1], 1)], -1)
+
+
+def attention_weights(scores: Tensor, *, sinks: Tensor | None) -> Tensor:
+    """Returns the softmax of scores [B, heads, S, T], less the share that the sinks take."""
+    if sinks is None:
+        return softmax(scores, [3])
+    return softmax(_with_sinks(scores, sinks), [3]).narrow(3, 0, scores.shape[3])
+
+
 def attend(
-    q: Tensor, k: Tensor, v: Tensor, *, bias: Tensor, scale: float | None, cap: float = 0.0
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    bias: Tensor,
+    scale: float | None,
+    cap: float = 0.0,
+    sinks: Tensor | None = None,
 ) -> Tensor:
     """Returns fused attention over [B, heads, length, width], where keys may have fewer heads.
 
     A query whose bias is minus infinity for every key yields zeros. Without a `scale`, it is 1 /
-    √width. A `cap` bounds the scores by tanh.
+    √width. A `cap` bounds the scores by tanh. `sinks` has, for each head, the score of one more key
+    whose value is zero.
     """
     if q.is_empty or k.is_empty or v.is_empty:
         return full((*q.shape[:3], v.shape[3]), 0, q.dtype)
+    if sinks is not None:
+        if same(q.shape[2], 1):  # storing one row of scores costs less than copying the cache
+            scores = capped_scores(q, k, scale=scale, cap=cap) + bias
+            weights = attention_weights(scores, sinks=sinks).cast(v.dtype)
+            return matmul(weights, _repeat_kv(v, q))
+        bias = _with_sinks(bias.expand(k.shape[2]), sinks)
+        k, v = (f.pad(x, 2, before=0, after=1, value=0) for x in (k, v))
     k, v = (_repeat_kv(x, q) for x in (k, v))
     kind = p.Attention(scale or 1 / math.sqrt(int(q.shape[-1])), zero_masked=True, cap=cap)
     return f.attention(q, k, v, bias=bias, op=kind)
@@ -101,8 +137,7 @@ def attention(
         bias = where(ahead >= -left_window_size, bias, -math.inf)
 
     # Tensors are lazy: these stages cost nothing unless one is an output.
-    raw = _scores(q, k, scale)
-    capped = softcap * apply("tanh", raw / softcap) if softcap else raw
+    raw, capped = _scores(q, k, scale), capped_scores(q, k, scale=scale, cap=softcap)
     masked = f.eq(f.reduce("max", bias.expand(*raw.shape), [3]), -math.inf)
     weights = where(masked, 0, softmax(capped + bias, [3]))
     y = attend(q, k, v, bias=bias, scale=scale, cap=softcap)
