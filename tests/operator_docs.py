@@ -3,11 +3,14 @@
 from collections import Counter, defaultdict
 from pathlib import Path
 
+import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 from pyweb.host.conformance.cases import node_cases
 from pyweb.host.conformance.judge import EXCEPTIONS, verdicts
 from pyweb.host.conformance.reports import summary
 from pyweb.host.conformance.runners import natively
 
+from pyweb.frontend.ops.refusals import way_out
 from pyweb.frontend.ops.registry import NEWEST_OPSET, OPERATORS
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
@@ -28,6 +31,15 @@ COLUMNS = """
 
 | operator | opsets | cases that pass | of them on the host | note |
 |---|---|---|---|---|
+"""
+REMAINING = """
+## What remains
+
+The CPU provider of onnxruntime {version} has kernels for {total} operators. pyweb runs {had} of
+them, and refuses a model that has one of these:
+
+| operator | the way out |
+|---|---|
 """
 
 
@@ -55,6 +67,19 @@ def page(found):
             cases = f"{seen['passed'] + hosted} of {seen.total()}" if seen else ""
             note = versions[0].on_host and f"On the host: {versions[0].on_host}."
             text += f"| {key[1]} | {opsets} | {cases} | {hosted or ''} | {note} |\n"
+    return text + remaining()
+
+
+def remaining():
+    """Returns the section on the operators that onnxruntime's CPU provider has, and pyweb lacks."""
+    kernels = {(x.domain, x.op_name) for x in get_all_opkernel_def()}
+    lacking = sorted(kernels - OPERATORS.keys())
+    text = REMAINING.format(
+        version=onnxruntime.__version__, total=len(kernels), had=len(kernels) - len(lacking)
+    )
+    for domain, name in lacking:
+        advice = way_out(domain, name)
+        text += f"| {domain}.{name} | {advice and f'{advice[0].upper()}{advice[1:]}.'} |\n"
     return text
 
 

@@ -145,9 +145,10 @@ def with_exact_zeros(path):
     return model.SerializeToString()
 
 
-def test_kokoro_is_as_near_to_onnxruntime_as_that_is_to_itself():
+@pytest.mark.parametrize("file", ["model.onnx", "model_quantized.onnx"])
+def test_kokoro_is_as_near_to_onnxruntime_as_that_is_to_itself(file):
     """Its waveform is chaotic, so spectra are compared."""
-    path = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
+    path = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", f"onnx/{file}")
     oracle = with_exact_zeros(path)
     feeds = {
         "input_ids": np.int64([[0, 50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 0]]),

@@ -10,6 +10,7 @@ from pyweb.frontend.block import Block, TraceOptions, WeightNames
 from pyweb.frontend.graph import Graph, ValueInfo, private_name
 from pyweb.frontend.ops.registry import host_reason, unsupported
 from pyweb.frontend.passes import optimize
+from pyweb.frontend.passes.channel_blocks import resolve_channel_blocks
 from pyweb.frontend.passes.dead_code import prune
 from pyweb.frontend.passes.functions import inline_functions
 from pyweb.frontend.reader.model import read_model
@@ -32,7 +33,7 @@ class FixedAxes:
 
 async def load_graph(source: Source, fixed: FixedAxes) -> Graph:
     """Reads the nodes that the outputs need, as the model spells them."""
-    graph = prune(inline_functions(await read_model(source)))
+    graph = resolve_channel_blocks(prune(inline_functions(await read_model(source))))
     sizes = dict(fixed.by_name)
 
     def with_fixed_axes(value: ValueInfo) -> ValueInfo:

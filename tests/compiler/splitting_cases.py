@@ -106,6 +106,21 @@ def grouped_query_attention(*, heads, width, tokens):
     }
 
 
+def _recurrences():
+    feeds = {"x": noise(700, 2, 3), "lengths": np.int32([700, 190]), "h": noise(2, 2, 8)}
+    for name, gates in [("LSTM", 4), ("GRU", 3)]:
+        body = f"""all, last = {name} <hidden_size = 8, direction = "bidirectional">
+                   (x, w, r, , lengths, h) y = Add(all, last)"""
+        weights = {"w": noise(2, 8 * gates, 3), "r": noise(2, 8 * gates, 8) / 9}
+        yield f"a long {name}", body, feeds, weights
+    body = """all, last = com.microsoft.LinearAttention <q_num_heads = 2, kv_num_heads = 2>
+              (q, k, v, , decay, beta)
+              total = ReduceSum <keepdims = 0> (last) y = Add(all, total)"""
+    feeds = {name: noise(2, 601, 32, seed=seed) / 5 for seed, name in enumerate("qkv")}
+    feeds |= {"decay": -abs(noise(2, 601, 2)) / 50, "beta": abs(noise(2, 601, 2, seed=1)) / 3}
+    yield "long linear attention", body, feeds, {}
+
+
 def _windows():
     image = {"x": noise(1, 4, 90, 70)}
     body = f"c = Conv <{_PADDED}> (x, w) y = Conv <strides = [2, 2]> (c, v)"
@@ -172,5 +187,14 @@ def _images():
     yield "squeeze and excitation", body, image, {}
 
 
-_FAMILIES = [_elementwise_and_views, _gathers, _rows, _products, _attentions, _windows, _images]
+_FAMILIES = [
+    _elementwise_and_views,
+    _gathers,
+    _rows,
+    _products,
+    _attentions,
+    _recurrences,
+    _windows,
+    _images,
+]
 CASES = {name: case for family in _FAMILIES for name, *case in family()}

@@ -1,7 +1,6 @@
 """The float operators that onnxruntime has beyond today's standard."""
 
 import numpy as np
-import onnx
 import pytest
 from scipy.spatial.distance import cdist
 
@@ -148,11 +147,9 @@ def test_operators_that_the_cpu_provider_lacks(call, spelled):
     [
         ("com.microsoft.BeamSearch", "pyweb.generate"),
         ("com.microsoft.WhisperBeamSearch", "pyweb.generate"),
-        ("com.microsoft.nchwc.ReorderInput", "ORT_ENABLE_EXTENDED"),
     ],
 )
 def test_refusals_name_the_way_out(name, advice):
     model = model_of(f"y = {name}(x)", IMAGE)
-    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft.nchwc", 1))
     with pytest.raises(pyweb.UnsupportedError, match=f"{name}.*{advice}"):
         session_of(model)

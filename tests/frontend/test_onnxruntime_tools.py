@@ -10,6 +10,8 @@ from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
 import pyweb
 from tests.graphs import assert_close, model_of, noise, ort
 
+EVERY_LEVEL = GraphOptimizationLevel.ORT_ENABLE_ALL
+
 
 def float_model(body, feeds, constants, **options):
     model = model_of(body, feeds, constants, **options)
@@ -98,8 +100,48 @@ def test_a_quantized_convolutional_network_with_channels_last(tmp_path):
         reduce_range=True,
         activation_type=quantization.QuantType.QUInt8,
     )
-    optimize(quantized, path, GraphOptimizationLevel.ORT_ENABLE_ALL)
+    optimize(quantized, path, EVERY_LEVEL)
     assert_runs_on_the_gpu(path, feeds, having=["QLinearConv", "NhwcMaxPool"])
+
+
+CHANNEL_BLOCKS = {
+    "a residual block": """
+        c = Conv <pads = [1, 1, 1, 1]> (x, first, b) r = Relu(c) d = Conv(r, mix) s = Add(d, r)
+        m = MaxPool <kernel_shape = [2, 2]> (s) y = Conv <pads = [1, 0, 1, 0]> (m, last)""",
+    "squeeze and excitation": """
+        c = Conv(x, first) d = Conv <group = 32> (c, depthwise) g = GlobalAveragePool(d)
+        e = Conv(g, mix) s = Sigmoid(e) m = Mul(d, s) y = Conv(m, last)""",
+    "upsampling and a join": """
+        c = Conv(x, first) a = AveragePool <kernel_shape = [2, 2], strides = [2, 2]> (c)
+        u = Resize <mode = "nearest", coordinate_transformation_mode = "asymmetric",
+                    nearest_mode = "floor"> (a, , twice)
+        y = Concat <axis = 1> (u, c)""",
+}
+
+
+def in_channel_blocks(body, path):
+    """Saves a network at the optimizer's highest level. Returns its feeds and its block size."""
+    feeds = {"x": noise(2, 3, 10, 8)}
+    constants = {"first": noise(32, 3, 3, 3), "b": noise(32), "mix": noise(32, 32, 1, 1) / 5}
+    constants |= {"depthwise": noise(32, 1, 3, 3), "last": noise(4, 32, 3, 3)}
+    constants["twice"] = np.float32([1, 1, 2, 2])
+    optimize(float_model("y = Conv(x, w)", feeds, {"w": noise(4, 3, 3, 3)}), path, EVERY_LEVEL)
+    (padded,) = onnx.load(path).graph.initializer
+    optimize(float_model(body, feeds, constants), path, EVERY_LEVEL)
+    return feeds, padded.dims[0]
+
+
+@pytest.mark.parametrize("name", CHANNEL_BLOCKS)
+def test_a_network_with_channels_in_blocks(tmp_path, name):
+    path = tmp_path / "model.onnx"
+    feeds, size = in_channel_blocks(CHANNEL_BLOCKS[name], path)
+    if name == "upsampling and a join":  # no shape of it tells the block size
+        with pytest.raises(pyweb.UnsupportedError, match=r"pyweb\.nchwc_block_size"):
+            pyweb.InferenceSession(path)
+        model = onnx.load(path)
+        onnx.helper.set_model_props(model, {"pyweb.nchwc_block_size": str(size)})
+        onnx.save(model, path)
+    assert_runs_on_the_gpu(path, feeds, having=["ReorderOutput"])
 
 
 @pytest.mark.parametrize(

@@ -34,22 +34,13 @@ def test_greedy_tokens_are_onnxruntimes_and_plans_settle(family, precision, vari
     before = session.stats
     assert list(tokens) == wanted[4:]
     after, count = session.stats, len(wanted) - 4
-    print(
-        family,
-        precision,
-        before.plans_built,
-        (after.dispatches - before.dispatches) / count,
-        after.bind_groups_created - before.bind_groups_created,
-    )
     assert after.plans_built == before.plans_built
     assert after.programs_compiled == before.programs_compiled
     assert after.readbacks - before.readbacks == count
     assert after.host_nodes == ()
-    plans = []
     for chunk in (8, 5, 7, 3, 6, 9, 11):
         assert list(pyweb.generate(session, PROMPT, max_tokens=3, chunk=chunk)) == wanted[:3]
-        plans.append(session.stats.plans_built)
-    print(plans)
+    assert session.stats.plans_built <= 3
 
 
 def by_onnxruntime(path):

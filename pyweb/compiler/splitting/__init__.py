@@ -7,6 +7,7 @@
 | `grids` | boxes, grids of them, and the choice of a grid |
 | `footprints` | what a box of each primitive reads: a new primitive adds a case there |
 | `folds` | rewrites a primitive that folds more than a binding into each element |
+| `recurrences` | cuts a recurrence along time |
 | `gathers`, `reshapes` | the two primitives whose boxes do not follow axes |
 """
 

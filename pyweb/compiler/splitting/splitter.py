@@ -9,7 +9,7 @@ written in terms of others, which are then split in turn.
 import math
 from collections.abc import Collection, Sequence
 
-from pyweb.compiler.splitting import folds, gathers, grids, reshapes
+from pyweb.compiler.splitting import folds, gathers, grids, recurrences, reshapes
 from pyweb.compiler.splitting.footprints import (
     Axes,
     Follows,
@@ -83,6 +83,8 @@ class _Splitter:
             tiles.hold_whole(x, with_inputs(x, [tiles.whole(y) for y in x.inputs]))
         elif x.is_constant or isinstance(op, p.View | p.Concat | p.Iota):
             self._place_view(x)
+        elif (replacement := recurrences.in_halves(x)) is not None:
+            self._replace(x, replacement)
         elif (axes := axes_of(x)) is None:
             self._place_unsplit(x)
         else:

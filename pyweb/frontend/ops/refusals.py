@@ -1,7 +1,6 @@
 """What to do about the operators that pyweb leaves out on purpose."""
 
 _SEARCH = "export the decoder alone and run it with `pyweb.generate`"
-_SAVE_LOWER = "save the model at ORT_ENABLE_EXTENDED or below"
 _BY_OPERATOR = {
     ("com.microsoft", "BeamSearch"): _SEARCH,
     ("com.microsoft", "GreedySearch"): _SEARCH,
@@ -10,10 +9,8 @@ _BY_OPERATOR = {
     ("com.microsoft", "MatMulFpQ4"): "quantize the float model to MatMulNBits instead",
     ("com.microsoft", "EPContext"): "use the model that it was compiled from",
 }
-# Its layout follows the vector width of the processor on which the model was optimized.
-_BY_DOMAIN = {"com.microsoft.nchwc": _SAVE_LOWER}
 
 
 def way_out(domain: str, name: str) -> str:
     """Returns advice for a model that has this unsupported operator, or "" if there is none."""
-    return _BY_OPERATOR.get((domain, name)) or _BY_DOMAIN.get(domain, "")
+    return _BY_OPERATOR.get((domain, name), "")

@@ -14,10 +14,11 @@ from pyweb.frontend.ops.standard.normalization import (
 )
 from pyweb.frontend.ops.standard.products import gemm
 from pyweb.frontend.ops.standard.quantization import MICROSOFT
+from pyweb.frontend.ops.standard.randomness import dropout
 from pyweb.frontend.ops.standard.windows import conv
 from pyweb.ir import dtypes
 from pyweb.ir.functions import along, eq, full, gather, iota, matmul, reduce, widened
-from pyweb.ir.tensor import Tensor, apply
+from pyweb.ir.tensor import Tensor, TensorLike, apply
 
 microsoft = functools.partial(op, domain=MICROSOFT)
 
@@ -52,6 +53,20 @@ def bias_split_gelu(x: Tensor, bias: Tensor) -> Tensor:
 @microsoft("BiasAdd")
 def bias_add(x: Tensor, bias: Tensor, skip: Tensor) -> Tensor:
     return x + bias + skip
+
+
+@microsoft("BiasDropout", outputs=2)
+def bias_dropout(
+    x: Tensor,
+    bias: Tensor,
+    skip: Tensor | None = None,
+    ratio: TensorLike = 0.5,
+    training_mode: Tensor | None = None,
+    *,
+    seed: int | None = None,
+) -> list[Tensor]:
+    y, kept = dropout(x + bias, ratio, training_mode, seed=seed)
+    return [_add_optional(y, skip), kept]
 
 
 @microsoft("FusedConv")

@@ -6,7 +6,7 @@ from pyweb.frontend.ops.microsoft.fused import microsoft
 from pyweb.frontend.ops.registry import one_of, wide
 from pyweb.frontend.ops.standard.activations import swish
 from pyweb.ir import functions as f
-from pyweb.ir.dims import Size
+from pyweb.ir.dims import Size, prod
 from pyweb.ir.tensor import Tensor, apply
 
 
@@ -75,3 +75,58 @@ def engram_gate(
     y = apply("sigmoid", signed) * f.widened(value).unsqueeze(2)
     results = [y] if output_scale is None else [y, norm(y, output_scale)]
     return [x.cast(key.dtype) for x in results]
+
+
+@microsoft("SwiGLU")
+@wide
+def swiglu(
+    gate: Tensor,
+    up: Tensor | None = None,
+    *,
+    activation_alpha: float = 1.0,
+    activation_beta: float = 0.0,
+    limit: float = 0.0,
+    round_activation: int = 0,
+) -> Tensor:
+    """Gates `up`, or else the second half of `gate`. It always rounds once, at the end."""
+    if up is None:
+        last, half = gate.rank - 1, gate.shape[-1] // 2
+        gate, up = gate.narrow(last, 0, half), gate.narrow(last, half, half)
+    if limit > 0:
+        gate, up = apply("min", gate, limit), f.clip(up, -limit, limit)
+    return swish(gate, alpha=activation_alpha) * (up + activation_beta)
+
+
+def _in_branches(streams: Tensor, count: int) -> Tensor:
+    """Returns streams as [..., branches, width]. With a `count`, they come flattened."""
+    if not count:
+        return streams
+    return streams.reshape(*streams.shape[:-1], count, streams.shape[-1] // count)
+
+
+def _gates_for(streams: Tensor, gates: Tensor) -> Tensor:
+    """Returns gates as [..., branches, width or 1], from any form that the operators take."""
+    *leading, branches, _ = streams.shape
+    return gates.reshape(*leading, branches, prod(gates.shape[len(leading) :]) // branches)
+
+
+@microsoft("HyperConnectionPreMix")
+@wide
+def hyper_connection_pre_mix(
+    streams: Tensor, gates: Tensor, *, num_branches: int = 0, reduction_scale: float = 1.0
+) -> Tensor:
+    """Returns a weighted sum of the branches of a widened residual stream."""
+    x = _in_branches(streams, num_branches)
+    total = f.reduce("add", x * _gates_for(x, gates), [-2])
+    return total.entry(x.rank - 2, 0) * reduction_scale
+
+
+@microsoft("HyperConnectionPostMix")
+@wide
+def hyper_connection_post_mix(
+    streams: Tensor, y: Tensor, gates: Tensor, mix: Tensor | None = None, *, num_branches: int = 0
+) -> Tensor:
+    """Mixes the branches of a widened residual stream, and adds a block's output `y` to each."""
+    x = _in_branches(streams, num_branches)
+    mixed = x if mix is None else f.matmul(mix.move(-1, -2), x)
+    return (mixed + _gates_for(x, gates) * y.unsqueeze(y.rank - 1)).reshape(*streams.shape)

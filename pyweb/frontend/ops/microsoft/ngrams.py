@@ -1,4 +1,6 @@
-"""onnxruntime's hashes of the last few tokens, which index the n-gram tables of a decoder."""
+"""onnxruntime's operators on the last few tokens: hashes of n-grams, and a ban on repeats."""
+
+import math
 
 from pyweb.frontend.ops.microsoft.fused import microsoft
 from pyweb.ir import dtypes
@@ -47,3 +49,18 @@ def ngram_hash_mapping(
         hashes if head_offsets is None else hashes + head_offsets,
         joined.narrow(1, count, reach),
     ]
+
+
+@microsoft("NGramRepeatBlock")
+def ngram_repeat_block(ids: Tensor, scores: Tensor, *, ngram_size: int) -> Tensor:
+    """Gives minus infinity to each token that would repeat an n-gram of `ids` [B, S]."""
+    (batch, length), words = ids.shape, scores.shape[1]
+    count = length - ngram_size + 1  # of the n-grams so far
+    if ngram_size < 1 or count < 1:
+        return scores
+    repeats = f.full((batch, count), True, dtypes.BOOL)
+    for place in range(ngram_size - 1):
+        repeats &= f.eq(ids.narrow(1, place, count), ids.narrow(1, count + place, 1))
+    banned = f.where(repeats, ids.narrow(1, ngram_size - 1, count), -1).cast(dtypes.INT32)
+    hits = f.eq(f.iota(words, live=True), banned.unsqueeze(2)).cast(dtypes.INT32)
+    return f.where(f.reduce("max", hits, [1]).entry(1, 0) > 0, -math.inf, scores)

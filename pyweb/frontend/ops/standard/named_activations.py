@@ -8,16 +8,25 @@ from pyweb.frontend.ops.registry import one_of
 from pyweb.frontend.ops.standard import activations, arithmetic, retired
 from pyweb.ir.tensor import Tensor, apply
 
+
+def _gelu(x: Tensor, *, by_tanh: float = 0.0) -> Tensor:
+    return activations.gelu(x, approximate="tanh" if by_tanh else "none")
+
+
 # Each function, and the names of its parameters in the order in which an operator lists them.
 _FUNCTIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
     "": (lambda x: x, ()),
     "Affine": (retired.affine, ("alpha", "beta")),
     "Clip": (arithmetic.clip, ("min", "max")),
     "Elu": (activations.elu, ("alpha",)),
+    "Erf": (functools.partial(apply, "erf"), ()),
+    "FastGelu": (functools.partial(_gelu, by_tanh=1.0), ()),
+    "Gelu": (_gelu, ("by_tanh",)),
     "HardSigmoid": (activations.hard_sigmoid, ("alpha", "beta")),
     "HardSwish": (activations.hard_swish, ()),
     "LeakyRelu": (activations.leaky_relu, ("alpha",)),
     "ParametricSoftplus": (retired.parametric_softplus, ("alpha", "beta")),
+    "QuickGelu": (functools.partial(activations.swish, alpha=1.702), ("alpha",)),
     "Relu": (activations.relu, ()),
     "ScaledTanh": (retired.scaled_tanh, ("alpha", "beta")),
     "Selu": (activations.selu, ("alpha", "gamma")),
