@@ -9,6 +9,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 from pyweb.host.bench.models import MODELS, export, noise, tokens
 from pyweb.host.cli import main
+from pyweb.host.protos import with_outputs
 
 import pyweb
 from tests.graphs import FAMILIES, assert_close, explain, kernels_of, model_of, ort, session_of
@@ -145,16 +146,18 @@ def with_exact_zeros(path):
     return model.SerializeToString()
 
 
-@pytest.mark.parametrize("file", ["model.onnx", "model_quantized.onnx"])
-def test_kokoro_is_as_near_to_onnxruntime_as_that_is_to_itself(file):
+KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
+PHONEMES = {
+    "input_ids": np.int64([[0, 50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 0]]),
+    "style": noise(1, 256)["x"] / 10,
+    "speed": np.float32([1]),
+}
+
+
+def test_kokoro_is_as_near_to_onnxruntime_as_that_is_to_itself():
     """Its waveform is chaotic, so spectra are compared."""
-    path = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", f"onnx/{file}")
+    path, feeds = hf_hub_download(KOKORO, "onnx/model.onnx"), PHONEMES
     oracle = with_exact_zeros(path)
-    feeds = {
-        "input_ids": np.int64([[0, 50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 0]]),
-        "style": noise(1, 256)["x"] / 10,
-        "speed": np.float32([1]),
-    }
     spectra = []
     for level in onnxruntime.GraphOptimizationLevel.__members__.values():
         options = onnxruntime.SessionOptions()
@@ -165,6 +168,38 @@ def test_kokoro_is_as_near_to_onnxruntime_as_that_is_to_itself(file):
     distances = [abs(ours - spectrum).mean() for spectrum in spectra]
     print("log-mel distances", distances, "and of onnxruntime from itself", apart)
     assert min(distances) <= apart
+
+
+def test_quantized_kokoro_agrees_from_each_rounding_to_the_next():
+    """One value that rounds the other way changes the whole waveform, in onnxruntime too.
+
+    So the model is cut after each node that rounds, and around the phases of its source. Every
+    piece starts from onnxruntime's values.
+    """
+    path = hf_hub_download(KOKORO, "onnx/model_quantized.onnx")
+    model = onnx.load(path)
+    kinds = ("DynamicQuantizeLinear", "DynamicQuantizeLSTM", "Atan", "STFT", "CumSum")
+    cuts = [x for x in model.graph.node if x.op_type in kinds]
+    cuts += [x for x in model.graph.node if x.name.endswith("l_sin_gen/Sin")]
+    starts = [name for x in cuts for name in x.output if name]
+    ends = list(dict.fromkeys([*(x.input[0] for x in cuts), model.graph.output[0].name]))
+    names = list(dict.fromkeys(starts + ends))
+    theirs = dict(zip(names, ort(with_outputs(model, names), PHONEMES), strict=True))
+    feeds = PHONEMES | {f"{name}'": theirs[name] for name in starts}
+    for node in model.graph.node:
+        node.input[:] = [f"{name}'" if f"{name}'" in feeds else name for name in node.input]
+    for name in starts:
+        element = onnx.helper.np_dtype_to_tensor_dtype(theirs[name].dtype)
+        fed = onnx.helper.make_tensor_value_info(f"{name}'", element, theirs[name].shape)
+        model.graph.input.append(fed)
+    ours = pyweb.InferenceSession(with_outputs(model, names), strict=True).run(None, feeds)
+    for name, got in zip(names, ours, strict=True):
+        if got.dtype == np.uint8:
+            steps = abs(got.astype(int) - theirs[name])
+            assert steps.max() <= 1 and steps.mean() < 1e-3, name
+        else:  # an LSTM rounds at each step, and the sine's argument is in the thousands
+            is_loose = "/LSTM_output" in name or "l_sin_gen/Sin" in name
+            assert_close([got], [theirs[name]], 1e-2 if is_loose else 1e-4)
 
 
 def test_torch_tensors_are_inputs():

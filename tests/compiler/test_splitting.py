@@ -96,8 +96,29 @@ def test_a_table_beyond_the_real_binding():
         session.run(None, {"i": ints(0, 36000, 1)})
 
 
+@pytest.mark.models
+def test_style_transfer_at_4k():
+    """The oracle is PyTorch in float64, since onnxruntime's norm drifts over 8 million pixels."""
+    import torch
+    from torch.nn import functional
+
+    body, feeds, constants = style_transfer(2160, 3840)
+    given = {name: torch.from_numpy(x).double() for name, x in (feeds | constants).items()}
+
+    def conv(x, name, stride=1):
+        return functional.conv2d(functional.pad(x, [1] * 4, "reflect"), given[name], stride=stride)
+
+    def norm(x):
+        return functional.instance_norm(x, weight=given["gain"], bias=given["shift"])
+
+    half = conv(norm(conv(given["x"], "w0")).relu(), "w1", stride=2)
+    doubled = functional.interpolate(half + norm(conv(half, "w2")), scale_factor=2)
+    expected = conv(doubled, "w3").tanh().float().numpy()
+    with session_of(model_of(body, feeds, constants)) as session:
+        assert_close(session.run(None, feeds), [expected])
+
+
 REAL_SIZES = {
-    "style transfer at 4K": lambda: style_transfer(2160, 3840),
     "super-resolution from 4K": lambda: super_resolution(2160, 3840),
     "8 heads of 512": lambda: (*grouped_query_attention(heads=8, width=512, tokens=2500), {}),
 }
