@@ -28,7 +28,7 @@ def execute(arguments: argparse.Namespace) -> None:
     inspector, feeds = Inspector(session), feeds_for(session, arguments)
     costs = inspector.profile(feeds, repeats=arguments.repeats, timeline=timeline)
     if costs is None or not session.device:
-        raise pyweb.DeviceError("the adapter has no timestamp queries.")
+        raise pyweb.DeviceError("the adapter gives no valid timestamps.")
     best, total = inspector.ceilings(), sum(x.seconds for x in costs)
     slowest = sorted(enumerate(costs, 1), key=lambda entry: -entry[1].seconds)
     rows = [

@@ -1,5 +1,6 @@
 """Raises KeyboardInterrupt at a chosen line of a call, as Ctrl-C would."""
 
+import dis
 import linecache
 import sys
 import warnings
@@ -22,8 +23,9 @@ def _traced(call, folders, on_line):
         entered = set()
 
         def on_event(frame, event, argument):
-            if event == "line":
-                # Python handles no signal between the end of a `with` block and its `__exit__`.
+            # Python handles no signal at a line that does nothing, such as `try:` or `break`, nor
+            # between the end of a `with` block and its `__exit__`.
+            if event == "line" and frame.f_code.co_code[frame.f_lasti] != dis.opmap["NOP"]:
                 if linecache.getline(name, frame.f_lineno).lstrip().startswith("with "):
                     entered.symmetric_difference_update([frame.f_lineno])
                     if frame.f_lineno not in entered:

@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 
 import pyweb
+from pyweb._cache import cache
 
-from ..cache import cache
 from ..tools import call
 from . import peer
 from .measure import Timing

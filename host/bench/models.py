@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from huggingface_hub import hf_hub_download
 
-from ..cache import cache
+from pyweb._cache import cache
 
 Feeds = dict[str, Any]
 

@@ -5,7 +5,8 @@ import tempfile
 from importlib.resources import files
 from pathlib import Path
 
-from ..cache import cache
+from pyweb._cache import cache
+
 from ..tools import call
 from .pins import PINS
 

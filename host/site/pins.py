@@ -13,8 +13,8 @@ from importlib.resources import files
 from pathlib import Path
 
 import pyweb
+from pyweb._cache import cache
 
-from ..cache import cache
 from ..tools import call
 
 PINS = json.loads(files(__package__).joinpath("pins.json").read_text("utf-8"))

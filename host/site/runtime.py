@@ -11,7 +11,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from ..cache import cache
+from pyweb._cache import cache
+
 from ..tools import call, needing
 from .pins import PINS, unpack_npm, wheels
 

@@ -1,15 +1,49 @@
 // The browser half of devices/browser.py. A call from Python costs about as much as twenty
 // dispatches, so every loop over dispatches is on this side.
 
+const COUNT_BYTES = 4;
+const MOST_QUERIES = 4096; // in a set
+const DIRECTIVES = {
+  f16: "enable f16; ",
+  subgroups: "enable subgroups; ",
+  dot4: "requires packed_4x8_integer_dot_product; ",
+};
 const isCopy = (command) => command.length === 3;
+const fail = (name, message) => Object.assign(new Error(message), { name });
+
+// Firefox looks for finished work only every 100 ms, and whenever something is submitted.
+const NEEDS_NUDGING = /Firefox/.test(globalThis.navigator?.userAgent);
+const EAGER_MS = 10; // after which a timer, whose least delay is 4 ms, is prompt enough
+
+/** Submits empty command buffers until a promise settles. */
+function nudge(device, promise) {
+  const { port1, port2 } = new MessageChannel();
+  const submit = () => device.queue.submit([device.createCommandEncoder().finish()]);
+  const [start, timer] = [performance.now(), setInterval(submit, 4)];
+  port1.addEventListener("message", () => {
+    submit();
+    if (performance.now() - start < EAGER_MS) port2.postMessage(0);
+  });
+  port1.start();
+  port2.postMessage(0);
+  return promise.finally(() => {
+    clearInterval(timer);
+    port1.close();
+  });
+}
 
 class Gpu {
   // WebGPU reports most errors later. Each is kept until the next readback, which throws it.
   #checks = [];
   #lost = null;
   #layouts = new Map();
+  // Each submission ends with `#count`, a dispatch that adds one to the word `#completed`.
+  #count;
+  #completed;
+  #submitted = 0;
+  #excused = 0; // submissions up to this one may have been dropped for an error that was thrown
 
-  static async open() {
+  static async open(countShader) {
     const adapter = await globalThis.navigator?.gpu?.requestAdapter({
       powerPreference: "high-performance",
     });
@@ -21,10 +55,10 @@ class Gpu {
         adapter.features.has(name),
       ),
     });
-    return new Gpu(device);
+    return new Gpu(device, countShader);
   }
 
-  constructor(device) {
+  constructor(device, countShader) {
     const info = device.adapterInfo;
     this.device = device;
     this.name = info.description || `${info.vendor} ${info.architecture}`.trim() || "WebGPU";
@@ -33,12 +67,22 @@ class Gpu {
     this.features = [...device.features]
       .map((name) => name.replace("shader-", ""))
       .filter((name) => name === "f16" || name === "subgroups");
+    // Apple's GPUs have no such instruction, and its stand-in is slower than floats.
+    const language = navigator.gpu.wgslLanguageFeatures;
+    if (language?.has("packed_4x8_integer_dot_product") && !/Mac|iP/.test(navigator.platform)) {
+      this.features.push("dot4");
+    }
     this.maxBinding = Math.min(
       device.limits.maxBufferSize,
       device.limits.maxStorageBufferBindingSize,
       2 ** 32 - 256,
     );
     device.lost.then(({ message }) => (this.#lost = message));
+    const [group, layout] = this.#layout(["storage"]);
+    const module = device.createShaderModule({ code: countShader });
+    const pipeline = device.createComputePipeline({ layout, compute: { module } });
+    this.#completed = [this.createBuffer(COUNT_BYTES, "storage"), 0, COUNT_BYTES];
+    this.#count = [{ pipeline }, this.bind({ group }, [this.#completed]), 1, 1];
   }
 
   #checked(filter, work) {
@@ -54,14 +98,23 @@ class Gpu {
     const checks = this.#checks.splice(0);
     const [outcome] = await Promise.allSettled([work]);
     const failure = (await Promise.all(checks)).find(Boolean);
-    const fail = (name, message) => Object.assign(new Error(message), { name });
     if (this.#lost !== null) throw fail("lost", this.#lost);
-    if (failure) throw fail(failure[0], failure[1].message);
+    if (failure) {
+      this.#excused = this.#submitted;
+      this.device.queue.writeBuffer(this.#completed[0], 0, Uint32Array.of(this.#submitted));
+      throw fail(failure[0], failure[1].message);
+    }
     if (outcome.status === "rejected") throw outcome.reason;
     return outcome.value;
   }
 
-  createBuffer(size, role) {
+  /** Waits for a promise that the GPU's progress settles. */
+  #finished(work) {
+    return this.#settled(NEEDS_NUDGING ? nudge(this.device, work) : work);
+  }
+
+  createBuffer(bytes, role) {
+    const size = role === "readback" ? bytes + COUNT_BYTES : bytes;
     const { STORAGE, UNIFORM, MAP_READ, COPY_SRC, COPY_DST } = GPUBufferUsage;
     const usage = { storage: STORAGE | COPY_SRC, uniform: UNIFORM, readback: MAP_READ }[role];
     return this.#checked("out-of-memory", () =>
@@ -84,7 +137,7 @@ class Gpu {
   }
 
   flush() {
-    return this.#settled(this.device.queue.onSubmittedWorkDone());
+    return this.#finished(this.device.queue.onSubmittedWorkDone());
   }
 
   #layout(bindings) {
@@ -106,7 +159,7 @@ class Gpu {
 
   compile(shaders) {
     const programs = shaders.map(async ([source, bindings, features]) => {
-      const code = features.map((name) => `enable ${name}; `).join("") + source;
+      const code = features.map((name) => DIRECTIVES[name]).join("") + source;
       const [group, layout] = this.#layout(bindings);
       const module = this.#checked("validation", () => this.device.createShaderModule({ code }));
       const pipeline = await this.device.createComputePipelineAsync({
@@ -146,47 +199,104 @@ class Gpu {
     pass?.end();
   }
 
-  submit(commands, copies) {
-    this.#checked("validation", () => {
-      const encoder = this.device.createCommandEncoder();
-      this.#encode(encoder, commands ?? []);
-      this.#encode(encoder, copies);
-      this.device.queue.submit([encoder.finish()]);
-    });
+  /** Submits what `encode` adds to an encoder, then the count, and then the copies `after`. */
+  #submitOne(encode, after = []) {
+    const encoder = this.device.createCommandEncoder();
+    encode(encoder);
+    this.#encode(encoder, [this.#count, ...after]);
+    this.device.queue.submit([encoder.finish()]);
+    this.#submitted++;
   }
 
-  stamp(commands, into, offset) {
-    this.#checked("validation", () => {
-      const querySet = this.device.createQuerySet({ type: "timestamp", count: 2 });
-      const usage = GPUBufferUsage.QUERY_RESOLVE | GPUBufferUsage.COPY_SRC;
-      const resolved = this.device.createBuffer({ size: 16, usage });
-      const encoder = this.device.createCommandEncoder();
-      const writes = { querySet, beginningOfPassWriteIndex: 0, endOfPassWriteIndex: 1 };
-      for (const command of commands) {
-        this.#encode(encoder, [command], writes);
-        if (isCopy(command)) continue;
-        encoder.resolveQuerySet(querySet, 0, 2, resolved, 0);
-        encoder.copyBufferToBuffer(resolved, 0, into, offset, 16);
-        offset += 16;
+  /** Submits lists of commands. With `into`, the spans and the count are then copied there. */
+  submit(submissions, spans, into) {
+    let end = 0;
+    const sources = into ? [...spans, this.#completed] : [];
+    const copies = sources.map((span) => [span, into, (end += span[2]) - span[2]]);
+    this.#checked("validation", () =>
+      (submissions ?? [[]]).forEach((commands, index, all) =>
+        this.#submitOne(
+          (encoder) => this.#encode(encoder, commands),
+          index === all.length - 1 ? copies : [],
+        ),
+      ),
+    );
+    return this.#submitted;
+  }
+
+  /** Maps a readback buffer, whose count follows `size` bytes, and calls `use` with those. */
+  async #mapped(buffer, size, receipt, use) {
+    await this.#finished(buffer.mapAsync(GPUMapMode.READ, 0, size + COUNT_BYTES));
+    try {
+      const mapped = buffer.getMappedRange(0, size + COUNT_BYTES);
+      const completed = new DataView(mapped).getUint32(size, true);
+      if (completed !== receipt % 2 ** 32 && receipt > this.#excused) {
+        throw fail("lost", "it did not finish all of its commands.");
       }
-      this.device.queue.submit([encoder.finish()]);
-      resolved.destroy();
-      querySet.destroy();
-    });
+      return use(mapped);
+    } finally {
+      buffer.unmap();
+    }
   }
 
   // Pyodide keeps the proxy of `targets`, a list of bytearrays, until the promise settles.
-  async read(buffer, size, targets) {
-    await this.#settled(buffer.mapAsync(GPUMapMode.READ, 0, size));
-    const mapped = new Uint8Array(buffer.getMappedRange(0, size));
-    for (let index = 0, at = 0; index < targets.length; index++) {
-      const target = targets.get(index);
-      const view = target.getBuffer("u8");
-      view.data.set(mapped.subarray(at, (at += view.data.length)));
-      view.release();
-      target.destroy();
+  read(buffer, size, receipt, targets) {
+    return this.#mapped(buffer, size, receipt, (mapped) => {
+      for (let index = 0, at = 0; index < targets.length; index++) {
+        const target = targets.get(index);
+        const view = target.getBuffer("u8");
+        view.data.set(new Uint8Array(mapped, at, view.data.length));
+        at += view.data.length;
+        view.release();
+        target.destroy();
+      }
+    });
+  }
+
+  /** Submits commands, each dispatch between two timestamps, and returns their query sets. */
+  stamp(submissions) {
+    const total = 2 * submissions.flat().filter((command) => !isCopy(command)).length;
+    const sets = Array.from({ length: Math.ceil(total / MOST_QUERIES) }, (_, place) => {
+      const count = Math.min(total - place * MOST_QUERIES, MOST_QUERIES);
+      return this.device.createQuerySet({ type: "timestamp", count });
+    });
+    let query = 0;
+    const encode = (encoder, command) => {
+      this.#encode(encoder, [command], {
+        querySet: sets[Math.floor(query / MOST_QUERIES)],
+        beginningOfPassWriteIndex: query % MOST_QUERIES,
+        endOfPassWriteIndex: (query % MOST_QUERIES) + 1,
+      });
+      query += isCopy(command) ? 0 : 2;
+    };
+    this.#checked("validation", () => {
+      for (const commands of submissions) {
+        this.#submitOne((encoder) => commands.forEach((command) => encode(encoder, command)));
+      }
+    });
+    return sets;
+  }
+
+  /** Returns the timestamps. On Metal they can be resolved only once their passes are done. */
+  async readStamps(sets) {
+    await this.flush();
+    const size = sets.reduce((sum, set) => sum + 8 * set.count, 0);
+    const usage = GPUBufferUsage.QUERY_RESOLVE | GPUBufferUsage.COPY_SRC;
+    const resolved = this.device.createBuffer({ size, usage });
+    const readback = this.createBuffer(size, "readback");
+    this.#submitOne((encoder) =>
+      sets.forEach((set, place) =>
+        encoder.resolveQuerySet(set, 0, set.count, resolved, 8 * MOST_QUERIES * place),
+      ),
+    );
+    const receipt = this.submit(null, [[resolved, 0, size]], readback);
+    try {
+      return await this.#mapped(readback, size, receipt, (mapped) => [
+        ...new BigInt64Array(mapped, 0, size / 8),
+      ]);
+    } finally {
+      for (const used of [...sets, resolved, readback]) used.destroy();
     }
-    buffer.unmap();
   }
 }
 

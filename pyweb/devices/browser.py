@@ -16,10 +16,13 @@ from pyweb.devices.protocol import (
     Command,
     Copy,
     Pipeline,
+    Receipt,
     Recording,
     Role,
     Shader,
     Span,
+    Stamps,
+    count_shader,
 )
 from pyweb.errors import DeviceError, DeviceLostError, OutOfMemoryError
 
@@ -40,7 +43,7 @@ async def _call(start: Any, *args: Any) -> Any:
 
 
 async def open_gpu(wanted: str | None) -> "BrowserGpu":
-    opened = await _call(_Gpu.open)
+    opened = await _call(_Gpu.open, count_shader().source)
     if opened is None:
         raise DeviceError(
             "no WebGPU adapter was found. Use a browser with WebGPU, on https or localhost."
@@ -54,7 +57,7 @@ async def open_gpu(wanted: str | None) -> "BrowserGpu":
 def wrap(device: Any) -> "BrowserGpu":
     if not hasattr(device, "createComputePipelineAsync"):
         raise DeviceError(f"a {type(device).__name__} is not a GPUDevice.")
-    return BrowserGpu(_Gpu.new(device), is_own=False)
+    return BrowserGpu(_Gpu.new(device, count_shader().source), is_own=False)
 
 
 class BrowserGpu:
@@ -79,7 +82,7 @@ class BrowserGpu:
     async def reopen(self) -> None:
         if not self._is_own:
             raise DeviceLostError("the application's device was lost. Wrap a new one.")
-        if (opened := await _call(_Gpu.open)) is None:
+        if (opened := await _call(_Gpu.open, count_shader().source)) is None:
             raise DeviceLostError("the device was lost, and the browser offers no other.")
         if self.is_lost:
             self._use(opened)
@@ -120,16 +123,27 @@ class BrowserGpu:
     def bind(self, pipeline: Pipeline, spans: Sequence[Span]) -> BindGroup:
         return self._gpu.bind(pipeline, to_js(spans))
 
-    def record(self, commands: Sequence[Command | Copy]) -> Recording:
-        return to_js(commands)
+    def record(self, submissions: Sequence[Sequence[Command | Copy]]) -> Recording:
+        return to_js(submissions)
 
-    def submit(self, recording: Recording | None, copies: Sequence[Copy]) -> None:
-        self._submit(recording, to_js(copies))
+    def submit(self, recording: Recording) -> None:
+        self._submit(recording)
 
-    def stamp(self, recording: Recording, into: Buffer, offset: int) -> None:
-        self._gpu.stamp(recording, into, offset)
+    def copy(self, copies: Sequence[Copy]) -> None:
+        self._submit(to_js([copies]))
 
-    async def read(self, buffer: Buffer, sizes: Sequence[int]) -> list[bytearray]:
+    def submit_for_reading(
+        self, recording: Recording | None, spans: Sequence[Span], into: Buffer
+    ) -> Receipt:
+        return self._submit(recording, to_js(spans), into)
+
+    async def read(self, buffer: Buffer, sizes: Sequence[int], receipt: Receipt) -> list[bytearray]:
         targets = list(map(bytearray, sizes))
-        await self._settled(self._read, buffer, sum(sizes), targets)
+        await self._settled(self._read, buffer, sum(sizes), receipt, targets)
         return targets
+
+    def stamp(self, recording: Recording) -> Stamps:
+        return self._gpu.stamp(recording)
+
+    async def read_stamps(self, stamps: Stamps) -> list[int]:
+        return list(map(int, await self._settled(self._gpu.readStamps, stamps)))

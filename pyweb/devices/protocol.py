@@ -1,14 +1,18 @@
 """What the runtime needs of a device. Only compiling, flushing and reading back wait."""
 
+import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from importlib.resources import files
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 Buffer: TypeAlias = Any
 Pipeline: TypeAlias = Any
 BindGroup: TypeAlias = Any
 Recording: TypeAlias = Any
+Receipt: TypeAlias = Any
+Stamps: TypeAlias = Any
 Role = Literal["storage", "uniform", "readback"]
 BindingType = Literal["uniform", "storage", "read-only-storage"]
 
@@ -42,12 +46,24 @@ class Copy(NamedTuple):
 
 
 class Command(NamedTuple):
-    """One dispatch, of x by y workgroups."""
+    """One dispatch, of x by y workgroups. `work` estimates its time, in operations."""
 
     pipeline: Pipeline
     group: BindGroup
     x: int
     y: int
+    work: int = 0
+
+
+def count_shader() -> Shader:
+    """Returns the shader with which a device counts the submissions that it has completed."""
+    source = files("pyweb.shaders").joinpath("wgsl/count.wgsl").read_text("utf-8")
+    return Shader(source, ("storage",))
+
+
+def is_unchecked() -> bool:
+    """Returns whether readbacks go unchecked, for a benchmark on a driver that executes nothing."""
+    return os.environ.get("PYWEB_UNCHECKED") == "1"
 
 
 class Gpu(Protocol):
@@ -57,7 +73,7 @@ class Gpu(Protocol):
     max_binding: int  # bytes
     max_buffer: int
     can_time: bool
-    features: frozenset[str]  # of "f16" and "subgroups"
+    features: frozenset[str]  # of "f16", "subgroups" and "dot4"
     epoch: object  # another after each reopening; buffers and programs belong to one
     is_lost: bool
 
@@ -87,14 +103,27 @@ class Gpu(Protocol):
 
     def bind(self, pipeline: Pipeline, spans: Sequence[Span]) -> BindGroup: ...
 
-    def record(self, commands: Sequence[Command | Copy]) -> Recording:
-        """Returns the commands in the form that is cheapest to submit again and again."""
+    def record(self, submissions: Sequence[Sequence[Command | Copy]]) -> Recording:
+        """Returns submissions in the form that is cheapest to submit again and again."""
 
-    def submit(self, recording: Recording | None, copies: Sequence[Copy]) -> None:
-        """Runs the commands, and then makes the copies."""
+    def submit(self, recording: Recording) -> None: ...
 
-    def stamp(self, recording: Recording, into: Buffer, offset: int) -> None:
-        """Runs the commands, and copies each dispatch's start and end, as int64 nanoseconds."""
+    def copy(self, copies: Sequence[Copy]) -> None:
+        """Submits copies alone."""
 
-    async def read(self, buffer: Buffer, sizes: Sequence[int]) -> list[bytearray]:
-        """Waits for a readback buffer, and returns its first bytes in chunks of these sizes."""
+    def submit_for_reading(
+        self, recording: Recording | None, spans: Sequence[Span], into: Buffer
+    ) -> Receipt:
+        """Runs the commands, and then copies the spans, end to end, into a readback buffer."""
+
+    async def read(self, buffer: Buffer, sizes: Sequence[int], receipt: Receipt) -> list[bytearray]:
+        """Waits for a readback buffer, and returns its spans, which have these sizes.
+
+        It is a `DeviceLostError` if any submission up to the receipt's did not run to its end.
+        """
+
+    def stamp(self, recording: Recording) -> Stamps:
+        """Runs the commands, and notes when each dispatch starts and ends."""
+
+    async def read_stamps(self, stamps: Stamps) -> list[int]:
+        """Waits for those times, in nanoseconds. A driver may give zeros or nonsense for some."""

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from pyweb.devices.protocol import Command, Gpu, Shader
+from pyweb.errors import DeviceError
 from pyweb.kernels.codegen.wgsl import standalone
 from pyweb.runtime.buffers import create
+from pyweb.runtime.timing import durations
 
 _FMA = {"chains": 3, "rounds": 32, "trips": 32}
 _RUNS = 6
@@ -38,11 +38,12 @@ async def _seconds(gpu: Gpu, source: str, invocations: int) -> float:
     (pipeline,) = await gpu.compile([Shader(source, ("storage", "read-only-storage"))])
     with gpu.exclusive():
         spans = [create(gpu, 16 * invocations, "storage") for _ in range(2)]
-        stamps = create(gpu, 16 * _RUNS, "readback")
         command = Command(pipeline, gpu.bind(pipeline, spans), x=invocations // 64, y=1)
-        gpu.stamp(gpu.record([command] * _RUNS), stamps.buffer, 0)
-    (chunk,) = await gpu.read(stamps.buffer, [stamps.size])
+        stamps = gpu.stamp(gpu.record([[command]] * _RUNS))
+    samples = durations(await gpu.read_stamps(stamps))
     with gpu.exclusive():
-        for span in (*spans, stamps):
+        for span in spans:
             gpu.destroy(span.buffer)
-    return max(int(np.diff(np.frombuffer(chunk, np.int64).reshape(-1, 2)).min()), 1) / 1e9
+    if not any(samples):
+        raise DeviceError("the adapter's timestamps are not valid.")
+    return min(filter(None, samples)) / 1e9

@@ -12,7 +12,7 @@ from pyweb.diagnostics.timeline import Timeline
 from pyweb.engine.engine import Engine
 from pyweb.plan.schema import Dispatch, GpuStage
 from pyweb.runtime.executor import Controls
-from pyweb.runtime.replay import Timing
+from pyweb.runtime.timing import Timing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +28,7 @@ class Cost:
 async def profile(
     engine: Engine, feeds: Mapping[str, Any], *, repeats: int, timeline: Timeline | None
 ) -> list[Cost] | None:
-    """Returns each dispatch's median cost over warm runs, or None if the device cannot tell."""
+    """Returns each dispatch's median cost over warm runs, or None without valid timestamps."""
     if not (engine.gpu and engine.gpu.can_time):
         return None
     # Some drivers finish compiling at the first dispatch.
@@ -43,10 +43,16 @@ async def profile(
             timeline.add(timings, start=start, seconds=time.perf_counter() - start)
         for x in timings:
             samples[x.stage, x.dispatch][run].append(x)
+    times = {
+        key: [sum(x.seconds for x in turns) for turns in runs if all(x.is_valid for x in turns)]
+        for key, runs in samples.items()
+    }
+    if not all(times.values()):
+        return None
     return [
         Cost(
             kernel=KernelReport.of(stage, dispatch),
-            seconds=statistics.median(sum(x.seconds for x in turns) for turns in runs),
+            seconds=statistics.median(times[stage, dispatch]),
             operations=sum(x.operations for x in runs[-1]),
             bytes=sum(x.bytes for x in runs[-1]),
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pyweb.errors import Error
-from pyweb.runtime.replay import Timing
+from pyweb.runtime.timing import Timing
 
 _MOST_EVENTS = 10**6
 
@@ -25,6 +25,7 @@ class Timeline:
         if len(self._events) > _MOST_EVENTS:
             return
         self._add_event("Session", "model_run", start=start, seconds=seconds, args={"tag": tag})
+        timings = [x for x in timings if x.is_valid]
         shift = start + seconds - max((x.start + x.seconds for x in timings), default=0)
         for x in timings:
             args = {

@@ -1,7 +1,7 @@
 """Times other tilings of a model's kernels, in the whole model and on its real inputs."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ class Trial(NamedTuple):
 
     key: str
     tiling: str
-    nanoseconds: int | None  # None if its result was wrong
+    nanoseconds: int | None  # None if its result was wrong, or it could not be timed
     left: int  # trials
 
 
@@ -123,19 +123,25 @@ class Tuner:
         except DeviceError:  # a driver may refuse a large tile
             return None
         is_right = all(distance(a, b) <= tolerance_for(b) for a, b in zip(got, wanted, strict=True))
-        return times[tunable] if is_right else None
+        return (times[tunable] or None) if is_right else None
 
     async def _time(
         self, feeds: Mapping[str, Any], planner: Planner
     ) -> tuple[list[Any], Counter[Tunable]]:
-        """Returns the outputs, and the least nanoseconds that each tunable kernel took."""
-        least: Counter[Tunable] = Counter()
+        """Returns the outputs, and the least nanoseconds that each tunable kernel took.
+
+        A sample that is not valid, or is zero, does not count. A kernel with no other is left out.
+        """
+        least: dict[Tunable, int] = {}
         for _ in range(_RUNS):
             controls = Controls(timings=[], is_rehearsal=True)
             outputs = await self._engine.run(None, feeds, controls=controls, planner=planner)
-            times: Counter[Tunable] = Counter()
+            runs = defaultdict(list)
             for x in controls.timings or ():
                 if x.dispatch.tunable:
-                    times[x.dispatch.tunable] += round(1e9 * x.seconds)
-            least = least & times if least else times
-        return outputs, least
+                    runs[x.dispatch.tunable].append(x)
+            for tunable, timings in runs.items():
+                taken = round(1e9 * sum(x.seconds for x in timings))
+                if taken and all(x.is_valid for x in timings):
+                    least[tunable] = min(taken, least.get(tunable, taken))
+        return outputs, Counter(least)

@@ -92,7 +92,7 @@ class Cache:
             copies = [Copy(Span(source, i * before, before), target, i * after) for i in heads]
             gpu = transfer.check_alive(old)
             with gpu.exclusive():
-                gpu.submit(None, copies)
+                gpu.copy(copies)
         return new
 
     def _trim(self) -> None:

@@ -104,6 +104,12 @@ class Weight:
 
 # Work for the GPU.
 
+# A dispatch's uniforms start with three words of the executor's: the first workgroup of the slice
+# that is run, in blocks; the number of the pass; and zero. The plan's own follow.
+EXECUTOR_WORDS = 3
+BLOCK = 256  # workgroups
+GRID_WIDTH = 32768  # more workgroups are folded into rows of this many
+
 
 @dataclass(frozen=True)
 class Program:
@@ -141,15 +147,15 @@ class Dispatch:
     buffers: tuple[Place, ...]  # the output, then the inputs
     uniforms: tuple[Register, ...]
     workgroups: Register
-    passes: Register | None  # if it is run several times; its first uniform then counts them
+    passes: Register | None  # if it is run several times
+    operations: Register  # of floating point, counting a multiply-add as two
+    traffic: Register  # bytes read and written, each once
 
     # The rest only describes it, for diagnostics.
     kernel: str
     variant: str
     reason: str
     origins: tuple[Origin, ...]
-    operations: Register  # of floating point, counting a multiply-add as two
-    traffic: Register  # bytes read and written, each once
     live: tuple[Register, ...]  # the bytes of each tensor that is alive meanwhile
     tunable: Tunable | None
 

@@ -13,11 +13,12 @@ import numpy as np
 
 from pyweb.devices.protocol import BindGroup, Command, Copy, Pipeline, Recording, Span
 from pyweb.ir.dtypes import Array
-from pyweb.plan.schema import Dispatch, GpuStage, Place
-from pyweb.runtime.buffers import Buffers, padded, write
+from pyweb.plan.schema import BLOCK, EXECUTOR_WORDS, GRID_WIDTH, GpuStage, Place
+from pyweb.runtime.buffers import Buffers, write
+from pyweb.runtime.submissions import Launch, cut, launch_of
 
 _UNIFORM_WORDS = 64  # WebGPU aligns uniform bindings to 256 bytes
-_GRID_WIDTH = 32768  # as `flat` in the shaders has it
+_ZERO = -1  # in place of a register
 
 
 class Recorded(NamedTuple):
@@ -25,13 +26,9 @@ class Recorded(NamedTuple):
 
     registers: list[int]
     own: Mapping[Place, Span]  # the buffers that are no part of the pool
-    grids: list[tuple[int, int]]  # each dispatch's workgroups and passes
+    launches: list[Launch]  # of each dispatch
     commands: list[Command | Copy]
     recording: Recording
-
-
-def passes_of(dispatch: Dispatch, registers: list[int]) -> int:
-    return 1 if dispatch.passes is None else registers[dispatch.passes]
 
 
 @dataclass(kw_only=True)
@@ -46,7 +43,7 @@ class BoundStage:
 
     _groups: dict[int, tuple[list[Span], BindGroup]] = field(default_factory=dict)
     _recorded: Recorded | None = None
-    _counting: Span | None = None  # 0, 1, 2 and so on, for dispatches of several passes
+    _counting: Span | None = None  # 0, 1, 2 and so on, to number passes and slices with
 
     @staticmethod
     def create(
@@ -54,8 +51,8 @@ class BoundStage:
     ) -> "BoundStage":
         starts, sources = [0], []
         for dispatch in stage.dispatches:
-            count = len(dispatch.uniforms)
-            sources += [*dispatch.uniforms, *[0] * (padded(count or 1, _UNIFORM_WORDS) - count)]
+            words = [*[_ZERO] * EXECUTOR_WORDS, *dispatch.uniforms]
+            sources += words + [_ZERO] * (-len(words) % _UNIFORM_WORDS)
             starts.append(len(sources))
         return BoundStage(
             buffers=buffers,
@@ -94,19 +91,31 @@ class BoundStage:
             write(self.buffers.gpu, self.uniforms.buffer, self.uniform_words(registers))
         indices = range(len(self.stage.dispatches))
         created = 0 if has_buffers else sum(self._bind(index, places) for index in indices)
-        grids = [(registers[x.workgroups], passes_of(x, registers)) for x in self.stage.dispatches]
-        if last and has_buffers and last.grids == grids:
+        launches = [
+            launch_of(
+                registers[x.workgroups],
+                1 if x.passes is None else registers[x.passes],
+                registers[x.operations],
+                registers[x.traffic],
+            )
+            for x in self.stage.dispatches
+        ]
+        if last and has_buffers and last.launches == launches:
             self._recorded = last._replace(registers=registers)
         else:
-            self._count_to(max((passes for _, passes in grids), default=0))
-            commands = [x for index, grid in enumerate(grids) for x in self._commands(index, *grid)]
-            recording = self.buffers.gpu.record(commands)
-            self._recorded = Recorded(registers, own, grids, commands=commands, recording=recording)
+            self._count_to(
+                max((max(x.passes, x.firsts[-1] // BLOCK + 1) for x in launches), default=0)
+            )
+            commands = [y for index, x in enumerate(launches) for y in self._commands(index, x)]
+            recording = self.buffers.gpu.record(cut(commands))
+            self._recorded = Recorded(
+                registers, own, launches, commands=commands, recording=recording
+            )
         return self._recorded, created
 
     def uniform_words(self, registers: list[int]) -> Array:
-        words: Array = np.array([value % 2**32 for value in registers], np.uint32)[self.sources]
-        return words
+        words = np.array([value % 2**32 for value in registers] + [0], np.uint32)
+        return words[self.sources]
 
     def destroy(self) -> None:
         for span in filter(None, (self.uniforms, self._counting)):
@@ -118,22 +127,29 @@ class BoundStage:
             return 0  # its next run has buffers of its own, and binds them then
         return sum(self._bind(index, pool) for index in self._groups)
 
-    def _count_to(self, passes: int) -> None:
-        if passes > 1 and (self._counting is None or self._counting.size < 4 * passes):
-            old, new = self._counting, self.buffers.create(8 * passes, "storage")
-            write(self.buffers.gpu, new.buffer, np.arange(2 * passes, dtype=np.uint32))
+    def _count_to(self, end: int) -> None:
+        if end > 1 and (self._counting is None or self._counting.size < 4 * end):
+            old, new = self._counting, self.buffers.create(8 * end, "storage")
+            write(self.buffers.gpu, new.buffer, np.arange(2 * end, dtype=np.uint32))
             self._counting = new
             if old:
                 self.buffers.destroy(old)
 
-    def _commands(self, index: int, workgroups: int, passes: int) -> Iterator[Command | Copy]:
-        pipeline = self.pipelines[self.stage.dispatches[index].program]
-        width, height = min(workgroups, _GRID_WIDTH), -(-workgroups // _GRID_WIDTH)
-        for turn in range(passes):
-            if passes > 1 and self._counting:
-                number = Span(self._counting.buffer, 4 * turn, 4)
-                yield Copy(number, self.uniforms.buffer, 4 * self.starts[index])
-            yield Command(pipeline, self._groups[index][1], x=width, y=height)
+    def _commands(self, index: int, launch: Launch) -> Iterator[Command | Copy]:
+        pipeline, firsts = self.pipelines[self.stage.dispatches[index].program], launch.firsts
+        for turn in range(launch.passes):
+            if launch.passes > 1:
+                yield self._set_uniform(self.starts[index] + 1, turn)
+            for first in firsts:
+                if len(firsts) > 1:
+                    yield self._set_uniform(self.starts[index], first // BLOCK)
+                count = min(launch.at_once, launch.workgroups - first)
+                width, height = min(count, GRID_WIDTH), -(-count // GRID_WIDTH)
+                yield Command(pipeline, self._groups[index][1], x=width, y=height, work=launch.work)
+
+    def _set_uniform(self, word: int, value: int) -> Copy:
+        assert self._counting
+        return Copy(Span(self._counting.buffer, 4 * value, 4), self.uniforms.buffer, 4 * word)
 
     def _bind(self, index: int, places: Mapping[Place, Span]) -> bool:
         """Binds a dispatch to its buffers, and returns whether that took a new bind group."""

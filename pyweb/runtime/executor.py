@@ -20,8 +20,9 @@ from pyweb.runtime.arrays import DeviceArray, memory_of
 from pyweb.runtime.plan_cache import Match, PlanCache
 from pyweb.runtime.programs import ProgramCache
 from pyweb.runtime.repeat import Repetition, SteadyBody, registers_by_turn, steady_body
-from pyweb.runtime.replay import Counts, Replayer, Timing
+from pyweb.runtime.replay import Counts, Replayer
 from pyweb.runtime.supplier import StoredWeights, Supplier
+from pyweb.runtime.timing import Timing
 
 # Builds the plan of a name for some values. Equal planners must build equal plans.
 Planner = Callable[[str, Mapping[str, Any]], Awaitable[Plan]]

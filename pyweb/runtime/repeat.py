@@ -1,4 +1,4 @@
-"""Records many turns of a loop as one submission, with no wait and next to no Python for each.
+"""Records many turns of a loop at once, with no wait and next to no Python for each.
 
 That needs a steady body: one GPU stage that reads nothing back, and keeps the shapes of what it
 carries. Every turn is then the same dispatches on the same buffers, with copies between them: in
@@ -20,7 +20,7 @@ from pyweb.runtime.bound_stage import BoundStage
 from pyweb.runtime.buffers import Buffers, padded, write
 from pyweb.runtime.plan_cache import Match
 
-# One submission holds at most this much, so that watchdogs and Ctrl-C get their turn.
+# One recording holds at most this much, so that a run can be stopped in between.
 _MOST_DISPATCHES = 8192
 _MOST_OPERATIONS = 2**32
 

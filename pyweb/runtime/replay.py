@@ -1,11 +1,10 @@
-"""Runs the GPU stages of plans: one write for each input, one submission and one readback.
+"""Runs the GPU stages of plans: a write for each input, a few submissions and one readback.
 
 All that touches the shared pool happens under the device's lock and without waiting. What a run
 waits for is a readback buffer of its own, so runs may overlap.
 """
 
 import functools
-import itertools
 import math
 from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -15,31 +14,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyweb._waiting import Mutex
-from pyweb.devices.protocol import Copy, Recording, Span
+from pyweb.devices.protocol import Receipt, Recording, Span, Stamps, is_unchecked
 from pyweb.errors import InputError, OutOfMemoryError, index_out_of_range
-from pyweb.plan.schema import Dispatch, GpuStage, Place, Result
+from pyweb.plan.schema import GpuStage, Place, Result
 from pyweb.runtime.arrays import DeviceArray, Lease
-from pyweb.runtime.bound_stage import BoundStage, Recorded, passes_of
+from pyweb.runtime.bound_stage import BoundStage, Recorded
 from pyweb.runtime.buffers import Buffers, padded, write
 from pyweb.runtime.plan_cache import Match
 from pyweb.runtime.programs import ProgramCache
 from pyweb.runtime.repeat import Repetition, SteadyBody
+from pyweb.runtime.submissions import cut
 from pyweb.runtime.supplier import Supplier
+from pyweb.runtime.timing import Timing, timings_of
 
 _NO_FAULT = np.array([2**32 - 1], np.uint32)
 # A loop waits for the GPU when it has queued this many turns, or this many submissions.
 _MOST_UNREAD, _MOST_SUBMISSIONS = 2**15, 64
 _KEPT_READBACK = 2**20  # a larger buffer costs more to hold than to create again
-
-
-@dataclass(frozen=True, kw_only=True)
-class Timing:
-    stage: GpuStage
-    dispatch: Dispatch
-    start: float  # in seconds, on the device's clock
-    seconds: float
-    operations: int
-    bytes: int
 
 
 @dataclass
@@ -51,7 +42,7 @@ class Counts:
     readbacks: int = 0
 
 
-class _Launch(NamedTuple):
+class _Call(NamedTuple):
     """One run of a stage."""
 
     stage: GpuStage
@@ -59,7 +50,7 @@ class _Launch(NamedTuple):
     arrays: dict[int, Any]
     own: dict[Place, Span]  # the buffers of its arrays
     reads: list[tuple[Place, int]]  # what is read back, and its bytes
-    is_timed: bool
+    stamps: list[tuple[Stamps, list[int]]] | None  # gets them, with each dispatch's commands
 
 
 class _Pending(NamedTuple):
@@ -67,6 +58,7 @@ class _Pending(NamedTuple):
 
     readback: Span
     sizes: list[int]
+    receipt: Receipt
 
 
 class Replayer:
@@ -98,17 +90,20 @@ class Replayer:
         shapes = {x: tuple([registers[axis] for axis in x.shape]) for x in stage.results}
         read = [result for result in stage.results if result.is_read]
         leases = self._leases(stage, registers, arrays, shapes=shapes, targets=targets)
-        launch = _Launch(
+        is_timed = timings is not None and self._gpu.can_time and bool(stage.dispatches)
+        call = _Call(
             stage,
             registers,
             arrays,
             own={place: lease.span for place, lease in leases.items()},
             reads=[(x.place, padded(math.prod(shapes[x]) * x.dtype.bits // 8, 8)) for x in read],
-            is_timed=timings is not None and self._gpu.can_time and bool(stage.dispatches),
+            stamps=[] if is_timed else None,
         )
-        chunks = await self._execute(stage, functools.partial(self._submit_once, launch), turns=1)
-        if launch.is_timed and timings is not None:
-            timings += _timings(stage, registers, chunks.pop())
+        chunks = await self._execute(stage, functools.partial(self._submit_once, call), turns=1)
+        if call.stamps and timings is not None:
+            stamps, commands = call.stamps[-1]
+            times = await self._gpu.read_stamps(stamps)
+            timings += timings_of(stage, registers, times, commands=commands)
         _check_faults(stage, registers, chunks)
         for x, chunk in zip(read, chunks, strict=False):
             arrays[x.array] = np.ndarray(shapes[x], x.dtype.numpy, chunk)
@@ -127,9 +122,10 @@ class Replayer:
             own, copies = repetition.own_buffers()
             places = ChainMap(own, self.buffers.places)
             once = self._record(bound, match.registers, places).commands
-            recording = self._gpu.record([*copies, *repetition.commands(bound, once, places)])
+            commands = [*copies, *repetition.commands(bound, once, places)]
+            recording = self._gpu.record(cut(commands))
             made.append(repetition)
-            return self._submit(stage, recording, [])
+            return self._submit(recording, self._cleared_fault(stage))
 
         _check_faults(stage, match.registers, await self._execute(stage, submit, turns=len(turns)))
         return made[-1]
@@ -233,35 +229,35 @@ class Replayer:
         self._counts.bind_groups_created += created
         return recorded
 
-    def _submit_once(self, launch: _Launch, bound: BoundStage) -> _Pending | None:
-        stage, places = launch.stage, ChainMap(launch.own, self.buffers.places)
-        recording = self._record(bound, launch.registers, places).recording
+    def _submit_once(self, call: _Call, bound: BoundStage) -> _Pending | None:
+        stage, places = call.stage, ChainMap(call.own, self.buffers.places)
+        recorded = self._record(bound, call.registers, places)
         for number, place in stage.uploads:
-            write(self._gpu, places[place].buffer, launch.arrays[number])
-        reads = [Span(places[place].buffer, 0, size) for place, size in launch.reads]
-        stamps = (
-            sum(passes_of(x, launch.registers) for x in stage.dispatches) if launch.is_timed else 0
-        )
-        return self._submit(stage, recording, reads, stamps=stamps)
+            write(self._gpu, places[place].buffer, call.arrays[number])
+        reads = [Span(places[place].buffer, 0, size) for place, size in call.reads]
+        reads += self._cleared_fault(stage)
+        if call.stamps is None:
+            return self._submit(recorded.recording, reads)
+        commands = [x.passes * len(x.firsts) for x in recorded.launches]
+        call.stamps.append((self._gpu.stamp(recorded.recording), commands))
+        return self._submit(None, reads)
 
-    def _submit(
-        self, stage: GpuStage, recording: Recording, reads: list[Span], *, stamps: int = 0
-    ) -> _Pending | None:
-        """Submits commands. What is to be read is `reads`, any fault word, and any timestamps."""
-        if stage.faults and self._fault:
-            write(self._gpu, self._fault.buffer, _NO_FAULT)
-            reads = [*reads, self._fault]
-        sizes = [span.size for span in reads] + ([16 * stamps] if stamps else [])
-        if not sizes:
-            self._gpu.submit(recording, [])
+    def _cleared_fault(self, stage: GpuStage) -> list[Span]:
+        """Clears and returns the fault word, if the stage can set it."""
+        if not (stage.faults and self._fault):
+            return []
+        write(self._gpu, self._fault.buffer, _NO_FAULT)
+        return [self._fault]
+
+    def _submit(self, recording: Recording | None, reads: list[Span]) -> _Pending | None:
+        if not reads:
+            if recording is not None:
+                self._gpu.submit(recording)
             return None
+        sizes = [span.size for span in reads]
         readback = self._lend_readback(sum(sizes))
-        offsets = itertools.accumulate(sizes, initial=0)
-        copies = [Copy(x, readback.buffer, at) for x, at in zip(reads, offsets, strict=False)]
-        if stamps:
-            self._gpu.stamp(recording, readback.buffer, sum(sizes[:-1]))
-        self._gpu.submit(None if stamps else recording, copies)
-        return _Pending(readback, sizes)
+        receipt = self._gpu.submit_for_reading(recording, reads, readback.buffer)
+        return _Pending(readback, sizes, receipt)
 
     def _reserve(self, sizes: list[int]) -> None:
         """Grows the pool. All stages are then bound again, so a size seen before costs nothing."""
@@ -280,10 +276,10 @@ class Replayer:
             return self.buffers.lend(span)
         return self.buffers.lend(self.buffers.create(size, "readback"))
 
-    async def _read(self, readback: Span, sizes: list[int]) -> list[bytearray]:
+    async def _read(self, readback: Span, sizes: list[int], receipt: Receipt) -> list[bytearray]:
         self._counts.readbacks += 1
         # After a failure or a cancellation the buffer may still be mapped, so it is only dropped.
-        chunks = await self._gpu.read(readback.buffer, sizes)
+        chunks = await self._gpu.read(readback.buffer, sizes, receipt)
         with self._gpu.exclusive():
             self.buffers.take_back(readback)
             unwanted: Span | None = readback
@@ -295,23 +291,7 @@ class Replayer:
 
 
 def _check_faults(stage: GpuStage, registers: list[int], chunks: list[bytearray]) -> None:
-    if stage.faults and (code := int.from_bytes(chunks[-1][:4], "little")) < len(stage.faults):
+    code = int.from_bytes(chunks[-1][:4], "little") if stage.faults else 0
+    if code < len(stage.faults) and not is_unchecked():
         node, size = stage.faults[code]
         raise InputError(f"{node}: {index_out_of_range(registers[size])}.")
-
-
-def _timings(stage: GpuStage, registers: list[int], stamps: bytearray) -> list[Timing]:
-    """Returns each dispatch's time, from when each of its passes began and ended."""
-    pairs, timings = iter(np.frombuffer(stamps, np.int64).reshape(-1, 2).tolist()), []
-    for dispatch in stage.dispatches:
-        passes = list(itertools.islice(pairs, passes_of(dispatch, registers)))
-        timing = Timing(
-            stage=stage,
-            dispatch=dispatch,
-            start=passes[0][0] / 1e9,
-            seconds=sum(max(end - start, 0) for start, end in passes) / 1e9,
-            operations=registers[dispatch.operations],
-            bytes=registers[dispatch.traffic],
-        )
-        timings.append(timing)
-    return timings

@@ -84,6 +84,6 @@ def _end_to_end(arrays: Sequence[Any], buffers: Buffers | None) -> tuple[Any, li
                 copies.append(Copy(source, lease.span.buffer, offset))
             else:
                 write(buffers.gpu, lease.span.buffer, x, offset=offset)
-        buffers.gpu.submit(None, copies)
+        buffers.gpu.copy(copies)
     elements = DeviceArray(lease, dtype, (size // dtype.itemsize,))
     return elements, [offset // dtype.itemsize for offset in offsets]

@@ -1,7 +1,6 @@
 """Moves arrays to the GPU, within it and back, outside any run."""
 
 import functools
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -67,7 +66,7 @@ def assign(target: DeviceArray | Array, source: DeviceArray | Array) -> None:
         if isinstance(source, np.ndarray):
             write(gpu, target.lease.span.buffer, source)
         elif source.nbytes and source.lease.span.buffer != target.lease.span.buffer:
-            gpu.submit(None, [Copy(_content(source), target.lease.span.buffer)])
+            gpu.copy([Copy(_content(source), target.lease.span.buffer)])
 
 
 def copy(source: DeviceArray | Array, gpu: Gpu | None = None) -> DeviceArray | Array:
@@ -91,12 +90,10 @@ async def download_all(arrays: Sequence[DeviceArray]) -> list[Array]:
     sizes = [padded(x.nbytes, 4) for x in arrays]
     chunks = [bytearray() for _ in arrays]
     if sum(sizes):
-        offsets = itertools.accumulate(sizes, initial=0)
         with gpu.exclusive():
             readback = create(gpu, sum(sizes), "readback")
-            pairs = zip(arrays, offsets, strict=False)
-            gpu.submit(None, [Copy(_content(x), readback.buffer, offset) for x, offset in pairs])
-        chunks = await gpu.read(readback.buffer, sizes)
+            receipt = gpu.submit_for_reading(None, list(map(_content, arrays)), readback.buffer)
+        chunks = await gpu.read(readback.buffer, sizes, receipt)
         with gpu.exclusive():
             gpu.destroy(readback.buffer)
     return [np.ndarray(x.shape, x.dtype, chunk) for x, chunk in zip(arrays, chunks, strict=True)]

@@ -51,7 +51,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
 {% if in_registers %}
     var state: array<vec4<f32>, (K + 3u) / 4u>;
 {% endif %}
-    if ({{ pass_index }} == 0u) {
+    if (u.pass_index == 0u) {
 {% call each_quad() %}{{ hold("masked(past_quad(sequence, head, column, i), i)") }}{% endcall %}
 {% if in_registers %}
     } else {
@@ -59,7 +59,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
 {% endif %}
     }
 
-    let start = {{ pass_index }} * {{ steps_a_pass }}u;
+    let start = u.pass_index * {{ steps_a_pass }}u;
     let end = min(start + {{ steps_a_pass }}u, {{ steps }});
     for (var t = start; t < end; t++) {
         let token = (sequence * {{ steps }} + t) * {{ heads }} + head;

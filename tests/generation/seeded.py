@@ -7,8 +7,9 @@ from pathlib import Path
 
 import onnx
 from pyweb.host.bench.language import SMOLLM
-from pyweb.host.cache import cache
 from pyweb.host.tools import call
+
+from pyweb._cache import cache
 
 WORDS, HEAD = 512, 32
 _COMMON = {

@@ -11,12 +11,12 @@ import onnxruntime
 import pytest
 from pyweb.host.bench.language import SMOLLM, built, greedy
 from pyweb.host.browsers import blank_page, driver, launch, python_page
-from pyweb.host.cache import cache
 from pyweb.host.cli import main
 from pyweb.host.serve import serving
 from pyweb.host.site.runtime import write_runtime
 
 import pyweb
+from pyweb._cache import cache
 from tests.decoders import by_plain_runs, step_feeds
 from tests.graphs import FAMILIES, kernels_of, session_of
 

@@ -76,6 +76,7 @@ def test_the_runs_after_an_interrupt_are_right(name):
         session, run = prepared()
         arrived += interrupt(run, step, FOLDERS)
         try:
+            assert not session.device._gpu.exclusive()._is_owned(), "other threads would hang"
             for feeds, outputs in zip(story.after, expected, strict=True):
                 assert_close(session.run(None, feeds), outputs)
         except Exception as error:
@@ -96,6 +97,21 @@ def test_ctrl_c_in_a_finalizer_still_arrives(monkeypatch):
             signal.raise_signal(presses.pop())
 
     monkeypatch.setattr(wgpu.GPUObjectBase, "__del__", pressed_meanwhile)
+    with pytest.raises(KeyboardInterrupt):
+        session.run(None, rows(90))  # which replaces buffers
+    np.testing.assert_allclose(session.run(None, rows(9))[0].sum(0), 1, rtol=1e-5)
+
+
+def test_ctrl_c_in_a_callback_still_arrives(monkeypatch):
+    session, presses = session_of(WEIGHTED), [signal.SIGINT]
+
+    class Pressed(dict):
+        def __setitem__(self, key, value):
+            if presses:
+                signal.raise_signal(presses.pop())
+            super().__setitem__(key, value)
+
+    monkeypatch.setattr("pyweb.devices.native.queue._statuses", Pressed())
     with pytest.raises(KeyboardInterrupt):
         session.run(None, rows(9))
     np.testing.assert_allclose(session.run(None, rows(9))[0].sum(0), 1, rtol=1e-5)

@@ -115,10 +115,7 @@ class _KeyBuilder:
 
     def build(self) -> ProgramKey:
         step, choice, lanes = self._step, self._choice, self._step.kernel.lanes
-        terms: list[tuple[str, Term]] = []
-        if choice.passes is not None:  # the executor overwrites the first uniform
-            terms.append(("pass_index", self._uniform(0)))
-        terms += [(name, self._extent(size)) for name, size in choice.sizes.items()]
+        terms = [(name, self._extent(size)) for name, size in choice.sizes.items()]
         terms += [(name, self._uniform(size)) for name, size in choice.uniforms.items()]
         operands = {name: self._formula(x, lanes=4) for name, x in step.operands.items()}
         is_ragged = lanes == 4 and not step.stores_quads

@@ -100,7 +100,7 @@ class Choice:
     static, and the `uniforms`, which never are. A `shared` program bakes in no size or stride, and
     so serves many layers. That suits software adapters, which compile slowly.
 
-    With `passes`, the dispatch is run that many times, and the variable `pass_index` counts them.
+    With `passes`, the dispatch is run that many times, and `u.pass_index` counts them.
     That bounds the loops of a kernel that walks along an axis of any length.
     """
 

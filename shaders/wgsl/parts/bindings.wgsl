@@ -6,7 +6,10 @@ alias int64 = vec2<u32>;  // low word, high word
 alias uint64 = vec2<u32>;
 
 struct Uniforms {
-{% for i in range([uniforms, 1] | max) %}
+    first_block: u32,  // of 256 workgroups; a long dispatch is run in slices
+    pass_index: u32,
+    zero: u32,  // which a compiler cannot know
+{% for i in range(uniforms) %}
     s{{ i }}: u32,
 {% endfor %}
 }
@@ -67,4 +70,4 @@ fn write_one(at: u32, v: {{ output.register }}) { output[at] = v; }
 
 // A grid has at most 65,535 workgroups along an axis, so their flat index is folded into two.
 // The last fold overshoots: every kernel checks its outermost coordinate.
-fn flat(group: vec3<u32>) -> u32 { return group.x + group.y * 32768u; }
+fn flat(group: vec3<u32>) -> u32 { return u.first_block * 256u + group.x + group.y * 32768u; }

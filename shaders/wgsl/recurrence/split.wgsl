@@ -85,9 +85,9 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let direction = flat(group) / TILES % DIRECTIONS;
     let sequence = flat(group) / TILES / DIRECTIONS * ROWS;
     if (sequence >= {{ batch }}) { return; }
-    let is_first_pass = {{ pass_index }} == 0u;
-    let turn = ({{ pass_index }} - 1u) / {{ sweeps | length }}u;
-    let sweep = ({{ pass_index }} - 1u) % {{ sweeps | length }}u;
+    let is_first_pass = u.pass_index == 0u;
+    let turn = (u.pass_index - 1u) / {{ sweeps | length }}u;
+    let sweep = (u.pass_index - 1u) % {{ sweeps | length }}u;
     var at = Site(time_of(direction, turn), direction, sequence, unit);
     if (!is_first_pass) {
 {% if resets_first %}

@@ -30,7 +30,7 @@ fn multiply{{ loop.index0 }}(at: Site, half: u32) -> vec4<f32> {
 {% endfor %}
 // A part of the state that this pass starts from.
 fn resumed(part: u32, direction: u32, sequence: u32, unit: u32) -> f32 {
-    if ({{ pass_index }} == 0u) { return initial_quad(part, direction, sequence, unit, 0u).x; }
+    if (u.pass_index == 0u) { return initial_quad(part, direction, sequence, unit, 0u).x; }
     return output[start_of({{ steps }} + part, direction, sequence) + unit];
 }
 
@@ -60,7 +60,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
 
     var old = 0u;
-    let start = {{ pass_index }} * {{ steps_a_pass }}u;
+    let start = u.pass_index * {{ steps_a_pass }}u;
     let end = min(start + {{ steps_a_pass }}u, {{ steps }});
     for (var turn = start; turn < end; turn++) {
         let t = time_of(direction, turn);

@@ -1,4 +1,4 @@
-"""Where downloads and exported models are kept between commands."""
+"""Where downloads, exported models and other files that can be made again are kept."""
 
 import os
 from pathlib import Path

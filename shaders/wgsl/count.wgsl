@@ -1,0 +1,7 @@
+// Ends every submission. A readback compares the count with the host's, and so finds a command
+// buffer that the driver aborted without a word.
+
+@group(0) @binding(0) var<storage, read_write> completed: u32;
+
+@compute @workgroup_size(1)
+fn main() { completed += 1u; }
