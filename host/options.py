@@ -53,6 +53,7 @@ def add_kernel_arguments(parser: argparse.ArgumentParser) -> None:
     add("--variants", default="", metavar="LIST", help="hardware, software, or as in matmul=gemv")
     add("--tuning", metavar="FILE", help="a file that pyweb tune wrote")
     add("--float32-activations", action="store_true", help="compute a float16 model in float32")
+    add("--fast-float16", action="store_true", help="multiply and add in float16 within products")
 
 
 def add_device_argument(parser: argparse.ArgumentParser) -> None:
@@ -64,6 +65,8 @@ def session_options(arguments: argparse.Namespace) -> pyweb.SessionOptions:
     options.add_session_config_entry("pyweb.variants", arguments.variants)
     if arguments.float32_activations:
         options.add_session_config_entry("pyweb.float32_activations", "1")
+    if arguments.fast_float16:
+        options.add_session_config_entry("pyweb.fast_float16", "1")
     if arguments.tuning:
         options.add_session_config_entry("pyweb.tuning_file", arguments.tuning)
     return options

@@ -18,8 +18,8 @@ def needing(extra: str) -> Iterator[None]:
         raise pyweb.Error(f'{error.name} is missing. Install pyweb\'s extra "{extra}".') from None
 
 
-def call(program: str | Path, *arguments: str | Path, cwd: Path | None = None) -> None:
-    """Runs a program quietly. If it fails, the error ends with the last of what it printed."""
+def call(program: str | Path, *arguments: str | Path, cwd: Path | None = None) -> str:
+    """Runs a program quietly, and returns its output. An error ends with the last of that."""
     found = shutil.which(program)
     if found is None:
         raise pyweb.Error(f"the program {program} is needed, and was not found.")
@@ -27,3 +27,4 @@ def call(program: str | Path, *arguments: str | Path, cwd: Path | None = None) -
     if process.returncode:
         output = " ".join((process.stderr or process.stdout).split())[-600:]
         raise pyweb.Error(f"{Path(program).name} failed: {output}")
+    return process.stdout

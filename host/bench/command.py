@@ -2,13 +2,14 @@
 
 Results are checked against onnxruntime's CPU provider before they are timed. The suite's
 "stepwise" cases, which select, recur or loop, are timed beside that provider on one thread.
+With --offline nothing is executed, and so nothing is checked.
 """
 
 import argparse
 import dataclasses
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from ..text import SOFTWARE_NOTICE
 from ..tools import needing
 from .graphs import SUITE
 from .models import MODELS, RealModel
+from .offline.driver import CHIPS
 from .stepwise import STEPWISE
 
 # A model, as bytes or by its location, and its feeds. None takes the feeds from the flags.
@@ -45,6 +47,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="PATH_OR_CHANNEL",
         help="compare the npm package with onnxruntime-web in a browser (default: chromium)",
     )
+    add("--offline", action="store_true", help="report machine code and host time on AMD's driver")
+    add("--chip", action="append", choices=CHIPS, help="for --offline (default: the first two)")
     add_precompile_argument(parser)
     add("-k", default="", metavar="TEXT", help="only the cases whose name contains this text")
     add("--repeats", type=positive, default=7, help="timed runs of each (default: 7)")
@@ -62,7 +66,7 @@ def _select_workloads(arguments: argparse.Namespace) -> dict[str, Callable[[], W
     if arguments.model:
         return {arguments.model: lambda: (arguments.model, None)}
     cases: dict[str, Callable[[], Workload]] = dict(SUITE)
-    if not arguments.browser:
+    if not arguments.browser and not arguments.offline:
         cases |= STEPWISE
     if arguments.models or arguments.fetch:
         cases = {name: functools.partial(_real_workload, model) for name, model in MODELS.items()}
@@ -79,6 +83,10 @@ def execute(arguments: argparse.Namespace) -> int:
             print(str(path))
         return 0
     _check_targets(arguments, sources=[])
+    if arguments.offline:
+        with needing("bench"):
+            _offline(workloads, arguments)
+        return 0
     with needing("bench"), _open_platform(arguments) as platform:
         if arguments.language:
             outcomes = platform.compare_language_model()
@@ -87,15 +95,50 @@ def execute(arguments: argparse.Namespace) -> int:
             for name, build in tqdm(workloads.items(), leave=False, disable=None):
                 model, feeds = build()
                 if feeds is None:
-                    # A downloaded model's file lasts only as long as this session.
-                    session = pyweb.InferenceSession(model, device="cpu")
-                    _check_targets(arguments, sources=files_read(session, arguments))
-                    model = str(Inspector(session).model_path())
-                    feeds = feeds_for(session, arguments)
+                    _session, model, feeds = _given_workload(model, arguments)
                 compare = platform.compare_stepwise if name in STEPWISE else platform.compare
                 outcomes.append(compare(name, model, feeds))
     _publish(outcomes, platform, arguments)
     return any("pyweb" in outcome.problems for outcome in outcomes)
+
+
+def _given_workload(
+    model: bytes | str, arguments: argparse.Namespace
+) -> tuple[pyweb.InferenceSession, str, dict[str, Any]]:
+    """Returns the user's model as a path, and its feeds. The session keeps a download alive."""
+    session = pyweb.InferenceSession(model, device="cpu")
+    _check_targets(arguments, sources=files_read(session, arguments))
+    return session, str(Inspector(session).model_path()), feeds_for(session, arguments)
+
+
+def _offline(builders: dict[str, Callable[[], Workload]], arguments: argparse.Namespace) -> None:
+    from .offline import compare, report
+
+    _refuse(arguments, ("adapter", "browser", "chart", "cold"), beside="--offline")
+    workloads = {}
+    for name, build in {} if arguments.language else builders.items():
+        model, feeds = build()
+        if feeds is None:
+            _session, model, feeds = _given_workload(model, arguments)
+        workloads[name] = model, feeds
+    options, repeats, outcomes = session_options(arguments), arguments.repeats, []
+    for chip in arguments.chip or list(CHIPS)[:2]:
+        if arguments.language:
+            outcomes.append(compare.compare_language_model(chip, options, repeats=repeats))
+        else:
+            outcomes.append(compare.compare(chip, workloads, options, repeats=repeats))
+        print(outcomes[-1], end="\n\n")
+    print(report.NOTICE)
+    if arguments.json:
+        chips = [dataclasses.asdict(x) for x in outcomes]
+        results = {"version": 1, "notice": report.NOTICE, "chips": chips}
+        write_target(arguments.json, json.dumps(results, indent=2) + "\n")
+
+
+def _refuse(arguments: argparse.Namespace, flags: Sequence[str], *, beside: str) -> None:
+    for flag in flags:
+        if getattr(arguments, flag):
+            raise pyweb.InputError(f"--{flag.replace('_', '-')} does not apply with {beside}.")
 
 
 def _check_targets(arguments: argparse.Namespace, *, sources: list[Path]) -> None:
@@ -111,9 +154,8 @@ def _open_platform(arguments: argparse.Namespace) -> AbstractContextManager[Any]
     if not arguments.browser:
         device, options = pyweb.Device(arguments.adapter), session_options(arguments)
         return nullcontext(Desktop(device, options, repeats=arguments.repeats, cold=arguments.cold))
-    for flag in ("adapter", "variants", "tuning", "float32_activations", "language", "cold"):
-        if getattr(arguments, flag):
-            raise pyweb.InputError(f"--{flag.replace('_', '-')} does not apply with --browser.")
+    kernel_flags = ("adapter", "variants", "tuning", "float32_activations", "fast_float16")
+    _refuse(arguments, (*kernel_flags, "language", "cold"), beside="--browser")
     return open_browser(
         arguments.browser, repeats=arguments.repeats, precompile=arguments.precompile
     )

@@ -22,11 +22,18 @@ from .outcome import Outcome
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _PROMPT_TOKENS = 128
 _DECODED_TOKENS = 16
+PROMPT = np.random.default_rng(0).integers(100, 20000, _PROMPT_TOKENS).tolist()
 
 
-def built(source: str | Path, precision: str, provider: str = "cpu") -> Path:
-    """Returns the cached folder that onnxruntime-genai builds from a folder or a hub repository."""
-    folder = cache("models") / f"{Path(source).name}-{precision}-{provider}"
+def built(source: str | Path, precision: str, provider: str = "cpu", *, exact: bool = True) -> Path:
+    """Returns the cached folder that onnxruntime-genai builds from a folder or a hub repository.
+
+    An `exact` model does not permit its activations to be rounded.
+    """
+    folder = (
+        cache("models")
+        / f"{Path(source).name}-{precision}-{provider}{'' if exact else '-rounding'}"
+    )
     if not folder.exists():
         with tempfile.TemporaryDirectory(dir=folder.parent) as work:
             new = Path(work, "new")
@@ -36,7 +43,8 @@ def built(source: str | Path, precision: str, provider: str = "cpu") -> Path:
                 *("-p", precision, "-e", provider, "-o", new, "-c", Path(work, "hub")),
                 *("--extra_options", "hf_token=false"),
             )
-            _remove_accuracy_level(new / "model.onnx")
+            if exact:
+                _remove_accuracy_level(new / "model.onnx")
             new.rename(folder)
     return folder
 
@@ -100,13 +108,12 @@ def compare(device: pyweb.Device, options: pyweb.SessionOptions, repeats: int) -
     """
     folder = built(SMOLLM, "int4")
     path, capacity = str(folder / "model.onnx"), _PROMPT_TOKENS + _DECODED_TOKENS
-    prompt = np.random.default_rng(0).integers(100, 20000, _PROMPT_TOKENS).tolist()
     ours = pyweb.InferenceSession(path, options, device=device)
     cpu, theirs = peer.on_cpu(path), peer.on_webgpu(path)
     streams: dict[str, Callable[[], Iterator[int]]] = {
-        "cpu": lambda: greedy(cpu, folder, prompt, capacity=capacity),
-        "pyweb": lambda: pyweb.generate(ours, prompt, max_tokens=_DECODED_TOKENS + 1),
-        "peer": lambda: greedy(theirs, folder, prompt, capacity=capacity),
+        "cpu": lambda: greedy(cpu, folder, PROMPT, capacity=capacity),
+        "pyweb": lambda: pyweb.generate(ours, PROMPT, max_tokens=_DECODED_TOKENS + 1),
+        "peer": lambda: greedy(theirs, folder, PROMPT, capacity=capacity),
     }
     answers: dict[str, list[_Answer]] = {runner: [] for runner in streams}
     for _ in range(1 + repeats):  # the first round warms up

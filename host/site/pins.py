@@ -20,7 +20,7 @@ from ..tools import call
 PINS = json.loads(files(__package__).joinpath("pins.json").read_text("utf-8"))
 
 
-def _cached_download(name: str, digest: str, download: Callable[[Path], None]) -> Path:
+def _cached_download(name: str, digest: str, download: Callable[[Path], object]) -> Path:
     """Returns a file from the cache. If it is missing or differs, `download(folder)` fetches it."""
 
     def matches(path: Path) -> bool:

@@ -12,7 +12,7 @@ from pyweb.api.session import InferenceSession
 from pyweb.devices.protocol import Adapter
 from pyweb.diagnostics.ceilings import Ceilings, ceilings
 from pyweb.diagnostics.check import Finding, check
-from pyweb.diagnostics.explain import Explanation, explain
+from pyweb.diagnostics.explain import Explanation, KernelReport, explain
 from pyweb.diagnostics.profile import Cost, profile
 from pyweb.diagnostics.timeline import Timeline
 from pyweb.diagnostics.tuner import Trial
@@ -54,6 +54,11 @@ class Inspector:
 
     async def explain_async(self, feeds: Feeds) -> Explanation:
         return await explain(self._engine, feeds)
+
+    def compile(self, kernel: KernelReport) -> None:
+        """Has the driver compile one dispatch's program, unless it has already."""
+        assert self._session.device
+        block(self._session.device._programs.get([kernel.program]))
 
     def profile(self, feeds: Feeds, *, repeats: int, timeline: Timeline) -> list[Cost] | None:
         return block(profile(self._engine, feeds, repeats=repeats, timeline=timeline))

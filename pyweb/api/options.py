@@ -7,9 +7,10 @@ from pyweb.errors import InputError
 
 VARIANTS = "pyweb.variants"
 FLOAT32 = "pyweb.float32_activations"
+FAST_FLOAT16 = "pyweb.fast_float16"
 TUNING_FILE = "pyweb.tuning_file"
 TUNING_SECONDS = "pyweb.tuning_seconds"
-_KEYS = (VARIANTS, FLOAT32, TUNING_FILE, TUNING_SECONDS)
+_KEYS = (VARIANTS, FLOAT32, FAST_FLOAT16, TUNING_FILE, TUNING_SECONDS)
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -66,7 +67,7 @@ class SessionOptions:
     def add_session_config_entry(self, key: str, value: str) -> None:
         if key.startswith("pyweb.") and key not in _KEYS:
             raise InputError(f"there is no setting {key!r}. pyweb has {', '.join(_KEYS)}.")
-        if key == FLOAT32 and value not in ("0", "1"):
+        if key in (FLOAT32, FAST_FLOAT16) and value not in ("0", "1"):
             raise InputError(f'{key} is "0" or "1", not {value!r}.')
         if key == TUNING_SECONDS and not str(value).replace(".", "", 1).isdecimal():
             raise InputError(f"{key} is a number of seconds, not {value!r}.")

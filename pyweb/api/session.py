@@ -12,6 +12,7 @@ from pyweb.api import providers as _providers
 from pyweb.api.binding import IOBinding
 from pyweb.api.device import Device, DeviceLike, resolve
 from pyweb.api.options import (
+    FAST_FLOAT16,
     FLOAT32,
     TUNING_FILE,
     TUNING_SECONDS,
@@ -116,6 +117,7 @@ class InferenceSession:
             fixed_axes=FixedAxes(options._by_name, options._by_denotation),
             rewrites=bool(options.graph_optimization_level),
             float32_activations=entries.get(FLOAT32) == "1",
+            fast_float16=entries.get(FAST_FLOAT16) == "1",
             memory_limit=chosen.memory_limit,
             log=Log(options.log_severity_level, options.logid),
         )

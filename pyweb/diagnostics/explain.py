@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pyweb.engine.engine import Engine
-from pyweb.plan.schema import Cause, Dispatch, GpuStage, HostNode
+from pyweb.plan.schema import Cause, Dispatch, GpuStage, HostNode, Program
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,20 +16,29 @@ class KernelReport:
     variant: str
     reason: str
     nodes: list[tuple[str, str]]
-    features: tuple[str, ...]
-    wgsl: str = field(repr=False)
+    workgroups: int
+    operations: int
+    program: Program = field(repr=False)
 
     @staticmethod
-    def of(stage: GpuStage, dispatch: Dispatch) -> "KernelReport":
-        program = stage.programs[dispatch.program]
+    def of(stage: GpuStage, dispatch: Dispatch, registers: list[int]) -> "KernelReport":
         return KernelReport(
             kernel=dispatch.kernel,
             variant=dispatch.variant,
             reason=dispatch.reason,
             nodes=dispatch.nodes,
-            features=program.features,
-            wgsl=program.wgsl,
+            workgroups=registers[dispatch.workgroups],
+            operations=registers[dispatch.operations],
+            program=stage.programs[dispatch.program],
         )
+
+    @property
+    def wgsl(self) -> str:
+        return self.program.wgsl
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return self.program.features
 
     @property
     def name(self) -> str:
@@ -59,7 +68,9 @@ async def explain(engine: Engine, feeds: Mapping[str, Any]) -> Explanation:
     ]
     return Explanation(
         model_nodes=engine.model.node_count,
-        kernels=[KernelReport.of(stage, x) for stage in stages for x in stage.dispatches],
+        kernels=[
+            KernelReport.of(stage, x, stages[stage]) for stage in stages for x in stage.dispatches
+        ],
         host_nodes=tuple(dict.fromkeys(node for plan in plans for node in plan.host_nodes)),
         pins=tuple(dict.fromkeys(pin for plan in plans for pin in plan.pins)),
         readbacks=tuple(dict.fromkeys(plan.readback for plan in plans if plan.readback)),

@@ -35,10 +35,13 @@ async def profile(
     await engine.run(None, feeds, controls=Controls(is_rehearsal=True))
     samples: dict[tuple[GpuStage, Dispatch], list[list[Timing]]]
     samples = defaultdict(lambda: [[] for _ in range(repeats)])
+    registers: dict[GpuStage, list[int]] = {}
     for run in range(repeats):
         timings: list[Timing] = []
         start = time.perf_counter()
-        await engine.run(None, feeds, controls=Controls(timings=timings, is_rehearsal=True))
+        controls = Controls(timings=timings, is_rehearsal=True)
+        await engine.run(None, feeds, controls=controls)
+        registers |= {y: sizes for x, sizes in controls.plans.items() for y in x.gpu_stages}
         if timeline:
             timeline.add(timings, start=start, seconds=time.perf_counter() - start)
         for x in timings:
@@ -51,7 +54,7 @@ async def profile(
         return None
     return [
         Cost(
-            kernel=KernelReport.of(stage, dispatch),
+            kernel=KernelReport.of(stage, dispatch, registers[stage]),
             seconds=statistics.median(times[stage, dispatch]),
             operations=sum(x.operations for x in runs[-1]),
             bytes=sum(x.bytes for x in runs[-1]),

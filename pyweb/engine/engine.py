@@ -32,6 +32,7 @@ class Settings:
     strict: bool = False
     rewrites: bool = True
     float32_activations: bool = False
+    fast_float16: bool = False
     fixed_axes: FixedAxes = field(default_factory=FixedAxes)
     memory_limit: int | None = None
     log: Log = field(default_factory=Log)
@@ -78,6 +79,7 @@ class Engine:
                 software=self.gpu.adapter.is_software,
                 max_binding=self.gpu.max_binding,
                 features=self.gpu.features,
+                fast_float16=self.settings.fast_float16,
                 tuned=tuned,
             )
         return Planner(

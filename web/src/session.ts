@@ -26,6 +26,8 @@ export interface SessionOptions {
   tuning?: string | URL;
   /** Computes a float16 model in float32, so that it cannot overflow. */
   float32Activations?: boolean;
+  /** Lets products of float16 be multiplied and summed in it, 32 terms at a time. */
+  fastFloat16?: boolean;
   /** @internal */
   variants?: string;
 }
@@ -127,6 +129,7 @@ export class InferenceSession {
       "pyweb.variants": options.variants,
       "pyweb.tuning_file": options.tuning && toUrlOrBlob(options.tuning),
       "pyweb.float32_activations": options.float32Activations && "1",
+      "pyweb.fast_float16": options.fastFloat16 && "1",
     }).filter(([, value]) => value);
     const request = { model: toUrlOrBlob(model), externalData, device, entries };
     const channel = options.device ? onPage : toWorker;

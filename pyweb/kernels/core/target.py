@@ -13,7 +13,8 @@ class Target:
 
     software: bool
     max_binding: int  # bytes
-    features: frozenset[str] = frozenset()  # of "f16" and "subgroups"
+    features: frozenset[str] = frozenset()  # of "f16", "subgroups" and "dot4"
+    fast_float16: bool = False  # whether products of float16 may be summed in it for a while
     forced: Mapping[str, str] = field(default_factory=dict)
     tuned: Mapping[str, str] = field(default_factory=dict)
     has_gpu: bool = True
