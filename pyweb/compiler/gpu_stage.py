@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pyweb.compiler.fusion import fuse
 from pyweb.compiler.interface import describe
 from pyweb.compiler.legalize import legalize
+from pyweb.compiler.long_rows import share_out_rows
 from pyweb.compiler.memory import assign_slots, lifetimes
 from pyweb.compiler.partition import Part, is_host_input
 from pyweb.compiler.projections import fuse_projections
@@ -27,7 +28,8 @@ class TooLarge(Exception):
 def gpu_stage(
     part: Part, target: Target, *, sizes: SizeWriter, origins: Sequence[Origin]
 ) -> GpuStage:
-    tensors = fuse_projections(legalize([x.tensor for x in part.outputs]), target.max_binding)
+    tensors = legalize(share_out_rows([x.tensor for x in part.outputs], target))
+    tensors = fuse_projections(tensors, target.max_binding)
     fused = fuse(tensors, target)
     steps, outputs = fused.steps, list(zip(part.outputs, fused.results, strict=True))
     overwritten = {step.output: old for step in steps if (old := step.output.overwrites)}
@@ -75,6 +77,7 @@ def gpu_stage(
             traffic=sizes.register(step.traffic()),
             live=tuple(live_meanwhile),
             tunable=choice.tunable,
+            is_approximate=choice.is_approximate,
         )
         dispatches.append(dispatch)
     results = (

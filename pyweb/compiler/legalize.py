@@ -5,6 +5,7 @@ and watchdogs end a long dispatch. No kernel is given work that comes near that.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 
@@ -37,9 +38,9 @@ def _replacement(tensor: Tensor) -> Tensor | None:
             return copied_update(*inputs)
         case p.Gather() if len(inputs) == 2 and _is_quantized_table(inputs[0]):
             return _dequantized_rows(inputs[0].inputs[0], inputs[1], clamped=op.clamped)
-        case p.Reduce() if _row_length(tensor, op.axes) > LONGEST_FOLD:
-            return _in_two_stages(inputs[0], op)
-        case p.Normalize() | p.Softmax() if _row_length(tensor, op.axes) > _LONGEST_ROW:
+        case p.Reduce() if row_length(tensor, op.axes) > LONGEST_FOLD:
+            return in_two_stages(inputs[0], op, chunk=_CHUNK)
+        case p.Normalize() | p.Softmax() if row_length(tensor, op.axes) > _LONGEST_ROW:
             return from_reductions(f.widened(inputs[0]), op).cast(tensor.dtype)
         case p.Argsort():
             return _merge_sort(inputs[0], descending=op.descending)
@@ -52,7 +53,7 @@ def _replacement(tensor: Tensor) -> Tensor | None:
     return None
 
 
-def _row_length(tensor: Tensor, axes: Sequence[int]) -> Size:
+def row_length(tensor: Tensor, axes: Sequence[int]) -> Size:
     return prod(tensor.inputs[0].shape[axis] for axis in axes)
 
 
@@ -112,14 +113,14 @@ def with_stored_scores(op: p.Attention, *inputs: Tensor) -> Tensor:
     return f.matmul(weights, v)
 
 
-def _in_two_stages(x: Tensor, op: p.Reduce) -> Tensor:
+def in_two_stages(x: Tensor, op: p.Reduce, *, chunk: int) -> Tensor:
     """Reduces chunks of each row, and then their results."""
     kept = [axis for axis in range(x.rank) if axis not in op.axes]
     count, length = (prod(x.shape[axis] for axis in axes) for axes in (kept, op.axes))
-    chunks = ceil_div(length, _CHUNK)
+    chunks = ceil_div(length, chunk)
     rows = f.widened(x).permute(*kept, *op.axes).reshape(count, length)
-    rows = f.pad(rows, 1, 0, chunks * _CHUNK - length, value=f.identity_of(op.function, rows.dtype))
-    partial = f.reduce(op.function, rows.reshape(count, chunks, _CHUNK), [2])
+    rows = f.pad(rows, 1, 0, chunks * chunk - length, value=f.identity_of(op.function, rows.dtype))
+    partial = f.reduce(op.function, rows.reshape(count, chunks, chunk), [2])
     return f.reduce(op.function, partial, [1]).cast(x.dtype)
 
 
@@ -127,6 +128,9 @@ def from_reductions(x: Tensor, op: p.Normalize | p.Softmax) -> Tensor:
     """Returns a norm or a softmax as reductions and elementwise work."""
     if isinstance(op, p.Normalize):
         if op.centre:
+            # Distances from one element keep the digits of a row that lies far from zero.
+            pivot = functools.reduce(lambda row, axis: row.narrow(axis, 0, 1), op.axes, x)
+            x = x - pivot
             return from_reductions(x - f.mean(x, op.axes), dataclasses.replace(op, centre=False))
         return x / apply("sqrt", f.mean(x * x, op.axes) + op.epsilon)
     x = x - f.reduce("max", x, op.axes)

@@ -83,7 +83,7 @@ def _is_projection(x: Tensor) -> bool:
 def _kind(weights: Tensor) -> Hashable:
     """Returns how a matrix is quantized, or None."""
     if isinstance(weights.op, p.Dequantize):
-        return weights.op.bits, weights.op.block, *(x.dtype for x in weights.inputs)
+        return *vars(weights.op).values(), *(x.dtype for x in weights.inputs)
     return None
 
 

@@ -67,11 +67,12 @@ class Gpu {
     this.features = [...device.features]
       .map((name) => name.replace("shader-", ""))
       .filter((name) => name === "f16" || name === "subgroups");
-    // Apple's GPUs have no such instruction, and its stand-in is slower than floats.
-    const language = navigator.gpu.wgslLanguageFeatures;
-    if (language?.has("packed_4x8_integer_dot_product") && !/Mac|iP/.test(navigator.platform)) {
+    if (navigator.gpu.wgslLanguageFeatures?.has("packed_4x8_integer_dot_product")) {
       this.features.push("dot4");
     }
+    // Firefox and Safari keep the architecture to themselves.
+    const isApple = /Mac|iP/.test(navigator.platform);
+    this.architecture = isApple ? "apple" : `${info.architecture} ${info.description}`;
     this.maxBinding = Math.min(
       device.limits.maxBufferSize,
       device.limits.maxStorageBufferBindingSize,

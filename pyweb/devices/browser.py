@@ -9,6 +9,7 @@ from pyodide.code import run_js
 from pyodide.ffi import JsException, to_js
 
 from pyweb._waiting import promised
+from pyweb.devices.dot_products import has_dot4
 from pyweb.devices.protocol import (
     Adapter,
     BindGroup,
@@ -68,7 +69,9 @@ class BrowserGpu:
         self._use(gpu)
 
     def _use(self, gpu: Any) -> None:
-        self.features = frozenset(gpu.features)
+        self.features = frozenset(
+            x for x in gpu.features if x != "dot4" or has_dot4(gpu.architecture)
+        )
         self.epoch = object()
         self.is_lost = False
         self.adapter = Adapter(gpu.name, "browser", "", bool(gpu.isSoftware))

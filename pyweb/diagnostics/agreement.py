@@ -1,8 +1,13 @@
 """How far two results are apart."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+
+from pyweb.plan.schema import Plan
+
+_APPROXIMATE = 5e-2
 
 
 def distance(got: Any, wanted: Any) -> float:
@@ -27,6 +32,12 @@ def distance(got: Any, wanted: Any) -> float:
     got, wanted = got[finite], wanted[finite]
     share = np.abs(got - wanted).max(initial=0) / (np.abs(wanted).max(initial=0) or 1)
     return float(share) if np.isfinite(share) else np.inf
+
+
+def tolerance_of(plans: Iterable[Plan]) -> float:
+    """Returns the `distance` that the plans' int8 activations or float16 sums can explain."""
+    dispatches = (x for plan in plans for stage in plan.gpu_stages for x in stage.dispatches)
+    return _APPROXIMATE if any(x.is_approximate for x in dispatches) else 0.0
 
 
 def tolerance_for(wanted: Any) -> float:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pyweb.diagnostics.agreement import distance, tolerance_for
+from pyweb.diagnostics.agreement import distance, tolerance_for, tolerance_of
 from pyweb.engine.engine import Engine
 from pyweb.plan.schema import Dispatch
 from pyweb.runtime.executor import Controls
@@ -116,6 +116,7 @@ async def _first_finding(
     ours = dict(zip(names, await _values(engine, names, feeds), strict=True)) | results
     theirs = dict(zip(names, await reference(names, feeds), strict=True))
     least = tolerance_for(list(theirs.values()))  # rounding to float16 shows in all that follows
+    least = max(least, tolerance_of(await engine.plans_for(feeds)))
     wrong = any(is_off(ours[name], theirs[name]) for name in outputs)
     suspects = [name for name in names if _overflowed(ours[name]) or _overflowed(theirs[name])]
     wide = await on_numpy(engine, widen=True)(suspects, feeds) if suspects else []

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from pyweb._logging import INFO, WARNING
 from pyweb.diagnostics import tuning_file
-from pyweb.diagnostics.agreement import distance, tolerance_for
+from pyweb.diagnostics.agreement import distance, tolerance_for, tolerance_of
 from pyweb.engine.engine import Engine
 from pyweb.engine.planning import Planner
 from pyweb.errors import DeviceError, DeviceLostError
@@ -122,7 +122,9 @@ class Tuner:
             raise
         except DeviceError:  # a driver may refuse a large tile
             return None
-        is_right = all(distance(a, b) <= tolerance_for(b) for a, b in zip(got, wanted, strict=True))
+        least = tolerance_of(await self._engine.plans_for(feeds))
+        pairs = zip(got, wanted, strict=True)
+        is_right = all(distance(a, b) <= max(tolerance_for(b), least) for a, b in pairs)
         return (times[tunable] or None) if is_right else None
 
     async def _time(

@@ -344,10 +344,12 @@ class Dequantize(Primitive):
 
     It is (code - zero) × scale. A word of [K × bits / 32, N] holds the codes of neighbouring rows,
     lowest bits first. Scales and zeros are [K / block, N]. Without zeros, they are half the range.
+    If it `permits_int8`, a product may round its other factor to 8 bits.
     """
 
     bits: int
     block: int
+    permits_int8: bool = False
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         words, scales, *zeros = (x.T for x in inputs)

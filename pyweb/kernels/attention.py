@@ -1,32 +1,46 @@
 """Attention that stores no scores.
 
 Its operands are `q` [batches, heads, queries, D], `k` [.., keys, D], `v` [.., keys, E] and `bias`
-[.., queries, keys]. In "tiled" and "registers" an invocation owns whole queries. In "split" a
-workgroup shares out the keys of one query, as decoding needs.
+[.., queries, keys]. In "tiled" a workgroup shares a tile of queries, and in "registers" an
+invocation owns whole queries. In "split" a workgroup shares out the keys of one query, as decoding
+needs. On hardware, several workgroups share a long row of keys, and a second kernel joins them.
 """
 
+import dataclasses
 from dataclasses import dataclass
 
 from pyweb.ir import primitives as p
-from pyweb.ir.dims import Size, at_most_for_speed, ceil_div, prod, same
+from pyweb.ir.dims import Size, at_most_for_speed, ceil_div, maximum, minimum, prod, same
 from pyweb.ir.tensor import Tensor
-from pyweb.kernels.builder import Builder, result_of
-from pyweb.kernels.core.expr import Operand
+from pyweb.kernels.builder import Builder, result_of, step_for
+from pyweb.kernels.core.expr import Operand, Storage
+from pyweb.kernels.core.layout import varies
 from pyweb.kernels.core.step import Choice, Kernel, Step
-from pyweb.kernels.core.target import Target
-from pyweb.kernels.core.tiling import Tiling, forced_or, tuned_or
+from pyweb.kernels.core.target import FULL, Target
+from pyweb.kernels.core.tiling import Tiling, forced_or, is_tuned, tuned_or
+from pyweb.plan.schema import Tunable
 
 _FEW_QUERIES = 2
+_KEYS_A_PART = 128  # at the least
+_MOST_PARTS = 32
 
 
 @dataclass(frozen=True)
 class AttentionTiling(Tiling):
     workgroup_size: int
-    queries_per_thread: int = 1
+    queries_per_thread: int = 1  # in "registers"
 
-    @property
-    def queries(self) -> int:
-        """How many queries a workgroup computes."""
+    def rows_a_team(self, width: int) -> int:
+        """Returns how many queries eight invocations of "tiled" share, for values of this width.
+
+        Four need more registers and workgroup memory, which only a large workgroup makes up for.
+        """
+        return 4 if width <= 96 and self.workgroup_size >= 128 else 2
+
+    def queries(self, width: int) -> int:
+        """Returns how many queries a workgroup computes."""
+        if self.variant == "tiled":
+            return self.workgroup_size // 8 * self.rows_a_team(width)
         return 1 if self.variant == "split" else self.workgroup_size * self.queries_per_thread
 
 
@@ -49,43 +63,44 @@ class Attention(Kernel):
     zero_masked: bool
     zero_nan: bool
     cap: float | None
+    is_partial: bool = False  # whether it leaves parts for `Merge`
 
     def choose(self, step: Step, target: Target) -> Choice:
         batches, heads, queries, _ = step.shape
         keys = step.operands["k"].shape[2]
-        depth, width = int(step.operands["k"].shape[3]), int(step.shape[3])
-        variant, reason = self._variant(step, target)
-        default = {
-            "tiled": AttentionTiling("tiled", 64),
-            "registers": AttentionTiling("registers", 8, 2 if depth + width <= 128 else 1),
-            "split": AttentionTiling("split", 8 if target.software else 128),
-        }[variant]
-        candidates = _SPLIT_TILINGS if variant == "split" else _TILINGS
-        tiling, reason, tunable = tuned_or(
-            step, target, default, reason=reason, candidates=candidates
-        )
-        tiles = ceil_div(queries, tiling.queries)
+        depth, width = (int(step.operands[name].shape[3]) for name in "kv")
+        parts = step.shape[3] // _part_width(width) if self.is_partial else 1
+        tiling, reason, tunable = _tiling(step, target, *self.variant(step, target))
+        tiles = ceil_div(queries, tiling.queries(width))
         if tiling.variant == "split":
             reason += f"; {tiling.workgroup_size} keys at a time"
         else:
-            reason += f"; {tiling.queries} queries a tile"
+            reason += f"; {tiling.queries(width)} queries a tile"
         return Choice(
             variant=tiling.variant,
             reason=reason,
             template=f"attention/{tiling.variant}",
-            workgroups=batches * heads * tiles,
-            constants={**vars(self), **tiling.tile_sizes, "D": depth, "E": width},
+            workgroups=batches * heads * tiles * parts,
+            constants={
+                **vars(self),
+                **tiling.tile_sizes,
+                "D": depth,
+                "E": width,
+                "rows": tiling.rows_a_team(width),
+                "is_masked": _varies_by_key(step.operands["bias"]),
+            },
             sizes={
                 "batches": batches,
                 "heads": heads,
                 "queries": queries,
                 "keys": keys,
                 "tiles": tiles,
+                "parts": parts,
             },
             tunable=tunable,
         )
 
-    def _variant(self, step: Step, target: Target) -> tuple[str, str]:
+    def variant(self, step: Step, target: Target) -> tuple[str, str]:
         queries, keys = step.shape[2], step.operands["k"].shape[2]
         may_decode = self.name not in target.forced and not same(queries, keys)
         if may_decode and at_most_for_speed(queries, _FEW_QUERIES):
@@ -95,13 +110,63 @@ class Attention(Kernel):
 
     def operations(self, step: Step) -> Size:
         *_, keys, depth = step.operands["k"].shape
-        return 2 * prod(step.shape[:3]) * keys * (depth + step.shape[3])
+        return 2 * prod(step.shape[:3]) * keys * (depth + step.operands["v"].shape[3])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Merge(Kernel):
+    """Joins the parts that a partial `Attention` has left in its operand `x`."""
+
+    name = "attention"
+
+    zero_masked: bool
+    zero_nan: bool
+
+    def choose(self, step: Step, target: Target) -> Choice:
+        batches, heads, queries, width = step.shape
+        parts = step.operands["x"].shape[3] // _part_width(int(width))
+        return Choice(
+            variant="merge",
+            reason="the keys were shared out to fill the GPU",
+            template="attention/merge",
+            workgroups=batches * heads * queries,
+            constants={**vars(self), "E": int(width)},
+            sizes={"batches": batches, "heads": heads, "queries": queries, "parts": parts},
+        )
+
+
+def _tiling(
+    step: Step, target: Target, variant: str, reason: str
+) -> tuple[AttentionTiling, str, Tunable | None]:
+    depth, width = (step.operands[name].shape[3] for name in "kv")
+    default = size_class = {
+        "tiled": AttentionTiling("tiled", 64),
+        "registers": AttentionTiling("registers", 8, 2 if depth + width <= 128 else 1),
+        "split": AttentionTiling("split", 8 if target.software else 128),
+    }[variant]
+    if variant == "tiled" and not at_most_for_speed(prod(step.shape[:3]), 64 * FULL - 1):
+        default = AttentionTiling("tiled", 128)
+    candidates = _SPLIT_TILINGS if variant == "split" else _TILINGS
+    return tuned_or(
+        step, target, default, reason=reason, candidates=candidates, size_class=size_class
+    )
+
+
+def _part_width(width: int) -> int:
+    """Returns the room for a part: its sum in whole quads, and a quad for its maximum and total."""
+    return width + -width % 4 + 4
+
+
+def _varies_by_key(bias: Operand) -> bool:
+    return any(varies(x.layout.axes[-1]) for x in bias.expr.parts if x.layout)
 
 
 def lower(builder: Builder, tensor: Tensor, op: p.Attention) -> Operand:
     *batch, queries, width = tensor.shape
     rank = tensor.rank
-    q = builder.inlined(tensor.inputs[0], passes=1)
+    # The tiled kernel reads its queries again for each tile of keys.
+    is_read_once = builder.target.software or same(queries, 1)
+    q = builder.inlined(tensor.inputs[0], passes=1 if is_read_once else 2)
     q = builder.direct(q) if _can_be_an_epilogue(q) else q
     k, v = map(builder.buffer_of, tensor.inputs[1:3])
     q, k, v = (x.expand((*batch, *x.shape[-2:])) for x in (q, k, v))
@@ -121,8 +186,33 @@ def lower(builder: Builder, tensor: Tensor, op: p.Attention) -> Operand:
         cap=float(op.cap) or None,
     )
     shape = (*operands["q"].shape[:3], width)
-    storage = builder.launch(kernel, tensor, shape=shape, operands=operands, order=order)
+    step = step_for(kernel, tensor, shape=shape, operands=operands, order=order)
+    if _leaves_the_gpu_idle(kernel, step, builder.target):
+        storage = _in_parts(builder, tensor, kernel, step)
+    else:
+        storage = builder.add(step)
     return result_of(tensor, storage, [axis for group in order for axis in groups[group]])
+
+
+def _leaves_the_gpu_idle(kernel: Attention, step: Step, target: Target) -> bool:
+    if target.software or kernel.variant(step, target)[0] != "split" or is_tuned(step, target):
+        return False
+    has_few_keys = at_most_for_speed(step.operands["k"].shape[2], 2 * _KEYS_A_PART)
+    return not has_few_keys and at_most_for_speed(prod(step.shape[:3]), FULL - 1)
+
+
+def _in_parts(builder: Builder, tensor: Tensor, kernel: Attention, whole: Step) -> Storage:
+    """Adds steps in which several workgroups share each query's keys, and are then joined."""
+    *rows, width = whole.shape
+    enough = minimum(maximum(2 * FULL // prod(rows), 1), _MOST_PARTS)
+    parts = minimum(ceil_div(whole.operands["k"].shape[2], _KEYS_A_PART), enough)
+    shape = (*rows, parts * _part_width(int(width)))
+    partial = builder.launch(
+        dataclasses.replace(kernel, is_partial=True), tensor, shape=shape, operands=whole.operands
+    )
+    merge = Merge(zero_masked=kernel.zero_masked, zero_nan=kernel.zero_nan)
+    operands = {"x": Operand.of(partial, shape)}
+    return builder.launch(merge, tensor, shape=whole.shape, operands=operands, order=whole.order)
 
 
 def _can_be_an_epilogue(x: Operand) -> bool:

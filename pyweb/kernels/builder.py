@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from pyweb.ir import dtypes
 from pyweb.ir.dims import Shape, Size, prod
+from pyweb.ir.dtypes import DType
 from pyweb.ir.primitives import Primitive
 from pyweb.ir.tensor import Tensor
 from pyweb.kernels.core.expr import Declined, Expr, Operand, Storage
@@ -33,6 +34,34 @@ def origins_of(tensor: Tensor) -> frozenset[int]:
 def result_of(tensor: Tensor, storage: Storage, order: Sequence[int] | None = None) -> Operand:
     """Returns a kernel's output as the tensor that it computed, whose axes it nests in `order`."""
     return Operand.of(storage, tensor.shape, Layout.dense(tensor.shape, order)).cast(tensor.dtype)
+
+
+def step_for(
+    kernel: Kernel,
+    tensor: Tensor,
+    *,
+    shape: Shape,
+    operands: Mapping[str, Operand],
+    order: Sequence[int] | None = None,
+    dtype: DType | None = None,
+) -> Step:
+    """Returns a step that computes a tensor, or part of its work.
+
+    Kernels yield whole words, of the tensor's kind unless a `dtype` is given. Narrowing them is
+    elementwise work like any other.
+    """
+    dtype = dtype or tensor.dtype
+    if dtype.bits < 32:
+        dtype = {"float": dtypes.FLOAT32, "int": dtypes.INT32}.get(dtype.kind, dtypes.UINT32)
+    return Step(
+        kernel=kernel,
+        shape=shape,
+        order=tuple(range(len(shape)) if order is None else order),
+        operands=operands,
+        epilogue=Expr("result", dtype),
+        output=Storage(dtype, prod(shape), is_result=True),
+        origins=origins_of(tensor).union(*(x.origins for x in operands.values())),
+    )
 
 
 class Builder:
@@ -125,23 +154,13 @@ class Builder:
         shape: Shape,
         operands: Mapping[str, Operand],
         order: Sequence[int] | None = None,
+        dtype: DType | None = None,
     ) -> Storage:
-        """Adds a step that computes a tensor, or part of its work, and returns the step's output.
-
-        Kernels yield whole words. Narrowing them is elementwise work like any other.
-        """
-        dtype = tensor.dtype
-        if dtype.bits < 32:
-            dtype = {"float": dtypes.FLOAT32, "int": dtypes.INT32}.get(dtype.kind, dtypes.UINT32)
-        output = Storage(dtype, prod(shape), is_result=True)
-        step = Step(
-            kernel=kernel,
-            shape=shape,
-            order=tuple(range(len(shape)) if order is None else order),
-            operands=operands,
-            epilogue=Expr("result", dtype),
-            output=output,
-            origins=origins_of(tensor).union(*(x.origins for x in operands.values())),
+        """Adds a step that computes a tensor, or part of its work, and returns its output."""
+        return self.add(
+            step_for(kernel, tensor, shape=shape, operands=operands, order=order, dtype=dtype)
         )
+
+    def add(self, step: Step) -> Storage:
         self.steps.append(step)
-        return output
+        return step.output

@@ -14,7 +14,8 @@ from pyweb.kernels.builder import Builder, result_of
 from pyweb.kernels.core.expr import Operand
 from pyweb.kernels.core.step import Choice, Kernel, Step
 from pyweb.kernels.core.target import Target
-from pyweb.kernels.matmul import MatMul, general_variant, product_choice
+from pyweb.kernels.matmul import MatMul
+from pyweb.kernels.products import general_variant, product_choice, product_tiling
 from pyweb.kernels.window import channels_last, image_of, per_channel_choice, window_variables
 
 _FEW_CHANNELS = 8  # fewer, as in a photograph, are read where they lie
@@ -33,13 +34,13 @@ class Conv(Kernel):
     def choose(self, step: Step, target: Target) -> Choice:
         variant, reason = general_variant(step, target)
         constants, sizes = window_variables(step, self.window)
+        rows, depth = step.shape[0], step.operands["b"].shape[1]
         return product_choice(
             step,
             target,
-            variant=variant,
-            reason=reason,
-            rows=step.shape[0],
-            depth=step.operands["b"].shape[1],
+            product_tiling(step, target, variant=variant, reason=reason, rows=rows, depth=depth),
+            rows=rows,
+            depth=depth,
             run=self.channels,
             constants=constants | {"bits": None},
             sizes=sizes | {"C": self.channels},

@@ -1,28 +1,26 @@
-"""MatMul: `a` [batches, M, K] by `b` [batches, K, N]. Dense Conv shares its tilings.
+"""MatMul: `a` [batches, M, K] by `b` [batches, K, N].
 
 A constant `b` is packed in panels. A quantized one has words of codes along K, with the operands
 `scales` and `zeros`. For a few rows the kernel can also normalize them, with a `gain`, and multiply
 them by a second matrix `up_b` that gates the first product.
 """
 
-from collections.abc import Hashable, Mapping
+import dataclasses
 from dataclasses import dataclass
 
 from pyweb.ir import primitives as p
-from pyweb.ir.dims import Size, at_most_for_speed, ceil_div, divides, prod, same
-from pyweb.ir.dtypes import FLOAT16
+from pyweb.ir.dims import Size, at_most_for_speed, prod, same
 from pyweb.ir.tensor import Tensor
-from pyweb.kernels.builder import Builder, Fused, result_of
-from pyweb.kernels.codegen.formulas import register
+from pyweb.kernels import int8_product
+from pyweb.kernels.builder import Builder, Fused, result_of, step_for
 from pyweb.kernels.core.expr import Declined, Operand, Storage
 from pyweb.kernels.core.layout import varies
 from pyweb.kernels.core.step import Choice, Kernel, Step
 from pyweb.kernels.core.target import Target
-from pyweb.kernels.core.tiling import Tiling, forced_or, tuned_or
+from pyweb.kernels.products import general_variant, product_choice, product_tiling
 from pyweb.kernels.rows import Reduce
 
 FEW_ROWS = 2  # for which a product's time all goes to reading its weights
-_SIMD = 8  # invocations that a software adapter runs as one vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,37 +35,6 @@ class Projection(Fused):
     epsilon: float | None = None
 
 
-@dataclass(frozen=True)
-class ProductTiling(Tiling):
-    """A workgroup's invocations along N and along M. Each computes four columns of its rows.
-
-    In "gemv" a workgroup has one row, and `workgroup_y` invocations share out K instead.
-    """
-
-    workgroup_x: int
-    workgroup_y: int
-    rows_per_thread: int
-
-    @property
-    def height(self) -> int:
-        return 1 if self.variant == "gemv" else self.workgroup_y * self.rows_per_thread
-
-    @property
-    def width(self) -> int:
-        return self.workgroup_x * 4
-
-
-# What the tuner tries.
-_TILINGS = (
-    *(
-        ProductTiling("tiled", *x)
-        for x in [(8, 8, 2), (8, 8, 4), (8, 16, 4), (16, 8, 8), (16, 16, 8)]
-    ),
-    *(ProductTiling("registers", _SIMD, 1, rows_per_thread=n) for n in (8, 16, 24, 32, 48)),
-)
-_GEMV_TILINGS = tuple(ProductTiling("gemv", _SIMD, n, rows_per_thread=1) for n in (1, 8, 16, 32))
-
-
 @dataclass(frozen=True, kw_only=True)
 class MatMul(Kernel):
     name = "matmul"
@@ -80,17 +47,17 @@ class MatMul(Kernel):
     def choose(self, step: Step, target: Target) -> Choice:
         _, rows, depth = step.operands["a"].shape
         variant, reason = self._variant(step, target, rows)
-        return product_choice(
-            step,
-            target,
-            variant=variant,
-            reason=reason,
-            rows=rows,
-            depth=depth,
-            run=depth,
-            constants=vars(self),
-            sizes={},
+        chunk = min(self.block, 32) if self.block else 4
+        chosen = product_tiling(
+            step, target, variant=variant, reason=reason, rows=rows, depth=depth, chunk=chunk
         )
+        choice = product_choice(
+            step, target, chosen, rows=rows, depth=depth, run=depth, constants=vars(self), sizes={}
+        )
+        if self.bits and choice.variant == "gemv" and chosen[0].workgroup_y > 1:
+            constants = {**choice.constants, "chunks": int(depth) // chunk}
+            return dataclasses.replace(choice, template="matmul/gemv_codes", constants=constants)
+        return choice
 
     def _variant(self, step: Step, target: Target, rows: Size) -> tuple[str, str]:
         if self.epsilon is not None:
@@ -103,91 +70,6 @@ class MatMul(Kernel):
     def operations(self, step: Step) -> Size:
         matrices = 2 if "up_b" in step.operands else 1
         return 2 * prod(step.shape) * step.operands["a"].shape[2] * matrices
-
-
-def general_variant(step: Step, target: Target) -> tuple[str, str]:
-    """Returns the variant for a product of many rows, and the reason for it."""
-    family = "registers" if target.software else "tiled"
-    return forced_or(step, target, family, target.family_reason)
-
-
-def product_choice(
-    step: Step,
-    target: Target,
-    *,
-    variant: str,
-    reason: str,
-    rows: Size,
-    depth: Size,
-    run: Size,
-    constants: Mapping[str, Hashable],
-    sizes: Mapping[str, Size],
-) -> Choice:
-    """Tiles a product of `rows` rows. `run` is how much of K lies along the last axis of `a`."""
-    a, b = step.operands["a"], step.operands["b"]
-    batches, _, columns = b.shape
-    tiling, reason, tunable = tuned_or(
-        step,
-        target,
-        _default_tiling(variant, rows, columns, software=target.software),
-        reason=reason,
-        candidates=_GEMV_TILINGS if variant == "gemv" else _TILINGS,
-    )
-    row_tiles, column_tiles = ceil_div(rows, tiling.height), ceil_div(columns, tiling.width)
-    holds_halves = tiling.variant == "tiled" and a.expr.dtype is b.expr.dtype is FLOAT16
-    return Choice(
-        variant=tiling.variant,
-        reason=f"{reason}; {tiling.height}×{tiling.width} outputs a workgroup",
-        template=f"{step.kernel.name}/{tiling.variant}",
-        workgroups=batches * row_tiles * column_tiles,
-        constants={
-            **constants,
-            **tiling.tile_sizes,
-            "ragged": not divides(4, run),
-            "T": register(a.expr.dtype),
-        },
-        sizes={
-            **sizes,
-            "batches": batches,
-            "M": rows,
-            "N": columns,
-            "K": depth,
-            "row_tiles": row_tiles,
-            "column_tiles": column_tiles,
-        },
-        tunable=tunable,
-        features=tuple({"f16"} & target.features) if holds_halves else (),
-        shared=target.software and tiling.variant == "registers",
-    )
-
-
-def _default_tiling(variant: str, rows: Size, columns: Size, *, software: bool) -> ProductTiling:
-    if variant == "gemv":
-        return ProductTiling(variant, _SIMD, 1 if software else 32, rows_per_thread=1)
-    if variant == "registers":
-        return _in_registers(rows, columns)
-    # Large tiles must still fill a GPU.
-    if isinstance(rows, int) and isinstance(columns, int):
-        is_large = rows * columns >= 2**19 and min(rows, columns) >= 64
-    else:
-        is_large = isinstance(columns, int) and columns >= 64 and at_most_for_speed(2048, rows)
-    if is_large:
-        return ProductTiling(variant, 16, 8, rows_per_thread=8)
-    return ProductTiling(variant, 8, 8, rows_per_thread=4)
-
-
-def _in_registers(rows: Size, columns: Size) -> ProductTiling:
-    """Lays the lanes along N if they fit, since each element of `a` is then loaded once for all."""
-    lanes = _SIMD
-    while isinstance(columns, int) and lanes > 1 and columns <= lanes * 2:
-        lanes //= 2
-    if lanes < _SIMD:
-        per_thread = 8
-    elif isinstance(rows, int):
-        per_thread = -(-rows // -(-rows // 32))  # as even as tiles of at most 32 rows can be
-    else:
-        per_thread = 4 if at_most_for_speed(rows, 8) else 32
-    return ProductTiling("registers", lanes, _SIMD // lanes, rows_per_thread=per_thread)
 
 
 def lower(builder: Builder, tensor: Tensor, op: p.MatMul | Projection) -> Operand:
@@ -218,8 +100,10 @@ def lower(builder: Builder, tensor: Tensor, op: p.MatMul | Projection) -> Operan
         epsilon=op.epsilon if isinstance(op, Projection) else None,
     )
     operands = {"a": a, "b": b} | extras
-    storage = builder.launch(kernel, tensor, shape=(*a.shape[:2], columns), operands=operands)
-    return result_of(tensor, storage)
+    step = step_for(kernel, tensor, shape=(*a.shape[:2], columns), operands=operands)
+    if quantized and int8_product.suits(step, quantized, builder.target):
+        return result_of(tensor, int8_product.launch(builder, tensor, step, quantized))
+    return result_of(tensor, builder.add(step))
 
 
 def _packed(builder: Builder, matrix: Tensor) -> dict[str, Operand]:

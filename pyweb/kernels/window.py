@@ -18,6 +18,8 @@ from pyweb.kernels.core.step import Choice, Step
 from pyweb.kernels.core.target import Target
 from pyweb.kernels.core.tiling import Tiling, tuned_or
 
+_WIDEST_SHARED = 32  # of a window whose row is unrolled
+
 
 def channels_last(rank: int) -> list[int]:
     return [0, *range(2, rank), 1]
@@ -70,13 +72,20 @@ def per_channel_choice(
         reason="any adapter",
         candidates=[PerChannelTiling("direct", count) for count in (1, 2, 4, 8)],
     )
-    quads = ceil_div(channels, 4)
+    quads, width = ceil_div(channels, 4), sizes[f"positions{len(window.kernel) - 1}"]
+    shares_columns = (
+        window.strides[-1] < window.kernel[-1] <= _WIDEST_SHARED
+        and window.dilations[-1] == 1
+        and not (isinstance(width, int) and width < tiling.pixels_per_thread)
+    )
+    row = width if shares_columns else pixels  # an invocation's pixels lie within one of these
+    runs = ceil_div(row, tiling.pixels_per_thread)
     return Choice(
         variant=tiling.variant,
         reason=f"{reason}; {tiling.pixels_per_thread} pixels × 4 channels an invocation",
         template=template,
-        workgroups=ceil_div(ceil_div(pixels, tiling.pixels_per_thread) * quads, 64),
-        constants={**variables, **tiling.tile_sizes, **constants},
-        sizes=sizes | {"M": pixels, "quads": quads},
+        workgroups=ceil_div((pixels // row if shares_columns else 1) * runs * quads, 64),
+        constants={**variables, **tiling.tile_sizes, **constants, "shares_columns": shares_columns},
+        sizes=sizes | {"M": pixels, "quads": quads, "row": row, "runs": runs},
         tunable=tunable,
     )

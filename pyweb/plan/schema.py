@@ -158,6 +158,7 @@ class Dispatch:
     origins: tuple[Origin, ...]
     live: tuple[Register, ...]  # the bytes of each tensor that is alive meanwhile
     tunable: Tunable | None
+    is_approximate: bool  # whether it rounds its operands or its sums, as it has been permitted to
 
     @property
     def nodes(self) -> list[tuple[str, str]]:

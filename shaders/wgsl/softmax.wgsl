@@ -2,6 +2,14 @@
 {% set folds = ["max", "add"] %}
 {% include "parts/rows.wgsl" %}
 
+// An element that a huge mask was added to must lose its own value, as it does in the maximum.
+fn below(top: f32, row: u32, i: u32) -> vec4<f32> { return opaque_quad(x_quad(row, i)) - top; }
+
+fn term(top: f32, row: u32, i: u32) -> vec4<f32> {
+    let distance = below(top, row, i);
+    return select(vec4<f32>(), exp_quad(distance), are_unmasked(distance));
+}
+
 @compute @workgroup_size(64)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
     let row = row_of(group, local);
@@ -16,17 +24,17 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     // The largest term is 1. Kept apart, it does not swallow the others before the logarithm.
     var ones = vec4<f32>();
     for (var i = first; i < {{ N }}; i += STRIDE) {
-        let terms = masked(exp_quad(x_quad(row, i) - top), i, 0.0);
+        let terms = masked(term(top, row, i), i, 0.0);
         let largest = masked(select(vec4<f32>(), vec4(1.0), x_quad(row, i) == vec4(top)), i, 0.0);
         ones += largest;
         sum += terms * (1.0 - largest);
     }
     let shift = log1p_f32(fold_add(sum, local) + max(fold_add(ones, local) - 1.0, 0.0));
-    for (var i = first; i < {{ N }}; i += STRIDE) { store(row, i, x_quad(row, i) - top - shift); }
+    for (var i = first; i < {{ N }}; i += STRIDE) { store(row, i, opaque_quad(below(top, row, i)) - shift); }
 {% else %}
-    for (var i = first; i < {{ N }}; i += STRIDE) { sum += masked(exp_quad(x_quad(row, i) - top), i, 0.0); }
+    for (var i = first; i < {{ N }}; i += STRIDE) { sum += masked(term(top, row, i), i, 0.0); }
     let total = fold_add(sum, local);
     let scale = 1.0 / total;
-    for (var i = first; i < {{ N }}; i += STRIDE) { store(row, i, exp_quad(x_quad(row, i) - top) * scale); }
+    for (var i = first; i < {{ N }}; i += STRIDE) { store(row, i, term(top, row, i) * scale); }
 {% endif %}
 }

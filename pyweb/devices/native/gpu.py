@@ -11,6 +11,7 @@ import numpy as np
 import wgpu
 
 from pyweb._waiting import wait
+from pyweb.devices.dot_products import has_dot4
 from pyweb.devices.native import forking
 from pyweb.devices.native.errors import Translated
 from pyweb.devices.native.queue import Queue, Receipt, Stamps
@@ -59,10 +60,10 @@ class NativeGpu:
         self.adapter = described(device.adapter)
         self.can_time = "timestamp-query" in device.features
         features = {name for x, name in OPTIONAL_FEATURES.items() if x in device.features}
-        # Metal has no such instruction, and its stand-in is slower than floats.
-        self.features = frozenset(
-            features | ({"dot4"} if self.adapter.backend != "Metal" else set())
-        )
+        ids = {name: device.adapter.info[name] for name in ("vendor_id", "device_id")}
+        if has_dot4(f"{self.adapter.name} {self.adapter.backend}", **ids):
+            features.add("dot4")
+        self.features = frozenset(features)
         self.epoch = object()
         self._device = device
         self._translated = Translated()
@@ -138,7 +139,7 @@ class NativeGpu:
 
     def _compile(self, shader: Shader) -> Pipeline:
         device, (source, bindings, features) = self._device, shader
-        # naga has no such line for subgroups.
+        # naga needs no such line for the other features.
         source = "enable f16; " * ("f16" in features) + source
         with self._translated:  # without the lock, which would stall the runs of other threads
             if bindings not in self._layouts:

@@ -14,6 +14,7 @@ from pyweb.ir.dtypes import DType
 from pyweb.kernels.codegen.key import Address, Digits, Epilogue, Formula, Instruction, Term, Uniform
 
 _WRAPPING = frozenset({"add", "sub", "mul", "div", "pow", "neg", "abs", "not", "shl", "cast"})
+_HUGE = 1e30
 
 
 def register(dtype: DType) -> str:
@@ -33,12 +34,12 @@ def term(value: Term) -> str:
 
 
 def literal(data: bytes, dtype: DType) -> str:
-    """Returns WGSL for one element. A float that has no exact literal is made from its bits."""
+    """Returns WGSL for one element. A float that is tiny, huge or not finite comes from bits."""
     value = dtype.decode(np.frombuffer(data, dtype.numpy))[0].item()
     if dtype.is_float:
-        if 1e-37 < abs(value) < np.inf or str(value) == "0.0":
+        if 1e-37 < abs(value) < _HUGE or str(value) == "0.0":
             return f"{value!r}f"
-        return f"from_bits({np.float32(value).view(np.uint32):#x}u)"
+        return f"from_opaque_bits({np.float32(value).view(np.uint32):#x}u)"
     if dtype.bits == 64:
         return f"{dtype.name}({value % 2**32}u, {(value >> 32) % 2**32}u)"
     return str(value).lower() if dtype is dtypes.BOOL else f"{register(dtype)}({value})"
@@ -114,7 +115,13 @@ class _Body:
             words = ", ".join(map(term, instruction.size))
             return [f"{register(dtype)}({words})" for _ in self.lanes]
         if instruction.address is None:
-            lanes = zip(*(values for values, _ in args), strict=True)
+            operands = [
+                [f"opaque_f32({x})" for x in values]
+                if _could_be_reordered(formula, instruction, i)
+                else values
+                for i, (values, _) in zip(instruction.args, args, strict=True)
+            ]
+            lanes = zip(*operands, strict=True)
             return [self.let(_call(op, lane, args[-1][1], dtype)) for lane in lanes]
         places = self.places(instruction.address)
         if op == "position":
@@ -127,6 +134,21 @@ class _Body:
                     call = f"pick_{register(kind)}({index}, {term(size)}, {used}, {term(code)})"
                 places[j] = _sum([places[j], _offset(digits, self.let(call))])
         return self.read(instruction, places)
+
+
+def _is_a_float_sum(instruction: Instruction) -> bool:
+    return instruction.op in ("add", "sub") and instruction.dtype.is_float
+
+
+def _could_be_reordered(formula: Formula, reader: Instruction, place: int) -> bool:
+    """Returns whether a sum reads an instruction whose own terms fast math could mix with its."""
+    if not _is_a_float_sum(reader):
+        return False
+    terms = {place}
+    for at in reversed(range(place + 1)):
+        if at in terms and formula.instructions[at].op in ("where", "cast", "mul"):
+            terms.update(formula.instructions[at].args)
+    return any(_is_a_float_sum(formula.instructions[at]) for at in terms)
 
 
 def _within(extents: Sequence[Term], lane: int) -> str:

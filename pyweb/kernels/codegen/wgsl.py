@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from minijinja import Environment
 
-from pyweb.ir.dtypes import ALL, FLOAT32
+from pyweb.ir.dtypes import ALL, FLOAT16, FLOAT32
 from pyweb.kernels.codegen.formulas import (
     literal,
     operand_functions,
@@ -53,7 +53,7 @@ def render(key: ProgramKey) -> Program:
 def _text(key: ProgramKey) -> str:
     bindings = _templates.render_template(
         "parts/bindings.wgsl",
-        inputs=[_described(binding) for binding in key.inputs],
+        inputs=[_described(x, reads_halves="f16" in key.features) for x in key.inputs],
         output=_described(key.output),
         uniforms=key.uniforms,
         reports_faults=key.reports_faults,
@@ -79,10 +79,15 @@ def _constant(value: Any) -> Any:
     return literal(np.float32(value).tobytes(), FLOAT32) if isinstance(value, float) else value
 
 
-def _described(binding: BufferType) -> dict[str, Any]:
+def _described(binding: BufferType, *, reads_halves: bool = False) -> dict[str, Any]:
     dtype = binding.dtype
     types = {"name": dtype.name, "register": register(dtype), "quad": quad(dtype)}
-    return types | {"bits": binding.bits, "vector": binding.vector}
+    is_native_half = reads_halves and binding.vector and dtype is FLOAT16
+    return types | {
+        "bits": binding.bits,
+        "vector": binding.vector,
+        "is_native_half": is_native_half,
+    }
 
 
 @functools.cache

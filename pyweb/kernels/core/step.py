@@ -115,4 +115,5 @@ class Choice:
     tunable: Tunable | None = None
     features: tuple[str, ...] = ()
     shared: bool = False
+    is_approximate: bool = False  # whether it rounds more coarsely than its primitive
     user_code: UserCode | None = None

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+FULL = 128  # workgroups that give every compute unit of a large GPU some work
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Target:

@@ -36,18 +36,31 @@ def forced_or(step: Step, target: Target, variant: str, reason: str) -> tuple[st
 
 
 def tuned_or(
-    step: Step, target: Target, tiling: T, *, reason: str, candidates: Iterable[T]
+    step: Step,
+    target: Target,
+    tiling: T,
+    *,
+    reason: str,
+    candidates: Iterable[T],
+    size_class: Tiling | None = None,
 ) -> tuple[T, str, Tunable | None]:
     """Returns the candidate that was measured to be fastest, or else the rules' tiling.
 
-    It comes with the reason for it, and with what the tuner may try.
+    It comes with the reason for it, and with what the tuner may try. A key of the tuning file
+    ends in the rules' tiling. Where those have changed since a release, `size_class` is what they
+    gave then, so that its files keep their effect.
     """
     if step.kernel.name in target.forced:
         return tiling, reason, None
     spelled = {str(x): x for x in (tiling, *candidates)}
-    tunable = Tunable(f"{_work_of(step)}, {tiling}", tuple(spelled))
+    tunable = Tunable(f"{_work_of(step)}, {size_class or tiling}", tuple(spelled))
     winner = spelled.get(target.tuned.get(tunable.key, ""), tiling)
     return winner, reason if winner == tiling else "tuned", tunable
+
+
+def is_tuned(step: Step, target: Target) -> bool:
+    """Returns whether the tuning file has a tiling for a step, so that it must stay as it is."""
+    return any(key.startswith(f"{_work_of(step)}, ") for key in target.tuned)
 
 
 def spelled_sizes(shape: Shape) -> list[str]:

@@ -2,6 +2,7 @@
 // For each tile of keys, every invocation scores one. They then share out the values: by quad, so
 // that loads coalesce, and by slices of the keys, each with its own running maximum and sum. The
 // slices are merged at the end. On a software adapter the workgroup is one vector of eight.
+// With `parts`, that many workgroups take turns at the tiles, and attention/merge.wgsl joins them.
 {% from "parts/attention.wgsl" import masked, scaled, mean %}
 {% set quads = (E + 3) // 4 %}
 {% set lanes = [1, 2, 4, 8, 16, 32, 64] | select("ge", [quads, workgroup_size] | min) | first %}
@@ -15,9 +16,10 @@ var<workgroup> sums: array<vec4<f32>, {{ workgroup_size }}>;
 
 @compute @workgroup_size({{ workgroup_size }})
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
-    let query = flat(group) % {{ queries }};
-    let head = flat(group) / {{ queries }} % {{ heads }};
-    let batch = flat(group) / {{ queries }} / {{ heads }};
+    let part = flat(group) % {{ parts }};
+    let query = flat(group) / {{ parts }} % {{ queries }};
+    let head = flat(group) / {{ parts }} / {{ queries }} % {{ heads }};
+    let batch = flat(group) / {{ parts }} / {{ queries }} / {{ heads }};
     if (batch >= {{ batches }}) { return; }
     for (var d = local; d < {{ (D + 3) // 4 }}u; d += {{ workgroup_size }}u) {
         q[d] = select(vec4<f32>(), q_quad(batch, head, query, d * 4u), d * 4u + vec4(0u, 1u, 2u, 3u) < vec4({{ D }}u));
@@ -26,14 +28,13 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let values = v_at0(batch) + v_at1(head);
     let lane = {{ "local % " ~ lanes ~ "u" if slices > 1 else "local" }};
     let slice = {{ "local / " ~ lanes ~ "u" if slices > 1 else "0u" }};
-    // Starting from a finite maximum lets a row begin with keys at minus infinity.
-    var top = -0x1.fffffep+127f;
+    var top = lowest_f32();
     var total = 0.0;
 {% for n in own %}
     var sum{{ n }} = vec4<f32>();
 {% endfor %}
 
-    for (var start = 0u; start < {{ keys }}; start += {{ workgroup_size }}u) {
+    for (var start = part * {{ workgroup_size }}u; start < {{ keys }}; start += {{ parts }} * {{ workgroup_size }}u) {
         workgroupBarrier();
         let key = min(start + local, {{ keys }} - 1u);
         let row = keys + k_at2(key);
@@ -41,16 +42,23 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
 {% for d in range((D + 3) // 4) %}
         product = fma(q[{{ d }}], {{ masked("k_four(row, " ~ d * 4 ~ "u)", d) }}, product);
 {% endfor %}
-        scores[local] = {{ scaled("dot(product, vec4(1.0))") }} + bias_quad(batch, head, query, key & ~3u)[key & 3u];
+        let bias = bias_quad(batch, head, query, key & ~3u)[key & 3u];
+        scores[local] = select(bias, {{ scaled("dot(product, vec4(1.0))") }} + bias, are_unmasked(vec4(bias)).x);
         workgroupBarrier();
-        for (var i = slice; i < min({{ workgroup_size }}u, {{ keys }} - start); i += {{ slices }}u) {
-            let higher = max(top, scores[i]);
-            let fade = exp(top - higher);
-            let weight = exp_quad(vec4(scores[i] - higher)).x;
-            top = higher;
-            total = total * fade + weight;
+        let end = min({{ workgroup_size }}u, {{ keys }} - start);
+        var higher = top;
+        for (var i = slice; i < end; i += {{ slices }}u) { higher = max(higher, scores[i]); }
+        let fade = exp(top - higher);
+        top = higher;
+        total *= fade;
 {% for n in own %}
-            sum{{ n }} = sum{{ n }} * fade + weight * v_four(values + v_at2(start + i), (lane + {{ n * lanes }}u) * 4u);
+        sum{{ n }} *= fade;
+{% endfor %}
+        for (var i = slice; i < end; i += {{ slices }}u) {
+            let weight = select(0.0, exp_f32(scores[i] - top), are_unmasked(vec4(scores[i])).x);
+            total += weight;
+{% for n in own %}
+            sum{{ n }} += weight * v_four(values + v_at2(start + i), (lane + {{ n * lanes }}u) * 4u);
 {% endfor %}
         }
     }
@@ -70,7 +78,13 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         sum0 = sum0 * fades.x + sums[other] * fades.y;
     }
 {% endif %}
+{% set first = "part * " ~ (quads * 4 + 4) ~ "u + " if is_partial else "" %}
 {% for n in own %}
-    if (lane + {{ n * lanes }}u < {{ quads }}u) { store(batch, head, query, (lane + {{ n * lanes }}u) * 4u, {{ mean("sum" ~ n, "total") }}); }
+    if (lane + {{ n * lanes }}u < {{ quads }}u) {
+        store(batch, head, query, {{ first }}(lane + {{ n * lanes }}u) * 4u, {{ "sum" ~ n if is_partial else mean("sum" ~ n, "total") }});
+    }
 {% endfor %}
+{% if is_partial %}
+    if (lane == 0u) { store(batch, head, query, {{ first }}{{ quads * 4 }}u, vec4(top, total, 0.0, 0.0)); }
+{% endif %}
 }

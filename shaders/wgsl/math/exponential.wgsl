@@ -24,7 +24,7 @@ fn log_f32(x: f32) -> f32 {
     let exponent = (i32(shifted) >> 23u) - select(0, 149, subnormal);
     let fraction = from_bits((shifted & 0x7fffffu) + 0x3f3504f3u) - 1.0;
     let ordinary = f32(exponent) * 0.6931471805599453 + log_near_one(fraction);
-    let special = select(select(nan(), x, bits == 0x7f800000u), -infinity(), magnitude(x) == 0u);
+    let special = select(select(nan(), x, bits == 0x7f800000u), minus_infinity(), magnitude(x) == 0u);
     return select(special, ordinary, bits - 1u < 0x7f7fffffu);
 }
 

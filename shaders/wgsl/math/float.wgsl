@@ -1,10 +1,18 @@
-// Arithmetic on f32, with IEEE 754's answers for NaN and infinity. A shader compiler may assume
-// that neither exists, so they are recognised by their bits. Chromium rejects them as constants.
+// Arithmetic on f32, with IEEE 754's answers for NaN and infinity. A compiler with fast math assumes
+// that neither exists, and reorders sums. So they are made from bits that it cannot know, and are
+// recognised by their bits, and a sum whose rounding matters is made opaque to it.
 
+fn opaque_u32(bits: u32) -> u32 { return bits ^ u.zero; }
+fn opaque_f32(x: f32) -> f32 { return from_bits(opaque_u32(bitcast<u32>(x))); }
+fn opaque_quad(x: vec4<f32>) -> vec4<f32> { return bitcast<vec4<f32>>(bitcast<vec4<u32>>(x) ^ vec4(u.zero)); }
 fn from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
-fn nan() -> f32 { return from_bits(0x7fc00000u); }
-fn infinity() -> f32 { return from_bits(0x7f800000u); }
-fn magnitude(x: f32) -> u32 { return bitcast<u32>(x) & 0x7fffffffu; }
+fn from_opaque_bits(bits: u32) -> f32 { return from_bits(opaque_u32(bits)); }
+fn nan() -> f32 { return from_opaque_bits(0x7fc00000u); }
+fn infinity() -> f32 { return from_opaque_bits(0x7f800000u); }
+fn minus_infinity() -> f32 { return from_opaque_bits(0xff800000u); }
+fn lowest_f32() -> f32 { return from_opaque_bits(0xff7fffffu); }
+fn magnitude(x: f32) -> u32 { return bitcast<u32>(x) & opaque_u32(0x7fffffffu); }
+fn are_unmasked(x: vec4<f32>) -> vec4<bool> { return bitcast<vec4<u32>>(x) != vec4(opaque_u32(0xff800000u)); }
 fn isnan_f32(x: f32) -> bool { return magnitude(x) > 0x7f800000u; }
 fn is_finite(x: f32) -> bool { return magnitude(x) < 0x7f800000u; }
 fn unordered(a: f32, b: f32) -> bool { return max(magnitude(a), magnitude(b)) > 0x7f800000u; }
@@ -29,7 +37,7 @@ fn eq_f32(a: f32, b: f32) -> bool { return (a == b) & !unordered(a, b); }
 fn add_identity_f32() -> f32 { return 0.0; }
 fn mul_identity_f32() -> f32 { return 1.0; }
 fn min_identity_f32() -> f32 { return infinity(); }
-fn max_identity_f32() -> f32 { return from_bits(0xff800000u); }
+fn max_identity_f32() -> f32 { return minus_infinity(); }
 
 // A finite magnitude as significand × 2^(exponent - 150).
 fn decomposed(x: f32) -> vec2<u32> {

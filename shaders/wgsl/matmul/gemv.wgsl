@@ -1,34 +1,23 @@
 // a [batches, M, K] by b [batches, K, N] for very few rows, where reading b is all the work.
-// A workgroup computes 32 columns of one row, and reads a packed panel of b front to back. An
-// invocation sums four columns over its chunks of K, so each element of `a` serves four. Codes are
-// multiplied as they are, and scaled once a chunk. With an epsilon the row is normalized too.
-// With `up_b` it multiplies by both matrices, and stores the Swish of the first times the second.
-// On hardware 32 invocations share K. On a software adapter one has it all, and there is no barrier.
+// A workgroup reads a packed panel of b front to back. An invocation sums four columns over its
+// chunks of K, so each element of `a` serves four. Codes are multiplied as they are, and scaled once
+// a chunk. On a software adapter one invocation has all of K, and there is no barrier. On hardware,
+// codes go to matmul/gemv_codes.wgsl instead. See parts/gemv.wgsl for the rest.
 {% from "parts/weights.wgsl" import codes, block_at %}
+{% from "parts/gemv.wgsl" import matrices, threads, room, place, finish %}
 {% set chunk = [block, 32] | min if bits else 4 %}
-{% set matrices = ["", "up_"] if "up_b" in operands else [""] %}
 
 {% if workgroup_y > 1 %}
-  {% for of in matrices %}
-var<workgroup> {{ of }}sums: array<vec4<{{ T }}>, {{ 8 * workgroup_y }}>;
-  {% endfor %}
-var<workgroup> all_squares: array<f32, {{ 8 * workgroup_y }}>;
+var<workgroup> scratch: array<vec4<{{ T }}>, {{ room }}>;
+
+fn put(at: u32, x: vec4<{{ T }}>) { scratch[at] = x; }
+fn take(at: u32) -> vec4<{{ T }}> { return scratch[at]; }
 {% endif %}
 
-@compute @workgroup_size({{ 8 * workgroup_y }})
+@compute @workgroup_size({{ threads }})
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
-    let tile = flat(group);
-    let row = tile % {{ M }};
-    let column = (tile / {{ M }} % {{ column_tiles }} * 8u + local % 8u) * 4u;
-    let batch = tile / {{ M }} / {{ column_tiles }};
-    if (batch >= {{ batches }}) { return; }
-    let vector = a_at0(batch) + a_at1(row);
-{% for of in matrices %}
-    let {{ of }}matrix = {{ of }}b_at0(batch);
-    var {{ of }}sum = vec4<{{ T }}>();
-{% endfor %}
-    var squares = 0.0;
-    for (var k = {{ "local / 8u * " ~ chunk ~ "u" if workgroup_y > 1 else "0u" }}; k < {{ K }}; k += {{ chunk * workgroup_y }}u) {
+{{ place() }}
+    for (var k = slice * {{ chunk }}u; k < {{ K }}; k += {{ chunk * workgroup_y }}u) {
 {% for q in range(chunk // 4) %}
         var a{{ q }} = a_four(vector, k + {{ q * 4 }}u);
   {% if epsilon %}
@@ -58,25 +47,5 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
       }
 {% endfor %}
     }
-{% if workgroup_y > 1 %}
-  {% for of in matrices %}
-    {{ of }}sums[local] = {{ of }}sum;
-  {% endfor %}
-    all_squares[local] = squares;
-    workgroupBarrier();
-    if (local >= 8u) { return; }
-    for (var other = local + 8u; other < {{ 8 * workgroup_y }}u; other += 8u) {
-  {% for of in matrices %}
-        {{ of }}sum += {{ of }}sums[other];
-  {% endfor %}
-        squares += all_squares[other];
-    }
-{% endif %}
-{% for of in matrices if epsilon %}
-    {{ of }}sum /= sqrt(squares / f32({{ K }}) + {{ epsilon }});
-{% endfor %}
-{% if "up_b" in operands %}
-    sum = sum * vec4({% for j in range(4) %}sigmoid_f32(sum[{{ j }}]), {% endfor %}) * up_sum;
-{% endif %}
-    if (column < {{ N }}) { store(batch, row, column, sum); }
+{{ finish() }}
 }

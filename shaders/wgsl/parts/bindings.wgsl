@@ -14,7 +14,8 @@ struct Uniforms {
 {% endfor %}
 }
 {% macro element(b) -%}
-{% if b.bits == 32 %}{{ b.quad if b.vector else b.register }}
+{% if b.is_native_half %}vec4<f16>
+{%- elif b.bits == 32 %}{{ b.quad if b.vector else b.register }}
 {%- elif b.bits == 64 or (b.bits == 16 and b.vector) %}vec2<u32>
 {%- else %}u32{% endif %}
 {%- endmacro %}
@@ -29,7 +30,9 @@ struct Uniforms {
 
 @group(0) @binding({{ 2 + i }}) var<storage, read> input{{ i }}: array<{{ element(b) }}>;
 fn read{{ i }}(at: u32) -> {{ b.register }} {
-  {% if b.bits >= 32 %}
+  {% if b.is_native_half %}
+    return f32(input{{ i }}[at >> 2u][at & 3u]);
+  {% elif b.bits >= 32 %}
     return input{{ i }}{{ "[at >> 2u][at & 3u]" if b.vector else "[at]" }};
   {% elif b.name == "float16" %}
     let word = input{{ i }}{{ "[at >> 2u][(at >> 1u) & 1u]" if b.vector else "[at >> 1u]" }};
@@ -42,7 +45,7 @@ fn read{{ i }}(at: u32) -> {{ b.register }} {
   {% if b.vector %}
 fn read{{ i }}_quad(at: u32) -> {{ b.quad }} {
     let four = input{{ i }}[at >> 2u];
-    return {{ "four" if b.bits == 32 else "vec4(unpack2x16float(four.x), unpack2x16float(four.y))" }};
+    return {{ "four" if b.bits == 32 else "vec4<f32>(four)" if b.is_native_half else "vec4(unpack2x16float(four.x), unpack2x16float(four.y))" }};
 }
   {% endif %}
 {% endfor %}

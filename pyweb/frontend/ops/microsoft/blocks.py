@@ -20,6 +20,7 @@ def _dequantize_matrix(
     bits: int,
     block: int,
     groups: Tensor | None = None,
+    permits_int8: bool = False,
 ) -> Tensor:
     """Returns the matrix [blocks × block, N] that bytes [N, ...] and scales [N, blocks] encode.
 
@@ -54,7 +55,10 @@ def _dequantize_matrix(
     words = Tensor(p.Words(), [data], shape=(columns, data.shape[1] // 4), dtype=dtypes.UINT32)
     inputs = [x.move(0, 1) for x in (words, *parameters)]
     return Tensor(
-        p.Dequantize(bits, block), inputs, shape=(blocks * block, columns), dtype=scales.dtype
+        p.Dequantize(bits, block, permits_int8),
+        inputs,
+        shape=(blocks * block, columns),
+        dtype=scales.dtype,
     )
 
 
@@ -74,7 +78,7 @@ def matmul_n_bits(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Tensor:
-    """Multiplies by block-quantized weights. `accuracy_level` only permits less precision."""
+    """Multiplies by block-quantized weights. An `accuracy_level` of 4 permits int8 activations."""
     one_of("weight_prepacked", weight_prepacked, 0)
     if a.shape[-1] != K:
         raise OperandError(f"{a} does not suit K={K}")
@@ -82,7 +86,15 @@ def matmul_n_bits(
         y = f.full((*a.shape[:-1], N), 0, a.dtype)
     else:
         scales = scales.reshape(N, ceil_div(K, block_size))
-        matrix = _dequantize_matrix(b, scales, zeros, bits=bits, block=block_size, groups=groups)
+        matrix = _dequantize_matrix(
+            b,
+            scales,
+            zeros,
+            bits=bits,
+            block=block_size,
+            groups=groups,
+            permits_int8=accuracy_level == 4,
+        )
         a = a.reshape(*a.shape[:-1], K)
         y = f.matmul(f.pad(a, a.rank - 1, before=0, after=matrix.shape[0] - K, value=0), matrix)
     return y if bias is None else y + bias

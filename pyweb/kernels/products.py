@@ -1,0 +1,218 @@
+"""How a product is tiled. MatMul and dense Conv share this."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+
+from pyweb.ir.dims import Size, at_most_for_speed, bounds, ceil_div, divides
+from pyweb.ir.dtypes import FLOAT16
+from pyweb.kernels.codegen.formulas import register
+from pyweb.kernels.core.step import Choice, Step
+from pyweb.kernels.core.target import FULL, Target
+from pyweb.kernels.core.tiling import Tiling, forced_or, tuned_or
+from pyweb.plan.schema import Tunable
+
+_SIMD = 8  # invocations that a software adapter runs as one vector
+_WARP = 32
+_LARGEST_WORKGROUP = 256
+
+
+@dataclass(frozen=True)
+class ProductTiling(Tiling):
+    """A workgroup's invocations along N and along M. Each computes four columns of its rows.
+
+    In "gemv" a workgroup has one row, and `workgroup_y` invocations share out K instead.
+    """
+
+    workgroup_x: int
+    workgroup_y: int
+    rows_per_thread: int
+
+    @property
+    def height(self) -> int:
+        return 1 if self.variant == "gemv" else self.workgroup_y * self.rows_per_thread
+
+    @property
+    def width(self) -> int:
+        return self.workgroup_x * 4
+
+    @property
+    def quads(self) -> int:
+        """How much of K a workgroup of "tiled" holds at a time."""
+        return 8 if self.height <= 32 else 4
+
+
+@dataclass(frozen=True)
+class SlicedTiling(ProductTiling):
+    """A small tile of "tiled", for which `slices` times as many invocations share out K."""
+
+    slices: int
+
+    @property
+    def quads(self) -> int:
+        return 16
+
+
+_ORDINARY, _LARGE = ProductTiling("tiled", 8, 8, 4), ProductTiling("tiled", 16, 8, 8)
+_HALF = SlicedTiling("tiled", 8, 4, rows_per_thread=4, slices=4)
+_QUARTERS = [SlicedTiling("tiled", 4, 4, rows_per_thread=4, slices=n) for n in (4, 8, 16)]
+
+# What the tuner tries.
+_TILINGS = (
+    *(ProductTiling("tiled", *x) for x in [(8, 8, 2), (8, 16, 4), (16, 16, 8)]),
+    *(_ORDINARY, _LARGE, _HALF, *_QUARTERS),
+    *(ProductTiling("registers", _SIMD, 1, rows_per_thread=n) for n in (8, 16, 24, 32, 48)),
+)
+_GEMV_TILINGS = tuple(ProductTiling("gemv", _SIMD, n, rows_per_thread=1) for n in (1, 8, 16, 32))
+
+
+def general_variant(step: Step, target: Target) -> tuple[str, str]:
+    """Returns the variant for a product of many rows, and the reason for it."""
+    family = "registers" if target.software else "tiled"
+    return forced_or(step, target, family, target.family_reason)
+
+
+def product_tiling(
+    step: Step,
+    target: Target,
+    *,
+    variant: str,
+    reason: str,
+    rows: Size,
+    depth: Size,
+    chunk: int = 4,
+) -> tuple[ProductTiling, str, Tunable | None]:
+    """Returns the tiling of a product of `rows` rows. In "gemv", `chunk` rows of `b` are a unit."""
+    batches, _, columns = step.operands["b"].shape
+    tiling = size_class = _size_class(variant, rows, columns, software=target.software)
+    if isinstance(depth, int) and isinstance(columns, int):
+        if variant == "gemv" and not target.software:
+            tiling = _balanced_gemv(columns, chunks=-(-depth // chunk))
+        elif size_class == _ORDINARY and isinstance(batches, int) and depth >= 128:
+            tiling = _filling(batches, rows, depth=depth, columns=columns)
+    candidates = _GEMV_TILINGS if variant == "gemv" else _TILINGS
+    return tuned_or(
+        step, target, tiling, reason=reason, candidates=candidates, size_class=size_class
+    )
+
+
+def product_choice(
+    step: Step,
+    target: Target,
+    chosen: tuple[ProductTiling, str, Tunable | None],
+    *,
+    rows: Size,
+    depth: Size,
+    run: Size,
+    constants: Mapping[str, Hashable],
+    sizes: Mapping[str, Size],
+) -> Choice:
+    """Returns the choice for a tiling. `run` is how much of K lies along the last axis of `a`."""
+    tiling, reason, tunable = chosen
+    a, b = step.operands["a"], step.operands["b"]
+    batches, _, columns = b.shape
+    row_tiles, column_tiles = ceil_div(rows, tiling.height), ceil_div(columns, tiling.width)
+    is_tiled = tiling.variant == "tiled"
+    may_hold_halves = is_tiled and "f16" in target.features and a.expr.dtype is FLOAT16
+    sums_halves = may_hold_halves and target.fast_float16
+    holds_halves = sums_halves or (may_hold_halves and b.expr.dtype is FLOAT16)
+    reason += f"; {tiling.height}×{tiling.width} outputs a workgroup"
+    if isinstance(tiling, SlicedTiling):
+        reason += f", with K in {tiling.slices} slices"
+    tiles = {
+        "quads": tiling.quads,
+        "has_whole_chunks": divides(4 * tiling.quads, depth),
+        "sums_halves": sums_halves,
+    }
+    return Choice(
+        variant=tiling.variant,
+        reason=reason,
+        template=f"{step.kernel.name}/{tiling.variant}",
+        workgroups=batches * row_tiles * column_tiles,
+        constants={
+            **constants,
+            **tiling.tile_sizes,
+            **(tiles if is_tiled else {}),
+            "ragged": not divides(4, run),
+            "T": register(a.expr.dtype),
+        },
+        sizes={
+            **sizes,
+            "batches": batches,
+            "M": rows,
+            "N": columns,
+            "K": depth,
+            "row_tiles": row_tiles,
+            "column_tiles": column_tiles,
+        },
+        tunable=tunable,
+        features=("f16",) if holds_halves else (),
+        shared=target.software and tiling.variant == "registers",
+        is_approximate=sums_halves,
+    )
+
+
+def _size_class(variant: str, rows: Size, columns: Size, *, software: bool) -> ProductTiling:
+    """Returns a first tiling, which also names the class of the sizes in tuning files."""
+    if variant == "gemv":
+        return ProductTiling(variant, _SIMD, 1 if software else 32, rows_per_thread=1)
+    if variant == "registers":
+        return _in_registers(rows, columns)
+    # Large tiles must still fill a GPU.
+    if isinstance(rows, int) and isinstance(columns, int):
+        is_large = rows * columns >= 2**19 and min(rows, columns) >= 64
+    else:
+        is_large = isinstance(columns, int) and columns >= 64 and at_most_for_speed(2048, rows)
+    return _LARGE if is_large else _ORDINARY
+
+
+def _in_registers(rows: Size, columns: Size) -> ProductTiling:
+    """Lays the lanes along N if they fit, since each element of `a` is then loaded once for all."""
+    lanes = _SIMD
+    while isinstance(columns, int) and lanes > 1 and columns <= lanes * 2:
+        lanes //= 2
+    if lanes < _SIMD:
+        per_thread = 8
+    elif isinstance(rows, int):
+        per_thread = -(-rows // -(-rows // 32))  # as even as tiles of at most 32 rows can be
+    else:
+        per_thread = 4 if at_most_for_speed(rows, 8) else 32
+    return ProductTiling("registers", lanes, _SIMD // lanes, rows_per_thread=per_thread)
+
+
+def typical_rows(rows: Size, differs: Callable[[int, int], bool]) -> int:
+    """Returns a number that stands for the class of `rows`: up to 64, up to 256, or more.
+
+    A class costs a plan, so two are told apart only if the choice `differs` between them.
+    """
+    if isinstance(rows, int):
+        return rows
+    least = bounds(rows)[0]
+    few, some, many = (least if least > limit // 4 else limit // 2 for limit in (64, 256, 1024))
+    if differs(some, many) and not at_most_for_speed(rows, 256):
+        return many
+    return few if differs(few, some) and at_most_for_speed(rows, 64) else some
+
+
+def _filling(batches: int, rows: Size, *, depth: int, columns: int) -> ProductTiling:
+    """Returns the largest tile of which there are enough to fill a GPU, or else the smallest."""
+
+    def tiling_for(count: int) -> ProductTiling:
+        for tiling in (_ORDINARY, _HALF):
+            if batches * -(-count // tiling.height) * -(-columns // tiling.width) >= FULL:
+                return tiling
+        return _QUARTERS[depth >= 1024]
+
+    return tiling_for(typical_rows(rows, lambda a, b: tiling_for(a) != tiling_for(b)))
+
+
+def _balanced_gemv(columns: int, *, chunks: int) -> ProductTiling:
+    """Returns the tiling in which the fewest invocations idle, with enough of them in all."""
+    lanes = _SIMD if columns >= FULL * 16 else _SIMD // 2
+    most = min(max(2**18 // columns, 8), _LARGEST_WORKGROUP // lanes, max(chunks, 2))
+
+    def busy_share(slices: int) -> float:
+        invocations = lanes * slices
+        return chunks * lanes / (-(-chunks // slices) * (invocations + -invocations % _WARP))
+
+    slices = max(range(most, most // 2, -1), key=busy_share)
+    return ProductTiling("gemv", lanes, slices, rows_per_thread=1)
