@@ -7,6 +7,9 @@ import numpy as np
 from pyweb.errors import Error, InputError
 from pyweb.ir.dtypes import Array
 
+_BUCKETS = 1024
+_NEGLIGIBLE = 64  # a token this far below the likeliest weighs e⁻⁶⁴ as much
+
 
 @dataclass(frozen=True)
 class Sampler:
@@ -29,8 +32,39 @@ class Sampler:
         """Draws among the fewest of the `top_k` likeliest tokens that together reach `top_p`."""
         if not np.isfinite(logits.max()):
             raise Error("the logits are not finite. Try the option pyweb.float32_activations.")
-        order = np.argsort(-logits, kind="stable")[: self.top_k or None]
-        scaled = (logits[order].astype(np.float64) - logits.max()) / self.temperature
-        totals = np.cumsum(np.exp(scaled))
-        totals = totals[: np.searchsorted(totals, self.top_p * totals[-1]) + 1]
-        return int(order[np.searchsorted(totals, self.random.random() * totals[-1], "right")])
+        tokens = _likeliest(logits, self.top_k)
+        ranking = _Ranking((logits.max() - logits[tokens].astype(np.float64)) / self.temperature)
+        total = ranking.total
+        if self.top_p < 1:
+            _, total = ranking.first_to_reach(self.top_p * total)
+        place, _ = ranking.first_to_reach(self.random.random() * total)
+        return int(tokens[place])
+
+
+def _likeliest(logits: Array, count: int) -> Array:
+    """Returns `count` tokens, or all for 0. Equal ones are in order, and the first are kept."""
+    if not 0 < count < len(logits):
+        return np.arange(len(logits))
+    least = np.partition(logits, -count)[-count]
+    above = np.flatnonzero(logits > least)
+    return np.concatenate([above, np.flatnonzero(logits == least)[: count - len(above)]])
+
+
+class _Ranking:
+    """Weights e^-gap, from the heaviest down. Only the bucket that a search ends in is sorted."""
+
+    def __init__(self, gaps: Array) -> None:
+        self._gaps, self._weights = gaps, np.exp(-gaps)
+        clipped = np.minimum(gaps, _NEGLIGIBLE)
+        self._buckets = (clipped * (_BUCKETS / max(clipped.max(), 1e-300))).astype(np.intp)
+        self._totals = np.cumsum(np.bincount(self._buckets, self._weights))
+        self.total = float(self._totals[-1])
+
+    def first_to_reach(self, weight: float) -> tuple[int, float]:
+        """Returns the place at which the running total reaches `weight`, and that total."""
+        bucket = np.searchsorted(self._totals, min(weight, self.total))
+        places = np.flatnonzero(self._buckets == bucket)
+        places = places[np.argsort(self._gaps[places], kind="stable")]
+        totals = np.cumsum(self._weights[places]) + (self._totals[bucket - 1] if bucket else 0)
+        index = min(int(np.searchsorted(totals, weight)), len(places) - 1)
+        return int(places[index]), float(totals[index])
