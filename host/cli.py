@@ -1,6 +1,7 @@
 """The `pyweb` command. Each subcommand is a module with `configure` and `execute`."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 
@@ -31,6 +32,8 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command, and returns its exit status. A failure is reported in one line."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")  # Windows gives pipes and files its code page
     parser = argparse.ArgumentParser(prog="pyweb", description="Run ONNX models on WebGPU.")
     parser.add_argument("--version", action="version", version=pyweb.__version__)
     commands = parser.add_subparsers(dest="command", required=True)

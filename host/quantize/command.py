@@ -56,7 +56,7 @@ def execute(arguments: argparse.Namespace) -> None:
     _check_no_other_model(target)
     arguments.input = arguments.input or arguments.calibration[:1]
     feeds = feeds_for(original, arguments)
-    size_before = _total_size(Inspector(original).model_files())
+    size_before = Inspector(original).model_size()
     model = _quantize(original, arguments)
     size_after = _save(model, target)
     print(printable(f"Wrote {target}.") + "\n")

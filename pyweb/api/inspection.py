@@ -16,7 +16,6 @@ from pyweb.diagnostics.explain import Explanation, KernelReport, explain
 from pyweb.diagnostics.profile import Cost, profile
 from pyweb.diagnostics.timeline import Timeline
 from pyweb.diagnostics.tuner import Trial
-from pyweb.sources.blob import MappedFile
 
 __all__ = ["Inspector", "Timeline", "Trial", "adapters"]
 
@@ -37,12 +36,15 @@ class Inspector:
 
     def model_path(self) -> Path | None:
         """Returns the file that a path, a URL or a hub name led to, while the session lives."""
-        blob = block(self._engine.source.fetch())
-        return blob.path if isinstance(blob, MappedFile) else None
+        return block(self._engine.source.path())
 
     def model_files(self) -> list[Path]:
-        """Returns that file, and those of its external data."""
+        """Returns the files on disk that the session reads: the model and its external data."""
         return [file.path for file in self._engine.source.files()]
+
+    def model_size(self) -> int:
+        """Returns the bytes of the model and its external data."""
+        return self._engine.source.size
 
     def converted(self, feeds: Feeds) -> dict[str, Any]:
         """Returns feeds in exactly the types that the model takes."""

@@ -29,8 +29,21 @@ class Bytes(Blob):
         return self._view[start:end]
 
 
-class MappedFile(Bytes):
-    """A file that is mapped into memory, so that the system loads only the pages that are read."""
+class Mapped(Bytes):
+    """A map of a file, of which the system loads only the pages that are read."""
+
+    def __init__(self, data: mmap.mmap) -> None:
+        super().__init__(data)
+        self._map = data
+
+    def release(self) -> None:
+        """Gives back the memory of the pages that were read. They can be read again."""
+        if hasattr(mmap, "MADV_DONTNEED") and not IN_BROWSER:
+            self._map.madvise(mmap.MADV_DONTNEED)
+
+
+class MappedFile(Mapped):
+    """A map of a file that has a name, and so may be rewritten by others."""
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
@@ -39,10 +52,10 @@ class MappedFile(Bytes):
                 self._opened = os.fstat(file.fileno())
                 if not self._opened.st_size:
                     raise ModelError(f"{str(path)!r} is empty.")
-                self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except OSError as error:
             raise ModelError(f"{str(path)!r} cannot be read: {error.strerror}.") from None
-        super().__init__(self._map)
+        super().__init__(data)
 
     def check(self) -> None:
         """Raises `ModelError` if the file was rewritten since it was opened."""
@@ -58,8 +71,3 @@ class MappedFile(Bytes):
                 f"{str(self.path)!r} was rewritten after the session opened it."
                 " Create a new session."
             )
-
-    def release(self) -> None:
-        """Gives back the memory of the pages that were read. They can be read again."""
-        if hasattr(mmap, "MADV_DONTNEED") and not IN_BROWSER:
-            self._map.madvise(mmap.MADV_DONTNEED)

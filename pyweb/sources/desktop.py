@@ -1,61 +1,73 @@
 """Downloads on the desktop. Each ends in a mapped file."""
 
-import os
+import mmap
 import posixpath
-import shutil
 import tempfile
-import weakref
 from http.client import HTTPException
 from pathlib import Path
-from urllib.request import urlretrieve
+from typing import IO
+from urllib.request import urlopen
 
 from tqdm.auto import tqdm
 
 from pyweb._waiting import wait
 from pyweb.errors import ModelError
-from pyweb.sources.blob import Blob, Bytes, MappedFile
-from pyweb.sources.source import Progress, Source, beside
+from pyweb.sources.blob import Blob, Bytes, Mapped, MappedFile
+from pyweb.sources.source import Progress, Source, beside, checked_location
 
-
-def _remove(folder: str, *, owner: int) -> None:
-    """Removes a folder, unless this is a forked child of the process that still uses it."""
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)
+_CHUNK = 2**18  # bytes
 
 
 class Url(Source):
-    """A model at an HTTP address, downloaded into a folder that lives as long as this source."""
+    """A model at an HTTP address.
+
+    It is downloaded into files that have no name, which the system removes with their last map.
+    Windows would refuse to delete a named file while it is mapped.
+    """
 
     def __init__(self, url: str, progress: Progress | None) -> None:
         super().__init__(url)
         self._progress = progress
-        self._folder = tempfile.mkdtemp(prefix="pyweb-")
-        weakref.finalize(self, _remove, self._folder, owner=os.getpid())
+        self._copy: tempfile.TemporaryDirectory[str] | None = None
+
+    async def path(self) -> Path:
+        """Saves a copy of the model and its external data, which lives as long as this source."""
+        self._copy = self._copy or tempfile.TemporaryDirectory(prefix="pyweb-")
+        model = Path(self._copy.name, f"{Path(self._copy.name).name}.onnx")
+        for location, blob in self._blobs.items():
+            path = model if location is None else model.parent / checked_location(location)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(await blob.read(0, blob.size))
+        return model
 
     async def _open(self, location: str | None) -> Blob:
         url = self.name if location is None else beside(self.name, location)
-        path = Path(self._folder, str(len(self._blobs)))
-        kind = await wait(self._download, url, path)
-        if location is not None and kind == "text/html":
-            raise ModelError(f"{url} is an HTML page, not the model's weights.")
-        return MappedFile(path) if path.stat().st_size else Bytes(b"")
-
-    def _download(self, url: str, path: Path) -> str:
-        """Saves `url` to `path`, and returns its content type."""
-        hidden = True if self._progress else None  # with None, tqdm shows on a terminal only
-        with tqdm(desc=posixpath.basename(url), unit="B", unit_scale=True, disable=hidden) as bar:
-
-            def report(blocks: int, block_size: int, size: int) -> None:
-                bar.total = total = size if size > 0 else None
-                loaded = min(blocks * block_size, total or blocks * block_size)
-                bar.update(loaded - bar.n)
-                if self._progress:
-                    self._progress(url, loaded, total)
-
+        with tempfile.TemporaryFile() as file:
             try:
-                return urlretrieve(url, path, report)[1].get_content_type()
+                kind = await wait(self._download, url, file)
             except (OSError, HTTPException, ValueError) as error:
                 raise ModelError(f"{url} cannot be downloaded: {error}.") from None
+            if location is not None and kind == "text/html":
+                raise ModelError(f"{url} is an HTML page, not the model's weights.")
+            if not file.tell():
+                return Bytes(b"")
+            file.flush()
+            return Mapped(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+    def _download(self, url: str, file: IO[bytes]) -> str:
+        """Writes the content of `url` to `file`, and returns its type."""
+        hidden = True if self._progress else None  # with None, tqdm shows on a terminal only
+        name = posixpath.basename(url)
+        with urlopen(url) as response:
+            total = response.length or None
+            with tqdm(desc=name, total=total, unit="B", unit_scale=True, disable=hidden) as bar:
+                while chunk := response.read(_CHUNK):
+                    bar.update(file.write(chunk))
+                    if self._progress:
+                        self._progress(url, file.tell(), total)
+            if response.length:
+                raise OSError(f"it is incomplete, with {file.tell()} of {total} bytes")
+            return str(response.headers.get_content_type())
 
 
 class Hub(Source):

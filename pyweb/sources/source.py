@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
 
 from pyweb.errors import ModelError
-from pyweb.sources.blob import Blob, Bytes, MappedFile
+from pyweb.sources.blob import Blob, Bytes, Mapped, MappedFile
 
 Progress = Callable[[str, int, int | None], object]  # a URL, the bytes so far, and their total
 
@@ -23,7 +23,7 @@ class Source(ABC):
         """Returns the model's file, or the external data file at a `location` relative to it."""
         if location not in self._blobs:
             self._blobs[location] = await self._open(
-                None if location is None else _checked_location(location)
+                None if location is None else checked_location(location)
             )
         return self._blobs[location]
 
@@ -37,18 +37,29 @@ class Source(ABC):
 
     def release(self) -> None:
         """Gives back the memory that reading the mapped files has taken."""
-        for file in self.files():
-            file.release()
+        for blob in self._blobs.values():
+            if isinstance(blob, Mapped):
+                blob.release()
+
+    async def path(self) -> Path | None:
+        """Returns the model as a file that another program can open, unless it is in memory."""
+        blob = await self.fetch()
+        return blob.path if isinstance(blob, MappedFile) else None
+
+    @property
+    def size(self) -> int:
+        """The bytes that have been fetched so far."""
+        return sum(blob.size for blob in self._blobs.values())
 
     def files(self) -> list[MappedFile]:
-        """Returns the mapped files that have been fetched so far."""
+        """Returns the files on disk that have been opened so far."""
         return [blob for blob in self._blobs.values() if isinstance(blob, MappedFile)]
 
     @abstractmethod
     async def _open(self, location: str | None) -> Blob: ...
 
 
-def _checked_location(location: str) -> str:
+def checked_location(location: str) -> str:
     """Returns a location with forward slashes, or raises if it leaves the model's folder."""
     path = PureWindowsPath(location)  # knows both kinds of separator, and drives
     if path.anchor or ".." in path.parts or not path.parts or "\0" in location:

@@ -1,6 +1,10 @@
 """The `pyweb` command."""
 
 import json
+import os
+import subprocess
+import sys
+import tempfile
 
 import numpy as np
 import onnx
@@ -110,6 +114,32 @@ def test_bench_checks_then_times(what, tmp_path, capsys):
     assert len(case["timings"]["pyweb"]["samples"]) == 2
     assert (case["ratio"] is None) == ("peer" in case["problems"])
     assert ("no way to deploy" in capsys.readouterr().out) == report["software"]
+
+
+def test_explain_prints_a_shader_whatever_the_code_page():
+    command = [sys.executable, "-m", "pyweb.host", "explain", "model.onnx", "--wgsl", "1"]
+    as_on_windows = os.environ | {"PYTHONIOENCODING": "cp1252", "PYTHONUTF8": "0"}
+    feeds = {"q": noise(9, 4), "kt": noise(4, 9), "v": noise(9, 4)}
+    onnx.save(model_of("p = MatMul(q, kt) w = Softmax(p) y = MatMul(w, v)", feeds), "model.onnx")
+    process = subprocess.run(command, env=as_on_windows, capture_output=True, check=True)
+    assert "kᵀ" in process.stdout.decode()
+
+
+def test_commands_take_a_url_with_external_data(server, capsys):
+    external = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
+    onnx.save(onnx.load("model.onnx"), "split.onnx", **external)
+    assert main(["bench", f"{server}/split.onnx", "--repeats", "1"]) == 0
+    assert main(["check", f"{server}/split.onnx"]) == 0
+    assert main(["quantize", f"{server}/split.onnx", "--to", "float16", "-o", "half.onnx"]) == 0
+    assert onnx.load("half.onnx").graph.initializer[0].data_type == onnx.TensorProto.FLOAT16
+
+
+def test_a_download_leaves_no_file_that_windows_could_not_delete(server, tmp_path, monkeypatch):
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    session = pyweb.InferenceSession(f"{server}/model.onnx")
+    assert not list(temporary.iterdir())
+    assert_close(session.run(None, FEEDS), reference(MODEL, FEEDS))
 
 
 def test_bench_does_not_time_a_wrong_result(tmp_path, monkeypatch):

@@ -108,5 +108,5 @@ def test_a_child_exits_cleanly_and_leaves_the_parent_what_it_holds(model, tmp_pa
     downloads = tmp_path_factory.mktemp("downloads")
     with serving(model.parent) as url:
         lines = output_of(script, url + model.name, TMPDIR=str(downloads))
-    assert lines == ["closed", "[0, 7, 0] True 1"]
+    assert lines == ["closed", "[0, 7, 0] True 0"]
     assert not list(downloads.iterdir())
