@@ -1,6 +1,6 @@
 """Small graphs that reach every kernel variant on ragged sizes. Both hosts run them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -17,6 +17,8 @@ class KernelCase:
     constants: dict = field(default_factory=dict)
     axes: dict | None = None
     opset: int = 21
+    is_forced: bool = True  # or else the rules for hardware must choose the variant
+    reason: str = ""  # a part of what `explain` gives as the reason for the variant
 
     @property
     def name(self):
@@ -24,7 +26,9 @@ class KernelCase:
 
     @property
     def variants(self):
-        forced = "" if self.kernel.endswith(("/direct", "/flat")) else self.kernel.replace("/", "=")
+        if not self.is_forced or self.kernel.endswith(("/direct", "/flat")):
+            return "hardware"
+        forced = self.kernel.replace("/", "=")
         return forced if self.kernel.endswith(("/registers", "/serial")) else f"hardware, {forced}"
 
     @property
@@ -89,6 +93,76 @@ def _quantized(kernel):
         constants = dict(zip("bsz", arrays, strict=False))
         body = f"y = com.microsoft.MatMulNBits {attributes} (a, {', '.join(constants)})"
         yield KernelCase(kernel, f"{bits} bits", body, {"a": noise(17, 200)}, constants)
+
+
+def _quantized_case(kernel, about, a, width, *, accuracy_level=0, reason="", **weights):
+    attributes, arrays = block_weights(a.shape[-1], width, dtype=a.dtype, **weights)
+    attributes = attributes.replace(">", f", accuracy_level = {accuracy_level}>")
+    constants = dict(zip("bsz", arrays, strict=False))
+    body = f"y = com.microsoft.MatMulNBits {attributes} (a, {', '.join(constants)})"
+    return KernelCase(kernel, about, body, {"a": a}, constants, is_forced=False, reason=reason)
+
+
+def _on_the_int8_grid(rows, depth):
+    """Rows that lose nothing when blocks of 32, or of 128, are rounded to int8."""
+    random = np.random.default_rng(depth)
+    codes = random.integers(-127, 128, (rows, depth))
+    codes[:, 5::32] = random.choice([-127, 127], codes[:, 5::32].shape)
+    steps = 2.0 ** random.integers(-9, -5, (rows, depth // 128 + 1)).repeat(128, 1)[:, :depth]
+    return (codes * steps * (np.arange(rows) != 3)[:, None]).astype(np.float32)
+
+
+def _for_hardware():
+    """What the rules choose to fill a GPU, and cannot be forced."""
+    for rows, depth, width in [(19, 131, 37), (70, 1027, 9), (250, 128, 250)]:
+        yield KernelCase(
+            "matmul/tiled",
+            f"{rows} rows, sliced",
+            "p = MatMul(a, b) y = Add(p, bias)",
+            {"a": noise(rows, depth)},
+            {"b": noise(depth, width), "bias": noise(width)},
+            reason="slices",
+        )
+    sliced = _conv("conv/tiled", "sliced", "pads = [1, 1, 1, 1]", (1, 18, 7, 6), (21, 18, 3, 3))
+    yield replace(sliced, reason="slices")
+    for about, depth, width, weights in [
+        ("4 bits", 576, 37, {}),
+        ("4 bits, zeros", 200, 2051, {"block": 16, "zeros": "packed"}),
+        ("4 bits, float zeros", 96, 12, {"zeros": "float"}),
+        ("8 bits", 1536, 12, {"bits": 8, "block": 128}),
+    ]:
+        yield _quantized_case("matmul/gemv", f"{about}, a row", noise(1, depth), width, **weights)
+    for about, rows, depth, width, weights in [
+        ("4 bits", 19, 576, 37, {}),
+        ("4 bits, zeros", 130, 200, 1027, {"block": 64, "zeros": "packed"}),
+        ("8 bits", 5, 256, 33, {"bits": 8, "block": 128}),
+    ]:
+        a = _on_the_int8_grid(rows, depth)
+        yield _quantized_case("matmul/int8", about, a, width, accuracy_level=4, **weights)
+    body = "p = MatMul(q, kt) b = Add(p, bias) w = Softmax(b) y = MatMul(w, v)"
+    for keys, hidden in [(301, 140), (4500, 0)]:
+        bias = np.where(np.arange(keys) < hidden, -np.inf, noise(keys)).astype(np.float32)
+        feeds = {"q": noise(3, 2, 10), "kt": noise(3, 10, keys), "v": noise(3, keys, 7)}
+        feeds["bias"] = bias
+        yield KernelCase("attention/merge", f"{keys} keys", body, feeds, is_forced=False)
+    distance = np.arange(150)[:, None] - np.arange(150)
+    for width, hidden in [(16, -np.inf), (36, np.finfo(np.float32).min)]:
+        bias = np.where((distance >= 0) & (distance < 40), 0, hidden).astype(np.float32)
+        feeds = {"q": noise(150, width) / 8, "kt": noise(width, 150), "v": noise(150, width)}
+        yield KernelCase("attention/tiled", f"window, {width} wide", body, feeds | {"bias": bias})
+    long = {"x": noise(3, 20_001) + 50}
+    for op in ("Softmax(x)", "LayerNormalization(x, one)", "ArgMax <axis = 1> (x)"):
+        constants = {"one": np.ones(20_001, np.float32)} if "one" in op else {}
+        about = f"long rows, {op.split('(')[0].split()[0]}"
+        yield KernelCase("reduce/workgroup", about, f"y = {op}", long, constants, is_forced=False)
+
+
+def _winograds():
+    kernel = "conv/winograd"
+    yield _conv(kernel, "ragged", "pads = [1, 2, 0, 1]", (2, 13, 10, 6), (35, 13, 3, 3))
+    yield _conv(kernel, "one pixel", "group = 1", (1, 3, 3, 3), (2, 3, 3, 3))
+    same, axes = 'auto_pad = "SAME_LOWER"', {"x": ["n", 8, "h", "w"]}
+    yield _conv(kernel, "dynamic", same, (2, 8, 8, 13), (5, 8, 3, 3), axes=axes)
 
 
 def _conv(kernel, about, attributes, image, weights, dtype=np.float32, axes=None):
@@ -169,6 +243,10 @@ def _others():
     depthwise = "depthwise/direct"
     yield _conv(depthwise, "3x3", "group = 6, pads = [1, 1, 1, 1]", (2, 6, 5, 7), (6, 1, 3, 3))
     yield _conv(depthwise, "multiplier", "group = 4, dilations = [2]", (1, 4, 19), (12, 1, 3))
+    strided = "group = 5, pads = [2, 2, 1, 2], strides = [2, 2]"
+    yield _conv(depthwise, "5x5, strided", strided, (2, 5, 9, 21), (5, 1, 5, 5))
+    dynamic = {"x": ["n", 6, "h", "w"]}
+    yield _conv(depthwise, "dynamic", "group = 6", (2, 6, 5, 5), (6, 1, 3, 3), axes=dynamic)
     for op in ("MaxPool", "AveragePool"):
         body = f"y = {op} <kernel_shape = [3, 2], pads = [1, 0, 1, 1], strides = [2, 1]> (x)"
         yield KernelCase("pool/direct", op, body, {"x": noise(2, 5, 8, 7)})
@@ -213,6 +291,8 @@ KERNEL_CASES = [
     *(case for v in ("tiled", "registers") for case in _transposes(f"transpose/{v}")),
     *(case for v in ("tiled", "split", "registers") for case in _attentions(f"attention/{v}")),
     *(case for v in ("workgroup", "serial") for case in _rows(v)),
+    *_for_hardware(),
+    *_winograds(),
     *_recurrences(),
     *_others(),
 ]

@@ -1,10 +1,11 @@
-"""Times the way from opening a model to its first result, in a new process."""
+"""Times the way from opening a model to its first result, in new processes."""
 
 import multiprocessing
 import os
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Any
 
 # These are imported by name, since pyweb imports them lazily and that is not to be timed.
@@ -15,16 +16,22 @@ from . import peer
 _SHADER_CACHE_VARIABLES = ("MESA_SHADER_CACHE_DIR", "__GL_SHADER_DISK_CACHE_PATH", "XDG_CACHE_HOME")
 
 
-def seconds_to_first_result(
+def seconds_to_first_results(
     runner: str, model: bytes | str, feeds: dict[str, Any], *, adapter: str, options: SessionOptions
-) -> float:
-    """Times "pyweb" or "peer" with empty shader caches. `adapter` and `options` are pyweb's."""
+) -> tuple[float, float]:
+    """Times "pyweb" or "peer" with empty shader caches, and then with what that has put in them.
+
+    `adapter` and `options` are pyweb's.
+    """
     spawn = multiprocessing.get_context("spawn")
-    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, spawn) as process:
-        timing = process.submit(
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as processes,
+    ):
+        run = partial(
             _open_and_run, runner, model, feeds, adapter=adapter, options=options, cache=folder
         )
-        return timing.result()
+        return processes.submit(run).result(), processes.submit(run).result()
 
 
 def _open_and_run(

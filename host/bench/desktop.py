@@ -7,9 +7,11 @@ import pyweb
 from pyweb.api.inspection import Inspector
 
 from . import language, peer
-from .cold import seconds_to_first_result
+from .cold import seconds_to_first_results
 from .measure import stopwatch, time_in_turn
 from .outcome import Outcome, oracle_for
+
+_COLD_HEADINGS = ("to the first result, s", "to the first result with filled caches, s")
 
 
 class Desktop:
@@ -64,11 +66,10 @@ class Desktop:
             runs = {runner: stopwatch(x.run, None, feeds) for runner, x in sessions.items()}
             outcome.timings = time_in_turn(runs, self._repeats)
         if self._cold:
-            outcome.figures["to the first result, s"] = {
-                runner: seconds_to_first_result(
+            for runner in sessions.keys() - {"cpu"}:
+                times = seconds_to_first_results(
                     runner, model, feeds, adapter=self.adapter, options=self._options
                 )
-                for runner in sessions
-                if runner != "cpu"
-            }
+                for heading, seconds in zip(_COLD_HEADINGS, times, strict=True):
+                    outcome.figures.setdefault(heading, {})[runner] = seconds
         return outcome

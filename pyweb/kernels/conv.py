@@ -1,7 +1,8 @@
 """Conv of an image `a` with filters `b` [groups, taps × channels in, channels out].
 
 A dense or grouped Conv is a product whose rows are windows. One whose window is a single pixel is
-a MatMul, and one with a single input channel in each group has the depthwise kernel.
+a MatMul, and one with a single input channel in each group has the depthwise kernel. A large 3×3
+one goes through `winograd`.
 """
 
 import math
@@ -10,10 +11,12 @@ from dataclasses import dataclass
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import Shape, Size, prod, same
 from pyweb.ir.tensor import Tensor
-from pyweb.kernels.builder import Builder, result_of
+from pyweb.kernels import winograd
+from pyweb.kernels.builder import Builder, result_of, step_for
 from pyweb.kernels.core.expr import Operand
 from pyweb.kernels.core.step import Choice, Kernel, Step
 from pyweb.kernels.core.target import Target
+from pyweb.kernels.core.tiling import is_tuned
 from pyweb.kernels.matmul import MatMul
 from pyweb.kernels.products import general_variant, product_choice, product_tiling
 from pyweb.kernels.window import channels_last, image_of, per_channel_choice, window_variables
@@ -26,7 +29,7 @@ class Conv(Kernel):
     """Computes [pixels, groups, channels out], from `channels` input channels in each group."""
 
     name = "conv"
-    variants = ("tiled", "registers")
+    variants = ("tiled", "registers", "winograd")
 
     window: p.Window
     channels: Size
@@ -86,7 +89,11 @@ def lower(builder: Builder, tensor: Tensor, op: p.Conv) -> Operand:
         kernel, shape = MatMul(), (1, pixels, outputs)
     else:
         kernel, shape = Conv(op.window, channels), (pixels, op.groups, outputs // op.groups)
-    storage = builder.launch(kernel, tensor, shape=shape, operands={"a": a, "b": b})
+    step = step_for(kernel, tensor, shape=shape, operands={"a": a, "b": b})
+    if not is_tuned(step, builder.target) and winograd.suits(tensor, op, builder.target):
+        storage = winograd.launch(builder, tensor, op, a)
+    else:
+        storage = builder.add(step)
     return result_of(tensor, storage, channels_last(x.rank))
 
 

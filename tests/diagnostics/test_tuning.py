@@ -1,5 +1,6 @@
 """The tuner, the profiler and warming up."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 from pyweb.host.cli import main
 
 import pyweb
+from pyweb.devices.native.gpu import NativeGpu
 from tests.graphs import assert_close, explain, model_of, noise, reference, session_of
 from tests.planting import planted
 
@@ -67,6 +69,19 @@ def test_the_command_adds_to_a_file_and_never_takes_a_wrong_kernel(capsys):
     assert adapters["ADAPTER"] == json.loads(VERSION_1)["adapters"]["ADAPTER"]
     assert adapters["other"] == adapters[pyweb.Device().name]
     assert [tiling.split()[0] for tiling in adapters["other"].values()] == ["registers"]
+
+
+@pytest.mark.parametrize("invalid", [(0, 1), (9, 3)])
+def test_a_tiling_without_a_valid_time_never_wins(invalid, monkeypatch):
+    """Only the first runs, which time the rules' own tiling, get real timestamps."""
+    read, calls = NativeGpu._read_stamps, itertools.count()
+    monkeypatch.setattr(
+        NativeGpu, "_read_stamps", lambda *x: read(*x) if next(calls) < 3 else list(invalid)
+    )
+    session = opened(tuning_file="tuning.json", tuning_seconds="600", variants="software")
+    session.run(None, FEEDS)
+    ((work, tiling),) = stored()[session.device.name].items()
+    assert work.endswith(tiling)
 
 
 def test_a_session_tunes_within_its_budget():

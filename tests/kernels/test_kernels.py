@@ -25,7 +25,8 @@ ATTENTION = "p = MatMul(q, kt) b = Add(p, bias) w = Softmax(b) y = MatMul(w, v)"
 @pytest.mark.parametrize("case", KERNEL_CASES, ids=lambda case: case.name)
 def test_variant(case):
     session = session_of(case.model, case.variants)
-    assert case.kernel in kernels_of(session, case.feeds)
+    kernels = explain(session, case.feeds).kernels
+    assert any(x.name == case.kernel and case.reason in x.reason for x in kernels)
     expected = case.expected
     assert_close(session.run(None, case.feeds), expected)
     assert_close(session_of(case.model, device="cpu").run(None, case.feeds), expected)
@@ -33,7 +34,7 @@ def test_variant(case):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_variants_without_optional_features_and_in_the_other_family(family):
-    kinds = ("float16", "workgroup", "gemv", "split")
+    kinds = ("float16", "workgroup", "gemv", "split", "int8")
     for case in (case for case in KERNEL_CASES if any(kind in case.name for kind in kinds)):
         session = session_of(case.model, f"{case.variants}, {family}, portable")
         assert_close(session.run(None, case.feeds), case.expected)
@@ -131,6 +132,11 @@ def test_masked_keys_and_fully_masked_queries(family, masked):
 def test_attention_stores_no_scores():
     feeds = {"q": noise(2048, 8), "kt": noise(8, 2048), "v": noise(2048, 8), "bias": noise(2048)}
     assert check(ATTENTION, feeds).stats.gpu_bytes < 2048 * 2048 // 4
+
+
+def test_the_widest_heads_that_are_fused_on_hardware():
+    feeds = {"q": noise(40, 256) / 16, "kt": noise(256, 70), "v": noise(70, 256), "bias": noise(70)}
+    assert "attention/tiled" in kernels_of(check(ATTENTION, feeds, variants="hardware"), feeds)
 
 
 def test_attention_with_heads_too_wide_for_registers():
