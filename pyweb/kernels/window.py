@@ -88,4 +88,5 @@ def per_channel_choice(
         constants={**variables, **tiling.tile_sizes, **constants, "shares_columns": shares_columns},
         sizes=sizes | {"M": pixels, "quads": quads, "row": row, "runs": runs},
         tunable=tunable,
+        shared=target.software,
     )

@@ -3,10 +3,13 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 Register = int  # the number of the line that computes a size
 Relation = Literal["zero", "nonzero", "nonnegative"]
+
+_MOST_REMEMBERED = 16  # sets of symbols that change together
 
 
 class Symbol(NamedTuple):
@@ -72,6 +75,9 @@ class Guard(NamedTuple):
         return (value == 0) == (self.relation == "zero")
 
 
+_Dependents = tuple[dict[Register, Line], list[Guard]]
+
+
 @dataclass(frozen=True)
 class SizeProgram:
     symbols: tuple[Symbol, ...]
@@ -88,6 +94,38 @@ class SizeProgram:
             return None
         return values if all(x.holds(values) for x in self.guards if x.required) else None
 
+    def rerun(
+        self, symbols: Sequence[int], *, earlier: Sequence[int], registers: Sequence[int]
+    ) -> list[int] | None:
+        """Returns `run(symbols)`, and reuses what it can of the registers that `earlier` gave."""
+        changed = frozenset([i for i, x in enumerate(symbols) if x != earlier[i]])
+        lines, guards = self._depending_on(changed)
+        values = list(registers)
+        try:
+            for register, line in lines.items():
+                values[register] = line.evaluate(values, symbols)
+        except ZeroDivisionError:
+            return None
+        return values if all(x.holds(values) for x in guards if x.required) else None
+
+    def _depending_on(self, symbols: frozenset[int]) -> _Dependents:
+        """Returns the lines and the guards that depend on some symbols."""
+        if found := self._remembered.get(symbols):
+            return found
+        lines: dict[Register, Line] = {}
+        for register, line in enumerate(self.lines):
+            is_source = line.op == "symbol" and line.args[0] in symbols
+            if is_source or not lines.keys().isdisjoint(line.registers):
+                lines[register] = line
+        found = lines, [guard for guard in self.guards if guard.register in lines]
+        if len(self._remembered) < _MOST_REMEMBERED:
+            self._remembered[symbols] = found
+        return found
+
+    @cached_property
+    def _remembered(self) -> dict[frozenset[int], _Dependents]:
+        return {}
+
     def sweep(
         self, registers: Sequence[int], steps: Mapping[int, int], *, count: int
     ) -> Iterator[dict[Register, int]]:
@@ -95,14 +133,8 @@ class SizeProgram:
 
         It starts from `registers` as they are, and ends after `count` times or when a guard fails.
         """
-        dependent: dict[Register, Line] = {}
-        first = {}
-        for register, line in enumerate(self.lines):
-            if line.op == "symbol" and line.args[0] in steps:
-                first[line.args[0]], dependent[register] = registers[register], line
-            elif not dependent.keys().isdisjoint(line.registers):
-                dependent[register] = line
-        guards = [guard for guard in self.guards if guard.register in dependent]
+        dependent, guards = self._depending_on(frozenset(steps))
+        first = {x.args[0]: registers[at] for at, x in dependent.items() if x.op == "symbol"}
         values = list(registers)
         for turn in range(count):
             symbols = {index: value + turn * steps[index] for index, value in first.items()}

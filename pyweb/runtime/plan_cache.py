@@ -46,7 +46,11 @@ class _Entry:
             return None
         latest = self._latest
         if latest is None or latest[0] != symbols:
-            if (registers := plan.sizes.run(symbols)) is None:
+            if latest is None:
+                registers = plan.sizes.run(symbols)
+            else:
+                registers = plan.sizes.rerun(symbols, earlier=latest[0], registers=latest[1])
+            if registers is None:
                 return None
             latest = self._latest = symbols, registers, plan.sizes.is_best_for(registers)
         return Match(plan, latest[1], arrays, is_best=latest[2])

@@ -4,6 +4,7 @@ A system resets a GPU that takes too long over one submission: Windows after 2 s
 operations, of which the slowest GPUs do about 10¹¹ a second.
 """
 
+import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ class Launch(NamedTuple):
         return range(0, max(self.workgroups, 1), max(self.at_once, 1))
 
 
+@functools.lru_cache(1024)  # from one token to the next, most dispatches keep their sizes
 def launch_of(workgroups: int, passes: int, operations: int, traffic: int) -> Launch:
     """Returns a dispatch's launch. Its work is rounded up, so that near sizes give the same one."""
     exact = (operations + _WORK_A_BYTE * traffic) // (passes or 1)
