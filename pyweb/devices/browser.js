@@ -13,23 +13,11 @@ const fail = (name, message) => Object.assign(new Error(message), { name });
 
 // Firefox looks for finished work only every 100 ms, and whenever something is submitted.
 const NEEDS_NUDGING = /Firefox/.test(globalThis.navigator?.userAgent);
-const EAGER_MS = 10; // after which a timer, whose least delay is 4 ms, is prompt enough
 
-/** Submits empty command buffers until a promise settles. */
+/** Submits empty command buffers until a promise settles. More of them would only queue up. */
 function nudge(device, promise) {
-  const { port1, port2 } = new MessageChannel();
-  const submit = () => device.queue.submit([device.createCommandEncoder().finish()]);
-  const [start, timer] = [performance.now(), setInterval(submit, 4)];
-  port1.addEventListener("message", () => {
-    submit();
-    if (performance.now() - start < EAGER_MS) port2.postMessage(0);
-  });
-  port1.start();
-  port2.postMessage(0);
-  return promise.finally(() => {
-    clearInterval(timer);
-    port1.close();
-  });
+  const timer = setInterval(() => device.queue.submit([device.createCommandEncoder().finish()]), 1);
+  return promise.finally(() => clearInterval(timer));
 }
 
 class Gpu {
