@@ -49,6 +49,11 @@ REFUSED = {
     "cycle": model_of("a = Add(x, y) y = Neg(a)", FEEDS),
     "nothing produces": model_of("y = Add(x, ghost)", FEEDS),
     "already defined": model_of("y = Neg(x) y = Abs(x)", FEEDS),
+    "kernel_shape is": model_of(
+        "i = Reshape(x, shape) y = ConvTranspose <kernel_shape = [3]> (i, i)",
+        FEEDS,
+        {"shape": ints(1, 1, 2)},
+    ),
     "holds 1 elements": with_weight(dims=[10**6, 10**6], raw_data=bytes(4)),
     "is not valid": with_weight(dims=[0, 2**31 - 1, 2**31 - 1, 2**31 - 1]),
     "calls itself": with_functions("y = Next(x)", "y = f.F0(x)"),

@@ -4,7 +4,7 @@ import dataclasses
 
 from pyweb.frontend.ops.context import known_ints, known_sizes
 from pyweb.frontend.ops.registry import one_of, op, wide
-from pyweb.frontend.ops.standard.windows import Ints, window_of
+from pyweb.frontend.ops.standard.windows import Ints, kernel_of, window_of
 from pyweb.ir import functions as f
 from pyweb.ir.dims import Size, maximum
 from pyweb.ir.tensor import Tensor
@@ -27,7 +27,7 @@ def conv_transpose_(
     strides: Ints = (),
 ) -> Tensor:
     one_of("auto_pad", auto_pad, "NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")
-    kernel = [int(size) for size in w.shape[2:]]
+    kernel = kernel_of(w, kernel_shape)
     window = window_of(x, kernel, strides=strides, dilations=dilations, pads=pads)
     starts: list[Size] = []
     sizes: list[Size] = []

@@ -46,6 +46,14 @@ def window_of(
     return dataclasses.replace(window, before=before, after=after)
 
 
+def kernel_of(w: Tensor, kernel_shape: Ints) -> list[int]:
+    """Returns the window's size from the weights, which the attribute may only repeat."""
+    kernel = [int(size) for size in w.shape[2:]]
+    if kernel_shape and list(kernel_shape) != kernel:
+        raise OperandError(f"kernel_shape is {kernel_shape}, but the weights are {w}")
+    return kernel
+
+
 def _with_ceil_mode(x: Tensor, window: Window) -> Window:
     """Pads the ends so that a last, partial window counts, unless it starts in the padding."""
     afters: list[Size] = []
@@ -102,9 +110,7 @@ def conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    kernel = [int(size) for size in w.shape[2:]]
-    if kernel_shape and list(kernel_shape) != kernel:
-        raise OperandError(f"kernel_shape is {kernel_shape}, but the weights are {w}")
+    kernel = kernel_of(w, kernel_shape)
     window = window_of(
         x, kernel, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad
     )
