@@ -59,12 +59,15 @@ def blank_page(folder: Path) -> None:
     (folder / "blank.html").write_text("<!doctype html><title>pyweb</title>", "utf-8")
 
 
-def python_page(browser: Any, site: str) -> Any:
+def python_page(browser: Any, site: str, *, stack_switching: bool = False) -> Any:
     """Opens a page whose global `pyodide` can import pyweb.
 
-    `site` is the URL of a folder that holds `runtime/` and `blank.html`.
+    `site` is the URL of a folder that holds `runtime/` and `blank.html`. Only blocking calls
+    need `stack_switching`, with which Chromium's garbage collector now and then crashes the tab.
     """
     page = browser.new_page()
+    if not stack_switching:
+        page.add_init_script("delete WebAssembly.Suspending; delete WebAssembly.promising")
     page.goto(f"{site}blank.html")
     page.evaluate(_START_PYODIDE, f"{site}runtime/")
     return page

@@ -1,4 +1,5 @@
 import functools
+import signal
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -23,6 +24,11 @@ class Files(SimpleHTTPRequestHandler):
 
     def log_message(self, *arguments):
         pass
+
+
+def pytest_configure():
+    """A shell starts its background jobs with Ctrl-C ignored, and some tests press it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -57,7 +57,7 @@ class Command(NamedTuple):
 
 def count_shader() -> Shader:
     """Returns the shader with which a device counts the submissions that it has completed."""
-    source = files("pyweb.shaders").joinpath("wgsl/count.wgsl").read_text("utf-8")
+    source = files("pyweb.devices").joinpath("count.wgsl").read_text("utf-8")
     return Shader(source, ("storage",))
 
 

@@ -58,8 +58,5 @@ def test_float16_is_covered_without_the_feature(browser, runtime_site):
     assert any("float16" in case.name for case in KERNEL_CASES)
     with closing(browser.new_page()) as page:
         page.goto(f"{runtime_site}blank.html")
-        source = (ROOT / "pyweb/devices/browser.js").read_text()
-        features = page.evaluate(
-            "async code => [...(await eval(code).open()).device.features]", source
-        )
+        features = page.evaluate("async () => [...(await navigator.gpu.requestAdapter()).features]")
     assert "shader-f16" not in features

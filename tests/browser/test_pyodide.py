@@ -15,6 +15,8 @@ from pyweb.host.site.pins import wheels
 from tests.graphs import assert_close, model_of, noise, reference
 from tests.runtime.test_holding_up import ENDLESS
 
+pytestmark = pytest.mark.xdist_group("pyodide")
+
 X = np.ones((1, 8), np.float32)
 CACHED = "async () => (await (await caches.open('pyweb-models-v1')).keys()).map(x => x.url)"
 
@@ -35,13 +37,39 @@ def output_of(page, call):
     return np.float32(json.loads(python(page, f"str(({call})[0].tolist())")))
 
 
-@pytest.fixture
-def page(browser, runtime_site, tmp_path, server):
-    onnx.save(chain(2), tmp_path / "model.onnx")
+def prepared(page, folder, address):
+    """Gives a page's Python a served model, and the names that the tests use."""
+    onnx.save(chain(2), folder / "model.onnx")
+    python(page, f"import gc, js, numpy as np, pyweb; files = '{address}'")
+    python(page, "create = pyweb.InferenceSession.create; x = {'t0': np.ones((1, 8), 'f4')}")
+    return page
+
+
+@pytest.fixture(scope="module")
+def shared_page(browser, runtime_site):
+    """Pyodide takes seconds to start."""
     with closing(python_page(browser, runtime_site)) as opened:
-        python(opened, f"import gc, js, numpy as np, pyweb; files = '{server}'")
-        python(opened, "create = pyweb.InferenceSession.create; x = {'t0': np.ones((1, 8), 'f4')}")
         yield opened
+
+
+@pytest.fixture
+def page(shared_page, tmp_path, server):
+    shared_page.context.set_offline(False)
+    shared_page.evaluate("caches.delete('pyweb-models-v1')")
+    return prepared(shared_page, tmp_path, server)
+
+
+@pytest.fixture
+def switching_page(browser, runtime_site, tmp_path, server):
+    with closing(python_page(browser, runtime_site, stack_switching=True)) as opened:
+        yield prepared(opened, tmp_path, server)
+
+
+@pytest.fixture
+def new_page(browser, runtime_site, tmp_path, server):
+    """A page whose heap no other test has grown."""
+    with closing(python_page(browser, runtime_site)) as opened:
+        yield prepared(opened, tmp_path, server)
 
 
 def test_micropip_installs_the_built_wheel(browser, runtime_site, wheel, tmp_path, server):
@@ -65,7 +93,8 @@ def test_micropip_installs_the_built_wheel(browser, runtime_site, wheel, tmp_pat
     assert_close([got], reference(chain(2), {"t0": X}))
 
 
-def test_where_python_cannot_block_it_says_to_await(page):
+def test_where_python_cannot_block_it_says_to_await(switching_page):
+    page = switching_page
     python(page, "session = await create(files + '/model.onnx', device='webgpu')")
     for _ in range(2):  # cold, and warm
         with pytest.raises(Error, match=r"pyweb\.errors\.Error: .*run_async"):
@@ -199,8 +228,8 @@ def test_a_thousand_runs_grow_neither_the_heap_nor_gpu_memory(page):
 
 
 @pytest.mark.parametrize("external", [True, False])
-def test_weights_stream_past_the_heap(page, tmp_path, external):
-    model = chain(40, width=1024)
+def test_weights_stream_past_the_heap(new_page, tmp_path, external):
+    page, model = new_page, chain(40, width=1024)
     expected = reference(model, {"t0": np.ones((1, 1024), np.float32)})
     onnx.save(model, tmp_path / "large.onnx", save_as_external_data=external, location="large.bin")
     heap = "pyodide._module.HEAPU8.length"

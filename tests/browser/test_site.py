@@ -128,10 +128,7 @@ def test_minilm_agrees_with_the_desktop(browser, folder, site):
         feeds = {{name: decode(x) for name, x in {sent}.items()}}
         outputs = await session.run_async(None, feeds)
     """
-    with closing(browser.new_context()) as context:
-        # With stack switching, Chromium 156 now and then crashes here: see docs/limits.md.
-        context.add_init_script("delete WebAssembly.Suspending; delete WebAssembly.promising")
-        page = python_page(context, site)
+    with closing(python_page(browser, site)) as page:
         got = page.evaluate(
             "code => pyodide.runPythonAsync(code)", f"{code}\njson.dumps(encode(outputs))"
         )

@@ -3,6 +3,9 @@
 import type { RuntimeFiles } from "./env.js";
 import { buffersIn, type Call, pythonOnThisThread } from "./python.js";
 
+// pyweb never blocks here, and with stack switching Chromium's garbage collector can crash the tab.
+for (const name of ["Suspending", "promising"]) Reflect.deleteProperty(WebAssembly, name);
+
 let runtime: string | RuntimeFiles;
 const call = pythonOnThisThread(() => runtime);
 

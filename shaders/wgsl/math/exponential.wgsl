@@ -32,22 +32,20 @@ fn log1p_f32(x: f32) -> f32 { return select(log_f32(1.0 + x), log_near_one(x), a
 
 fn pow_f32(a: f32, b: f32) -> f32 {
     let whole = floor(b) == b;
-    var result = exp_f32(b * log_f32(abs_f32(a)));
-    if (whole && abs(b) < 64.0) {
-        // By squaring, which is exact wherever the result can be.
-        let n = u32(abs(b));
-        var power = abs_f32(a);
-        result = 1.0;
+    // By squaring, which is exact wherever the result can be.
+    let n = u32(min(abs(b), 64.0));
+    var power = abs_f32(a);
+    var product = 1.0;
 {% for bit in range(6) %}
-        result = select(result, result * power, (n & {{ 2 ** bit }}u) != 0u);
-        power *= power;
+    product = select(product, product * power, (n & {{ 2 ** bit }}u) != 0u);
+    power *= power;
 {% endfor %}
-        result = select(result, 1.0 / result, b < 0.0);
-    }
-    result = select(result, 1.0, magnitude(a) == 0x3f800000u && !isnan_f32(b));
-    result = select(result, with_sign_of(result, a), whole && floor(b * 0.5) != b * 0.5);
-    result = select(result, nan(), (a < 0.0 && is_finite(a) && !whole) || unordered(a, b));
-    return select(result, 1.0, magnitude(b) == 0u || bitcast<u32>(a) == 0x3f800000u);
+    product = select(product, 1.0 / product, b < 0.0);
+    var result = select(exp_f32(b * log_f32(abs_f32(a))), product, whole & (abs(b) < 64.0));
+    result = select(result, 1.0, (magnitude(a) == 0x3f800000u) & !isnan_f32(b));
+    result = select(result, with_sign_of(result, a), whole & (floor(b * 0.5) != b * 0.5));
+    result = select(result, nan(), ((a < 0.0) & is_finite(a) & !whole) | unordered(a, b));
+    return select(result, 1.0, (magnitude(b) == 0u) | (bitcast<u32>(a) == 0x3f800000u));
 }
 
 fn sigmoid_f32(x: f32) -> f32 {

@@ -1,6 +1,9 @@
 // Arithmetic on f32, with IEEE 754's answers for NaN and infinity. A compiler with fast math assumes
 // that neither exists, and reorders sums. So they are made from bits that it cannot know, and are
 // recognised by their bits, and a sum whose rounding matters is made opaque to it.
+//
+// The functions of this folder prefer `select`, `&` and `|` to `if`, `&&` and `||`. They are inlined
+// many times, and twenty or so short-circuit branches in a loop take SwiftShader over a minute.
 
 fn opaque_u32(bits: u32) -> u32 { return bits ^ u.zero; }
 fn opaque_f32(x: f32) -> f32 { return from_bits(opaque_u32(bitcast<u32>(x))); }
@@ -47,7 +50,7 @@ fn decomposed(x: f32) -> vec2<u32> {
 
 // Exact, by long division of the significands. WGSL's % rounds its quotient.
 fn fmod_f32(a: f32, b: f32) -> f32 {
-    if (!is_finite(a) || isnan_f32(b) || magnitude(b) == 0u) { return nan(); }
+    if (!is_finite(a) | isnan_f32(b) | (magnitude(b) == 0u)) { return nan(); }
     if (magnitude(a) < magnitude(b)) { return a; }
     let top = decomposed(a);
     let bottom = decomposed(b);

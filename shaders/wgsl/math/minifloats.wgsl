@@ -6,8 +6,8 @@ fn rounded_code(x: f32, mantissa: u32, bias: u32) -> u32 {
     let dropped = 23u - mantissa;
     let rebased = magnitude(x) - ((127u - bias) << 23u);
     let normal = (rebased + (1u << (dropped - 1u)) - 1u + ((rebased >> dropped) & 1u)) >> dropped;
-    if (bias == 127u || magnitude(x) >= ((128u - bias) << 23u)) { return normal; }
-    return u32(round(abs(x) * from_bits((126u + bias + mantissa) << 23u)));
+    let subnormal = u32(round(abs(x) * from_bits((126u + bias + mantissa) << 23u)));
+    return select(subnormal, normal, (bias == 127u) | (magnitude(x) >= ((128u - bias) << 23u)));
 }
 
 fn magnitude_of_code(code: u32, mantissa: u32, bias: u32) -> f32 {

@@ -1,4 +1,4 @@
-// The page of firefox.py. It uses pyweb's device as the Python side would.
+// The page of firefox_waits.py. It uses pyweb's device as the Python side would.
 
 const REPEATS = 31;
 const START_UP_MS = 12_000; // for which a new profile keeps the browser busy

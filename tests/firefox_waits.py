@@ -1,5 +1,7 @@
 """Times how long Firefox keeps pyweb waiting for a readback, and for a piece of an upload.
 
+`python -m tests.firefox_waits [EXECUTABLE]`
+
 Playwright cannot drive a stock Firefox, so the page posts its times to the server that it is from.
 """
 
