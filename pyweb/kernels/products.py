@@ -89,8 +89,11 @@ def product_tiling(
     if isinstance(depth, int) and isinstance(columns, int):
         if variant == "gemv" and not target.software:
             tiling = _balanced_gemv(columns, chunks=-(-depth // chunk))
-        elif size_class == _ORDINARY and isinstance(batches, int) and depth >= 128:
-            tiling = _filling(batches, rows, depth=depth, columns=columns)
+        elif variant == "tiled" and isinstance(batches, int):
+            if size_class == _LARGE and not _large_tiles_fill(rows, columns):
+                tiling = _ORDINARY
+            if tiling == _ORDINARY and depth >= 128:
+                tiling = _filling(batches, rows, depth=depth, columns=columns)
     candidates = _GEMV_TILINGS if variant == "gemv" else _TILINGS
     return tuned_or(
         step, target, tiling, reason=reason, candidates=candidates, size_class=size_class
@@ -165,6 +168,13 @@ def _size_class(variant: str, rows: Size, columns: Size, *, software: bool) -> P
     else:
         is_large = isinstance(columns, int) and columns >= 64 and at_most_for_speed(2048, rows)
     return _LARGE if is_large else _ORDINARY
+
+
+def _large_tiles_fill(rows: Size, columns: int) -> bool:
+    """Returns whether rows that are classed as many give enough large tiles of a narrow product."""
+    if isinstance(rows, int) or columns >= 4 * _LARGE.width:
+        return True
+    return at_most_for_speed(FULL * _LARGE.height, rows)
 
 
 def _in_registers(rows: Size, columns: Size) -> ProductTiling:

@@ -71,6 +71,10 @@ def test_attention_stays_within_128_registers(chip):
 @pytest.mark.parametrize("chip", CHIPS)
 def test_whole_models_fill_the_gpu_and_spill_nothing(chip):
     workloads = {name: SUITE[name]() for name in ("bert-shaped", "resnet-shaped")}
+    serialized, feeds = workloads["resnet-shaped"]
+    any_batch = onnx.load_from_string(serialized)
+    any_batch.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    workloads["a batch of any size"] = any_batch.SerializeToString(), feeds
     for name, kernels in compiled(chip, workloads).items():
         assert share_that_fills(kernels) >= 0.9, name
         assert not any(x.code.spills for x in kernels), name

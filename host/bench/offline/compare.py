@@ -28,7 +28,7 @@ class ChipOutcome:
 
     def __str__(self) -> str:
         tables = kernel_table(self.kernels), summary_table(self.kernels, self.host_times)
-        return "\n\n".join([f"On {self.chip}, a {CHIPS[self.chip]} chip:", *tables])
+        return "\n\n".join([f"On {self.chip} ({CHIPS[self.chip]}):", *tables])
 
 
 def kernels_on(
