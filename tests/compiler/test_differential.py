@@ -2,7 +2,7 @@
 
 Some runs are first tried with an interrupt at a random line.
 
-PYWEB_GRAPHS=20000 asks for a longer search, with new graphs each time.
+PYWEB_GRAPHS=3000 asks for a longer search, with new graphs each time. Give it `--timeout 0`.
 """
 
 import functools

@@ -115,8 +115,10 @@ def test_plain_exports_reach_the_same_kernels(family, dynamo):
     tokens = pyweb.generate(session, chat(), max_tokens=600)
     assert list(islice(tokens, 32)) == wanted
     before = session.stats
-    assert len(list(islice(tokens, 500))) == 500
-    assert (session.stats.plans_built, session.stats.host_nodes) == (before.plans_built, ())
+    for count, new_plans in [(150, 0), (350, 1)]:  # from 256 keys on, workgroups share them out
+        assert len(list(islice(tokens, count))) == count
+        assert session.stats.plans_built - before.plans_built == new_plans
+    assert session.stats.host_nodes == ()
     names = [x.name for x in session.get_inputs()][3:]
     feeds = step_feeds([1], [np.zeros((1, 2, 9, 32), np.float32)] * 4, True, names)
     kernels = kernels_of(session, feeds)
