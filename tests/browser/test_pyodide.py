@@ -37,14 +37,6 @@ def output_of(page, call):
     return np.float32(json.loads(python(page, f"str(({call})[0].tolist())")))
 
 
-def prepared(page, folder, address):
-    """Gives a page's Python a served model, and the names that the tests use."""
-    onnx.save(chain(2), folder / "model.onnx")
-    python(page, f"import gc, js, numpy as np, pyweb; files = '{address}'")
-    python(page, "create = pyweb.InferenceSession.create; x = {'t0': np.ones((1, 8), 'f4')}")
-    return page
-
-
 @pytest.fixture(scope="module")
 def shared_page(browser, runtime_site):
     """Pyodide takes seconds to start."""
@@ -53,23 +45,24 @@ def shared_page(browser, runtime_site):
 
 
 @pytest.fixture
-def page(shared_page, tmp_path, server):
-    shared_page.context.set_offline(False)
-    shared_page.evaluate("caches.delete('pyweb-models-v1')")
-    return prepared(shared_page, tmp_path, server)
+def page(request, browser, runtime_site, tmp_path, server):
+    """The shared page, or a new one if the test gives options for `python_page`."""
+    if hasattr(request, "param"):
+        opened = python_page(browser, runtime_site, **request.param)
+        request.addfinalizer(opened.close)
+    else:
+        opened = request.getfixturevalue("shared_page")
+        opened.context.set_offline(False)
+        opened.evaluate("caches.delete('pyweb-models-v1')")
+    onnx.save(chain(2), tmp_path / "model.onnx")
+    python(opened, f"import gc, js, numpy as np, pyweb; files = '{server}'")
+    python(opened, "create = pyweb.InferenceSession.create; x = {'t0': np.ones((1, 8), 'f4')}")
+    return opened
 
 
-@pytest.fixture
-def switching_page(browser, runtime_site, tmp_path, server):
-    with closing(python_page(browser, runtime_site, stack_switching=True)) as opened:
-        yield prepared(opened, tmp_path, server)
-
-
-@pytest.fixture
-def new_page(browser, runtime_site, tmp_path, server):
-    """A page whose heap no other test has grown."""
-    with closing(python_page(browser, runtime_site)) as opened:
-        yield prepared(opened, tmp_path, server)
+def in_a_new_page(**options):
+    """Marks a test that needs these options, or a heap that no other test has grown."""
+    return pytest.mark.parametrize("page", [options], indirect=True, ids=["new page"])
 
 
 def test_micropip_installs_the_built_wheel(browser, runtime_site, wheel, tmp_path, server):
@@ -93,8 +86,8 @@ def test_micropip_installs_the_built_wheel(browser, runtime_site, wheel, tmp_pat
     assert_close([got], reference(chain(2), {"t0": X}))
 
 
-def test_where_python_cannot_block_it_says_to_await(switching_page):
-    page = switching_page
+@in_a_new_page(stack_switching=True)
+def test_where_python_cannot_block_it_says_to_await(page):
     python(page, "session = await create(files + '/model.onnx', device='webgpu')")
     for _ in range(2):  # cold, and warm
         with pytest.raises(Error, match=r"pyweb\.errors\.Error: .*run_async"):
@@ -208,6 +201,7 @@ def test_a_warm_run_calls_javascript_equally_often_for_any_model(page, tmp_path)
     assert 0 < short == long
 
 
+@in_a_new_page()
 def test_a_thousand_runs_grow_neither_the_heap_nor_gpu_memory(page):
     python(
         page,
@@ -228,8 +222,9 @@ def test_a_thousand_runs_grow_neither_the_heap_nor_gpu_memory(page):
 
 
 @pytest.mark.parametrize("external", [True, False])
-def test_weights_stream_past_the_heap(new_page, tmp_path, external):
-    page, model = new_page, chain(40, width=1024)
+@in_a_new_page()
+def test_weights_stream_past_the_heap(page, tmp_path, external):
+    model = chain(40, width=1024)
     expected = reference(model, {"t0": np.ones((1, 1024), np.float32)})
     onnx.save(model, tmp_path / "large.onnx", save_as_external_data=external, location="large.bin")
     heap = "pyodide._module.HEAPU8.length"
