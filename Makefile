@@ -23,6 +23,8 @@ lint: .venv/extra-test node_modules
 
 conformance: .venv/extra-test adapter $(OLDER)
 	$(BIN)/pyweb conformance --browser native --browser chromium --browser $(OLDER)
+	$(BIN)/pyweb conformance --export --browser native --browser chromium \
+		--html conformance-export.html --junit conformance-export.xml
 
 operators: .venv/extra-test adapter
 	$(BIN)/python -m tests.operator_docs

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import pyweb
 
-from . import check, devices, explain, generate, profile, run, serve, tune
+from . import check, devices, explain, export, generate, profile, run, serve, tune
 from .bench import command as bench
 from .conformance import command as conformance
 from .quantize import command as quantize
@@ -24,6 +24,7 @@ _COMMANDS = {
     "tune": tune,
     "quantize": quantize,
     "generate": generate,
+    "export": export,
     "conformance": conformance,
     "site": site,
     "serve": serve,

@@ -6,7 +6,7 @@ import pyweb
 from pyweb.api.inspection import Inspector
 
 from .options import add_device_argument, add_session_arguments, feeds_for, open_session
-from .text import printable, table
+from .text import counted, printable, table
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,8 +27,9 @@ def execute(arguments: argparse.Namespace) -> None:
     shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in feeds.items())
     print(printable(f"On {session.device.name if session.device else 'the CPU'}, for {shapes}:"))
     print(
-        f"{found.model_nodes} nodes become {len(found.kernels)} dispatches of"
-        f" {len({kernel.wgsl for kernel in found.kernels})} programs, with"
+        f"{counted(found.model_nodes, 'node becomes', 'nodes become')}"
+        f" {counted(len(found.kernels), 'dispatch', 'dispatches')} of"
+        f" {counted(len({kernel.wgsl for kernel in found.kernels}), 'program')}, with"
         f" {found.weight_bytes / 1e6:.1f} MB of weights and at most"
         f" {found.live_bytes / 1e6:.1f} MB of live tensors.\n"
     )

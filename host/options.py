@@ -52,6 +52,11 @@ def add_kernel_arguments(parser: argparse.ArgumentParser) -> None:
     add("--adapter", metavar="TEXT", help="use the adapter whose name contains this text")
     add("--variants", default="", metavar="LIST", help="hardware, software, or as in matmul=gemv")
     add("--tuning", metavar="FILE", help="a file that pyweb tune wrote")
+    add_precision_arguments(parser)
+
+
+def add_precision_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("--float32-activations", action="store_true", help="compute a float16 model in float32")
     add("--fast-float16", action="store_true", help="multiply and add in float16 within products")
 

@@ -20,3 +20,8 @@ def table(rows: Iterable[Sequence[Any]], headers: Sequence[str], **options: Any)
     """Formats rows as a table of printable text. `options` go to `tabulate`."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     return tabulate(cells, headers, disable_numparse=True, **options)
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    """Returns a number with its noun, as in "1 plan" and "2 plans"."""
+    return f"{number} {noun if number == 1 else plural or noun + 's'}"

@@ -1,7 +1,9 @@
-"""Compares pyweb's npm package with onnxruntime-web, in one browser."""
+"""Compares pyweb's npm package, and an export, with onnxruntime-web, in one browser."""
 
 import functools
 import json
+import re
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -12,9 +14,11 @@ from typing import Any
 
 import onnx
 
+import pyweb
 from pyweb.api.cases import decode, encode
+from pyweb.api.exporting import Exporter
 
-from ..browsers import blank_page, driver, launch, python_page
+from ..browsers import blank_page, driver, launch
 from ..serve import serving
 from ..site.bundle import bundle
 from ..site.pins import PINS, unpack_npm
@@ -26,12 +30,11 @@ _PEER_FILES = [
     "ort.webgpu.min.mjs",
     *(f"ort-wasm-simd-threaded.asyncify.{x}" for x in ("mjs", "wasm")),
 ]
-_FIRST_RUN = """async ([runner, feeds]) =>
-    (await import('./page.js')).firstRun(runner, JSON.parse(feeds))"""
+_PAGE = '<!doctype html><title>pyweb</title><script type="module" src="page.js"></script>'
+_FIRST_RUN = "async () => (await import('./page.js')).firstRun"
 _WARM_RUN = "async () => (await import('./page.js')).warmRun()"
-_PYTHON_SHARE = (
-    "([code, ...rest]) => (pyodide.runPython(code), pyodide.globals.get('milliseconds')(...rest))"
-)
+_RELEASE = "async () => (await import('./page.js')).release()"
+_MODEL_FILE = re.compile(r"/(model\.onnx|feeds\.json|weights-)")
 _ADAPTER_INFO = """async () => {
     const { info } = await navigator.gpu.requestAdapter();
     return [info.description || `${info.vendor} ${info.architecture}`, info.isFallbackAdapter];
@@ -48,6 +51,7 @@ def open_browser(name: str, *, repeats: int, precompile: str | None) -> Iterator
         bundle("src/index.ts", root / "pyweb.js")
         unpack_npm("onnxruntime-web", [f"dist/{file}" for file in _PEER_FILES], root / "ort")
         (root / "page.js").write_bytes(files(__package__).joinpath("page.js").read_bytes())
+        (root / "page.html").write_text(_PAGE, "utf-8")
         blank_page(root)
         with serving(root, sent=sent) as site:
             browser = launch(playwright, name)
@@ -92,33 +96,51 @@ class Browser:
         _, expected = oracle_for(model, feeds)
         data = model if isinstance(model, bytes) else onnx.load(model).SerializeToString()
         (self.root / "model.onnx").write_bytes(data)
-        feeds_json = json.dumps({input_name: encode(x) for input_name, x in feeds.items()})
+        encoded = {input_name: encode(x) for input_name, x in feeds.items()}
+        (self.root / "feeds.json").write_text(json.dumps(encoded), "utf-8")
         outcome = Outcome(name)
+        runners = ["pyweb", "export", "peer"]
+        try:
+            self._export(model, feeds)
+        except pyweb.Error as error:
+            outcome.record_failure("export", error)
+            runners.remove("export")
         downloads = outcome.figures["runtime downloaded, MB"] = {}
         first_results = outcome.figures["to the first result, s"] = {}
+        second_visits = outcome.figures["on a second visit, s"] = {}
         runs: dict[str, Run] = {}
         with ExitStack() as pages:
-            for runner in ("pyweb", "peer"):
-                page = pages.enter_context(closing(_fresh_page(self.browser, self.site)))
+            for runner in runners:
+                page = pages.enter_context(closing(self.browser.new_page()))
                 self.sent.clear()
                 try:
-                    first = page.evaluate(_FIRST_RUN, [runner, feeds_json])
+                    first = self._visit(page, runner)
+                    sizes = [size for path, size in self.sent if not _MODEL_FILE.search(path)]
+                    page.evaluate(_RELEASE)
+                    second = self._visit(page, runner)
                 except Error as error:
                     outcome.record_failure(runner, error)
                     continue
-                if outcome.check(runner, decode(first["outputs"]), expected):
+                if all(
+                    outcome.check(runner, decode(x["outputs"]), expected) for x in (first, second)
+                ):
                     runs[runner] = functools.partial(page.evaluate, _WARM_RUN)
-                    first_results[runner] = first["seconds"]
-                    sizes = [size for path, size in self.sent if path != "/model.onnx"]
+                    first_results[runner], second_visits[runner] = (
+                        first["seconds"],
+                        second["seconds"],
+                    )
                     downloads[runner] = sum(sizes) / 1e6
             outcome.timings = time_in_turn(runs, self.repeats)
-        if "pyweb" in runs:
-            outcome.figures["Python's share, ms"] = {"pyweb": self._python_share(feeds_json)}
         return outcome
 
-    def _python_share(self, feeds_json: str) -> float:
-        """Returns the milliseconds of a warm run that Python itself takes."""
-        code = files(__package__).joinpath("share.py").read_text("utf-8")
-        arguments = [code, f"{self.site}model.onnx", feeds_json, self.repeats]
-        with closing(python_page(self.browser, self.site)) as page:
-            return float(page.evaluate(_PYTHON_SHARE, arguments))
+    def _visit(self, page: Any, runner: str) -> Any:
+        page.goto(f"{self.site}page.html?{runner}")
+        return page.evaluate(_FIRST_RUN)
+
+    def _export(self, model: bytes | str, feeds: dict[str, Any]) -> None:
+        folder = self.root / "export"
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        Exporter.open(model, pyweb.SessionOptions()).write(
+            lambda name, data: (folder / name).write_bytes(data), samples=lambda: [feeds]
+        )

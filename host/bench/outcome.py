@@ -15,7 +15,7 @@ from .measure import Timing, error_of, tolerance_for
 class Outcome:
     """What was measured on one workload. A runner that fails its check is not timed.
 
-    The dictionaries are keyed by the runner: "pyweb", "peer" or "cpu".
+    The dictionaries are keyed by the runner: "pyweb", "export", "peer" or "cpu".
     """
 
     name: str

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from ..text import printable, table
 from .outcome import Outcome
 
-_TITLES = {"pyweb": "pyweb", "peer": "ort WebGPU", "cpu": "ort CPU"}
+_TITLES = {"pyweb": "pyweb", "export": "its export", "peer": "ort WebGPU", "cpu": "ort CPU"}
 _TARGET_SLOWDOWN, _TARGET_MILLISECONDS = 60, 50  # a stepwise case must meet one of them
 
 
 def report(outcomes: Sequence[Outcome]) -> str:
     """Returns a table of times, a table of any other figures, and a line for each problem."""
-    runners = ["pyweb", "peer", "cpu"] if "cpu" in outcomes[0].timings else ["pyweb", "peer"]
+    runners = [
+        x for x in _TITLES if x in ("pyweb", "peer") or any(x in y.timings for y in outcomes)
+    ]
     titles = [_TITLES[runner] for runner in runners]
     time_rows, figure_rows = [], []
     for outcome in outcomes:

@@ -21,6 +21,14 @@ _CONTAINER_READERS: dict[str, tuple[Any, Any]] = {
     "sequence_type": (onnx.SequenceProto, numpy_helper.to_list),
     "optional_type": (onnx.OptionalProto, numpy_helper.to_optional),
 }
+_UNREADABLE = (
+    DecodeError,
+    OSError,
+    ValueError,
+    TypeError,
+    AttributeError,
+    onnx.checker.ValidationError,
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,12 @@ class Case:
     rtol: float = 1e-3
     atol: float = 1e-7
     variants: str = ""
+    data_sets: Sequence[str] = ()  # the names of the runs, if they are folders
+    is_onnxs: bool = False  # only ONNX's own cases can be known exceptions
+    problem: str = ""  # why it cannot be read
+
+    def data_set(self, run: int) -> str:
+        return self.data_sets[run] if self.data_sets else f"data set {run}"
 
     @property
     def operators(self) -> set[str]:
@@ -61,7 +75,9 @@ def node_cases() -> list[Case]:
             (dict(zip(names, map(_to_numpy, inputs), strict=False)), list(map(_to_numpy, outputs)))
             for inputs, outputs in test.data_sets
         ]
-        cases.append(Case(test.name, test.model, runs, rtol=test.rtol, atol=test.atol))
+        cases.append(
+            Case(test.name, test.model, runs, rtol=test.rtol, atol=test.atol, is_onnxs=True)
+        )
     return cases
 
 
@@ -72,10 +88,11 @@ def folder_cases(root: Path) -> list[Case]:
         raise pyweb.InputError(f"there is no test_data_set_* folder under {str(root)!r}.")
     cases = []
     for folder in folders:
+        name = folder.relative_to(root.parent).as_posix()
         try:
-            cases.append(_read_case(folder.relative_to(root.parent).as_posix(), folder))
-        except (DecodeError, ValueError, TypeError, onnx.checker.ValidationError) as error:
-            raise pyweb.InputError(f"the case in {str(folder)!r} cannot be read: {error}") from None
+            cases.append(_read_case(name, folder))
+        except _UNREADABLE as error:
+            cases.append(Case(name, onnx.ModelProto(), [], problem=f"it cannot be read: {error}"))
     return cases
 
 
@@ -92,15 +109,15 @@ def _read_case(name: str, folder: Path) -> Case:
     if len(models) != 1:
         raise ValueError(f"it has {len(models)} .onnx files")
     model = onnx.load(models[0])
-    runs = []
-    for data_set in sorted(folder.glob("test_data_set_*")):
+    runs, data_sets = [], sorted(folder.glob("test_data_set_*"))
+    for data_set in data_sets:
         feeds = _read_values(data_set, "input", _fed_inputs(model))
         outputs = _read_values(data_set, "output", model.graph.output)
         runs.append((feeds, list(outputs.values())))
     path = folder / "data.json"
     settings = json.loads(path.read_bytes()) if path.exists() else {}
     rtol, atol = float(settings.get("rtol", Case.rtol)), float(settings.get("atol", Case.atol))
-    return Case(name, model, runs, rtol=rtol, atol=atol)
+    return Case(name, model, runs, rtol=rtol, atol=atol, data_sets=[x.name for x in data_sets])
 
 
 def _read_values(

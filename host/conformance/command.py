@@ -22,7 +22,7 @@ from ..tools import needing
 from . import reports
 from .cases import Case, case_files, folder_cases, node_cases
 from .judge import Runner, Verdict, verdicts
-from .runners import InBrowser, natively
+from .runners import InBrowser, exported_natively, natively
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="PATH_OR_CHANNEL",
         help="a Chromium, a channel such as chrome-beta or msedge, or native; repeatable",
     )
+    add("--export", action="store_true", help="export each case, and run that")
     add("-k", metavar="EXPR", help="select by name, as in pytest: 'conv and not integer'")
     add("--html", type=Path, default=Path("conformance.html"), metavar="FILE")
     add("--junit", type=Path, default=Path("conformance.xml"), metavar="FILE")
@@ -56,10 +57,10 @@ def _selected(cases: list[Case], text: str) -> list[Case]:
     return list(filter(matches, cases))
 
 
-def _runners(names: Sequence[str]) -> Iterator[tuple[str, Runner]]:
+def _runners(names: Sequence[str], *, exports: bool) -> Iterator[tuple[str, Runner]]:
     """Yields a title and a runner for each --browser. Only one browser is open at a time."""
     if not names or "native" in names:
-        yield f"native, {pyweb.Device().name}", natively
+        yield f"native, {pyweb.Device().name}", exported_natively if exports else natively
     browsers = [name for name in dict.fromkeys(names) if name != "native"]
     if not browsers:
         return
@@ -68,20 +69,22 @@ def _runners(names: Sequence[str]) -> Iterator[tuple[str, Runner]]:
         serving(Path(folder)) as site,
         driver() as playwright,
     ):
-        write_runtime(Path(folder, "runtime"))
+        if not exports:
+            write_runtime(Path(folder, "runtime"))
         blank_page(Path(folder))
         for name in browsers:
-            with closing(InBrowser(playwright, name, site)) as runner:
+            runner = InBrowser(playwright, name, site=site, folder=Path(folder), exports=exports)
+            with closing(runner):
                 yield runner.title(), runner
 
 
 def _judged(cases: Sequence[Case], runner: Runner, *, title: str) -> list[Verdict]:
     """Returns a runner's verdicts, and prints its failures and a summary."""
-    pending = verdicts(cases, runner)
-    found = list(tqdm(pending, desc=title, total=len(cases), leave=False, disable=None))
-    for case, verdict in zip(cases, found, strict=True):
+    pending, found = zip(cases, verdicts(cases, runner), strict=True), []
+    for case, verdict in tqdm(pending, desc=title, total=len(cases), leave=False, disable=None):
+        found.append(verdict)
         if verdict.status == "failed":
-            print(printable(f"FAILED {case.name}: {verdict.message}"))
+            tqdm.write(printable(f"FAILED {case.name}: {verdict.message}"))
     print(f"{title}: {reports.summary(found)}")
     return found
 
@@ -101,10 +104,11 @@ def execute(arguments: argparse.Namespace) -> int:
     names = [case.name for case in cases]
     results = {}
     try:
-        for title, runner in _runners(arguments.browser):
+        for title, runner in _runners(arguments.browser, exports=arguments.export):
             results[title] = _judged(cases, runner, title=title)
     finally:  # a browser that fails to start does not cost the results of the others
         if results:
             write_target(arguments.html, reports.matrix(names, results))
             write_target(arguments.junit, reports.junit(names, results))
+            print(printable(f"The report is {arguments.html}, and as JUnit {arguments.junit}."))
     return any(verdict.status == "failed" for found in results.values() for verdict in found)

@@ -1,7 +1,5 @@
 """Sends cases to wherever they run, and compares what comes back."""
 
-import base64
-import json
 import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,12 +9,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pyweb.api.cases import decode, encode
+from pyweb.api.cases import Answer, decode, encode
 
 from .cases import Case
 
-Runner = Callable[[str], str]  # takes and returns JSON, as `run_cases` does
-Status = Literal["passed", "passed on the host", "known exception", "failed"]
+Runner = Callable[[Sequence[Case], str], list[Answer]]  # takes cases and a device
+Status = Literal["passed", "passed on the host", "known exception", "needs Python", "failed"]
 
 _BATCH_SIZE = 25
 EXCEPTIONS = tomllib.loads(files(__package__).joinpath("exceptions.toml").read_text("utf-8"))
@@ -29,7 +27,7 @@ class Verdict:
 
 
 def known_reason(name: str, *, in_browser: bool = False) -> str | None:
-    """Returns why this case is expected to fail, or None if it is not a known exception."""
+    """Returns why this node case is expected to fail, or None if it is not a known exception."""
     for entry in EXCEPTIONS["exception"]:
         applies = in_browser or not entry.get("only_in_browsers")
         if applies and any(fnmatchcase(name, pattern) for pattern in entry["cases"]):
@@ -41,42 +39,43 @@ def verdicts(cases: Sequence[Case], run: Runner, device: str = "webgpu") -> Iter
     """Runs the cases in batches, and yields a verdict for each, in their order."""
     for start in range(0, len(cases), _BATCH_SIZE):
         batch = cases[start : start + _BATCH_SIZE]
-        request = [
-            {
-                "model": base64.b64encode(case.model.SerializeToString()).decode(),
-                "feeds": [{name: encode(x) for name, x in feeds.items()} for feeds, _ in case.runs],
-                "variants": case.variants,
-                "device": device,
-            }
-            for case in batch
-        ]
-        yield from map(_verdict, batch, json.loads(run(json.dumps(request))))
+        answers = iter(run([case for case in batch if not case.problem], device))
+        for case in batch:
+            yield Verdict("failed", case.problem) if case.problem else _verdict(case, next(answers))
 
 
-def _verdict(case: Case, answer: dict[str, Any]) -> Verdict:
-    problem = answer.get("error")
+def _verdict(case: Case, answer: Answer) -> Verdict:
+    problem, run = answer.get("error"), answer.get("run")
+    if answer.get("needs_python"):
+        return Verdict("needs Python", problem or "")
     if problem is None:
-        try:
-            compare(decode(answer["outputs"]), [list(outputs) for _, outputs in case.runs], case)
+        problem = next(_differences(case, decode(answer["outputs"])), None)
+        if problem is None:
             return Verdict("passed on the host" if answer["on_host"] else "passed")
-        except AssertionError as error:
-            problem = " ".join(str(error).split())[:300]
-    reason = known_reason(case.name, in_browser=answer.get("in_browser", False))
+    elif run is not None:
+        problem = f"{case.data_set(run)}: {problem}"
+    reason = case.is_onnxs and known_reason(case.name, in_browser=answer.get("in_browser", False))
     return Verdict("known exception", reason) if reason else Verdict("failed", problem)
 
 
-def compare(got: Any, expected: Any, case: Case) -> None:
-    """Raises AssertionError unless a tensor, a list or an empty optional is as expected."""
+def _differences(case: Case, results: Sequence[Sequence[Any]]) -> Iterator[str]:
+    """Yields what is wrong with each output of each data set."""
+    for run, (outputs, (_, expected)) in enumerate(zip(results, case.runs, strict=True)):
+        for declared, got, wanted in zip(case.model.graph.output, outputs, expected, strict=True):
+            if problem := difference(got, wanted, case):
+                yield f"{case.data_set(run)}, output {declared.name!r}: {problem}"
+
+
+def difference(got: Any, expected: Any, case: Case) -> str | None:
+    """Returns how a tensor, a list or an empty optional differs from what is expected."""
     if expected is None:
-        if got is not None:
-            raise AssertionError("the outputs differ in kind or number")
-    elif isinstance(expected, list):
-        if not isinstance(got, list) or len(got) != len(expected):
-            raise AssertionError("the outputs differ in kind or number")
-        for got_item, expected_item in zip(got, expected, strict=True):
-            compare(got_item, expected_item, case)
-    else:
-        _compare_tensors(got, np.asarray(expected), case)
+        return None if got is None else "it has a value, and should be empty"
+    if not isinstance(expected, list):
+        return _tensor_difference(got, np.asarray(expected), case)
+    if not isinstance(got, list) or len(got) != len(expected):
+        return f"it is not a sequence of {len(expected)}"
+    problems = (difference(*pair, case) for pair in zip(got, expected, strict=True))
+    return next((f"in item {place}, {x}" for place, x in enumerate(problems) if x), None)
 
 
 def _is_ml_dtype(array: Any) -> bool:
@@ -84,21 +83,31 @@ def _is_ml_dtype(array: Any) -> bool:
     return bool(array.dtype.isbuiltin == 2)
 
 
-def _compare_tensors(got: Any, expected: Any, case: Case) -> None:
+def _tensor_difference(got: Any, expected: Any, case: Case) -> str | None:
     if expected.dtype.kind in "OUS":
         expected = decode(encode(expected))  # gives strings the form in which results arrive
     if not isinstance(got, np.ndarray):
-        raise AssertionError("a tensor was expected")
+        return "it is no tensor"
     if _is_ml_dtype(expected) and got.itemsize == expected.itemsize:
         got = got.view(expected.dtype)  # a browser has only the bits of such a type
     if (got.dtype, got.shape) != (expected.dtype, expected.shape):
-        wanted = f"{expected.dtype} {list(expected.shape)}"
-        raise AssertionError(f"an output is {got.dtype} {list(got.shape)}, not {wanted}")
+        return f"it is {got.dtype} {list(got.shape)}, not {expected.dtype} {list(expected.shape)}"
     if expected.dtype.kind in "iubO":
-        np.testing.assert_array_equal(got, expected)
-        return
-    # ONNX's own runner lets bfloat16 differ by two units in the last place.
-    rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
-    if _is_ml_dtype(expected):
-        got, expected = got.astype(np.float32), expected.astype(np.float32)
-    np.testing.assert_allclose(got, expected, rtol=rtol, atol=case.atol)
+        is_wrong, allowed = np.asarray(got != expected), ""
+    else:
+        # ONNX's own runner lets bfloat16 differ by two units in the last place.
+        rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
+        if _is_ml_dtype(expected):
+            got, expected = got.astype(np.float32), expected.astype(np.float32)
+        is_wrong = ~np.isclose(got, expected, rtol=rtol, atol=case.atol, equal_nan=True)
+        allowed = f" by more than rtol {rtol:g} and atol {case.atol:g}"
+    if not is_wrong.any():
+        return None
+    with np.errstate(invalid="ignore"):
+        errors = is_wrong * 1.0 if got.dtype == object else abs(got.astype(float) - expected)
+    worst = np.unravel_index(np.argmax(np.where(is_wrong, errors, -1)), got.shape)
+    size = "" if got.dtype == object else f", {errors[worst]:.3g},"
+    return (
+        f"{is_wrong.sum()} of {got.size} elements differ{allowed}. The largest error{size} is at"
+        f" {list(map(int, worst))}: {got[worst]!s} in place of {expected[worst]!s}"
+    )

@@ -1,5 +1,6 @@
 """Formats verdicts as a summary line, as an HTML matrix and as JUnit XML."""
 
+import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
@@ -7,21 +8,24 @@ from xml.etree import ElementTree
 
 from minijinja import Environment
 
-from ..text import printable
+from ..text import counted, printable
 from .judge import Verdict
 
 Results = Mapping[str, Sequence[Verdict]]  # by the title of a build, in the order of the cases
 
-_JUNIT_TAGS = {"failed": "failure", "known exception": "skipped"}
+_JUNIT_TAGS = {"failed": "failure", "known exception": "skipped", "needs Python": "skipped"}
 
 
 def summary(verdicts: Sequence[Verdict]) -> str:
     counts = Counter(verdict.status for verdict in verdicts)
     hosted = counts["passed on the host"]
-    return (
-        f"{counts['passed'] + hosted} passed ({hosted} of them with work on the host),"
-        f" {counts['known exception']} known exceptions, {counts['failed']} failed"
-    )
+    passed = f"{counts['passed'] + hosted} passed"
+    if counts["needs Python"]:
+        passed += f", {counts['needs Python']} not exported because they need Python"
+    else:
+        passed += f" ({hosted} of them with work on the host)"
+    known = counted(counts["known exception"], "known exception")
+    return f"{passed}, {known}, {counts['failed']} failed"
 
 
 def matrix(names: Sequence[str], results: Results) -> str:
@@ -31,8 +35,9 @@ def matrix(names: Sequence[str], results: Results) -> str:
         for name, *cells in zip(names, *results.values(), strict=True)
     ]
     columns = [(title, summary(verdicts)) for title, verdicts in results.items()]
+    made = time.strftime("%Y-%m-%d %H:%M %Z")
     source = files(__package__).joinpath("matrix.html").read_text("utf-8")
-    return Environment().render_str(source, "matrix.html", rows=rows, columns=columns)
+    return Environment().render_str(source, "matrix.html", rows=rows, columns=columns, made=made)
 
 
 def junit(names: Sequence[str], results: Results) -> bytes:
@@ -45,7 +50,8 @@ def junit(names: Sequence[str], results: Results) -> bytes:
             "testsuite",
             tests=str(len(names)),
             failures=str(counts["failed"]),
-            skipped=str(counts["known exception"]),
+            skipped=str(counts["known exception"] + counts["needs Python"]),
+            timestamp=time.strftime("%Y-%m-%dT%H:%M:%S"),
             name=title,
         )
         for name, verdict in zip(names, verdicts, strict=True):

@@ -1,32 +1,99 @@
-"""Runs batches of cases in this process, or under Pyodide in a browser."""
+"""Runs batches of cases in this process or in a browser, as sessions or as exports."""
 
 import asyncio
 import json
+import tempfile
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
-from pyweb.api.cases import run_cases
+import pyweb
+from pyweb.api.cases import Answer, encode, run_cases
+from pyweb.api.exporting import MANIFEST, Exporter, needs_python
 
 from ..browsers import launch, python_page
+from .cases import Case
 
-_RUN = "request => pyodide.pyimport('pyweb.api.cases').run_cases(request)"
-_ADAPTER = "pyodide.runPythonAsync('import pyweb; (await pyweb.Device.create()).name')"
+# Large files are served, since the browser's debugging protocol takes minutes over them.
+_RUN_IN_PYODIDE = """async ([folder, count]) => {
+    const read = async (name) => (await fetch(folder + name)).blob();
+    const models = await Promise.all(Array.from({ length: count }, (_, i) => read(`${i}.onnx`)));
+    const request = await (await read("request.json")).text();
+    return pyodide.pyimport("pyweb.api.cases").run_cases(request, models);
+}"""
+_RUN_EXPORTS = "async ([folder]) => (await import(folder + 'page.js')).runCases()"
+_ADAPTER = """async () => {
+    const { info } = await navigator.gpu.requestAdapter();
+    return info.description || `${info.vendor} ${info.architecture}`;
+}"""
 
 
-def natively(request: str) -> str:
-    """Runs a batch in this process."""
+def _request(cases: Sequence[Case], device: str) -> str:
+    def feeds_of(case: Case) -> list[dict[str, Any]]:
+        return [{name: encode(x) for name, x in feeds.items()} for feeds, _ in case.runs]
+
+    return json.dumps(
+        [{"feeds": feeds_of(x), "variants": x.variants, "device": device} for x in cases]
+    )
+
+
+def _in_a_thread(cases: Sequence[Case], device: str, models: Sequence[Any]) -> list[Answer]:
     with ThreadPoolExecutor(1) as thread:  # Playwright's event loop may own the calling thread
-        return thread.submit(asyncio.run, run_cases(request)).result()
+        work = run_cases(_request(cases, device), models)
+        return list(json.loads(thread.submit(asyncio.run, work).result()))
+
+
+def natively(cases: Sequence[Case], device: str) -> list[Answer]:
+    return _in_a_thread(cases, device, [case.model.SerializeToString() for case in cases])
+
+
+def exported_natively(cases: Sequence[Case], device: str) -> list[Answer]:
+    with tempfile.TemporaryDirectory() as folder:
+
+        def run(exported: Sequence[Case]) -> list[Answer]:
+            models = [Path(folder, str(number), MANIFEST) for number in range(len(exported))]
+            return _in_a_thread(exported, device, models)
+
+        return _as_exports(cases, Path(folder), run)
+
+
+def _as_exports(
+    cases: Sequence[Case], folder: Path, run: Callable[[Sequence[Case]], list[Answer]]
+) -> list[Answer]:
+    """Exports cases into numbered folders, and runs those for which that works."""
+    refusals: dict[int, Answer] = {}
+    for place, case in enumerate(cases):
+        try:
+            _export(case, folder / str(place - len(refusals)))
+        except Exception as error:  # a case that breaks pyweb itself is a result like any other
+            refusals[place] = {"error": f"{type(error).__name__}: {error}"}
+            refusals[place]["needs_python"] = needs_python(error)
+    answers = iter(run([x for place, x in enumerate(cases) if place not in refusals]))
+    return [refusals.get(place) or next(answers) for place in range(len(cases))]
+
+
+def _export(case: Case, target: Path) -> None:
+    target.mkdir(exist_ok=True)
+    Exporter.open(case.model, pyweb.SessionOptions()).write(
+        lambda name, data: (target / name).write_bytes(data),
+        samples=lambda: [feeds for feeds, _ in case.runs],
+    )
 
 
 class InBrowser:
     """Runs batches in a browser, which is launched at the first use.
 
-    A browser that crashes fails its batch, and is launched again for the next.
+    `site` is the URL of `folder`, which holds `blank.html`, and `runtime/` unless the cases are run
+    as `exports`. A browser that crashes fails its batch, and is launched again for the next.
     """
 
-    def __init__(self, playwright: Any, name: str, site: str) -> None:
-        self._playwright, self._name, self._site = playwright, name, site
+    def __init__(
+        self, playwright: Any, name: str, *, site: str, folder: Path, exports: bool = False
+    ) -> None:
+        self._playwright, self._name, self._site, self._folder = playwright, name, site, folder
+        self._exports = exports
         self._page: Any = None
 
     def title(self) -> str:
@@ -34,23 +101,42 @@ class InBrowser:
         page = self._open_page()
         return f"{self._name} {page.context.browser.version}, {page.evaluate(_ADAPTER)}"
 
-    def __call__(self, request: str) -> str:
-        from playwright.sync_api import Error
-
-        page = self._open_page()
-        try:
-            return str(page.evaluate(_RUN, request))
-        except Error as error:
-            self.close()
-            problem = {"error": f"the browser failed: {error.message[:300]}"}
-            return json.dumps([problem] * len(json.loads(request)))
+    def __call__(self, cases: Sequence[Case], device: str) -> list[Answer]:
+        with tempfile.TemporaryDirectory(dir=self._folder) as name:
+            batch = Path(name)
+            if self._exports:
+                (batch / "page.js").write_bytes(files(__package__).joinpath("page.js").read_bytes())
+                return _as_exports(
+                    cases, batch, lambda x: self._run(_RUN_EXPORTS, batch, x, device)
+                )
+            for number, case in enumerate(cases):
+                (batch / f"{number}.onnx").write_bytes(case.model.SerializeToString())
+            return self._run(_RUN_IN_PYODIDE, batch, cases, device)
 
     def close(self) -> None:
         page, self._page = self._page, None
         if page is not None:
             page.context.browser.close()
 
+    def _run(self, script: str, batch: Path, cases: Sequence[Case], device: str) -> list[Answer]:
+        from playwright.sync_api import Error
+
+        if not cases:
+            return []
+        (batch / "request.json").write_text(_request(cases, device), "utf-8")
+        page = self._open_page()
+        try:
+            return list(
+                json.loads(page.evaluate(script, [f"{self._site}{batch.name}/", len(cases)]))
+            )
+        except Error as error:
+            self.close()
+            return [{"error": f"the browser failed: {error.message[:300]}"}] * len(cases)
+
     def _open_page(self) -> Any:
         if self._page is None:
-            self._page = python_page(launch(self._playwright, self._name), self._site)
+            browser = launch(self._playwright, self._name)
+            self._page = browser.new_page() if self._exports else python_page(browser, self._site)
+            if self._exports:
+                self._page.goto(f"{self._site}blank.html")
         return self._page

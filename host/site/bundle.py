@@ -24,5 +24,8 @@ def bundle(entry: str, target: Path) -> None:
                 Path(folder, "new").rename(tools)
     # Node looks for packages above the importing file, so the sources go beside them.
     with tempfile.TemporaryDirectory(dir=tools) as folder:
-        shutil.copytree(WEB, folder, dirs_exist_ok=True)
-        call("node", "build.mjs", entry, target.resolve(), cwd=Path(folder))
+        apart = shutil.ignore_patterns("__pycache__", "host", "shaders", "web")
+        for package in ("pyweb", "pyweb.shaders", "pyweb.web"):  # as in a checkout
+            copy = Path(folder, package.rpartition(".")[2])
+            shutil.copytree(str(files(package)), copy, ignore=apart)
+        call("node", "build.mjs", entry, target.resolve(), cwd=Path(folder, "web"))

@@ -62,6 +62,9 @@ def _write_own_wheel(target: Path) -> None:
                     "shaders",
                 ):
                     wheel.write(path, f"{package.replace('.', '/')}/{inner.as_posix()}")
+        for path in sorted(Path(str(files("pyweb.web")), "export").iterdir()):
+            wheel.write(path, f"pyweb/web/export/{path.name}")
+        wheel.writestr("pyweb/web/__init__.py", "")
         headers = ["Metadata-Version: 2.1", "Name: pyweb", f"Version: {installed.version}"]
         headers += [f"Requires-Dist: {entry}" for entry in installed.requires or ()]
         wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(headers) + "\n")

@@ -1,170 +1,202 @@
-"""What the npm package calls.
+"""What the npm package calls. Its executor is in JavaScript, and Python compiles for it.
 
-A tensor crosses as {type, dims, data}, its data bytes or strings. One that stays on the GPU has a
-`handle` in place of its data. Sessions, such tensors and streams of tokens are all held by number.
+An array crosses as {type, shape, bytes}, with no bytes if it is on the GPU. Plans and names cross
+as JSON text. The page refers to each open model by a number of its own choosing.
 """
 
-import dataclasses
-import itertools
+import json
+import zipfile
 from collections.abc import Awaitable, Callable
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import js
 import numpy as np
-from pyodide.ffi import to_js
+from pyodide.ffi import jsnull, to_js
 
 import pyweb
-from pyweb.api.device import resolve
+from pyweb.api.exporting import Exporter
 from pyweb.api.inspection import Inspector
+from pyweb.api.options import TUNING_FILE, settings_of
+from pyweb.diagnostics import tuning_file
+from pyweb.engine import description
+from pyweb.engine.engine import Engine
+from pyweb.engine.remote import RemotePlanner
+from pyweb.ir import dtypes
+from pyweb.ir.inputs import OnDevice
+from pyweb.kernels.core.target import NUMPY, Target
 from pyweb.sources.browser import BrowserSource
-from pyweb.sources.locate import url_of
-
-# The page refers to objects by number, and has one Python, so these belong to the process.
-_held: dict[int, Any] = {}
-_numbers = itertools.count(1)
-_wrapped: WeakKeyDictionary[pyweb.Device, Any] = WeakKeyDictionary()  # the app's own devices
 
 
-async def handle(method: str, number: int, request: Any, progress: Any, device: Any) -> Any:
+class _Model:
+    def __init__(
+        self, source: BrowserSource, options: pyweb.SessionOptions, planner: RemotePlanner
+    ) -> None:
+        self.source, self.options, self.planner = source, options, planner
+        self.session: pyweb.InferenceSession | None = None  # which the inspector times
+
+    def feeds(self, request: Any) -> dict[str, Any]:
+        public, names = self.planner.engine.interface.to_public, json.loads(request.names)
+        return {
+            name: public(name, x) for name, x in zip(names, _taken(request.examples), strict=True)
+        }
+
+
+_models: dict[int, _Model] = {}  # the page has one Python, so these belong to the process
+
+
+async def handle(method: str, number: int, request: Any, progress: Any) -> Any:
     """Answers a call with {value} or {error}. An exception that crossed would leak its frames."""
     try:
-        if method == "create":
-            value = await _create(request, progress, device)
+        if method == "open":
+            value = await _open(number, request, progress)
         elif method == "release":
             value = _release(number)
         else:
-            value = await _METHODS[method](_found(number), request)
-        answer = {"value": value}
+            value = await _METHODS[method](_models[number], request)
+        answer: dict[str, Any] = {"value": value}
     except pyweb.Error as error:
         answer = {"error": {"name": type(error).__name__, "message": str(error)}}
     return to_js(answer, dict_converter=js.Object.fromEntries, create_pyproxies=False)
 
 
-def _hold(value: object) -> int:
-    _held[number := next(_numbers)] = value
-    return number
+def _taken(value: Any) -> Any:
+    """Returns a value from JavaScript as a run holds it."""
+    if value is None or value is jsnull:
+        return None
+    if not hasattr(value, "shape"):
+        return list(map(_taken, value))
+    dtype, shape = dtypes.BY_NAME[value.type], tuple(value.shape)
+    if getattr(value, "bytes", None) is None:
+        return OnDevice(dtype.numpy, shape)
+    return dtypes.from_bytes(bytearray(value.bytes.to_memoryview()), dtype, shape)
 
 
-def _found(number: int) -> Any:
-    if number not in _held:
-        raise pyweb.InputError("the session or tensor has been released.")
-    return _held[number]
+def _given(value: Any) -> Any:
+    """Reverses `_taken`."""
+    if value is None or isinstance(value, list):
+        return jsnull if value is None else list(map(_given, value))
+    array = np.asarray(value)
+    return {
+        "type": dtypes.of(array.dtype).name,
+        "shape": array.shape,
+        "bytes": dtypes.to_bytes(array),
+    }
+
+
+async def _open(number: int, request: Any, progress: Any) -> str:
+    options = pyweb.SessionOptions()
+    for key, value in request.entries:
+        options.add_session_config_entry(key, value)
+    for name, size in request.freeDimensions:
+        options.add_free_dimension_override_by_name(name, size)
+    if not request.rewrites:
+        options.graph_optimization_level = pyweb.GraphOptimizationLevel.ORT_DISABLE_ALL
+    external = {file.path: file.data for file in request.externalData}
+    source = BrowserSource(request.model, progress, external)
+    target = await _target(getattr(request, "target", None), options)
+    engine = await Engine.open(source, None, settings_of(options), for_numpy=not target.has_gpu)
+    _models[number] = _Model(source, options, RemotePlanner(engine, target))
+    model = engine.model
+    values = {
+        "inputs": model.inputs,
+        "outputs": model.outputs,
+        "overridable": model.overridable_initializers,
+    }
+    described = {role: list(map(description.of_value, x)) for role, x in values.items()}
+    return json.dumps(described | {"downloads": source.versions()})
+
+
+async def _target(adapter: Any, options: pyweb.SessionOptions) -> Target:
+    if adapter is None:
+        return NUMPY
+    place = options._entries.get(TUNING_FILE)
+    return Target(
+        software=bool(adapter.isSoftware),
+        max_binding=int(adapter.maxBinding),
+        features=frozenset(adapter.features),
+        fast_float16=settings_of(options).fast_float16,
+        tuned=await tuning_file.read_for(place, adapter.adapter) if place else {},
+    )
 
 
 def _release(number: int) -> Any:
-    match _held.pop(number, None):
-        case pyweb.InferenceSession() as session:
-            session.close()
-        case pyweb.Generation() as tokens:
-            tokens.cancel()
+    if (model := _models.pop(number, None)) and model.session:
+        model.session.close()
 
 
-async def _create(request: Any, progress: Any, own_device: Any) -> Any:
-    options = pyweb.SessionOptions()
-    for key, value in request.entries:
-        options.add_session_config_entry(key, url_of(value))
-    model = url_of(request.model) if isinstance(request.model, str) else request.model
-    external = {file.path: file.data for file in request.externalData}
-    source: Any = BrowserSource(model, progress, external)
-    device: pyweb.Device | None
-    if own_device:
-        known = (device for device, own in _wrapped.items() if own == own_device)
-        device = next(known, None) or pyweb.Device.wrap(own_device)
-        _wrapped[device] = own_device
-    else:
-        device = await resolve(request.device)
-    session = await pyweb.InferenceSession.create(source, options, device=device or "cpu")
-    return {
-        "id": _hold(session),
-        "inputs": list(map(dataclasses.asdict, session.get_inputs())),
-        "outputs": list(map(dataclasses.asdict, session.get_outputs())),
-        "adapter": device and {"name": device.name, "isSoftware": device.is_software},
-    }
+async def _entry(model: _Model, request: Any) -> str:
+    return json.dumps(model.planner.entry(list(request.fed), list(request.outputs)))
 
 
-def _input(tensor: Any, device: pyweb.Device | None) -> Any:
-    shape = list(tensor.dims)
-    if hasattr(tensor, "handle"):
-        return _found(tensor.handle)
-    if hasattr(tensor, "buffer") and device:
-        return pyweb.OrtValue.from_buffer(tensor.buffer, shape, tensor.type, device)
-    if tensor.type == "string":
-        return np.array(list(tensor.data), object).reshape(shape)
-    return np.frombuffer(tensor.data.to_memoryview(), tensor.type).reshape(shape)
+async def _decoder(model: _Model, request: Any) -> str:
+    return json.dumps(model.planner.decoder())
 
 
-def _feeds(session: pyweb.InferenceSession, request: Any) -> dict[str, Any]:
-    return {name: _input(tensor, session.device) for name, tensor in request.feeds}
+async def _plan(model: _Model, request: Any) -> str:
+    name, *names = json.loads(request.names)
+    examples = dict(zip(names, _taken(request.examples), strict=True))
+    return json.dumps(await model.planner.plan(name, examples))
 
 
-def _packed(array: Any) -> Any:
-    """Returns an array in the form in which it crosses to JavaScript."""
-    if array.dtype == object:
-        return {"type": "string", "dims": array.shape, "data": array.ravel().tolist()}
-    return {
-        "type": array.dtype.name,
-        "dims": array.shape,
-        "data": array.ravel().view(np.uint8).data,
-    }
+async def _weight(model: _Model, request: Any) -> Any:
+    """Each piece leaves Python's heap before the next is made."""
+    return [to_js(piece) async for piece in model.planner.pieces(request.name)]
 
 
-async def _output(name: str, value: pyweb.OrtValue, *, on_page: bool) -> Any:
-    """Returns an output for JavaScript. Its `GPUBuffer` goes along if the device is the page's."""
-    if not value.is_tensor():
-        raise pyweb.UnsupportedError(f"output {name!r} is no tensor. Name the others in fetches.")
-    if value.device_name() == "cpu":
-        return _packed(await value.numpy_async())
-    dtype = value._dtype
-    kind = f"uint{dtype.bits}" if dtype.is_foreign else dtype.numpy.name
-    buffer = value.data_ptr() if on_page else None
-    return {"type": kind, "dims": value.shape(), "handle": _hold(value), "buffer": buffer}
+async def _compute(model: _Model, request: Any) -> Any:
+    return _given(await model.planner.compute(request.stage, _taken(request.inputs)))
 
 
-async def _run(session: pyweb.InferenceSession, request: Any) -> Any:
-    names, kept, feeds = list(request.outputs), list(request.kept), _feeds(session, request)
-    binding = session.io_binding()
-    for name, value in feeds.items():
-        binding.bind_cpu_input(name, value)
-    for name in names:
-        binding.bind_output(name, "webgpu" if name in kept else "cpu")
-    await session.run_with_iobinding_async(binding)
-    on_page = session.device in _wrapped
-    return [
-        await _output(*x, on_page=on_page) for x in zip(names, binding.get_outputs(), strict=True)
-    ]
+async def _call(model: _Model, request: Any) -> Any:
+    return _given(await model.planner.call(request.work, _taken(request.values)))
 
 
-async def _download(value: pyweb.OrtValue, request: Any) -> Any:
-    return _packed(await value.numpy_async())
-
-
-async def _generate(session: pyweb.InferenceSession, request: Any) -> int:
-    given = request.to_py()
-    return _hold(pyweb.generate(session, given["prompt"], **dict(given["options"])))
-
-
-async def _next(tokens: pyweb.Generation, request: Any) -> int | None:
-    return await anext(tokens, None)
-
-
-async def _inspect(session: pyweb.InferenceSession, request: Any) -> Any:
-    feeds = _feeds(session, request)
-    inspector = Inspector(session)
+async def _inspect(model: _Model, request: Any) -> Any:
+    if not model.session:
+        source: Any = model.source
+        model.session = await pyweb.InferenceSession.create(source, model.options, device="webgpu")
+    inspector, feeds = Inspector(model.session), model.feeds(request)
     found, costs = await inspector.explain_async(feeds), await inspector.profile_async(feeds)
     milliseconds = [1e3 * x.seconds for x in costs or ()]
+    milliseconds += [None] * (len(found.kernels) - len(milliseconds))  # type: ignore[list-item]
     kernels = [
         {"name": x.name, "reason": x.reason, "nodes": x.nodes, "wgsl": x.wgsl, "milliseconds": time}
-        for x, time in itertools.zip_longest(found.kernels, milliseconds[: len(found.kernels)])
+        for x, time in zip(found.kernels, milliseconds, strict=False)
     ]
     hosted = [(node.op_type, node.name, node.reason) for node in found.host_nodes]
     return {"modelNodes": found.model_nodes, "kernels": kernels, "hostNodes": hosted}
 
 
-_METHODS: dict[str, Callable[[Any, Any], Awaitable[Any]]] = {
-    "run": _run,
-    "download": _download,
-    "generate": _generate,
-    "next": _next,
+class _Pieces:
+    """A file that `zipfile` can write to, and whose content stays outside Python's heap."""
+
+    def __init__(self) -> None:
+        self.pieces: list[Any] = []
+
+    def write(self, data: bytes) -> int:
+        self.pieces.append(to_js(data))
+        return len(data)
+
+    def flush(self) -> None:
+        pass
+
+    close = flush
+
+
+async def _export(model: _Model, request: Any) -> Any:
+    exporter, file = await Exporter.create(model.source, model.options), _Pieces()
+    with zipfile.ZipFile(file, "w") as archive:
+        await exporter.write_async(archive.writestr, samples=lambda: [model.feeds(request)])
+    return file.pieces
+
+
+_METHODS: dict[str, Callable[[_Model, Any], Awaitable[Any]]] = {
+    "entry": _entry,
+    "decoder": _decoder,
+    "plan": _plan,
+    "weight": _weight,
+    "compute": _compute,
+    "call": _call,
     "inspect": _inspect,
+    "export": _export,
 }

@@ -2,12 +2,16 @@
 
 import base64
 import json
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 import pyweb
 from pyweb._waiting import IN_BROWSER
+
+# The "outputs" of each run and whether any work was "on_host"; or an "error" and its "run".
+Answer = dict[str, Any]
 
 
 def encode(value: Any) -> Any:
@@ -32,20 +36,27 @@ def decode(value: Any) -> Any:
     return np.frombuffer(base64.b64decode(value["data"]), dtype).reshape(value["shape"])
 
 
-async def run_cases(request: str) -> str:
-    return json.dumps(
-        [await _run(case) | {"in_browser": IN_BROWSER} for case in json.loads(request)]
-    )
+async def run_cases(request: str, models: Iterable[Any]) -> str:
+    """Returns an `Answer` for each case, as JSON. In a browser, each model is a Blob."""
+    cases = zip(json.loads(request), models, strict=True)
+    return json.dumps([await _run(*x) | {"in_browser": IN_BROWSER} for x in cases])
 
 
-async def _run(case: dict[str, Any]) -> dict[str, Any]:
+async def _run(case: dict[str, Any], model: Any) -> Answer:
+    outputs, session = [], None
     try:
-        model, options = base64.b64decode(case["model"]), pyweb.SessionOptions()
+        options = pyweb.SessionOptions()
         options.add_session_config_entry("pyweb.variants", case["variants"])
+        if IN_BROWSER:
+            from pyweb.sources.browser import BrowserSource
+
+            model = BrowserSource(model, None)
         with await pyweb.InferenceSession.create(model, options, device=case["device"]) as session:
-            runs = [{name: decode(x) for name, x in feeds.items()} for feeds in case["feeds"]]
-            outputs = [encode(await session.run_async(None, feeds)) for feeds in runs]
+            for feeds in case["feeds"]:
+                decoded = {name: decode(x) for name, x in feeds.items()}
+                outputs.append(encode(await session.run_async(None, decoded)))
             return {"outputs": outputs, "on_host": bool(session.stats.host_nodes)}
     except Exception as error:  # a case that breaks pyweb itself is a result like any other
         kind = "" if isinstance(error, pyweb.Error) else "unexpected "
-        return {"error": f"{kind}{type(error).__name__}: {error}"}
+        run = None if session is None else len(outputs)
+        return {"error": f"{kind}{type(error).__name__}: {error}", "run": run}

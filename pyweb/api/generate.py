@@ -53,7 +53,7 @@ def generate(
         count=count,
         stop=set(stop) if isinstance(stop, Iterable) else {stop},
         sampler=sampler,
-        chunk=chunk,
+        chunk=min(chunk, decoder.most_new or chunk),
     )
 
 

@@ -3,7 +3,10 @@
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from pyweb._logging import Log
+from pyweb.engine.engine import Settings
 from pyweb.errors import InputError
+from pyweb.frontend.model import FixedAxes
 
 VARIANTS = "pyweb.variants"
 FLOAT32 = "pyweb.float32_activations"
@@ -101,3 +104,14 @@ class RunOptions:
 
     def get_run_config_entry(self, key: str) -> str:
         return _entry(self._entries, key)
+
+
+def settings_of(options: SessionOptions) -> Settings:
+    return Settings(
+        variants=options._entries.get(VARIANTS, ""),
+        fixed_axes=FixedAxes(options._by_name, options._by_denotation),
+        rewrites=bool(options.graph_optimization_level),
+        float32_activations=options._entries.get(FLOAT32) == "1",
+        fast_float16=options._entries.get(FAST_FLOAT16) == "1",
+        log=Log(options.log_severity_level, options.logid),
+    )

@@ -3,6 +3,7 @@
 import copy
 import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self, overload
 
 from pyweb._logging import VERBOSE, WARNING, Log
@@ -12,13 +13,11 @@ from pyweb.api import providers as _providers
 from pyweb.api.binding import IOBinding
 from pyweb.api.device import Device, DeviceLike, resolve
 from pyweb.api.options import (
-    FAST_FLOAT16,
-    FLOAT32,
     TUNING_FILE,
     TUNING_SECONDS,
-    VARIANTS,
     RunOptions,
     SessionOptions,
+    settings_of,
 )
 from pyweb.api.providers import Providers
 from pyweb.api.records import ModelMetadata, NodeArg, Stats
@@ -26,10 +25,11 @@ from pyweb.api.values import OrtValue
 from pyweb.diagnostics.check import Finding, check, on_numpy
 from pyweb.diagnostics.timeline import Timeline
 from pyweb.diagnostics.tuner import Tuner
-from pyweb.engine.engine import Engine, Settings
+from pyweb.engine.engine import Engine
+from pyweb.engine.stored import StoredEngine, is_export
 from pyweb.engine.warmup import warm_up
 from pyweb.errors import InputError
-from pyweb.frontend.model import FixedAxes, ValueInfo
+from pyweb.frontend.model import ValueInfo
 from pyweb.generation.stepper import Stepper
 from pyweb.runtime.arrays import DeviceArray
 from pyweb.runtime.executor import Controls
@@ -45,7 +45,8 @@ Callback = Callable[[list[Any], Any, str], object]
 class InferenceSession:
     """A model, ready to run. Several threads or tasks may run it at once.
 
-    The model is a path, bytes, a ModelProto, a URL or "hf:owner/repository/file". `device` is
+    The model is a path, bytes, a ModelProto, a URL or "hf:owner/repository/file". A path or a URL
+    may also be an export's `model.json`. `device` is
     "webgpu", "cpu", a `Device`, or "auto", which takes the CPU, with a warning, if there is no
     adapter. With "auto" the first of the `providers` may choose the CPU. Of their options,
     "gpu_mem_limit" has an effect. While a URL downloads,
@@ -111,23 +112,15 @@ class InferenceSession:
         self._providers = providers
         chosen, entries = _providers.choose(*providers), options._entries
         self._wanted = "cpu" if device == "auto" and chosen.on_cpu else device
-        settings = Settings(
-            variants=entries.get(VARIANTS, ""),
-            strict=strict,
-            fixed_axes=FixedAxes(options._by_name, options._by_denotation),
-            rewrites=bool(options.graph_optimization_level),
-            float32_activations=entries.get(FLOAT32) == "1",
-            fast_float16=entries.get(FAST_FLOAT16) == "1",
-            memory_limit=chosen.memory_limit,
-            log=Log(options.log_severity_level, options.logid),
-        )
+        settings = replace(settings_of(options), strict=strict, memory_limit=chosen.memory_limit)
         if options.optimized_model_filepath:
             settings.log(WARNING, "pyweb writes no optimized model. Use pyweb explain.")
         self._timeline = Timeline() if options.enable_profiling else None
         source = source_of(model, progress)
         self._device = await resolve(self._wanted)
         programs = self._device._programs if self._device else None
-        self._engine = await Engine.open(source, programs, settings)
+        kind = StoredEngine if await is_export(source) else Engine
+        self._engine = await kind.open(source, programs, settings)
         self._stepper = Stepper(self._engine)
         seconds = float(entries.get(TUNING_SECONDS, 0))
         self._tuner = await Tuner.open(self._engine, entries.get(TUNING_FILE), seconds)
@@ -282,13 +275,13 @@ class InferenceSession:
 
     def get_inputs(self) -> list[NodeArg]:
         """Returns the inputs that must be fed."""
-        return list(map(_node_arg, self._engine.model.inputs))
+        return list(map(node_arg, self._engine.model.inputs))
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return list(map(_node_arg, self._engine.model.overridable_initializers))
+        return list(map(node_arg, self._engine.model.overridable_initializers))
 
     def get_outputs(self) -> list[NodeArg]:
-        return list(map(_node_arg, self._engine.model.outputs))
+        return list(map(node_arg, self._engine.model.outputs))
 
     def get_modelmeta(self) -> ModelMetadata:
         return ModelMetadata(**copy.deepcopy(self._engine.model.graph.about))
@@ -360,5 +353,5 @@ class InferenceSession:
         )
 
 
-def _node_arg(value: ValueInfo) -> NodeArg:
+def node_arg(value: ValueInfo) -> NodeArg:
     return NodeArg(value.name, value.type, [] if value.containers else list(value.shape or ()))

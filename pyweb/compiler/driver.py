@@ -38,8 +38,9 @@ def compile(function: Function, target: Target) -> Plan:
     """Returns the plan for a function. The same function and target always give the same plan."""
     try:
         return _compile(function, target, must_split=False)
-    except TooLarge:
-        pass
+    except TooLarge as error:
+        if not target.may_split:
+            raise OutOfMemoryError(str(error)) from None
     try:
         return _compile(function, target, must_split=True)
     except TooLarge as error:

@@ -1,7 +1,12 @@
-// The browser half of devices/browser.py. A call from Python costs about as much as twenty
-// dispatches, so every loop over dispatches is on this side.
+// WebGPU in the browser, for devices/browser.py and for the executor in web/. A call from Python
+// costs about as much as twenty dispatches, so every loop over dispatches is on this side.
 
 const COUNT_BYTES = 4;
+// Node's binding does not define GPUBufferUsage.
+const [MAP_READ, COPY_SRC, COPY_DST, UNIFORM, STORAGE, QUERY_RESOLVE] = [1, 4, 8, 64, 128, 512];
+const COMPUTE = 4;
+// These spell dot4I8Packed out, at twice the cost of floats. See dot_products.py.
+const WITHOUT_DOT4 = /apple|metal|\b(gcn-\d|rdna-1|gen-([789]|11)|kepler|maxwell)\b/i;
 const MOST_QUERIES = 4096; // in a set
 const DIRECTIVES = {
   f16: "enable f16; ",
@@ -20,7 +25,7 @@ function nudge(device, promise) {
   return promise.finally(() => clearInterval(timer));
 }
 
-class Gpu {
+export class Gpu {
   // WebGPU reports most errors later. Each is kept until the next readback, which throws it.
   #checks = [];
   #lost = null;
@@ -55,12 +60,13 @@ class Gpu {
     this.features = [...device.features]
       .map((name) => name.replace("shader-", ""))
       .filter((name) => name === "f16" || name === "subgroups");
-    if (navigator.gpu.wgslLanguageFeatures?.has("packed_4x8_integer_dot_product")) {
+    // Firefox and Safari keep the architecture to themselves.
+    const { gpu, platform } = globalThis.navigator ?? {};
+    const isSlow =
+      /Mac|iP/.test(platform) || WITHOUT_DOT4.test(`${info.architecture} ${info.description}`);
+    if (gpu?.wgslLanguageFeatures?.has("packed_4x8_integer_dot_product") && !isSlow) {
       this.features.push("dot4");
     }
-    // Firefox and Safari keep the architecture to themselves.
-    const isApple = /Mac|iP/.test(navigator.platform);
-    this.architecture = isApple ? "apple" : `${info.architecture} ${info.description}`;
     this.maxBinding = Math.min(
       device.limits.maxBufferSize,
       device.limits.maxStorageBufferBindingSize,
@@ -72,6 +78,10 @@ class Gpu {
     const pipeline = device.createComputePipeline({ layout, compute: { module } });
     this.#completed = [this.createBuffer(COUNT_BYTES, "storage"), 0, COUNT_BYTES];
     this.#count = [{ pipeline }, this.bind({ group }, [this.#completed]), 1, 1];
+  }
+
+  get isLost() {
+    return this.#lost !== null;
   }
 
   #checked(filter, work) {
@@ -104,7 +114,6 @@ class Gpu {
 
   createBuffer(bytes, role) {
     const size = role === "readback" ? bytes + COUNT_BYTES : bytes;
-    const { STORAGE, UNIFORM, MAP_READ, COPY_SRC, COPY_DST } = GPUBufferUsage;
     const usage = { storage: STORAGE | COPY_SRC, uniform: UNIFORM, readback: MAP_READ }[role];
     return this.#checked("out-of-memory", () =>
       this.device.createBuffer({ size, usage: usage | COPY_DST }),
@@ -112,8 +121,8 @@ class Gpu {
   }
 
   sizeOf(buffer) {
-    const needed = GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
-    return buffer instanceof GPUBuffer && (buffer.usage & needed) === needed ? buffer.size : 0;
+    const needed = STORAGE | COPY_SRC | COPY_DST;
+    return (buffer?.usage & needed) === needed ? buffer.size : 0;
   }
 
   write(buffer, offset, memory) {
@@ -134,7 +143,7 @@ class Gpu {
     if (!this.#layouts.has(key)) {
       const entries = bindings.map((type, binding) => ({
         binding,
-        visibility: GPUShaderStage.COMPUTE,
+        visibility: COMPUTE,
         buffer: { type },
       }));
       const group = this.device.createBindGroupLayout({ entries });
@@ -214,13 +223,13 @@ class Gpu {
   }
 
   /** Maps a readback buffer, whose count follows `size` bytes, and calls `use` with those. */
-  async #mapped(buffer, size, receipt, use) {
+  async mapped(buffer, size, receipt, use) {
     await this.#finished(buffer.mapAsync(GPUMapMode.READ, 0, size + COUNT_BYTES));
     try {
       const mapped = buffer.getMappedRange(0, size + COUNT_BYTES);
       const completed = new DataView(mapped).getUint32(size, true);
       if (completed !== receipt % 2 ** 32 && receipt > this.#excused) {
-        throw fail("lost", "it did not finish all of its commands.");
+        throw fail("lost", (this.#lost = "it did not finish all of its commands."));
       }
       return use(mapped);
     } finally {
@@ -230,7 +239,7 @@ class Gpu {
 
   // Pyodide keeps the proxy of `targets`, a list of bytearrays, until the promise settles.
   read(buffer, size, receipt, targets) {
-    return this.#mapped(buffer, size, receipt, (mapped) => {
+    return this.mapped(buffer, size, receipt, (mapped) => {
       for (let index = 0, at = 0; index < targets.length; index++) {
         const target = targets.get(index);
         const view = target.getBuffer("u8");
@@ -270,7 +279,7 @@ class Gpu {
   async readStamps(sets) {
     await this.flush();
     const size = sets.reduce((sum, set) => sum + 8 * set.count, 0);
-    const usage = GPUBufferUsage.QUERY_RESOLVE | GPUBufferUsage.COPY_SRC;
+    const usage = QUERY_RESOLVE | COPY_SRC;
     const resolved = this.device.createBuffer({ size, usage });
     const readback = this.createBuffer(size, "readback");
     this.#submitOne((encoder) =>
@@ -280,7 +289,7 @@ class Gpu {
     );
     const receipt = this.submit(null, [[resolved, 0, size]], readback);
     try {
-      return await this.#mapped(readback, size, receipt, (mapped) => [
+      return await this.mapped(readback, size, receipt, (mapped) => [
         ...new BigInt64Array(mapped, 0, size / 8),
       ]);
     } finally {
@@ -288,6 +297,3 @@ class Gpu {
     }
   }
 }
-
-// oxlint-disable-next-line no-unused-expressions -- the last value is what Python receives
-Gpu;

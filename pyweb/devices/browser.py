@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from importlib.resources import files
 from typing import Any
 
-from pyodide.code import run_js
 from pyodide.ffi import JsException, to_js
 
+from pyweb._javascript import load_module
 from pyweb._waiting import promised
-from pyweb.devices.dot_products import has_dot4
 from pyweb.devices.protocol import (
     Adapter,
     BindGroup,
@@ -27,7 +25,7 @@ from pyweb.devices.protocol import (
 )
 from pyweb.errors import DeviceError, DeviceLostError, OutOfMemoryError
 
-_Gpu = run_js(files("pyweb.devices").joinpath("browser.js").read_text("utf-8"))
+_Gpu = load_module("pyweb.devices").Gpu
 
 
 async def _call(start: Any, *args: Any) -> Any:
@@ -69,9 +67,7 @@ class BrowserGpu:
         self._use(gpu)
 
     def _use(self, gpu: Any) -> None:
-        self.features = frozenset(
-            x for x in gpu.features if x != "dot4" or has_dot4(gpu.architecture)
-        )
+        self.features = frozenset(gpu.features)
         self.epoch = object()
         self.is_lost = False
         self.adapter = Adapter(gpu.name, "browser", "", bool(gpu.isSoftware))

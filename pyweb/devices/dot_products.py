@@ -15,7 +15,7 @@ _AMD_WITHOUT = (
 )
 _NAMED_WITHOUT = re.compile(
     r"apple|metal"
-    r"|\b(gcn-\d|rdna-1|gen-([789]|11)|kepler|maxwell)\b"  # architectures, as browsers name them
+    r"|\b(gcn-\d|rdna-1|gen-([789]|11)|kepler|maxwell)\b"  # architectures; browser.js has them too
     r"|\bHD Graphics|UHD Graphics P?6|Iris\S* (Plus|Pro|Graphics)"
     r"|GeForce GTX? [679]\d\d",
     re.IGNORECASE,

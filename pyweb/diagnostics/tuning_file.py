@@ -45,6 +45,14 @@ async def read(place: str) -> Adapters | None:
         return None
 
 
+async def read_for(place: str, adapter: str) -> Mapping[str, str]:
+    """Returns a file's tunings for one adapter. If it has none, it warns."""
+    adapters = await read(place)
+    if adapters is not None and adapter not in adapters:
+        warn(place, f"it is for {list(adapters)}, not for {adapter!r}")
+    return (adapters or {}).get(adapter, {})
+
+
 def warn(place: str, reason: str) -> None:
     warnings.warn(f"the tuning file {place!r} is ignored: {reason}.", RuntimeWarning, stacklevel=1)
 

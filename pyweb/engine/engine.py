@@ -12,6 +12,7 @@ from pyweb.engine.binding import OutputBinding
 from pyweb.engine.feeds import Interface
 from pyweb.engine.planning import Names, Planner, refuse_host_work
 from pyweb.engine.supplier import ModelSupplier
+from pyweb.frontend.decoder import Decoder
 from pyweb.frontend.model import FixedAxes, Model, load_graph
 from pyweb.ir.function import Callee
 from pyweb.kernels.catalog import with_variants
@@ -35,6 +36,7 @@ class Settings:
     fast_float16: bool = False
     fixed_axes: FixedAxes = field(default_factory=FixedAxes)
     memory_limit: int | None = None
+    ahead_of_time: bool = False  # whether it is traced for an export
     log: Log = field(default_factory=Log)
 
 
@@ -49,19 +51,27 @@ class Engine:
         self.interface = Interface(model)
         self.host_nodes: dict[HostNode, None] = {}
         self._names = Names()
-        supplier = ModelSupplier(source, model.options.weights.arrays, self._names.work)
-        self.executor = Executor(programs, supplier, memory_limit=settings.memory_limit)
+        self.supplier = ModelSupplier(source, model.options.weights.arrays, self._names.work)
+        self.executor = Executor(programs, self.supplier, memory_limit=settings.memory_limit)
         self._entry = functools.lru_cache(_KEPT_ENTRIES)(functools.partial(_entry, model))
         self._epoch = self.gpu.epoch if self.gpu else None
         self.planner = self.planner_with({})
 
     @staticmethod
-    async def open(source: Source, programs: ProgramCache | None, settings: Settings) -> "Engine":
+    async def open(
+        source: Source,
+        programs: ProgramCache | None,
+        settings: Settings,
+        *,
+        for_numpy: bool | None = None,
+    ) -> "Engine":
+        """With `for_numpy` false and no `programs`, it plans for a GPU that is elsewhere."""
         prepare = functools.partial(
             Model.prepare,
             name=source.name,
             rewrites=settings.rewrites,
-            for_numpy=programs is None,
+            for_numpy=programs is None if for_numpy is None else for_numpy,
+            ahead_of_time=settings.ahead_of_time,
             widen=settings.float32_activations,
         )
         model = await wait(prepare, await load_graph(source, settings.fixed_axes))
@@ -82,6 +92,9 @@ class Engine:
                 fast_float16=self.settings.fast_float16,
                 tuned=tuned,
             )
+        return self.planner_for(target)
+
+    def planner_for(self, target: Target) -> Planner:
         return Planner(
             target=with_variants(target, self.settings.variants),
             names=self._names,
@@ -101,6 +114,17 @@ class Engine:
     def entry(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> Callee:
         """Returns the callee that computes any of the model's values for the host."""
         return self._entry(tuple(feeds), tuple(outputs), (), ())
+
+    def find_decoder(self) -> Decoder:
+        return Decoder.find(self.model)
+
+    def step_entry(self, decoder: Decoder, *, one_token: bool, greedy: bool) -> tuple[Callee, int]:
+        """Returns the callee for a step, and which of its outputs is the token, or the logits."""
+        return decoder.entry(one_token=one_token, results="token" if greedy else "logits"), 0
+
+    def register(self, callee: Callee) -> Callee:
+        """Lets planners find a callee by its name, for as long as the result is kept."""
+        return self._names.register(callee)
 
     async def execute(
         self,

@@ -1,6 +1,6 @@
 """Supplies what a session's plans name, from its model: weights, and work for NumPy or Python."""
 
-from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,7 +13,7 @@ from pyweb.ir.dtypes import Array
 from pyweb.ir.evaluate import evaluate, fetch_deferred
 from pyweb.ir.function import HostWork
 from pyweb.ir.tensor import Tensor, constant
-from pyweb.plan.schema import HostStage, Instruction, Weight
+from pyweb.plan.schema import ConstantStage, HostStage, Instruction, Plan, Weight
 from pyweb.runtime.buffers import pieces_of
 from pyweb.runtime.supplier import PIECE
 from pyweb.sources.source import Source
@@ -45,6 +45,18 @@ class ModelSupplier:
         tensor = self._tensors(weight.recipe)[-1]
         is_at_hand = isinstance(tensor.op, p.Constant)
         return np.array(evaluate([tensor])[0] if is_at_hand else await _computed(tensor), order="C")
+
+    async def constants_of(self, plans: Iterable[Plan]) -> dict[str, bytes]:
+        """Returns the bytes of the plans' constant stages, by the names of their weights."""
+        stages = (x for plan in plans for x in plan.stages if isinstance(x, ConstantStage))
+        weights = {x.weight.name: x.weight for x in stages}
+        return {name: dtypes.to_bytes(await self.array(x)) for name, x in weights.items()}
+
+    def array_at_hand(self, weight: Weight) -> Array | None:
+        """Returns a weight that is not packed, unless some of it must first be fetched."""
+        tensors = self._tensors(weight.recipe)
+        is_deferred = any(isinstance(x.op, p.Deferred) for x in tensors)
+        return None if is_deferred else np.asarray(evaluate(tensors[-1:])[0])
 
     async def compute(self, stage: HostStage, arrays: Mapping[int, Any]) -> list[Array]:
         self._source.check()

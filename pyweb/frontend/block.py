@@ -53,12 +53,14 @@ class TraceOptions:
     """What holds for all blocks of a model.
 
     With `for_numpy`, all sizes are fixed and nothing lies on a GPU. With `widen`, float16 values
-    are float32 between the model's inputs and its outputs.
+    are float32 between the model's inputs and its outputs. With `ahead_of_time`, a branch fixes no
+    value, and a function that fails ends in a `Refusal`.
     """
 
     weights: WeightNames
     for_numpy: bool
     widen: bool
+    ahead_of_time: bool = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

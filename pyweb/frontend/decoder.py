@@ -10,7 +10,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from pyweb.ir.dtypes import DType
 from pyweb.ir.function import Callee
 
 _PAST = re.compile(r"past(?:_key_values)?(?P<rest>[._].*)")
-_LENGTH, _LOGITS, _TOKEN = map(private_name, ("length", "logits", "token"))
+LENGTH, _LOGITS, _TOKEN = map(private_name, ("length", "logits", "token"))
 _OPTIONAL = ("attention_mask", "position_ids", "use_cache_branch")
 _TABLES = {  # the input that has a row for each position
     ("com.microsoft", "GroupQueryAttention"): 7,
@@ -82,6 +82,7 @@ class Decoder:
     cache: tuple[CacheTensor, ...]
     states: tuple[FixedState, ...]
     context: int | None
+    most_new: int | None = None  # tokens in a step, if an export limits them
 
     @staticmethod
     def find(model: Model) -> "Decoder":
@@ -106,13 +107,13 @@ class Decoder:
             context=_context(model.graph),
         )
 
-    def entry(self, *, one_token: bool, greedy: bool) -> Callee:
-        """Returns the callee for one step. It gives the next token if `greedy`, else the logits."""
+    def entry(self, *, one_token: bool, results: Literal["token", "logits", "both"]) -> Callee:
+        """Returns the callee for one step. It gives the likeliest token, the logits, or both."""
         graph = self._wrapped(1 if one_token else "new")
         names = [x.name for x in self.cache] + [x.name for x in self.states]
         return dataclasses.replace(self.model, graph=graph).entry(
             [x.name for x in graph.inputs],
-            on_host=[_TOKEN if greedy else _LOGITS],
+            on_host={"token": [_TOKEN], "logits": [_LOGITS], "both": [_TOKEN, _LOGITS]}[results],
             state={name: f"{name}'" for name in names},
         )
 
@@ -123,14 +124,14 @@ class Decoder:
         arrays = {
             "input_ids": [tokens],
             "attention_mask": np.ones((1, total), np.int64),
-            "position_ids": np.tile(positions, (*self._position_axes, 1)),
+            "position_ids": np.tile(positions, (*self.position_axes, 1)),
             "use_cache_branch": [past > 0],
         }
         feeds = {k: np.asarray(arrays[k], x.dtype.numpy) for k, x in self.inputs.items() if x.dtype}
-        return feeds | {_LENGTH: np.empty((past, 0), np.uint8)}  # a size, without data
+        return feeds | {LENGTH: np.empty((past, 0), np.uint8)}  # a size, without data
 
     @property
-    def _position_axes(self) -> tuple[int, ...]:
+    def position_axes(self) -> tuple[int, ...]:
         """The axes of `position_ids` before the tokens'. Qwen has time, height and width there."""
         declared = self.inputs.get("position_ids")
         if declared is None or declared.shape is None or len(declared.shape) != 3:
@@ -141,14 +142,14 @@ class Decoder:
         graph = self.model.graph
         shapes = {
             "attention_mask": (1, "total"),
-            "position_ids": (*self._position_axes, count),
+            "position_ids": (*self.position_axes, count),
             "use_cache_branch": (1,),
         }
         inputs = [
             dataclasses.replace(x, shape=shapes.get(name, (1, count)))
             for name, x in self.inputs.items()
         ]
-        inputs.append(ValueInfo(_LENGTH, dtypes.UINT8, ("past", 0)))
+        inputs.append(ValueInfo(LENGTH, dtypes.UINT8, ("past", 0)))
         before = []
         after = [
             Node("LastLogits", ("logits",), (_LOGITS,), domain=INTERNAL, name="logits"),
@@ -160,7 +161,7 @@ class Decoder:
                 before.append(Node("Identity", (x.name,), (x.past,), name=x.present))
             else:
                 before.append(
-                    Node("Past", (x.name, _LENGTH), (x.past,), domain=INTERNAL, name=x.present)
+                    Node("Past", (x.name, LENGTH), (x.past,), domain=INTERNAL, name=x.present)
                 )
             after.append(
                 Node("Cache", (x.present, x.name), (f"{x.name}'",), domain=INTERNAL, name=x.present)

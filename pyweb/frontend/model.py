@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from pyweb.errors import UnsupportedError
 from pyweb.frontend.block import Block, TraceOptions, WeightNames
@@ -59,15 +60,35 @@ class Model:
 
     @staticmethod
     def prepare(
-        original: Graph, *, name: str, rewrites: bool, for_numpy: bool, widen: bool
+        original: Graph,
+        *,
+        name: str,
+        rewrites: bool,
+        for_numpy: bool,
+        widen: bool,
+        ahead_of_time: bool = False,
     ) -> "Model":
         """Checks that every node is supported, and runs the passes. `name` is for messages."""
         if lacking := unsupported(original.all_nodes()):
             listed = ", ".join(f"{what} (node {x[0].name!r})" for what, x in lacking.items())
             raise UnsupportedError(f"{name} uses what pyweb does not support: {listed}.")
         graph = optimize(original, rewrites)
-        options = TraceOptions(weights=WeightNames.of(graph), for_numpy=for_numpy, widen=widen)
+        options = TraceOptions(
+            weights=WeightNames.of(graph),
+            for_numpy=for_numpy,
+            widen=widen,
+            ahead_of_time=ahead_of_time,
+        )
         return Model(original, graph, options)
+
+    @staticmethod
+    def without_nodes(
+        inputs: Sequence[ValueInfo], outputs: Sequence[ValueInfo], about: dict[str, Any]
+    ) -> "Model":
+        """Returns what an export still knows of its model. It cannot be traced."""
+        graph = Graph(tuple(inputs), tuple(outputs), nodes=(), constants={}, about=about)
+        options = TraceOptions(weights=WeightNames({}), for_numpy=False, widen=False)
+        return Model(graph, graph, options)
 
     @property
     def inputs(self) -> list[ValueInfo]:

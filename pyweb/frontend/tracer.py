@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NoReturn
 
-from pyweb.errors import InputError, ModelError
+from pyweb.errors import Error, InputError, ModelError
 from pyweb.frontend.block import Block
 from pyweb.frontend.graph import Graph, Node, ValueInfo, private_name
 from pyweb.frontend.ops import context
@@ -75,7 +75,9 @@ class Entry:
             try:
                 return tracer.run()
             except OperandError as error:
-                raise tracer.blame(error) from None
+                return tracer.refuse(tracer.blame(error))
+            except Error as error:
+                return tracer.refuse(error)
             finally:
                 TRACER.reset(token)
 
@@ -92,6 +94,7 @@ class _Tracer:
 
     def __init__(self, entry: Entry, examples: Mapping[str, Any], guards: dims.Guards) -> None:
         self.inputs = Inputs(symbolic=not entry.block.options.for_numpy)
+        self.is_ahead_of_time = entry.block.options.ahead_of_time
         self._entry, self._block, self._examples = entry, entry.block, examples
         self._guards = guards
         self._computed: dict[str, Value] = {}
@@ -114,7 +117,13 @@ class _Tracer:
             return self._suspended(suspended.request)
         return self._returned()
 
-    def blame(self, error: OperandError) -> Exception:
+    def refuse(self, error: Error) -> Function:
+        """Raises an error. Ahead of time, returns a function whose guards tell where it holds."""
+        if not self.is_ahead_of_time:
+            raise error from None
+        return self._function(ir.Refusal(error))
+
+    def blame(self, error: OperandError) -> Error:
         """Returns a `ModelError` if no input could have avoided the clash, else an `InputError`."""
         declared = self._block.graph.inputs if self._block.is_model else ()
         is_static = all(

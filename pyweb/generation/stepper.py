@@ -14,20 +14,20 @@ class Stepper:
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self._entries: dict[tuple[bool, bool], Callee] = {}
+        self._entries: dict[tuple[bool, bool], tuple[Callee, int]] = {}
 
     @cached_property
     def decoder(self) -> Decoder:
-        return Decoder.find(self.engine.model)
+        return self.engine.find_decoder()
 
     async def step(self, cache: Cache, tokens: list[int], *, greedy: bool) -> Any:
         """Appends tokens to a cache. Returns the next token if `greedy`, and else its logits."""
         await self.engine.recover()  # a device that was lost is opened before the cache is made
         one_token = len(tokens) == 1
         if (one_token, greedy) not in self._entries:
-            self._entries[one_token, greedy] = self.decoder.entry(
-                one_token=one_token, greedy=greedy
+            self._entries[one_token, greedy] = self.engine.step_entry(
+                self.decoder, one_token=one_token, greedy=greedy
             )
         feeds = self.decoder.feeds(tokens, cache.length) | cache.extend(len(tokens))
-        (output,) = await self.engine.execute(self._entries[one_token, greedy], feeds)
-        return output
+        entry, place = self._entries[one_token, greedy]
+        return (await self.engine.execute(entry, feeds))[place]

@@ -152,7 +152,8 @@ def describe(array: Any) -> str:
 def to_bytes(array: Array) -> bytes:
     """Returns an array's elements as bytes: strings as a JSON list, and others as they are held."""
     if array.dtype == object:
-        return json.dumps(array.ravel().tolist()).encode()
+        text = json.dumps(array.ravel().tolist(), ensure_ascii=False, separators=(",", ":"))
+        return text.encode(errors="backslashreplace")  # as JavaScript writes it
     return array.tobytes()
 
 

@@ -14,6 +14,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
+from pyweb.errors import Error
 from pyweb.ir.dims import Guard
 from pyweb.ir.dtypes import Array
 from pyweb.ir.tensor import Tensor
@@ -215,6 +216,13 @@ class HostCall(Exit):
     @property
     def callees(self) -> Sequence[Callee]:
         return [self.next]
+
+
+@dataclass(frozen=True, eq=False)
+class Refusal(Exit):
+    """Ends a function that is traced ahead of time. The model refuses all that its guards admit."""
+
+    error: Error
 
 
 @dataclass(frozen=True, eq=False)

@@ -151,12 +151,17 @@ class Inputs:
     def has_used_content(self) -> bool:
         return bool(self._contents)
 
+    @staticmethod
+    def reads_as_sizes(tensor: Tensor) -> bool:
+        """Returns whether an input is a few integers, whose elements can be symbols."""
+        return tensor.dtype in (dtypes.INT32, dtypes.INT64) and tensor.size <= SMALL
+
     def content(self, tensor: Tensor) -> Tensor:
         """Returns the elements of an input: a few integers as sizes, and others as a constant."""
         if tensor not in self._contents:
             (array, declared), number = self._on_host[tensor], tensor.input_number
             shape = tuple(map(int, tensor.shape))
-            if array.size > SMALL or tensor.dtype not in (dtypes.INT32, dtypes.INT64):
+            if not self.reads_as_sizes(tensor):
                 self.pinned[number] = Pinned(array.copy(), current_origin())
                 self._contents[tensor] = constant(self.pinned[number].content)
             else:

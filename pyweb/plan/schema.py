@@ -207,6 +207,12 @@ class HostStage:
     instructions: tuple[Instruction, ...]
     results: tuple[tuple[int, int], ...]
 
+    @property
+    def inputs(self) -> list[int]:
+        """The arrays that it reads."""
+        numbers = (x.attributes["number"] for x in self.instructions if x.primitive == "Input")
+        return [number for number in numbers if isinstance(number, int)]
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SizesStage:

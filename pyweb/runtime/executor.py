@@ -10,10 +10,8 @@ import numpy as np
 
 from pyweb._waiting import Mutex, give_way
 from pyweb.errors import Error, InputError, ModelError, OutOfMemoryError
-from pyweb.ir import dtypes
 from pyweb.ir.dtypes import Array
 from pyweb.plan import schema
-from pyweb.plan.folder import StoredPlans
 from pyweb.plan.schema import Plan, Reference
 from pyweb.runtime import sequences, transfer
 from pyweb.runtime.arrays import DeviceArray, memory_of
@@ -21,7 +19,7 @@ from pyweb.runtime.plan_cache import Match, PlanCache
 from pyweb.runtime.programs import ProgramCache
 from pyweb.runtime.repeat import Repetition, SteadyBody, registers_by_turn, steady_body
 from pyweb.runtime.replay import Counts, Replayer
-from pyweb.runtime.supplier import StoredWeights, Supplier
+from pyweb.runtime.supplier import Supplier
 from pyweb.runtime.timing import Timing
 
 # Builds the plan of a name for some values. Equal planners must build equal plans.
@@ -34,6 +32,10 @@ _TURNS_AT_A_TIME = 64  # before other tasks, and a cancellation, get their chanc
 
 class Stopped(Error):
     pass
+
+
+class NoPlan(InputError):
+    """Without a planner, no plan is right for some values."""
 
 
 def never() -> bool:
@@ -81,13 +83,6 @@ class Executor:
         self._planning = Mutex()
         self._closed = False
         self.replayer = self._new_replayer()
-
-    @staticmethod
-    def of_stored(stored: StoredPlans, programs: ProgramCache) -> "Executor":
-        plans = PlanCache(capacity=len(stored.plans))
-        for plan in stored.plans:
-            plans.add((plan.name, None), plan)
-        return Executor(programs, StoredWeights(stored), plans=plans)
 
     def _new_replayer(self) -> Replayer | None:
         if not self._programs:
@@ -141,10 +136,7 @@ class Executor:
         if match and (match.is_best or not planner):
             return match
         if not planner:
-            arrays = [
-                f"{k!r} {dtypes.describe(x)}" for k, x in values.items() if hasattr(x, "shape")
-            ]
-            raise InputError(f"none of the stored plans takes {', '.join(arrays)}.")
+            raise NoPlan("none of the stored plans takes these inputs.")
         return await self._planning.run(self._build, (name, planner), values)
 
     async def _build(self, key: tuple[str, Planner], values: Mapping[str, Any]) -> Match:

@@ -1,7 +1,7 @@
 """Finds the plan that serves some values, among those of one name."""
 
 import itertools
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,6 +85,17 @@ class PlanCache:
         self._capacity = capacity or MAX_PLANS
         self._entries: dict[Hashable, tuple[_Entry, ...]] = {}
         self._clock = itertools.count()
+
+    @staticmethod
+    def of(plans: Sequence[Plan]) -> "PlanCache":
+        """Returns a cache for an executor without a planner. An earlier plan is preferred."""
+        cache = PlanCache(capacity=len(plans))
+        for plan in plans:
+            cache._entries[plan.name, None] = (
+                *cache._entries.get((plan.name, None), ()),
+                _Entry(plan, 0),
+            )
+        return cache
 
     def __iter__(self) -> Iterator[Plan]:
         return (entry.plan for entries in list(self._entries.values()) for entry in entries)

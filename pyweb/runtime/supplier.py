@@ -1,4 +1,4 @@
-"""What plans refer to by name, and who supplies it: a session's model, or a folder of plans."""
+"""What plans refer to by name, and who supplies it: a session's model, or an export."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Protocol
@@ -6,8 +6,8 @@ from typing import Any, Protocol
 from pyweb.errors import UnsupportedError
 from pyweb.ir import dtypes
 from pyweb.ir.dtypes import Array
-from pyweb.plan.folder import StoredPlans
 from pyweb.plan.schema import HostStage, Weight
+from pyweb.plan.stored import StoredFiles
 
 PIECE = 2**23  # the most bytes that wait in staging memory, or are rearranged at once
 
@@ -29,21 +29,18 @@ class Supplier(Protocol):
 class StoredWeights:
     """Supplies the weights of stored plans. It cannot do work on the host."""
 
-    def __init__(self, stored: StoredPlans) -> None:
-        self._stored = stored
+    def __init__(self, files: StoredFiles) -> None:
+        self._files = files
 
-    async def pieces(self, weight: Weight) -> AsyncIterator[memoryview]:
-        offset, size = self._stored.weights[weight.name]
-        for start in range(0, size, PIECE):
-            yield memoryview(self._stored.read((offset + start, min(PIECE, size - start))))
+    def pieces(self, weight: Weight) -> AsyncIterator[memoryview]:
+        return self._files.pieces(weight.name)
 
     async def array(self, weight: Weight) -> Array:
-        data, result = self._stored.read(self._stored.weights[weight.name]), weight.recipe[-1]
-        return dtypes.from_bytes(bytearray(data), result.dtype, result.shape)
+        (constant,) = weight.recipe
+        return dtypes.from_bytes(bytearray(constant.data or b""), constant.dtype, constant.shape)
 
     async def compute(self, stage: HostStage, arrays: Mapping[int, Any]) -> list[Array]:
-        work = ", ".join(dict.fromkeys(x.primitive for x in stage.instructions if x.inputs))
-        raise UnsupportedError(f"stored plans cannot do work that needs NumPy: {work}.")
+        raise UnsupportedError("stored plans cannot do work that needs NumPy.")
 
     async def call(self, work: str, arguments: Sequence[Any]) -> list[Any]:
         raise UnsupportedError("stored plans cannot do work that needs Python")

@@ -2,7 +2,9 @@
 // A file is a Blob, which the browser may keep on disk, and which is read a piece at a time.
 
 const CACHE = "pyweb-models-v1";
-const VERSION = ["etag", "last-modified"];
+const VERSION = ["etag", "last-modified", "content-length"];
+
+const versionOf = (headers) => [...headers].filter(([name]) => VERSION.includes(name));
 
 // Storage may be forbidden or full. A model then still loads, and is downloaded again next time.
 const cached = async (use) => {
@@ -14,18 +16,19 @@ const cached = async (use) => {
 };
 
 // Offline, or where the server will not say, the stored copy is taken to be current.
-async function isCurrent(url, stored) {
+export async function isCurrent(url, stored) {
   const now = await fetch(url, { method: "HEAD", cache: "no-store" }).catch(() => undefined);
   if (!now?.ok) return true;
-  const known = [...VERSION, "content-length"];
-  return known.every(
+  return VERSION.every(
     (name) => !now.headers.has(name) || now.headers.get(name) === stored.get(name),
   );
 }
 
-async function download(url, report) {
+export async function download(url, report) {
   const stored = await cached((cache) => cache.match(url));
-  if (stored && (await isCurrent(url, stored.headers))) return { blob: await stored.blob() };
+  if (stored && (await isCurrent(url, stored.headers))) {
+    return { blob: await stored.blob(), version: versionOf(stored.headers) };
+  }
   // The HTTP cache would hold a second copy, and would hold on to a broken one.
   const response = await fetch(url, { cache: "no-store" });
   if (!response.ok) throw new Error(`HTTP ${response.status} ${response.statusText}`.trim());
@@ -43,15 +46,14 @@ async function download(url, report) {
     if (error.name === "PythonError") throw error;
     throw new Error(`it was cut off after ${loaded} bytes`);
   });
-  return { blob, headers };
+  return { blob, headers, version: versionOf(headers) };
 }
 
-// oxlint-disable-next-line no-unused-expressions -- the last value is what Python receives
-({
-  download,
-  wrap: (data) => ({ blob: data instanceof Blob ? data : new Blob([data]) }),
-  keep: (url, { blob, headers }) =>
-    cached((cache) => headers && cache.put(url, new Response(blob, { headers }))),
-  forget: (url) => cached((cache) => cache.delete(url)),
-  read: ({ blob }, start, end) => blob.slice(start, end).arrayBuffer(),
-});
+export const wrap = (data) => ({ blob: data instanceof Blob ? data : new Blob([data]) });
+
+export const keep = (url, { blob, headers }) =>
+  cached((cache) => headers && cache.put(url, new Response(blob, { headers })));
+
+export const forget = (url) => cached((cache) => cache.delete(url));
+
+export const read = ({ blob }, start, end) => blob.slice(start, end).arrayBuffer();

@@ -3,18 +3,17 @@
 import posixpath
 import sys
 from collections.abc import Mapping
-from importlib.resources import files
 from typing import Any
 
-from pyodide.code import run_js
 from pyodide.ffi import JsException
 
+from pyweb._javascript import load_module
 from pyweb._waiting import promised
 from pyweb.errors import ModelError
 from pyweb.sources.blob import Blob
 from pyweb.sources.source import Progress, Source, beside
 
-_js = run_js(files("pyweb.sources").joinpath("browser.js").read_text("utf-8"))
+_js = load_module("pyweb.sources")
 _QUIET_BYTES = 2**22  # a smaller download is not worth a line of progress
 
 
@@ -66,6 +65,10 @@ class BrowserSource(Source):
             raise ModelError(f"{where} is an HTML page, not the model's weights.")
         self._downloads[where] = _JsBlob(where, file)
         return self._downloads[where]
+
+    def versions(self) -> list[tuple[str, Any]]:
+        """Returns each URL that has been downloaded, with the headers that tell its version."""
+        return [(url, blob.file.version.to_py()) for url, blob in self._downloads.items()]
 
     async def conclude(self, valid: bool) -> None:
         """Caches the downloads if the model is valid, and evicts them if it is not."""

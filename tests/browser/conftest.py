@@ -18,11 +18,16 @@ def browser(playwright):
 
 
 @pytest.fixture(scope="session")
-def runtime_site(tmp_path_factory):
+def runtime_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runtime")
     write_runtime(folder / "runtime")
     blank_page(folder)
-    with serving(folder) as url:
+    return folder
+
+
+@pytest.fixture(scope="session")
+def runtime_site(runtime_folder):
+    with serving(runtime_folder) as url:
         yield url
 
 

@@ -4,23 +4,16 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from pyweb.host.conformance.cases import Case, node_cases
-from pyweb.host.conformance.judge import known_reason, verdicts
+from pyweb.host.conformance.cases import Case
+from pyweb.host.conformance.judge import verdicts
 from pyweb.host.conformance.runners import InBrowser
 
+from tests.export.exporting import one_case_an_operator
 from tests.hard_cases import FAMILIES, cases_of
 from tests.installing import ROOT
 from tests.kernel_cases import KERNEL_CASES
 
 BUILDS = {"installed": "chromium", "older": str(ROOT / ".browsers/older/usr/lib/chromium/chromium")}
-
-
-def one_case_an_operator():
-    seen = set()
-    for case in sorted(node_cases(), key=lambda case: len(case.model.graph.node)):
-        if not case.operators <= seen and not known_reason(case.name, in_browser=True):
-            seen |= case.operators
-            yield case
 
 
 def one_case_a_variant():
@@ -33,16 +26,20 @@ def one_case_a_variant():
 
 @pytest.mark.parametrize("sample", [one_case_an_operator, one_case_a_variant])
 @pytest.mark.parametrize("build", BUILDS)
-def test_conformance(playwright, runtime_site, build, sample):
+def test_conformance(playwright, runtime_site, runtime_folder, build, sample):
     cases = list(sample())
-    with closing(InBrowser(playwright, BUILDS[build], runtime_site)) as runner:
+    with closing(
+        InBrowser(playwright, BUILDS[build], site=runtime_site, folder=runtime_folder)
+    ) as runner:
         found = zip(cases, verdicts(cases, runner), strict=True)
         assert {case.name: x.message for case, x in found if x.status == "failed"} == {}
 
 
 @pytest.fixture(scope="module")
-def runner(playwright, runtime_site):
-    with closing(InBrowser(playwright, "chromium", runtime_site)) as opened:
+def runner(playwright, runtime_site, runtime_folder):
+    with closing(
+        InBrowser(playwright, "chromium", site=runtime_site, folder=runtime_folder)
+    ) as opened:
         yield opened
 
 

@@ -37,16 +37,20 @@ CHOICES = st.tuples(
 LINES = st.none() | st.integers(0, 150).map(lambda n: int(2 ** (n / 10)))
 
 
+def assert_right(graph, outputs, values):
+    for got, name in zip(outputs, graph.outputs, strict=True):
+        if name in graph.rounded:
+            np.testing.assert_allclose(got, values[name], 1e-4, 1e-4, strict=True)
+        else:
+            np.testing.assert_array_equal(got, values[name], strict=True)
+
+
 def assert_agrees(graph, variants, interrupted_at=None):
     with session_of(graph.model, variants) as session:
         for feeds, values in zip(graph.feeds, graph.values, strict=True):
             if interrupted_at is not None:
                 interrupt(functools.partial(session.run, None, feeds), interrupted_at)
-            for got, name in zip(session.run(None, feeds), graph.outputs, strict=True):
-                if name in graph.rounded:
-                    np.testing.assert_allclose(got, values[name], 1e-4, 1e-4, strict=True)
-                else:
-                    np.testing.assert_array_equal(got, values[name], strict=True)
+            assert_right(graph, session.run(None, feeds), values)
         assert session.stats.host_nodes == ()
 
 

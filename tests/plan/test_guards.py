@@ -4,13 +4,10 @@ import numpy as np
 import pytest
 
 import pyweb
-from pyweb._waiting import block
-from pyweb.plan.folder import read_plans
-from pyweb.runtime.executor import Executor
 from tests.compiler.test_dynamic_shapes import LAYER
 from tests.frontend.test_control_flow import BRANCH, COUNTED, SCALARS
 from tests.graphs import FAMILIES, assert_close, ints, model_of, noise, ort, session_of
-from tests.plan.storing import as_text, plans_for, store_for
+from tests.plan.storing import as_text, plans_for, run_with_plans_for
 
 GROWING = """y = Loop(n, , x) <body = b (int64 i, bool c, float[?] h) => (bool d, float[?] o) {
     d = Identity(c) o = Concat <axis = 0> (h, x) }>"""
@@ -87,19 +84,13 @@ def test_a_plan_is_right_beyond_the_guards_that_chose_its_tiling(name, family, t
     model = model_of(body, runs[0], constants, axes={"x": ["n", width]})
     session = session_of(model, family)
     for planned in runs:
-        store_for(session, [planned], tmp_path)
-        stored = read_plans(tmp_path)
-        executor = Executor.of_stored(stored, session.device._programs)
         for feeds in runs:
-            assert_close(block(executor.run(stored.entry, feeds)), ort(model, feeds))
+            assert_close(run_with_plans_for(session, planned, feeds), ort(model, feeds))
     assert session.stats.plans_built > 1, "a session plans again, for the faster tiling"
 
 
 def test_a_plan_is_refused_beyond_a_guard_that_correctness_needs(tmp_path):
     short, long = ({"x": noise(2, length)} for length in (10, 20000))
     session = session_of(model_of("y = Softmax(x)", short, axes={"x": [2, "n"]}), "software")
-    store_for(session, [short], tmp_path)
-    stored = read_plans(tmp_path)
-    executor = Executor.of_stored(stored, session.device._programs)
     with pytest.raises(pyweb.InputError, match="none of the stored plans"):
-        block(executor.run(stored.entry, long))
+        run_with_plans_for(session, short, long)

@@ -1,7 +1,7 @@
 // Shows the kernels, the WGSL and the times of any model that is dropped on the page.
 
 import { InferenceSession, Tensor, type ValueMetadata } from "../src/index.js";
-import type { Inspection } from "../src/session.js";
+import type { Inspection } from "../src/full.js";
 import { bar, byId, element, say } from "./dom.js";
 
 const FLOAT16_ONE = 0x3c00;

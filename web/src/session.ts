@@ -1,90 +1,57 @@
-import { onPage, toWorker } from "./channel.js";
-import { InputError, PywebError } from "./errors.js";
+// What sessions have in common, whether they run an export or an ONNX model.
+
+import { DeviceError, InputError, PywebError, UnsupportedError } from "./errors.js";
+import { Device } from "./executor/device.js";
+import { Executor } from "./executor/executor.js";
+import type { Replayer, Wish } from "./executor/replayer.js";
+import { NoPlan, type Run } from "./executor/run.js";
+import {
+  arraysIn,
+  byteLength,
+  describe,
+  type NdArray,
+  type Value,
+  type Values,
+} from "./executor/values.js";
+import { checkDevice, checkedFeeds, tensorType, toTensor, unknownName } from "./feeds.js";
 import { type GenerateOptions, generateTokens } from "./generate.js";
-import { Held } from "./held.js";
-import { pack, type Packed, type Tensor, type TensorType, unpack } from "./tensor.js";
+import type { Model, ValueInfo } from "./models/model.js";
+import { NO_ADAPTER, type RunOptions, type SessionOptions } from "./options.js";
+import { ARRAYS, type Fed, letGo, type Numeric, Tensor, type TensorType } from "./tensor.js";
 
-/** A URL, "hf:owner/repository/file", or the file itself. */
-type ModelFile = string | URL | Blob | ArrayBuffer | Uint8Array;
+/** A sequence is an array of tensors, and an optional without a value is null. */
+export type Inputs = Readonly<Record<string, Tensor | readonly Tensor[] | null>>;
+export type Outputs = Record<string, Tensor>;
 
-type Location = "cpu" | "gpu-buffer";
-
-export interface SessionOptions {
-  /** ["webgpu"] fails without an adapter; "wasm" or "cpu" is NumPy. The default tries both. */
-  executionProviders?: readonly (string | { name: string })[];
-  /** The app's own GPUDevice. It cannot be sent to a worker, so Python then runs on the page. */
-  device?: object;
-  /** Files that the model names. Without an entry, one is looked for beside the model's URL. */
-  externalData?: readonly (string | { path: string; data: ModelFile })[];
-  onProgress?: (url: string, loaded: number, total: number | undefined) => void;
-  /**
-   * Where outputs stay: one place for all, or a place for each name.
-   * An output on the GPU can be fed to any session of the same device.
-   */
-  preferredOutputLocation?: Location | Readonly<Record<string, Location>>;
-  /** The URL of a file that `pyweb tune` wrote. */
-  tuning?: string | URL;
-  /** Computes a float16 model in float32, so that it cannot overflow. */
-  float32Activations?: boolean;
-  /** Lets products of float16 be multiplied and summed in it, 32 terms at a time. */
-  fastFloat16?: boolean;
-  /** @internal */
-  variants?: string;
-}
+/** The outputs to compute. A tensor in place of null is filled, and returned. */
+export type Fetches = readonly string[] | Readonly<Record<string, unknown>>;
 
 export interface ValueMetadata {
   name: string;
-  isTensor: true;
+  /** Is false for a sequence, whose `type` is then that of its items, and for a map. */
+  isTensor: boolean;
   type: TensorType;
   /** A dynamic axis is its name, or "" if it has none. */
   shape: readonly (number | string)[];
 }
 
-/** An input or output as Python describes it. */
-interface NodeArg {
-  name: string;
-  type: string;
-  shape: (number | string | undefined)[];
+/** What a session has done so far, and the GPU memory that it holds. */
+export interface Stats {
+  programsCompiled: number;
+  dispatches: number;
+  readbacks: number;
+  gpuBytes: number;
 }
 
-/** @internal */
-export interface Adapter {
-  name: string;
-  isSoftware: boolean;
-}
-
-/** @internal */
-export interface Inspection {
-  modelNodes: number;
-  hostNodes: [type: string, name: string, reason: string][];
-  kernels: {
-    name: string;
-    reason: string;
-    nodes: [type: string, name: string][];
-    wgsl: string;
-    milliseconds?: number;
-  }[];
-}
-
-function toUrlOrBlob(file: ModelFile): string | Blob {
-  if (typeof file === "string" || file instanceof URL) return new URL(file, location.href).href;
-  if (file instanceof Blob) return file;
-  if (file instanceof ArrayBuffer || ArrayBuffer.isView(file)) return new Blob([file as BlobPart]);
-  throw new InputError("a model is a URL, a Blob, an ArrayBuffer or a Uint8Array.");
-}
-
-/** Returns the `device` argument in Python that a list of providers stands for. */
-function deviceFor(providers: SessionOptions["executionProviders"]): string {
-  const names = (providers ?? []).map((entry) => (typeof entry === "string" ? entry : entry.name));
-  const onCpu = names.map((name) => name === "wasm" || name === "cpu");
-  if (onCpu[0]) return "cpu";
-  return names.length === 0 || onCpu.includes(true) ? "auto" : "webgpu";
-}
-
-function toMetadata({ name, type, shape }: NodeArg): ValueMetadata {
-  const element = type.slice("tensor(".length, -1);
-  const renamed = { float: "float32", double: "float64" }[element] ?? element;
-  return { name, isTensor: true, type: renamed as TensorType, shape: shape.map((x) => x ?? "") };
+function toMetadata({ name, type, shape, containers }: ValueInfo): ValueMetadata {
+  const isTensor = containers.every((container) => container === "optional");
+  const axes = isTensor ? (shape ?? []).map((axis) => axis ?? "") : [];
+  return {
+    name,
+    isTensor,
+    type: `${type ?? undefined}`.replace("_", "") as TensorType,
+    shape: axes,
+  };
 }
 
 /** Checks `preferredOutputLocation`, and returns the names of the outputs that stay on the GPU. */
@@ -102,50 +69,50 @@ function keptOnGpu(wanted: SessionOptions["preferredOutputLocation"], outputs: s
   return entries.filter(([, place]) => place !== "cpu").map(([name]) => name!);
 }
 
-export class InferenceSession {
-  readonly #held: Held;
+/** @internal Opens a model on the device that the options ask for, or on NumPy. */
+export async function startExecutor(
+  open: (device?: Device, signal?: AbortSignal) => Promise<Model>,
+  options: SessionOptions,
+  { needsGpu }: { needsGpu: boolean },
+): Promise<Executor> {
+  options.signal?.throwIfAborted();
+  const providers = (options.executionProviders ?? []).map((x) =>
+    typeof x === "string" ? { name: x } : x,
+  );
+  const onCpu = providers.map(({ name }) => !needsGpu && (name === "wasm" || name === "cpu"));
+  const own = options.device ?? providers.find(({ device }) => device)?.device;
+  const device = own ? Device.wrap(own) : onCpu[0] ? undefined : await Device.shared();
+  if (!device && !onCpu[0]) {
+    if (needsGpu || (providers.length && !onCpu.includes(true))) throw new DeviceError(NO_ADAPTER);
+    console.warn(`pyweb runs this model on NumPy, which is slow: ${NO_ADAPTER}`);
+  }
+  const executor = new Executor(open, !own);
+  await executor.start(device, options.signal);
+  try {
+    keptOnGpu(
+      options.preferredOutputLocation,
+      executor.model.outputs.map(({ name }) => name),
+    );
+  } catch (error) {
+    await executor.release();
+    throw error;
+  }
+  return executor;
+}
+
+export class Session<I = Inputs, O = Outputs> {
+  readonly inputMetadata: readonly ValueMetadata[];
+  readonly outputMetadata: readonly ValueMetadata[];
+  /** @internal */
+  readonly executor: Executor;
   readonly #keptOnGpu: string[];
 
-  private constructor(
-    held: Held,
-    outputLocation: SessionOptions["preferredOutputLocation"],
-    readonly inputMetadata: readonly ValueMetadata[],
-    readonly outputMetadata: readonly ValueMetadata[],
-    /** @internal */
-    readonly adapter?: Adapter,
-  ) {
-    this.#held = held;
-    this.#keptOnGpu = keptOnGpu(outputLocation, this.outputNames);
-  }
-
-  /** Opens a model. The first call also starts Python. */
-  static async create(model: ModelFile, options: SessionOptions = {}): Promise<InferenceSession> {
-    const externalData = (options.externalData ?? []).map((entry) => {
-      const { path, data } = typeof entry === "string" ? { path: entry, data: entry } : entry;
-      return { path: path.replace(/^\.\//, ""), data: toUrlOrBlob(data) };
-    });
-    const device = deviceFor(options.executionProviders);
-    const entries = Object.entries({
-      "pyweb.variants": options.variants,
-      "pyweb.tuning_file": options.tuning && toUrlOrBlob(options.tuning),
-      "pyweb.float32_activations": options.float32Activations && "1",
-      "pyweb.fast_float16": options.fastFloat16 && "1",
-    }).filter(([, value]) => value);
-    const request = { model: toUrlOrBlob(model), externalData, device, entries };
-    const channel = options.device ? onPage : toWorker;
-    const { id, inputs, outputs, adapter } = await channel.call<{
-      id: number;
-      inputs: NodeArg[];
-      outputs: NodeArg[];
-      adapter?: Adapter;
-    }>({ method: "create", request }, options.onProgress, options.device);
-    return new InferenceSession(
-      new Held(channel, id),
-      options.preferredOutputLocation,
-      inputs.map(toMetadata),
-      outputs.map(toMetadata),
-      adapter,
-    );
+  /** @internal */
+  constructor(executor: Executor, options: SessionOptions) {
+    this.executor = executor;
+    this.inputMetadata = executor.model.inputs.map(toMetadata);
+    this.outputMetadata = executor.model.outputs.map(toMetadata);
+    this.#keptOnGpu = keptOnGpu(options.preferredOutputLocation, this.outputNames);
   }
 
   get inputNames(): string[] {
@@ -156,19 +123,67 @@ export class InferenceSession {
     return this.outputMetadata.map(({ name }) => name);
   }
 
+  /** The adapter that the session runs on, unless that is NumPy. */
+  get adapter(): { name: string; isSoftware: boolean } | undefined {
+    const gpu = this.executor.replayer?.device.gpu;
+    return gpu && { name: gpu.name, isSoftware: gpu.isSoftware };
+  }
+
+  get stats(): Stats {
+    return { ...this.executor.counts, gpuBytes: this.executor.replayer?.memory.bytes ?? 0 };
+  }
+
   /** Returns the outputs that `fetches` names, or all. Runs that overlap are queued. */
-  async run(
-    feeds: Readonly<Record<string, Tensor>>,
-    fetches?: readonly string[] | Readonly<Record<string, unknown>>,
-  ): Promise<Record<string, Tensor>> {
+  run(feeds: I, options?: RunOptions): Promise<O>;
+  run(feeds: I, fetches?: Fetches, options?: RunOptions): Promise<O>;
+  async run(feeds: I, fetches?: Fetches | RunOptions, options?: RunOptions): Promise<O> {
+    const { executor } = this;
+    if (executor.isReleased) throw new PywebError("the session is released.");
     // As in onnxruntime-web, an object that names no output is taken for options.
-    const named: string[] = Array.isArray(fetches)
-      ? fetches
-      : Object.keys(fetches ?? {}).filter((name) => this.outputNames.includes(name));
-    const outputs = [...new Set(named.length ? named : this.outputNames)];
-    const results = await this.#call<Packed[]>("run", feeds, outputs);
-    const { channel } = this.#held;
-    return Object.fromEntries(outputs.map((name, i) => [name, unpack(results[i]!, channel)]));
+    const named: [string, unknown][] = Array.isArray(fetches)
+      ? fetches.map((name) => [name, null])
+      : Object.entries(fetches ?? {}).filter(([name]) => this.outputNames.includes(name));
+    if (!named.length && !Array.isArray(fetches)) options ??= fetches as RunOptions;
+    const targets = new Map(named.length ? named : this.outputNames.map((name) => [name, null]));
+    for (const name of targets.keys()) checkOutput(name, executor.model.outputs);
+    const values = checkedFeeds(executor.model, feeds as Record<string, Fed>);
+    const tensors = [
+      ...Object.entries(feeds as object).map(([name, x]) => [`input "${name}"`, x]),
+      ...[...targets].map(([name, x]) => [`output "${name}"`, x]),
+    ].flatMap(([what, x]) =>
+      [x].flat().flatMap((y) => (y?.onGpu ? { what, onGpu: y.onGpu, y } : [])),
+    );
+    for (const { onGpu } of tensors) onGpu.users++; // so that `dispose` waits for this run
+    try {
+      return await executor.enqueue(async (run, model, replayer) => {
+        for (const { what, onGpu, y } of tensors) checkDevice(what, y, onGpu, replayer?.device);
+        return (await this.#run(new Map(values), targets, run, model, replayer)) as O;
+      }, options);
+    } finally {
+      for (const { onGpu } of tensors) letGo(onGpu);
+    }
+  }
+
+  /**
+   * Compiles and uploads for inputs of these shapes, by running the model on zeros. It stops where
+   * data would decide what follows. An input whose shape is static needs no entry.
+   */
+  async warmup(shapes: Readonly<Record<string, readonly number[]>> = {}): Promise<void> {
+    const feeds = new Map<string, Fed>(Object.keys(shapes).map((name) => [name, null]));
+    for (const { name, type, shape: declared, containers } of this.executor.model.inputs) {
+      const shape = Object.hasOwn(shapes, name) ? shapes[name] : declared;
+      if (containers.length || !shape?.every((axis) => typeof axis === "number")) {
+        throw new InputError(`warmup needs the shape of input '${name}', which must be a tensor.`);
+      }
+      const [own, size] = [tensorType(type!), shape.reduce((a, b) => a * b, 1)];
+      const zeros = own === "string" ? Array(size).fill("") : new ARRAYS[own as Numeric](size);
+      feeds.set(name, new Tensor(own, zeros, shape));
+    }
+    const values = checkedFeeds(this.executor.model, Object.fromEntries(feeds));
+    await this.executor.enqueue(async (run, model) => {
+      const { name } = await model.entry(values, this.outputNames);
+      await run.rehearse(name, values).catch((error) => refuse(error, model, values));
+    });
   }
 
   /** Yields the ids of the tokens with which a language model continues a prompt of ids. */
@@ -176,27 +191,93 @@ export class InferenceSession {
     prompt: Iterable<number | bigint>,
     options: GenerateOptions = {},
   ): AsyncGenerator<number, void> {
-    return generateTokens(this.#heldUnlessReleased(), prompt, options);
-  }
-
-  /** @internal */
-  inspect(feeds: Readonly<Record<string, Tensor>>): Promise<Inspection> {
-    return this.#call("inspect", feeds);
+    if (this.executor.isReleased) throw new PywebError("the session is released.");
+    return generateTokens(this.executor, prompt, options);
   }
 
   /** Frees the GPU memory, once the runs that are queued have finished. */
   release(): Promise<void> {
-    return this.#held.release();
+    return this.executor.release();
   }
 
-  #heldUnlessReleased(): Held {
-    if (this.#held.isReleased) throw new PywebError("the session is released.");
-    return this.#held;
-  }
+  async #run(
+    feeds: Values,
+    targets: Map<string, unknown>,
+    run: Run,
+    model: Model,
+    replayer?: Replayer,
+  ) {
+    for (const [name, value] of feeds) {
+      const isEmpty = arraysIn(value).some((array) => array.buffer && !byteLength(array));
+      if (isEmpty || model.deciding?.includes(name))
+        feeds.set(name, await replayer!.download(value));
+    }
+    const wishFor = (name: string): Wish => {
+      const target = targets.get(name);
+      if (target instanceof Tensor) return target.onGpu ? "gpu" : "host";
+      return !targets.has(name)
+        ? "nowhere"
+        : replayer && this.#keptOnGpu.includes(name)
+          ? "gpu"
+          : "host";
+    };
+    const entry = await model.entry(feeds, [...targets.keys()]);
+    const all = await run
+      .call(entry.name, feeds, entry.outputs.map(wishFor))
+      .catch((error) => refuse(error, model, feeds));
+    const names = [...targets.keys()];
+    const results = names.map((name) => all[entry.outputs.indexOf(name)] ?? null);
+    const toRead = results.map((value, place) =>
+      wishFor(names[place]!) === "host" ? value : null,
+    );
+    const read = ((await replayer?.download(toRead)) ?? toRead) as Value[];
+    const taken = new Set<unknown>(); // no two outputs share memory
 
-  async #call<T>(method: "run" | "inspect", tensors: Record<string, Tensor>, outputs?: string[]) {
-    const held = this.#heldUnlessReleased();
-    const feeds = Object.entries(tensors).map(([name, x]) => [name, pack(name, x, held.channel)]);
-    return held.call<T>(method, { feeds, outputs, kept: this.#keptOnGpu });
+    function handOver(value: Value, onGpu: boolean): Fed {
+      if (!value || Array.isArray(value))
+        return value && (value.map((x) => handOver(x, onGpu)) as Tensor[]);
+      if (onGpu && value.type !== "string" && value.type !== "float64") {
+        const isOwn = replayer!.leased.includes(value.buffer!) && !taken.has(value.buffer);
+        value = isOwn ? value : replayer!.copy(value);
+        replayer!.memory.giveAway(value.buffer!);
+      } else if (taken.has(value.bytes)) {
+        value = { ...value, bytes: value.bytes!.slice() };
+      }
+      taken.add(value.buffer ?? value.bytes);
+      return toTensor(value, replayer?.device);
+    }
+
+    const outputs = names.map((name, place) => {
+      const [target, value] = [targets.get(name), read[place] ?? results[place]!];
+      if (!(target instanceof Tensor)) return [name, handOver(value, wishFor(name) === "gpu")];
+      return [name, fill(name, target, value as NdArray, replayer?.device)];
+    });
+    return Object.fromEntries(outputs);
   }
+}
+
+function checkOutput(name: string, outputs: readonly ValueInfo[]): void {
+  const output = outputs.find((value) => value.name === name);
+  if (!output) throw unknownName("output", name, outputs);
+  if (output.containers.some((container) => container.startsWith("map"))) {
+    throw new UnsupportedError(`output '${name}' is no tensor. Name the others in fetches.`);
+  }
+}
+
+/** Throws a run's error. If that lacked a plan, the model tells which inputs it has plans for. */
+function refuse(error: unknown, model: Model, feeds: Values): never {
+  throw error instanceof NoPlan && model.refusal ? model.refusal(feeds) : error;
+}
+
+/** Writes an output into the tensor that the caller has given for it. */
+function fill(name: string, target: Tensor, result: NdArray, device?: Device): Tensor {
+  const [got, wanted] = [
+    describe({ ...result, type: tensorType(result.type) }),
+    describe({ type: target.type, shape: target.dims }),
+  ];
+  if (got !== wanted)
+    throw new InputError(`output '${name}' is ${got}, but its tensor is ${wanted}.`);
+  if (!target.onGpu) Object.assign(target.data, toTensor(result).data);
+  else if (target.onGpu.buffer !== result.buffer) device!.put(result, target.onGpu.buffer);
+  return target;
 }

@@ -1,8 +1,9 @@
-import { type Channel, onPage } from "./channel.js";
 import { InputError } from "./errors.js";
-import { Held } from "./held.js";
+import type { Device } from "./executor/device.js";
+import { byteLength, padded } from "./executor/values.js";
 
-const ARRAYS = {
+/** @internal */
+export const ARRAYS = {
   float16: Uint16Array,
   float32: Float32Array,
   float64: Float64Array,
@@ -17,19 +18,44 @@ const ARRAYS = {
   uint64: BigUint64Array,
 };
 
-type Numeric = keyof typeof ARRAYS;
+/** The array that holds each numeric type. float16 is held as its bits. */
+interface Arrays {
+  float16: Uint16Array;
+  float32: Float32Array;
+  float64: Float64Array;
+  bool: Uint8Array;
+  int8: Int8Array;
+  int16: Int16Array;
+  int32: Int32Array;
+  int64: BigInt64Array;
+  uint8: Uint8Array;
+  uint16: Uint16Array;
+  uint32: Uint32Array;
+  uint64: BigUint64Array;
+}
+
+export type Numeric = keyof Arrays;
 export type TensorType = Numeric | "string";
-/** float16 is held as its bits. */
 export type TensorData<T extends TensorType = TensorType> = T extends Numeric
-  ? (typeof ARRAYS)[T]["prototype"]
+  ? Arrays[T]
   : string[];
 type Values = ArrayBufferView | readonly (number | bigint | boolean | string)[];
 
-interface OnGpu {
-  /** Set for a run's output, which Python keeps. */
-  held?: Held;
-  /** The GPUBuffer, which is known only on the app's own device. */
-  buffer?: object;
+/** @internal What can be fed: a tensor, a sequence, or an optional without a value. */
+export type Fed = Tensor | readonly Tensor[] | null;
+
+/** @internal */
+export interface OnGpu {
+  buffer: GPUBuffer;
+  /** Is set for a run's output. The app's own buffer stays the app's to read and to destroy. */
+  device?: Device;
+  /** The tensor, and each run that is queued with it. */
+  users: number;
+}
+
+/** @internal Ends one use of an output's buffer, and destroys it after the last. */
+export function letGo(onGpu: OnGpu): void {
+  if (!--onGpu.users && onGpu.device) onGpu.buffer.destroy();
 }
 
 /** Returns a copy of `dims`, after checking that it is a shape, of `size` elements if given. */
@@ -63,7 +89,10 @@ export class Tensor<T extends TensorType = TensorType> {
     buffer: object,
     { dataType, dims }: { dataType?: T; dims: readonly number[] },
   ): Tensor<T> {
-    return Tensor.onDevice(dataType ?? ("float32" as T), checkedDims(dims), { buffer });
+    return Tensor.onDevice(dataType ?? ("float32" as T), checkedDims(dims), {
+      buffer: buffer as GPUBuffer,
+      users: 1,
+    });
   }
 
   /** @internal */
@@ -90,15 +119,23 @@ export class Tensor<T extends TensorType = TensorType> {
 
   /** The tensor's GPUBuffer. It lives until `dispose`, and may be longer than the tensor. */
   get gpuBuffer(): object {
-    if (this.onGpu?.buffer) return this.onGpu.buffer;
-    throw new InputError("only a tensor on the app's own device has a gpuBuffer.");
+    if (this.onGpu) return this.onGpu.buffer;
+    throw new InputError("only a tensor on the GPU has a gpuBuffer.");
   }
 
   /** Reads an output back from the GPU. With `release`, it is then a tensor on the CPU. */
   async getData(release = false): Promise<TensorData<T>> {
     if (!this.onGpu) return this.data;
-    if (!this.onGpu.held) throw new InputError("the app must read its own buffer itself.");
-    const { data } = unpack(await this.onGpu.held.call<Packed>("download")) as Tensor<T>;
+    const { device, buffer } = this.onGpu;
+    if (!device) throw new InputError("the app must read its own buffer itself.");
+    device.checkAlive();
+    const size = padded(byteLength({ type: this.type, shape: this.dims }), 4);
+    const [bytes] = await device.read([[buffer, 0, size]]);
+    const data = new ARRAYS[this.type as Numeric](
+      bytes!.buffer as ArrayBuffer,
+      0,
+      this.size,
+    ) as TensorData<T>;
     if (release) {
       this.dispose();
       this.#data = data;
@@ -112,7 +149,7 @@ export class Tensor<T extends TensorType = TensorType> {
 
   /** Frees an output's GPU memory now, and not when the tensor is collected. */
   dispose(): void {
-    void this.onGpu?.held?.release();
+    if (this.onGpu) letGo(this.onGpu);
     this.onGpu = undefined;
   }
 }
@@ -142,43 +179,4 @@ function toTensorData(type: TensorType, data: Values): TensorData {
   }
   const elements = data.map<bigint | number>(type.endsWith("int64") ? BigInt : Number);
   return Reflect.construct(Typed, [elements]);
-}
-
-/** @internal A tensor on its way to or from Python. */
-export interface Packed {
-  type: TensorType;
-  dims: readonly number[];
-  data?: Uint8Array | string[];
-  handle?: number;
-  buffer?: object;
-}
-
-/**
- * @internal Prepares an input for Python. Its data is copied, so that the caller may reuse the
- * array at once and the copy can be transferred.
- */
-export function pack(name: string, tensor: Tensor, channel: Channel): Packed {
-  if (!tensor?.dims) throw new InputError(`input "${name}" is not a Tensor.`);
-  const { type, dims, onGpu } = tensor;
-  if (onGpu) {
-    if ((onGpu.held?.channel ?? onPage) !== channel) {
-      throw new InputError(`input "${name}" is on another device than the session.`);
-    }
-    if (onGpu.held) return { type, dims, handle: onGpu.held.target };
-    return { type, dims, buffer: onGpu.buffer };
-  }
-  const { data } = new Tensor(type, tensor.data, dims);
-  if (Array.isArray(data)) return { type, dims, data };
-  return {
-    type,
-    dims,
-    data: new Uint8Array(data.buffer, data.byteOffset, data.byteLength).slice(),
-  };
-}
-
-/** @internal Makes a tensor of what Python sent. One that stays on the GPU needs `channel`. */
-export function unpack({ type, dims, data, handle, buffer }: Packed, channel?: Channel): Tensor {
-  if (!data) return Tensor.onDevice(type, dims, { held: new Held(channel!, handle!), buffer });
-  if (Array.isArray(data)) return new Tensor(type, data, dims);
-  return new Tensor(type, new ARRAYS[type as Numeric](data.buffer as ArrayBuffer), dims);
 }

@@ -72,6 +72,7 @@ Request = ReadRequest | SequenceRequest | BranchRequest | LoopRequest | HostRequ
 
 class Tracer(Protocol):
     inputs: Inputs
+    is_ahead_of_time: bool
 
     def answer(self) -> Any:
         """Counts a question of the current node, and returns its answer, or None if it has none."""
@@ -147,7 +148,9 @@ def branch(condition: Tensor) -> bool:
         return bool(decision)
     if condition.size != 1:
         raise ValueError("the condition must have one element")
-    if _needs_a_run(condition, current.inputs):
+    if _needs_a_run(condition, current.inputs) or (
+        current.is_ahead_of_time and _fixes_a_value(condition, current.inputs)
+    ):
         current.suspend(BranchRequest(condition))
     return bool(evaluate([_from_contents(condition, current.inputs)])[0].item())
 
@@ -234,6 +237,15 @@ def _needs_a_run(tensor: Tensor, inputs: Inputs) -> bool:
     # A static size is asked first, since it may settle the matter without a guard.
     sizes = sorted((x.size for x in below), key=lambda size: not isinstance(size, int))
     return any(size > SMALL for size in sizes)
+
+
+def _fixes_a_value(tensor: Tensor, inputs: Inputs) -> bool:
+    """Returns whether knowing a tensor takes exact values, beyond flags and compared sizes."""
+    leaves = [x for x in walk([tensor], stop=is_constant) if isinstance(x.op, p.Input)]
+    others = [x for x in leaves if not (x.dtype is dtypes.BOOL and dims.same(x.size, 1))]
+    if not all(map(inputs.reads_as_sizes, others)):
+        return True
+    return not _from_contents(tensor, inputs).is_constant
 
 
 def _from_contents(tensor: Tensor, inputs: Inputs) -> Tensor:

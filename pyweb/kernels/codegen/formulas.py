@@ -66,12 +66,14 @@ class _Body:
     def __init__(self, lanes: int) -> None:
         self.lanes = range(lanes)
         self._names: dict[str, str] = {}
+        self._fault = ""  # the least fault code of the indices so far
 
     def let(self, text: str) -> str:
         return self._names.setdefault(text, f"t{len(self._names)}")
 
     def function(self, signature: str, *ending: str) -> str:
-        lines = [*(f"let {name} = {text};" for text, name in self._names.items()), *ending]
+        lines = [f"let {name} = {text};" for text, name in self._names.items()]
+        lines += [f"report_fault({self._fault});", *ending] if self._fault else ending
         return f"fn {signature} {{\n" + "".join(f"    {line}\n" for line in lines) + "}\n"
 
     def along(self, address: Address, base: str, index: str) -> list[str]:
@@ -128,11 +130,16 @@ class _Body:
             return [self.let(f"i32({place})") for place in places]
         for (size, digits, code), (indices, kind) in zip(instruction.picks, args, strict=True):
             for j, index in enumerate(indices):
-                call = f"clamp_{register(kind)}({index}, {term(size)})"
-                if code is not None:
+                if code is None:
+                    coordinate = self.let(f"clamp_{register(kind)}({index}, {term(size)})")
+                else:
                     used = _within(formula.extents, indices.index(index))
                     call = f"pick_{register(kind)}({index}, {term(size)}, {used}, {term(code)})"
-                places[j] = _sum([places[j], _offset(digits, self.let(call))])
+                    coordinate, before = f"{self.let(call)}.x", self._fault
+                    self._fault = f"{self.let(call)}.y"
+                    if before:
+                        self._fault = self.let(f"min({before}, {self._fault})")
+                places[j] = _sum([places[j], _offset(digits, coordinate)])
         return self.read(instruction, places)
 
 
@@ -155,7 +162,7 @@ def _within(extents: Sequence[Term], lane: int) -> str:
     """Returns WGSL for whether a lane lies within the tensor. Only then can its index be bad."""
     coordinates = [f"i{axis}" for axis in range(len(extents))]
     coordinates[-1] += f" + {lane}u"
-    return " && ".join(f"({i} < {term(n)})" for i, n in zip(coordinates, extents, strict=True))
+    return " & ".join(f"({i} < {term(n)})" for i, n in zip(coordinates, extents, strict=True))
 
 
 def _call(op: str, args: Sequence[str], source: DType, result: DType) -> str:

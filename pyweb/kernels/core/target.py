@@ -20,6 +20,7 @@ class Target:
     forced: Mapping[str, str] = field(default_factory=dict)
     tuned: Mapping[str, str] = field(default_factory=dict)
     has_gpu: bool = True
+    may_split: bool = True  # a tensor that is larger than a binding, which fixes all sizes
 
     @property
     def family_reason(self) -> str:

@@ -122,15 +122,19 @@ fn not_bool(x: bool) -> bool { return !x; }
 fn where_{{ T }}(condition: bool, a: {{ T }}, b: {{ T }}) -> {{ T }} { return select(b, a, condition); }
 {% endfor %}
 
-// A gather's index as a coordinate. One that is out of range is reported, and reads the first entry.
-fn pick_i32(index: i32, size: u32, used: bool, code: u32) -> u32 {
+// A gather's index as a coordinate, and its fault code or else 2³² - 1. One that is out of range
+// reads the first entry. It has no branch: SwiftShader's time to compile doubles with each.
+fn pick_i32(index: i32, size: u32, used: bool, code: u32) -> vec2<u32> {
     let coordinate = u32(index) + select(0u, size, index < 0);
-    if (coordinate < size) { return coordinate; }
-    if (used) { atomicMin(&fault, code); }
-    return 0u;
+    let is_bad = coordinate >= size;
+    return vec2(select(coordinate, 0u, is_bad), select(0xffffffffu, code, is_bad & used));
 }
 
-fn pick_int64(index: int64, size: u32, used: bool, code: u32) -> u32 {
+fn report_fault(code: u32) {
+    if (code != 0xffffffffu) { atomicMin(&fault, code); }
+}
+
+fn pick_int64(index: int64, size: u32, used: bool, code: u32) -> vec2<u32> {
     let fits = eq_int64(index, int64_from_i32(i32(index.x)));
     return pick_i32(select(2147483647, i32(index.x), fits), size, used, code);
 }

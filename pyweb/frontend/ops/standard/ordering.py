@@ -6,7 +6,7 @@ import math
 from pyweb.frontend.ops.context import known, known_size, settled
 from pyweb.frontend.ops.registry import op, wide
 from pyweb.ir import dtypes
-from pyweb.ir.dims import prod
+from pyweb.ir.dims import minimum, prod
 from pyweb.ir.functions import (
     concat,
     eq,
@@ -75,7 +75,8 @@ def true_indices(mask: Tensor, *kept: Tensor) -> list[Tensor]:
     if mask.is_empty:
         return [counts, counts, *kept]
     total, counts, *others = settled(counts.entry(0, mask.size - 1), counts, *kept)
-    return [count_at_most(counts, iota(known_size(total), live=True)), counts, *others]
+    found = minimum(known_size(total), mask.size)  # the bound spares plans for larger counts
+    return [count_at_most(counts, iota(found, live=True)), counts, *others]
 
 
 @op("NonZero")

@@ -1,24 +1,27 @@
 // Starts Pyodide with pyweb in it, on whichever thread this runs.
 
 import type { loadPyodide } from "pyodide";
-import type { RuntimeFiles } from "./env.js";
+import type { RuntimeFiles } from "../env.js";
 
 export type Progress = (url: string, loaded: number, total: number | undefined) => void;
 
 export interface Call {
-  method: "create" | "run" | "download" | "generate" | "next" | "inspect" | "release";
-  /** The session, tensor or stream of tokens that Python holds under this number. */
-  target?: number;
+  /** One of those that `pyweb.api.bridge` answers. */
+  method: string;
+  /** The model that Python holds under this number. */
+  target: number;
   request?: object;
 }
 
 export interface Answer {
   value?: unknown;
   error?: { name: string; message: string };
+  /** Whether Python has ended. */
+  isFatal?: boolean;
 }
 
-/** Makes one call to pyweb. `device` is the app's own GPUDevice, if it has one. */
-export type Python = (call: Call, progress?: Progress, device?: object) => Promise<Answer>;
+/** Makes one call to pyweb. */
+export type Python = (call: Call, progress?: Progress) => Promise<Answer>;
 
 const MIME_TYPES: Record<string, string> = { mjs: "text/javascript", wasm: "application/wasm" };
 
@@ -69,7 +72,7 @@ async function boot(runtime: string | RuntimeFiles) {
  */
 export function pythonOnThisThread(runtime: () => string | RuntimeFiles): Python {
   let started: ReturnType<typeof boot> | undefined;
-  return async ({ method, target, request }, progress = () => {}, device) => {
+  return async ({ method, target, request }, progress = () => {}) => {
     let handle;
     try {
       handle = await (started ??= boot(runtime()));
@@ -78,7 +81,7 @@ export function pythonOnThisThread(runtime: () => string | RuntimeFiles): Python
       return failure(`Python cannot start. Is env.runtime the runtime folder? ${error}`);
     }
     try {
-      return await handle(method, target, request, progress, device);
+      return await handle(method, target, request, progress);
     } catch (error) {
       return failure(`${error}`);
     }
@@ -89,7 +92,7 @@ function failure(message: string): Answer {
   return { error: { name: "Error", message } };
 }
 
-/** Returns the buffers of all tensors in a message, so that they can be transferred. */
+/** Returns the buffers of all arrays in an answer, so that they can be transferred. */
 export function buffersIn(value: unknown): ArrayBuffer[] {
   if (value instanceof Uint8Array) return [value.buffer as ArrayBuffer];
   return value && typeof value === "object" ? Object.values(value).flatMap(buffersIn) : [];

@@ -1,6 +1,6 @@
 // The worker's entry point. It answers one call at a time, and reports downloads on the way.
 
-import type { RuntimeFiles } from "./env.js";
+import type { RuntimeFiles } from "../env.js";
 import { buffersIn, type Call, pythonOnThisThread } from "./python.js";
 
 // pyweb never blocks here, and with stack switching Chromium's garbage collector can crash the tab.

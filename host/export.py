@@ -1,0 +1,176 @@
+"""Compile a model for all sizes and all adapters, into a folder that runs without Python.
+
+Where there is an adapter, the export is then run at several sizes beside the model.
+"""
+
+import argparse
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+import pyweb
+from pyweb.api.exporting import (
+    MANIFEST,
+    Exported,
+    Exporter,
+    Range,
+    compare,
+    read_manifest,
+    what_it_takes,
+)
+
+from .arrays import generated_feeds, read_feeds
+from .options import add_precision_arguments, session_options
+from .text import counted, printable
+
+_CHECKED_PROMPT, _CHECKED_TOKENS = [1, 2, 3, 4, 5, 6], 3
+
+
+def axis_range(text: str) -> tuple[str, Range]:
+    """Parses NAME=MIN:MAX, NAME=MIN: or NAME=SIZE. argparse shows this name in its error."""
+    name, _, sizes = text.rpartition("=")
+    low, colon, high = sizes.partition(":")
+    within = Range(int(low or 1), int(high) if high else None if colon else int(low))
+    if not name or (within.high is not None and within.high < within.low):
+        raise ValueError(text)
+    return name, within
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", help="a path, a URL or hf:owner/repository/file")
+    add("-o", "--output", type=Path, required=True, metavar="DIR")
+    add(
+        "-i",
+        "--input",
+        action="append",
+        default=[],
+        metavar="[NAME=]FILE",
+        help="a sample of the inputs, as for run; needed if a fed value decides a shape",
+    )
+    add(
+        "--dim",
+        action="append",
+        default=[],
+        type=axis_range,
+        metavar="NAME=MIN:MAX",
+        help="the range of a dynamic axis or a fed integer (default: all that the device holds)",
+    )
+    add("--tuning", metavar="FILE", help="a file that pyweb tune wrote")
+    add_precision_arguments(parser)
+    add("--no-check", action="store_true", help="do not run the export")
+    parser.set_defaults(variants="")
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    target: Path = arguments.output
+    earlier, options = _earlier_export(target), session_options(arguments)
+    exporter = Exporter.open(arguments.model, options)
+    ranges = dict(arguments.dim)
+
+    def samples() -> list[dict[str, Any]]:
+        if arguments.input:
+            return [read_feeds(arguments.input, exporter.inputs)]
+        return [generated_feeds(exporter.inputs, {})]
+
+    is_new = not target.exists()
+    target.mkdir(parents=True, exist_ok=True)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".draft-", dir=target) as folder:
+            draft = Path(folder)
+            with tqdm(desc="compiling", unit=" plans", leave=False, disable=None) as bar:
+                exported = exporter.write(
+                    lambda name, data: (draft / name).write_bytes(data),
+                    samples=samples,
+                    ranges=ranges,
+                    report=bar.update,
+                )
+            if exported.manifest["fixed"] and not arguments.input:
+                names = [name for name, _ in exported.manifest["fixed"]]
+                raise pyweb.InputError(
+                    f"the values of {names} decide shapes. Give a sample with -i."
+                )
+            verdict = "" if arguments.no_check else _check(draft, exported, arguments)
+            _move_into_place(draft, target, earlier)
+    finally:
+        if is_new and not any(target.iterdir()):
+            target.rmdir()
+    weights = sum(shard["size"] for shard in exported.manifest["shards"])
+    print(
+        printable(
+            f"Wrote {target}: {counted(exported.plans, 'plan')}, {weights / 1e6:.1f} MB of weights."
+        )
+    )
+    for phrase in what_it_takes(exported.manifest):
+        print(printable(f"It takes {phrase}."))
+    if verdict:
+        print(printable(verdict))
+    print(printable(f"Next: pyweb serve {target}"))
+
+
+def _check(draft: Path, exported: Exported, arguments: argparse.Namespace) -> str:
+    """Raises unless the draft agrees with the model. Returns what has been checked."""
+    try:
+        device = pyweb.Device()
+    except pyweb.DeviceError:
+        return "There is no adapter here, so it has not been run."
+    options = session_options(argparse.Namespace(**vars(arguments) | {"tuning": None}))
+    with (
+        pyweb.InferenceSession(draft / MANIFEST, device=device) as stored,
+        pyweb.InferenceSession(arguments.model, options, device=device) as session,
+    ):
+        trials = tqdm(exported.trials, desc="checking", leave=False, disable=None)
+        done = counted(sum(compare(stored, session, feeds) for feeds in trials), "size")
+        if exported.manifest["decoder"]:
+            got, wanted = (
+                list(pyweb.generate(x, _CHECKED_PROMPT, max_tokens=_CHECKED_TOKENS))
+                for x in (stored, session)
+            )
+            if got != wanted:
+                raise pyweb.Error(f"the export generates {got}, and the session {wanted}.")
+            done += ", and in generating"
+    return f"On {device.name}, it agrees with the model at {done}."
+
+
+def _earlier_export(target: Path) -> dict[str, Any] | None:
+    """Returns the manifest of the export that is to be replaced. Other files are the user's."""
+    if target.exists() and not target.is_dir():
+        raise pyweb.InputError(f"{str(target)!r} is a file. Name a folder.")
+    if not (target / MANIFEST).exists():
+        return None
+    try:
+        return read_manifest(target / MANIFEST)
+    except pyweb.ModelError as error:
+        raise pyweb.InputError(f"{error} Remove it, or choose another folder.") from None
+
+
+def _hashed_files(manifest: dict[str, Any] | None) -> Iterable[str]:
+    entries = [*manifest["plans"].values(), *manifest["shards"]] if manifest else []
+    return (entry["file"] for entry in entries)
+
+
+def _move_into_place(draft: Path, target: Path, earlier: dict[str, Any] | None) -> None:
+    """Moves the files, so that the folder holds a whole export at every moment.
+
+    Plans and weights are named after their content, and the manifest is replaced last. A page that
+    is the user's, or that the user has changed, stays.
+    """
+    manifest = read_manifest(draft / MANIFEST)
+    written = (earlier or {}).get("page", {})
+    for name in manifest["page"]:
+        path = target / name
+        if path.exists() and hashlib.sha256(path.read_bytes()).hexdigest() != written.get(name):
+            (draft / name).unlink()
+    for path in sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST):
+        with path.open("r+b") as file:
+            os.fsync(file.fileno())
+        path.replace(target / path.name)
+    stale = set(_hashed_files(earlier)) - set(_hashed_files(manifest))
+    for path in target.iterdir():
+        if path.name in stale and path.name.startswith(("plans-", "weights-")):
+            path.unlink()

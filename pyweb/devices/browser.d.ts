@@ -1,0 +1,33 @@
+// The types of browser.js, for the executor in web/.
+
+export type Span = [buffer: GPUBuffer, offset: number, size: number];
+export interface Pipeline {
+  pipeline: GPUComputePipeline;
+}
+export type Command =
+  | [Pipeline, GPUBindGroup, x: number, y: number]
+  | [source: Span, target: GPUBuffer, offset: number];
+export type Submissions = Command[][];
+
+export class Gpu {
+  static open(countShader: string): Promise<Gpu | undefined>;
+  constructor(device: GPUDevice, countShader: string);
+  readonly device: GPUDevice;
+  readonly name: string;
+  readonly isSoftware: boolean;
+  readonly isLost: boolean;
+  readonly features: string[];
+  readonly maxBinding: number;
+  createBuffer(bytes: number, role: "storage" | "uniform" | "readback"): GPUBuffer;
+  sizeOf(buffer: object): number;
+  flush(): Promise<void>;
+  compile(shaders: [source: string, bindings: string[], features: string[]][]): Promise<Pipeline[]>;
+  bind(program: Pipeline, spans: Span[]): GPUBindGroup;
+  submit(submissions?: Submissions, spans?: Span[], into?: GPUBuffer): number;
+  mapped<T>(
+    buffer: GPUBuffer,
+    size: number,
+    receipt: number,
+    use: (all: ArrayBuffer) => T,
+  ): Promise<T>;
+}

@@ -1,0 +1,224 @@
+"""`export`: from an engine and samples of its inputs to the files of a `pyweb-model`."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pyweb._about import __version__
+from pyweb.engine import description
+from pyweb.engine.engine import Engine
+from pyweb.errors import InputError, UnsupportedError
+from pyweb.export.cover import LARGEST_BINDING, Cover, HostWorkFound
+from pyweb.export.exploring import Explored, explore
+from pyweb.export.files import Write, gpu_weights, to_json, write_plans, write_shards
+from pyweb.export.grid import Range
+from pyweb.export.site import PAGE, script_files
+from pyweb.export.sketches import sketches_in
+from pyweb.export.space import LONGEST_CHUNK, Space, Variable, decoder_space, space_of, step_space
+from pyweb.export.variants import Variant, variants_of
+from pyweb.export.walker import Walker
+from pyweb.frontend.decoder import Decoder
+from pyweb.ir import dtypes
+from pyweb.ir.function import Callee
+from pyweb.kernels.core.target import Target
+from pyweb.plan.encoding import Json
+from pyweb.plan.schema import Plan, Weight
+from pyweb.plan.stored import HEADER, MANIFEST
+
+Feeds = Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exported:
+    """What an export takes, and feeds of several sizes to try it with."""
+
+    manifest: Json
+    plans: int
+    trials: list[Feeds]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Family:
+    """The plans for hardware, or for software adapters."""
+
+    variants: list[Variant]
+    usual: Collection[Plan]
+    runs: list[Explored]  # of the plain entry, for each sample
+
+
+async def export(
+    engine: Engine,
+    write: Write,
+    *,
+    samples: Callable[[], Sequence[Feeds]],
+    ranges: Mapping[str, Range],
+    tunings: Mapping[str, Mapping[str, str]],
+    report: Callable[[], object],
+) -> Exported:
+    """Writes all files, `model.json` last. The engine must trace ahead of time.
+
+    A language model needs no `samples`. `report` is called for each plan that is compiled.
+    """
+    model, decoder = engine.model, _decoder_of(engine)
+    if decoder:
+        spaces = [decoder_space(decoder, ranges)]
+    else:
+        checked = map(engine.interface.feeds, samples())
+        spaces = [space_of(model.inputs, sample, ranges) for sample in checked]
+    _check_names(ranges, spaces)
+    entry = engine.entry({x.name: x for x in model.inputs}, engine.interface.outputs(None))
+    steps, described = _steps(decoder, spaces[0]) if decoder else ({}, None)
+    families = {
+        name: _family(
+            engine,
+            [(entry, space) for space in spaces],
+            steps,
+            software=name == "software",
+            tunings=tunings,
+            report=report,
+        )
+        for name in ("hardware", "software")
+    }
+    supplier, runs = engine.supplier, families["hardware"].runs
+    scripts = script_files(model.inputs, model.outputs)
+    manifest = HEADER | {
+        "producer": f"pyweb {__version__}",
+        "inputs": list(map(description.of_value, model.inputs)),
+        "outputs": list(map(description.of_value, model.outputs)),
+        "metadata": model.graph.about,
+        "ranges": _ranges(runs),
+        "fixed": [[name, _listed(x)] for run in runs for name, x in run.fixed.items()],
+        "entry": entry.name,
+        "decoder": described,
+        "plans": {
+            name: await write_plans(write, x.variants, usual=x.usual, supplier=supplier)
+            for name, x in families.items()
+        },
+        "shards": await write_shards(write, _weight_groups(families.values()), supplier),
+        "page": {name: hashlib.sha256(scripts[name]).hexdigest() for name in PAGE},
+    }
+    for name, content in scripts.items():
+        write(name, content)
+    write(MANIFEST, to_json(manifest))
+    count = sum(len(x.variants) for x in families.values())
+    return Exported(manifest=manifest, plans=count, trials=_trials(runs[0]))
+
+
+def _decoder_of(engine: Engine) -> Decoder | None:
+    with contextlib.suppress(UnsupportedError):
+        return Decoder.find(engine.model)
+    return None
+
+
+def _check_names(ranges: Mapping[str, Range], spaces: Sequence[Space]) -> None:
+    known = [x.name for space in spaces for x in space.variables if x.places]
+    for name in ranges:
+        if name not in known:
+            known += spaces[0].scalars("iu")
+            raise InputError(f"the model has no dynamic axis {name!r}. It has {known}.")
+
+
+def _steps(decoder: Decoder, space: Space) -> tuple[dict[Callee, Space], Json]:
+    """Returns the entries that `generate` calls, each with its inputs, and their description."""
+    _, new, past = (x.range for x in space.variables)
+    limits = [decoder.context, None if past.high is None else past.high + 1]
+    decoder = dataclasses.replace(decoder, context=min(filter(None, limits), default=None))
+    chunk = min(new.high or LONGEST_CHUNK, LONGEST_CHUNK)
+    most_past = decoder.context and decoder.context - 1
+    prompt, token = (decoder.entry(one_token=x, results="both") for x in (False, True))
+    steps = {
+        prompt: step_space(decoder, most_new=chunk, most_past=most_past),
+        token: step_space(decoder, most_new=1, most_past=most_past),
+    }
+    return steps, description.of_decoder(decoder, prompt=prompt, token=token, chunk=chunk)
+
+
+def _family(
+    engine: Engine,
+    runs: Sequence[tuple[Callee, Space]],
+    steps: Mapping[Callee, Space],
+    *,
+    software: bool,
+    tunings: Mapping[str, Mapping[str, str]],
+    report: Callable[[], object],
+) -> _Family:
+    fast_float16 = engine.settings.fast_float16
+    target = Target(software=software, max_binding=LARGEST_BINDING, fast_float16=fast_float16)
+    entries = [*steps.items(), *runs]
+    cover = Cover(target=target, callees={x.name: x for x, _ in entries}, report=report)
+    new_walker = functools.partial(
+        Walker, cover=cover, evaluate=engine.supplier.array_at_hand, constants={}
+    )
+    try:
+        explored = [explore(entry.name, space, new_walker) for entry, space in entries]
+    except HostWorkFound as found:
+        reasons = [f"{x.op_type} node {x.name!r}: {x.reason}" for x in found.nodes]
+        listed = "; ".join(dict.fromkeys([*reasons, *engine.model.evident_host_work()]))
+        raise UnsupportedError(f"an export has no Python, which these need: {listed}.") from found
+    return _Family(
+        variants=variants_of(cover, {plan for x in explored for plan in x.plans}, tunings),
+        usual={plan for x in explored[: len(steps) or None] for plan in x.usual},
+        runs=explored[len(steps) :],
+    )
+
+
+def _ranges(runs: Sequence[Explored]) -> list[Json]:
+    """Returns the range of each variable, wide enough for every sample."""
+    by_name: dict[str, list[Variable]] = {}
+    for variable in (x for run in runs for x in run.variables if x.places):
+        by_name.setdefault(variable.name, []).append(variable)
+    return [
+        {
+            "name": name,
+            "min": min(x.range.low for x in alike),
+            "max": max((x.range.high for x in alike), key=lambda x: np.inf if x is None else x),
+            "sample": alike[0].sample,
+            "places": alike[0].places,
+        }
+        for name, alike in by_name.items()
+    ]
+
+
+def _listed(array: Any) -> Json:
+    """Returns a fed value for a message and for the page. Text holds what JSON's numbers cannot."""
+    elements = dtypes.of(array.dtype).decode(array).ravel()
+    return {"shape": array.shape, "elements": [str(x).lower() for x in elements]}
+
+
+def _weight_groups(families: Collection[_Family]) -> list[list[Weight]]:
+    """Groups the weights by who needs them, so that no adapter downloads another's."""
+    users: dict[str, set[object]] = {}
+    weights: dict[str, Weight] = {}
+    for number, family in enumerate(families):
+        usual = [x for x in family.variants if x.portable in family.usual]
+        kinds = {(x.adapter, *x.features) for x in family.variants}
+        for variant in [*usual, *family.variants]:
+            for name, weight in gpu_weights([variant.plan]).items():
+                weights[name], mine = weight, users.setdefault(name, set())
+                kind = number, variant.adapter, *variant.features
+                if variant in usual:
+                    mine.add(kind)
+                elif not any((number, *x) in mine for x in kinds):
+                    mine.add(variant.plan)
+    groups: dict[frozenset[object], list[Weight]] = {}
+    for name, weight in weights.items():
+        groups.setdefault(frozenset(users[name]), []).append(weight)
+    return list(groups.values())
+
+
+def _trials(run: Explored) -> list[Feeds]:
+    """Returns feeds at the sample's sizes, at the smallest, and at two more that are not large."""
+    valid = run.valid
+    elements = np.zeros(len(valid)) + sum(x.size for x in sketches_in(run.space.values(valid)))
+    costs = np.maximum(
+        elements, np.abs(valid).max(axis=1, initial=0)
+    )  # a fed integer is a size too
+    cheap = np.flatnonzero(costs <= max(2 * costs[0], 512))
+    picked = dict.fromkeys([0, *cheap[1:2], cheap[len(cheap) // 3], cheap[-1]])
+    return [run.space.feeds(valid[row]) for row in picked]

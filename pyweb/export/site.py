@@ -1,0 +1,43 @@
+"""The files of an export that a browser starts from: the script, its types, and a page."""
+
+import json
+import re
+from collections.abc import Sequence
+from importlib.resources import files
+
+from pyweb.frontend.model import ValueInfo
+
+PAGE = ("index.html", "page.js", "page.css")
+
+_GENERIC_TYPES = re.compile(r"^export type (Inputs|Outputs) = .*;$", re.MULTILINE)
+
+
+def script_files(inputs: Sequence[ValueInfo], outputs: Sequence[ValueInfo]) -> dict[str, bytes]:
+    """Returns the content of each by its name."""
+    folder = files("pyweb.web") / "export"
+    found = {name: (folder / name).read_bytes() for name in (*PAGE, "pyweb.js", "pyweb.d.ts")}
+    members = {"Inputs": _members(inputs), "Outputs": _members(outputs)}
+    declarations = _GENERIC_TYPES.sub(
+        lambda match: f"export type {match[1]} = {{\n{members[match[1]]}}};",
+        found["pyweb.d.ts"].decode(),
+    )
+    return found | {"pyweb.d.ts": declarations.encode()}
+
+
+def _members(values: Sequence[ValueInfo]) -> str:
+    lines = []
+    for value in values:
+        shape = json.dumps(str(value))[1:-1].replace("*/", "*\\/")
+        is_optional = "optional" in value.containers
+        lines.append(f"    /** {shape} */\n")
+        lines.append(f"    {json.dumps(value.name)}{'?' * is_optional}: {_type(value)};\n")
+    return "".join(lines)
+
+
+def _type(value: ValueInfo) -> str:
+    dtype = value.dtype
+    name = dtype and (f"uint{dtype.bits}" if dtype.is_foreign else dtype.name)
+    tensor = f'Tensor<"{name}">' if name else "Tensor"
+    return (
+        tensor + "[]" * ("seq" in value.containers) + " | null" * ("optional" in value.containers)
+    )

@@ -1,0 +1,205 @@
+"""`Space`: all inputs that one entry of an export is for, as a function of a few numbers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyweb.errors import InputError
+from pyweb.export.grid import Range
+from pyweb.export.sketches import Column, Sketch, example
+from pyweb.frontend.decoder import LENGTH, Decoder
+from pyweb.frontend.model import ValueInfo
+from pyweb.ir import dtypes
+from pyweb.ir.dtypes import Array
+
+LONGEST_CHUNK = 256  # of a prompt, in tokens
+
+
+class Variable(NamedTuple):
+    """A dynamic axis, or a fed scalar. `places` are inputs, each with that axis or with None."""
+
+    name: str
+    range: Range
+    sample: int
+    places: tuple[tuple[str, int | None], ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Space:
+    """`sketch` returns the inputs, given a column for each variable by its name.
+
+    `contents` has the arrays of the sample, which are fed as they are or repeated.
+    """
+
+    variables: tuple[Variable, ...]
+    sketch: Callable[[Mapping[str, Column]], dict[str, Any]]
+    contents: Mapping[str, Any]
+
+    def values(self, points: Array) -> dict[str, Any]:
+        """Returns the inputs at some points, each of which has a size for each variable."""
+        names = [x.name for x in self.variables]
+        return self.sketch(dict(zip(names, np.array(points.T), strict=True)))
+
+    def feeds(self, point: Array) -> dict[str, Any]:
+        """Returns arrays for one point."""
+        values = self.values(point[None])
+
+        def feed(name: str) -> Any:
+            value, made = values[name], example(values[name], 0)
+            if isinstance(value, Sketch) and value.content is not None and value.content.size:
+                return np.resize(value.content, made.shape)
+            return np.array(made) if isinstance(value, Sketch) else made
+
+        return {name: feed(name) for name in values}
+
+    def varying(self, name: str, within: Range) -> "Space":
+        """Returns the space in which a scalar input varies too."""
+        sample = int(self.contents[name].item())
+        variable = Variable(name, within, _clamped(sample, within), places=((name, None),))
+
+        def sketch(sizes: Mapping[str, Column]) -> dict[str, Any]:
+            values = self.sketch(sizes)
+            return values | {name: replace(values[name], content=None, elements=(sizes[name],))}
+
+        return replace(self, variables=(*self.variables, variable), sketch=sketch)
+
+    def scalars(self, kinds: str) -> list[str]:
+        """Returns the inputs of one element that do not vary yet, and are of NumPy's `kinds`."""
+        varying = {name for x in self.variables for name, _ in x.places}
+        return [
+            name
+            for name, x in self.contents.items()
+            if isinstance(x, np.ndarray) and x.size == 1 and x.dtype.kind in kinds
+            if name not in varying
+        ]
+
+
+def _clamped(size: int, within: Range) -> int:
+    return max(within.low, size if within.high is None else min(size, within.high))
+
+
+def _range(name: str, sample: int, ranges: Mapping[str, Range]) -> Range:
+    within = ranges.get(name, Range(min(sample, 1)))
+    if within.low < 0:
+        raise InputError(f"the axis {name!r} cannot be negative.")
+    return within
+
+
+def space_of(
+    inputs: Sequence[ValueInfo], sample: Mapping[str, Any], ranges: Mapping[str, Range]
+) -> Space:
+    """Returns the inputs that are like a sample, but for their dynamic axes.
+
+    Axes of one name vary together, unless they differ in the sample. A sequence keeps its shapes.
+    """
+    found: dict[str, Variable] = {}
+    names: dict[tuple[str, int], str] = {}
+    for value in inputs:
+        array = sample[value.name]
+        for axis, size in enumerate(array.shape if isinstance(array, np.ndarray) else ()):
+            declared = None if value.shape is None or value.containers else value.shape[axis]
+            if isinstance(declared, int):
+                continue
+            name = declared or f"{value.name}.{axis}"
+            if name in found and size != _size_at(sample, found[name].places[0]):
+                name = f"{value.name}.{axis}"
+            within = _range(name, size, ranges)
+            earlier = found.get(name, Variable(name, within, _clamped(size, within)))
+            found[name] = earlier._replace(places=(*earlier.places, (value.name, axis)))
+            names[value.name, axis] = name
+
+    def sketch(sizes: Mapping[str, Column]) -> dict[str, Any]:
+        def of(name: str, value: Any) -> Any:
+            if not isinstance(value, np.ndarray):
+                return value and [of("", item) for item in value]
+            axes = enumerate(value.shape)
+            shape = tuple(sizes[names[name, i]] if (name, i) in names else n for i, n in axes)
+            return replace(Sketch.of(value), shape=shape)
+
+        return {name: of(name, value) for name, value in sample.items()}
+
+    space = Space(variables=tuple(found.values()), sketch=sketch, contents=sample)
+    for name in space.scalars("b"):
+        space = space.varying(name, Range(0, 1))
+    for name in (name for name in space.scalars("iu") if name in ranges and name not in found):
+        space = space.varying(name, ranges[name])
+    return space
+
+
+def _size_at(sample: Mapping[str, Any], place: tuple[str, int | None]) -> int:
+    name, axis = place
+    return int(sample[name].shape[axis])
+
+
+def decoder_space(decoder: Decoder, ranges: Mapping[str, Range]) -> Space:
+    """Returns the inputs of a language model's plain run. All follow from three sizes."""
+    declared = {x.name: x for x in decoder.model.inputs}
+
+    def variable(name: str, axis: int, *, low: int, sample: int) -> Variable:
+        size = (declared[name].shape or [None] * 3)[axis]
+        label = size if isinstance(size, str) else f"{name}.{axis}"
+        within = Range(size, size) if isinstance(size, int) else _range(label, low, ranges)
+        return Variable(label, within, _clamped(sample, within), places=((name, axis),))
+
+    variables = (
+        variable("input_ids", 0, low=1, sample=1),
+        variable("input_ids", 1, low=1, sample=8),
+        variable(decoder.cache[0].past, 2, low=0, sample=0)
+        if decoder.cache
+        else Variable("past", Range(0), 0),
+    )
+
+    def sketch(sizes: Mapping[str, Column]) -> dict[str, Any]:
+        batch, new, past = (sizes[x.name] for x in variables)
+        values = _token_inputs(decoder, batch=batch, new=new, past=past)
+        for x in decoder.cache:
+            values[x.past] = Sketch(x.dtype, (batch, x.heads, past, x.width), on_host=True)
+        for state in decoder.states:
+            axes = declared[state.past].shape or ()
+            shape = [
+                size if isinstance(axis, int) or place > 1 else batch
+                for place, (axis, size) in enumerate(zip(axes, state.shape, strict=True))
+            ]
+            values[state.past] = Sketch(state.dtype, tuple(shape), on_host=True)
+        return {name: values[name] for name in declared}
+
+    return Space(variables=variables, sketch=sketch, contents={})
+
+
+def step_space(decoder: Decoder, *, most_new: int, most_past: int | None) -> Space:
+    """Returns the inputs of a step of `generate`, whose cache is on the GPU with room to spare."""
+    variables = (
+        Variable("new", Range(1, most_new), min(most_new, 32)),
+        Variable("past", Range(0, most_past), 0 if most_new > 1 else min(most_past or 32, 32)),
+        Variable("spare", Range(0, 2**20), 64),
+    )
+
+    def sketch(sizes: Mapping[str, Column]) -> dict[str, Any]:
+        new, past = sizes["new"], sizes["past"]
+        values = _token_inputs(decoder, batch=1, new=new, past=past)
+        values[LENGTH] = Sketch(dtypes.UINT8, (past, 0), on_host=True)
+        capacity = (past + new + np.minimum(sizes["spare"], past + 128) + 3) // 4 * 4
+        for x in decoder.cache:
+            values[x.name] = Sketch(x.dtype, (1, x.heads, capacity, x.width), on_host=False)
+        return values | {x.name: Sketch(x.dtype, x.shape, on_host=False) for x in decoder.states}
+
+    return Space(variables=variables, sketch=sketch, contents={})
+
+
+def _token_inputs(decoder: Decoder, *, batch: Column, new: Column, past: Column) -> dict[str, Any]:
+    shapes = {
+        "input_ids": (batch, new),
+        "attention_mask": (batch, past + new),
+        "position_ids": (*decoder.position_axes[:-1], batch, new),
+        "use_cache_branch": (1,),
+    }
+    values = {
+        name: Sketch(x.dtype, shapes[name], on_host=True)
+        for name, x in decoder.inputs.items()
+        if x.dtype
+    }
+    if flag := values.get("use_cache_branch"):
+        values["use_cache_branch"] = replace(flag, elements=(np.minimum(past, 1),))
+    return values

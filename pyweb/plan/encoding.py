@@ -1,0 +1,309 @@
+"""Converts plans to the JSON that executors read, and back. `docs/export-format.md` describes it.
+
+What only serves diagnostics is left out, and so is how a weight is packed. Plans that are stored
+together share one list of programs.
+"""
+
+import base64
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pyweb.errors import UnsupportedError
+from pyweb.ir import dtypes
+from pyweb.plan import schema
+from pyweb.plan.schema import Place, Plan, Program, Reference, Weight
+from pyweb.plan.sizes import Guard, Line, SizeProgram, Symbol, Term
+
+Json = dict[str, Any]
+
+_LARGEST_EXACT = 2**53 - 1  # JavaScript reads a JSON number as a double
+
+
+def _refuse_host_stage(stage: schema.HostStage) -> int:
+    raise UnsupportedError("a stored plan cannot do work that needs NumPy.")
+
+
+@dataclass(kw_only=True)
+class Encoder:
+    """Encodes plans, and collects their programs.
+
+    `constants` has the bytes of each `ConstantStage`'s weight, by name. `number_host_stage` returns
+    the number under which an executor can ask Python to compute a stage.
+    """
+
+    constants: Mapping[str, bytes]
+    number_host_stage: Callable[[schema.HostStage], int] = _refuse_host_stage
+    _programs: dict[Program, int] = field(default_factory=dict)
+
+    def programs(self) -> list[Json]:
+        return [
+            {
+                "wgsl": x.wgsl,
+                "inputs": x.inputs,
+                "reportsFaults": x.reports_faults,
+                "features": x.features,
+            }
+            for x in self._programs
+        ]
+
+    def plan(self, plan: Plan) -> Json:
+        sizes = plan.sizes
+        return {
+            "name": plan.name,
+            "inputs": [[name, _encode_type(kind)] for name, kind in plan.inputs.items()],
+            "pinned": [[array, _base64(content)] for array, content in plan.pinned],
+            "symbols": sizes.symbols,
+            "lines": list(map(_encode_line, sizes.lines)),
+            "guards": sizes.guards,
+            "stages": list(map(self._stage, plan.stages)),
+            "exit": _encode_exit(plan.exit),
+            "live": [[name, _encode_reference(x)] for name, x in plan.live.items()],
+            "passedOn": plan.passed_on,
+        }
+
+    def _stage(self, stage: schema.Stage) -> Json:
+        match stage:
+            case schema.GpuStage():
+                return self._gpu_stage(stage)
+            case schema.SizesStage():
+                array = {"array": stage.array, "type": stage.dtype.name, "shape": stage.shape}
+                return {"kind": "sizes", **array, "elements": stage.elements}
+            case schema.ConstantStage():
+                result = stage.weight.recipe[-1]
+                array = {"array": stage.array, "type": result.dtype.name, "shape": result.shape}
+                data = _base64(self.constants[stage.weight.name])
+                return {"kind": "constant", **array, "data": data}
+            case schema.EntropyStage():
+                return {"kind": "entropy", "array": stage.array}
+            case schema.HostStage():
+                return {
+                    "kind": "host",
+                    "number": self.number_host_stage(stage),
+                    "inputs": stage.inputs,
+                    "results": [array for array, _ in stage.results],
+                }
+        raise UnsupportedError("a stored plan cannot have parameters.")
+
+    def _gpu_stage(self, stage: schema.GpuStage) -> Json:
+        programs = [self._programs.setdefault(x, len(self._programs)) for x in stage.programs]
+        dispatches = [
+            {
+                "program": programs[x.program],
+                "buffers": x.buffers,
+                "uniforms": x.uniforms,
+                "workgroups": x.workgroups,
+                "passes": x.passes,
+                "operations": x.operations,
+                "traffic": x.traffic,
+            }
+            for x in stage.dispatches
+        ]
+        results = [
+            {
+                "array": x.array,
+                "place": x.place,
+                "type": x.dtype.name,
+                "shape": x.shape,
+                "isRead": x.is_read,
+            }
+            for x in stage.results
+        ]
+        return {
+            "kind": "gpu",
+            "weights": [[x.name, x.size] for x in stage.weights],
+            "slots": stage.slots,
+            "uploads": stage.uploads,
+            "residents": stage.residents,
+            "allocations": stage.allocations,
+            "dispatches": dispatches,
+            "results": results,
+            "faults": stage.faults,
+        }
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def _encode_integer(value: int) -> int | str:
+    return value if abs(value) <= _LARGEST_EXACT else str(value)
+
+
+def _encode_line(line: Line) -> list[Any]:
+    if line.op == "sum":
+        return ["sum", *([_encode_integer(x.coefficient), *x.factors] for x in line.terms)]
+    return [line.op, *map(_encode_integer, line.args)]
+
+
+def _encode_type(kind: schema.ValueType) -> Any:
+    match kind:
+        case schema.ArrayType(array, dtype, rank, on_host):
+            return {"array": array, "type": dtype.name, "rank": rank, "onHost": on_host}
+        case schema.ListType(array):
+            return {"list": array}
+    return None if kind is None else list(map(_encode_type, kind))
+
+
+def _encode_reference(reference: Reference) -> Any:
+    if isinstance(reference, schema.Extended):
+        return {"list": reference.array, "items": reference.items}
+    return list(map(_encode_reference, reference)) if isinstance(reference, tuple) else reference
+
+
+def _encode_exit(exit: schema.Exit) -> Json:
+    match exit:
+        case schema.Return():
+            outputs = _encode_reference(exit.outputs)
+            return {"kind": "return", "outputs": outputs, "read": exit.read, "state": exit.state}
+        case schema.Branch():
+            arms = {"ifTrue": exit.then, "ifFalse": exit.otherwise}
+            return {"kind": "branch", "condition": exit.condition, **arms}
+    following = {"result": exit.result, "next": exit.next}
+    match exit:
+        case schema.Jump():
+            values = _encode_reference(exit.values)
+            work = {"operation": exit.operation, "values": values, "node": exit.node}
+            return {"kind": "jump", **work, **following}
+        case schema.HostCall():
+            values = _encode_reference(exit.arguments)
+            work = {"work": exit.work, "values": values, "node": exit.node}
+            return {"kind": "call", **work, **following}
+    return {
+        "kind": "loop",
+        "count": exit.count,
+        "condition": exit.condition,
+        "carried": _encode_reference(exit.carried),
+        "captured": _encode_reference(exit.captured),
+        "names": exit.names,
+        "stacks": exit.stacks,
+        "body": exit.body,
+        "stack": exit.stack,
+        **following,
+    }
+
+
+def decode_program(program: Json) -> Program:
+    return Program(
+        wgsl=program["wgsl"],
+        inputs=program["inputs"],
+        reports_faults=program["reportsFaults"],
+        features=tuple(program["features"]),
+    )
+
+
+def decode_plan(plan: Json, programs: Sequence[Program]) -> Plan:
+    """Reverses `Encoder.plan`, for a plan that needs no Python. Its diagnostics are blank."""
+    return Plan(
+        name=plan["name"],
+        inputs={name: _decode_type(kind) for name, kind in plan["inputs"]},
+        pinned=tuple((array, base64.b64decode(content)) for array, content in plan["pinned"]),
+        sizes=SizeProgram(
+            symbols=tuple(Symbol(*x) for x in plan["symbols"]),
+            lines=tuple(_decode_line(*x) for x in plan["lines"]),
+            guards=tuple(Guard(*x) for x in plan["guards"]),
+        ),
+        stages=tuple(_decode_stage(x, programs) for x in plan["stages"]),
+        exit=_decode_exit(plan["exit"]),
+        live={name: _tuples(x) for name, x in plan["live"]},
+        passed_on=tuple(plan["passedOn"]),
+        host_nodes=(),
+        pins=(),
+        readback=None,
+    )
+
+
+def _tuples(value: Any) -> Any:
+    """Returns references, or any lists of numbers, as a plan holds them."""
+    if isinstance(value, dict):
+        return schema.Extended(value["list"], tuple(value["items"]))
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+def _decode_line(op: Any, *args: Any) -> Line:
+    if op == "sum":
+        return Line(op, terms=tuple(Term(int(term[0]), tuple(term[1:])) for term in args))
+    return Line(op, tuple(map(int, args)))
+
+
+def _decode_type(kind: Any) -> schema.ValueType:
+    match kind:
+        case {"list": array}:
+            return schema.ListType(array)
+        case {"array": array, "type": name, "rank": rank, "onHost": on_host}:
+            return schema.ArrayType(array, dtypes.BY_NAME[name], rank=rank, on_host=on_host)
+    return None if kind is None else tuple(map(_decode_type, kind))
+
+
+def _decode_stage(stage: Json, programs: Sequence[Program]) -> schema.Stage:
+    kind = stage["kind"]
+    if kind == "gpu":
+        return _decode_gpu_stage(stage, programs)
+    if kind == "entropy":
+        return schema.EntropyStage(stage["array"])
+    array, dtype, shape = stage["array"], dtypes.BY_NAME[stage["type"]], tuple(stage["shape"])
+    if kind == "sizes":
+        elements = tuple(stage["elements"])
+        return schema.SizesStage(array=array, dtype=dtype, shape=shape, elements=elements)
+    data = base64.b64decode(stage["data"])
+    constant = schema.Instruction(
+        primitive="Constant", attributes={}, inputs=(), dtype=dtype, shape=shape, data=data
+    )
+    return schema.ConstantStage(array, Weight("", len(data), dtype.bits, recipe=(constant,)))
+
+
+def _decode_gpu_stage(stage: Json, programs: Sequence[Program]) -> schema.GpuStage:
+    used: dict[int, int] = {}
+    dispatches = tuple(
+        schema.Dispatch(
+            program=used.setdefault(x["program"], len(used)),
+            buffers=tuple(Place(*place) for place in x["buffers"]),
+            uniforms=tuple(x["uniforms"]),
+            workgroups=x["workgroups"],
+            passes=x["passes"],
+            operations=x["operations"],
+            traffic=x["traffic"],
+            kernel=f"program {x['program']}",
+            variant="",
+            reason="",
+            origins=(),
+            live=(),
+            tunable=None,
+            is_approximate=False,
+        )
+        for x in stage["dispatches"]
+    )
+    results = (
+        schema.Result(
+            array=x["array"],
+            place=Place(*x["place"]),
+            dtype=dtypes.BY_NAME[x["type"]],
+            shape=tuple(x["shape"]),
+            is_read=x["isRead"],
+        )
+        for x in stage["results"]
+    )
+    return schema.GpuStage(
+        programs=tuple(programs[number] for number in used),
+        weights=tuple(Weight(name, size, bits=8, recipe=()) for name, size in stage["weights"]),
+        slots=_tuples(stage["slots"]),
+        uploads=tuple((array, Place(*place)) for array, place in stage["uploads"]),
+        residents=tuple(stage["residents"]),
+        allocations=_tuples(stage["allocations"]),
+        dispatches=dispatches,
+        results=tuple(results),
+        faults=tuple(schema.Fault(*x) for x in stage["faults"]),
+    )
+
+
+def _decode_exit(exit: Json) -> schema.Exit:
+    fields = {name: _tuples(value) for name, value in exit.items() if name != "kind"}
+    if exit["kind"] == "branch":
+        arms = {"then": exit["ifTrue"], "otherwise": exit["ifFalse"]}
+        return schema.Branch(condition=exit["condition"], **arms)
+    kinds: dict[str, Callable[..., schema.Exit]] = {
+        "return": schema.Return,
+        "jump": schema.Jump,
+        "loop": schema.Loop,
+    }
+    return kinds[exit["kind"]](**fields)

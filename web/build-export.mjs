@@ -1,0 +1,48 @@
+// Writes export/pyweb.js and export/pyweb.d.ts, or with --check fails unless they are current.
+// They are committed, because `pyweb export` copies them and must work without Node.
+
+import { execFileSync } from "node:child_process";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { build } from "esbuild";
+
+const here = (path) => fileURLToPath(new URL(path, import.meta.url));
+const BANNER = "// pyweb, MIT licence. Built from web/src/lite.ts by `npm run build:export`.\n";
+const PUBLIC_MODULES = ["errors", "tensor", "options", "generate", "session", "lite"];
+
+async function script() {
+  const { outputFiles } = await build({
+    entryPoints: [here("src/lite.ts")],
+    bundle: true,
+    minify: true,
+    format: "esm",
+    target: "es2022",
+    loader: { ".wgsl": "text" },
+    write: false,
+  });
+  return outputFiles[0].text;
+}
+
+/** Returns the declarations of the public modules as one file. */
+function declarations() {
+  const folder = mkdtempSync(join(tmpdir(), "pyweb-"));
+  execFileSync("npx", ["tsc", "-p", here("tsconfig.build.json"), "--outDir", folder], {
+    stdio: "inherit",
+  });
+  const joined = PUBLIC_MODULES.map((name) =>
+    readFileSync(join(folder, `${name}.d.ts`), "utf8"),
+  ).join("");
+  rmSync(folder, { recursive: true });
+  return joined.replace(/^(import .*|export .* from .*|export \{\};)\n/gm, "") + "export {};\n";
+}
+
+const built = { "pyweb.js": await script(), "pyweb.d.ts": declarations() };
+for (const [name, content] of Object.entries(built)) {
+  const path = here(`export/${name}`);
+  if (!process.argv.includes("--check")) writeFileSync(path, BANNER + content);
+  else if (readFileSync(path, "utf8") !== BANNER + content) {
+    throw new Error(`web/export/${name} is out of date. Run npm run build:export.`);
+  }
+}

@@ -1,0 +1,97 @@
+// Runs the export beside it, on inputs of any size. Exporting again keeps this file once you edit it.
+
+import { InferenceSession, Tensor } from "./pyweb.js";
+
+const [status, progress, form, table] = ["status", "progress", "sizes", "values"].map((id) =>
+  document.getElementById(id),
+);
+const button = form.querySelector("button");
+const manifest = await (await fetch("model.json")).json();
+const fields = manifest.ranges.map(sizeField);
+
+function sizeField({ name, min, max, sample }) {
+  const field = Object.assign(document.createElement("input"), { type: "number", required: true });
+  Object.assign(field, { min, max: max ?? "", value: sample });
+  const label = document.createElement("label");
+  label.append(name, field);
+  button.before(label);
+  return field;
+}
+
+/** Returns the number in the field for an input's axis, or with `null` for its value. */
+function chosen(input, axis) {
+  const isThere = ({ places }) => places.some((x) => x[0] === input && x[1] === axis);
+  return fields[manifest.ranges.findIndex(isThere)]?.valueAsNumber;
+}
+
+/** Returns an input of ones, which suit masks and indices alike, unless the export fixes it. */
+function madeUp({ name, type, shape }) {
+  const fixed = new Map(manifest.fixed).get(name);
+  const dims = fixed?.shape ?? shape.map((size, axis) => chosen(name, axis) ?? size);
+  const filling = () => Array(dims.reduce((a, b) => a * b, 1)).fill(chosen(name, null) ?? 1);
+  const values = fixed?.elements.map((x) => (type === "bool" ? x === "true" : x)) ?? filling();
+  return new Tensor(type, type === "float16" ? Float16Array.from(values) : values, dims);
+}
+
+function show(role, tensors) {
+  for (const [name, value] of Object.entries(tensors)) {
+    for (const { type, dims, data } of [value ?? []].flat()) {
+      const numbers = type === "float16" ? new Float16Array(data.slice(0, 6).buffer) : data;
+      const short = (x) => (typeof x === "number" ? Number(x.toPrecision(4)) : x);
+      const first = Array.from(numbers.slice(0, 6), short).join(", ");
+      const cells = [
+        role,
+        name,
+        `${type} [${dims.join(", ")}]`,
+        first + (data.length > 6 ? ", …" : ""),
+      ];
+      const row = table.insertRow();
+      for (const text of cells) row.insertCell().textContent = text;
+    }
+  }
+}
+
+/** Runs the model once, or lets a language model continue a few tokens. */
+async function run(session) {
+  if (manifest.decoder) {
+    const prompt = Array.from({ length: fields[1].valueAsNumber }, (_, place) => place + 1);
+    const tokens = await Array.fromAsync(session.generate(prompt, { maxTokens: 6 }));
+    show("input", { prompt: new Tensor("int32", prompt) });
+    return show("output", { tokens: new Tensor("int32", tokens) });
+  }
+  const feeds = Object.fromEntries(session.inputMetadata.map((x) => [x.name, madeUp(x)]));
+  const outputs = await session.run(feeds);
+  show("input", feeds);
+  show("output", outputs);
+}
+
+async function reporting(work) {
+  button.disabled = true;
+  status.className = "";
+  try {
+    status.textContent = await work();
+  } catch (error) {
+    status.textContent = error.message;
+    status.className = "failed";
+  }
+  progress.hidden = true;
+}
+
+await reporting(async () => {
+  const onProgress = (url, loaded, total) => (progress.value = loaded / total);
+  const session = await InferenceSession.create("model.json", { onProgress });
+  if (manifest.decoder) fields.forEach((field, place) => (field.disabled = place !== 1));
+  form.addEventListener("submit", async (event) => {
+    event.preventDefault();
+    await reporting(async () => {
+      table.replaceChildren();
+      status.textContent = "Running…";
+      const start = performance.now();
+      await run(session);
+      return `It ran in ${Math.round(performance.now() - start)} ms on ${session.adapter.name}.`;
+    });
+    button.disabled = false;
+  });
+  setTimeout(() => form.requestSubmit());
+  return "Loaded.";
+});

@@ -1,0 +1,68 @@
+// The session of the full package. It runs ONNX models, and exports too.
+
+import { UnsupportedError } from "./errors.js";
+import { checkedFeeds } from "./feeds.js";
+import { compiledModel } from "./models/compiled.js";
+import { openExport } from "./models/exported.js";
+import { type ModelFile, type SessionOptions, toUrlOrBlob } from "./options.js";
+import { type Inputs, type Outputs, Session, startExecutor } from "./session.js";
+
+/** @internal */
+export interface Inspection {
+  modelNodes: number;
+  hostNodes: [type: string, name: string, reason: string][];
+  kernels: {
+    name: string;
+    reason: string;
+    nodes: [type: string, name: string][];
+    wgsl: string;
+    milliseconds?: number;
+  }[];
+}
+
+export class InferenceSession<I = Inputs, O = Outputs> extends Session<I, O> {
+  /** Opens an ONNX model, or the `model.json` of an export. */
+  static create(model: ModelFile, options?: SessionOptions): Promise<InferenceSession>;
+  static create(
+    buffer: ArrayBufferLike,
+    byteOffset: number,
+    byteLength?: number | SessionOptions,
+    options?: SessionOptions,
+  ): Promise<InferenceSession>;
+  static async create(model: ModelFile | ArrayBufferLike, ...rest: unknown[]) {
+    const [offset, length] = rest.filter((argument) => typeof argument === "number");
+    const options: SessionOptions = rest.find((argument) => typeof argument === "object") ?? {};
+    const part =
+      offset === undefined ? model : new Uint8Array(model as ArrayBuffer, offset, length);
+    const file = toUrlOrBlob(part as ModelFile);
+    const isExport = typeof file === "string" && new URL(file).pathname.endsWith(".json");
+    const open = isExport ? openExport.bind(null, file, options) : compiledModel(file, options);
+    return new InferenceSession(
+      await startExecutor(open, options, { needsGpu: isExport }),
+      options,
+    );
+  }
+
+  /** @internal Compiles and times the model for these feeds. */
+  inspect(feeds: Inputs): Promise<Inspection> {
+    return this.#askPython("inspect", feeds);
+  }
+
+  /** @internal Returns the model's export as a ZIP file, with these feeds as its sample. */
+  async exportAsZip(feeds: Inputs): Promise<Blob> {
+    const pieces = await this.#askPython<BlobPart[]>("export", feeds);
+    return new Blob(pieces, { type: "application/zip" });
+  }
+
+  async #askPython<T>(method: "inspect" | "export", feeds: Inputs): Promise<T> {
+    const values = checkedFeeds(this.executor.model, feeds);
+    return this.executor.enqueue((_, { python }) => {
+      if (!python)
+        throw new UnsupportedError("an export only runs. For this, open the ONNX model.");
+      return python.ask(method, {
+        names: JSON.stringify([...values.keys()]),
+        examples: [...values.values()],
+      });
+    });
+  }
+}

@@ -1,0 +1,27 @@
+// The script of an export, and "pyweb/lite". It runs exports, and nothing else.
+
+import { InputError } from "./errors.js";
+import { openExport } from "./models/exported.js";
+import { absolute } from "./models/files.js";
+import type { SessionOptions } from "./options.js";
+import { type Inputs, type Outputs, Session, startExecutor } from "./session.js";
+
+export * from "./errors.js";
+export type { GenerateOptions } from "./generate.js";
+export type { RunOptions, SessionOptions } from "./options.js";
+export type { Inputs, Outputs, Stats, ValueMetadata } from "./session.js";
+export { Tensor, type TensorData, type TensorType } from "./tensor.js";
+
+export class InferenceSession<I = Inputs, O = Outputs> extends Session<I, O> {
+  /** Opens the `model.json` of an export, and uploads its weights. */
+  static async create<I = Inputs, O = Outputs>(
+    model: string | URL,
+    options: SessionOptions = {},
+  ): Promise<InferenceSession<I, O>> {
+    if (typeof model !== "string" && !(model instanceof URL)) {
+      throw new InputError("pass the URL of an export's model.json.");
+    }
+    const open = openExport.bind(null, absolute(model), options);
+    return new InferenceSession(await startExecutor(open, options, { needsGpu: true }), options);
+  }
+}

@@ -1,0 +1,70 @@
+// Draws a token from logits. With a seed, it draws what `pyweb.generate` does in Python.
+
+import { PywebError } from "./errors.js";
+
+const PCG_MULTIPLIER = 0x2360ed051fc65da44385df649fccf645n;
+
+/** Returns the words that NumPy's SeedSequence makes of a seed. */
+function seedWords(seed: number): number[] {
+  const hasher = (state: number, multiplier: number) => (value: number) => {
+    value = Math.imul(value ^ state, (state = Math.imul(state, multiplier)));
+    return (value ^ (value >>> 16)) >>> 0;
+  };
+  const hash = hasher(0x43b0d7e5, 0x931e8875);
+  const pool = [seed % 2 ** 32, Math.floor(seed / 2 ** 32), 0, 0].map(hash);
+  for (let from = 0; from < 4; from++) {
+    for (let to = 0; to < 4; to++) {
+      if (to === from) continue;
+      const mixed = Math.imul(0xca01f9dd, pool[to]!) - Math.imul(0x4973f715, hash(pool[from]!));
+      pool[to] = (mixed ^ (mixed >>> 16)) >>> 0;
+    }
+  }
+  return [...pool, ...pool].map(hasher(0x8b51f9dd, 0x58f38ded));
+}
+
+/** Returns NumPy's default generator, PCG64, of numbers from 0 up to 1. */
+export function seeded(seed: number): () => number {
+  const [a, b, c, d] = new BigUint64Array(Uint32Array.from(seedWords(seed)).buffer);
+  const increment = (((c! << 64n) | d!) << 1n) | 1n;
+  const step = (x: bigint) => BigInt.asUintN(128, x * PCG_MULTIPLIER + increment);
+  let state = step(step(0n) + ((a! << 64n) | b!));
+  return () => {
+    state = step(state);
+    const [folded, turn] = [BigInt.asUintN(64, state ^ (state >> 64n)), state >> 122n];
+    const rotated = BigInt.asUintN(64, (folded >> turn) | (folded << (64n - turn)));
+    return Number(rotated >> 11n) / 2 ** 53;
+  };
+}
+
+export interface Sampling {
+  temperature: number;
+  topK: number;
+  topP: number;
+  random: () => number;
+}
+
+/** Draws among the fewest of the `topK` likeliest places that together reach `topP`. */
+export function sample(
+  logits: Float32Array,
+  { temperature, topK, topP, random }: Sampling,
+): number {
+  const ranked = logits
+    .toSorted()
+    .reverse()
+    .subarray(0, topK || undefined);
+  if (!isFinite(ranked[0]!)) {
+    throw new PywebError("the logits are not finite. Try the option float32Activations.");
+  }
+  let total = 0;
+  const totals = Float64Array.from(
+    ranked,
+    (x) => (total += Math.exp((x - ranked[0]!) / temperature)),
+  );
+  const firstToReach = (weight: number) => totals.findIndex((x) => x >= Math.min(weight, total));
+  const rank = firstToReach(random() * totals[firstToReach(topP * total)]!);
+  // Equal logits rank in the order of their places.
+  let place = -1;
+  for (let n = ranked.indexOf(ranked[rank]!); n <= rank; n++)
+    place = logits.indexOf(ranked[rank]!, place + 1);
+  return place;
+}
