@@ -10,7 +10,16 @@ import { build } from "esbuild";
 
 const here = (path) => fileURLToPath(new URL(path, import.meta.url));
 const BANNER = "// pyweb, MIT licence. Built from web/src/lite.ts by `npm run build:export`.\n";
-const PUBLIC_MODULES = ["errors", "tensor", "options", "generate", "session", "lite"];
+const PUBLIC_MODULES = [
+  "env",
+  "errors",
+  "images",
+  "tensor",
+  "options",
+  "generate",
+  "session",
+  "lite",
+];
 
 async function script() {
   const { outputFiles } = await build({

@@ -1,8 +1,10 @@
-// node build.mjs ENTRY OUTFILE writes one ES module, with the worker inside it as text.
-// A worker that is started from text needs no help from the app's own bundler.
+// node build.mjs ENTRY OUTFILE [RUNTIME] writes one ES module, with the worker inside it as text.
+// A worker that is started from text needs no help from the app's own bundler. The module names each
+// file of the folder RUNTIME as `new URL(..., import.meta.url)`, which is the form that bundlers copy.
 
 import { createHash } from "node:crypto";
-import { readdirSync, readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { dirname, relative, sep } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
 
@@ -18,7 +20,17 @@ function compilerHash() {
   return hash.digest("hex").slice(0, 16);
 }
 
-const [entry, outfile] = process.argv.slice(2);
+/** Returns a statement that defines `packagedRuntime`, a function that gives each file's URL. */
+function packagedRuntime(folder, outfile) {
+  const names = folder && existsSync(folder) ? readdirSync(folder) : [];
+  const entries = names.map((name) => {
+    const path = relative(dirname(outfile), `${folder}/${name}`).replaceAll(sep, "/");
+    return `  ${JSON.stringify(name)}: new URL(${JSON.stringify(path)}, import.meta.url).href,\n`;
+  });
+  return `const packagedRuntime = () => ({\n${entries.join("")}});`;
+}
+
+const [entry, outfile, runtime] = process.argv.slice(2);
 const loader = { ".wgsl": "text" };
 const shared = { bundle: true, format: "esm", target: "es2022", logLevel: "warning", loader };
 const entryPoints = [here("src/models/worker.ts")];
@@ -27,4 +39,5 @@ const define = {
   WORKER_SOURCE: JSON.stringify(worker.outputFiles[0].text),
   BUILD: JSON.stringify(compilerHash()),
 };
-await build({ ...shared, entryPoints: [entry], outfile, define });
+const banner = { js: packagedRuntime(runtime, outfile) };
+await build({ ...shared, entryPoints: [entry], outfile, define, banner });

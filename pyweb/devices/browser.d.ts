@@ -5,16 +5,21 @@ export interface Pipeline {
   pipeline: GPUComputePipeline;
 }
 export type Command =
-  | [Pipeline, GPUBindGroup, x: number, y: number]
+  | [Pipeline, GPUBindGroup, x: number, y: number, dispatch: number]
   | [source: Span, target: GPUBuffer, offset: number];
 export type Submissions = Command[][];
 
+export interface AdapterChoice extends GPURequestAdapterOptions {
+  adapter?: object;
+}
+
 export class Gpu {
-  static open(countShader: string): Promise<Gpu | undefined>;
+  static open(countShader: string, choice?: AdapterChoice): Promise<Gpu | undefined>;
   constructor(device: GPUDevice, countShader: string);
   readonly device: GPUDevice;
   readonly name: string;
   readonly isSoftware: boolean;
+  readonly canTime: boolean;
   readonly isLost: boolean;
   readonly features: string[];
   readonly maxBinding: number;
@@ -24,6 +29,8 @@ export class Gpu {
   compile(shaders: [source: string, bindings: string[], features: string[]][]): Promise<Pipeline[]>;
   bind(program: Pipeline, spans: Span[]): GPUBindGroup;
   submit(submissions?: Submissions, spans?: Span[], into?: GPUBuffer): number;
+  stamp(submissions: Submissions): GPUQuerySet[];
+  readStamps(sets: GPUQuerySet[]): Promise<bigint[]>;
   mapped<T>(
     buffer: GPUBuffer,
     size: number,

@@ -36,10 +36,11 @@ export class Gpu {
   #submitted = 0;
   #excused = 0; // submissions up to this one may have been dropped for an error that was thrown
 
-  static async open(countShader) {
-    const adapter = await globalThis.navigator?.gpu?.requestAdapter({
-      powerPreference: "high-performance",
-    });
+  static async open(countShader, choice = {}) {
+    const { powerPreference = "high-performance", forceFallbackAdapter } = choice;
+    const adapter =
+      choice.adapter ??
+      (await globalThis.navigator?.gpu?.requestAdapter({ powerPreference, forceFallbackAdapter }));
     if (!adapter) return undefined;
     const { maxBufferSize, maxStorageBufferBindingSize } = adapter.limits;
     const device = await adapter.requestDevice({

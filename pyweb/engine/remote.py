@@ -43,7 +43,7 @@ class RemotePlanner:
         self._plans.append(plan)
         self._weights |= {x.name: x for stage in plan.gpu_stages for x in stage.weights}
         constants = await self.engine.supplier.constants_of([plan])
-        encoder = Encoder(constants=constants, number_host_stage=self._number)
+        encoder = Encoder(constants=constants, number_host_stage=self._number, describes=True)
         return encoder.plan(plan) | {"programs": encoder.programs()}
 
     def pieces(self, weight: str) -> AsyncIterator[memoryview]:

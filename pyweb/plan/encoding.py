@@ -29,11 +29,13 @@ class Encoder:
     """Encodes plans, and collects their programs.
 
     `constants` has the bytes of each `ConstantStage`'s weight, by name. `number_host_stage` returns
-    the number under which an executor can ask Python to compute a stage.
+    the number under which an executor can ask Python to compute a stage. With `describes`, each
+    dispatch names its kernel and its nodes.
     """
 
     constants: Mapping[str, bytes]
     number_host_stage: Callable[[schema.HostStage], int] = _refuse_host_stage
+    describes: bool = False
     _programs: dict[Program, int] = field(default_factory=dict)
 
     def programs(self) -> list[Json]:
@@ -97,6 +99,7 @@ class Encoder:
                 "operations": x.operations,
                 "traffic": x.traffic,
             }
+            | ({"kernel": f"{x.kernel}/{x.variant}", "nodes": x.nodes} if self.describes else {})
             for x in stage.dispatches
         ]
         results = [

@@ -34,25 +34,41 @@ export async function download(url, report) {
   if (!response.ok) throw new Error(`HTTP ${response.status} ${response.statusText}`.trim());
   const { headers } = response;
   const total = headers.has("content-encoding") ? 0 : Number(headers.get("content-length"));
-  let loaded = 0;
-  const counter = new TransformStream({
-    transform(chunk, controller) {
-      report((loaded += chunk.length), total);
-      controller.enqueue(chunk);
+  let [loaded, wasCutOff] = [0, false];
+  const reader = response.body.getReader();
+  const counted = new ReadableStream({
+    async pull(controller) {
+      const { done, value } = await reader.read().catch((error) => {
+        wasCutOff = true;
+        throw error;
+      });
+      if (done) return controller.close();
+      report((loaded += value.length), total);
+      controller.enqueue(value);
     },
+    cancel: () => reader.cancel(),
   });
-  const body = new Response(response.body.pipeThrough(counter), { headers });
-  const blob = await body.blob().catch((error) => {
+  const blob = await new Response(counted, { headers }).blob().catch((error) => {
     if (error.name === "PythonError") throw error;
-    throw new Error(`it was cut off after ${loaded} bytes`);
+    if (wasCutOff) throw new Error(`it was cut off after ${loaded} bytes`);
+    throw new Error(
+      `the browser's storage is full after ${loaded} bytes. Free some disk space, or leave private mode`,
+    );
   });
   return { blob, headers, version: versionOf(headers) };
 }
 
 export const wrap = (data) => ({ blob: data instanceof Blob ? data : new Blob([data]) });
 
-export const keep = (url, { blob, headers }) =>
-  cached((cache) => headers && cache.put(url, new Response(blob, { headers })));
+/** Stores a download, and returns "" or else why it cannot. */
+export async function keep(url, { blob, headers }) {
+  try {
+    if (headers) await (await caches.open(CACHE)).put(url, new Response(blob, { headers }));
+    return "";
+  } catch (error) {
+    return error.name === "QuotaExceededError" ? "it exceeds the storage quota" : error.message;
+  }
+}
 
 export const forget = (url) => cached((cache) => cache.delete(url));
 

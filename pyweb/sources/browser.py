@@ -8,6 +8,7 @@ from typing import Any
 from pyodide.ffi import JsException
 
 from pyweb._javascript import load_module
+from pyweb._logging import WARNING, Log
 from pyweb._waiting import promised
 from pyweb.errors import ModelError
 from pyweb.sources.blob import Blob
@@ -73,7 +74,10 @@ class BrowserSource(Source):
     async def conclude(self, valid: bool) -> None:
         """Caches the downloads if the model is valid, and evicts them if it is not."""
         for url, blob in self._downloads.items():
-            await (promised(_js.keep, url, blob.file) if valid else promised(_js.forget, url))
+            if not valid:
+                await promised(_js.forget, url)
+            elif reason := await promised(_js.keep, url, blob.file):
+                Log()(WARNING, "pyweb cannot cache %s, and will download it again: %s.", url, reason)
 
 
 class _ProgressLine:

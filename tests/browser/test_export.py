@@ -227,7 +227,9 @@ def test_it_runs_in_a_worker(page, folder):
     assert page.evaluate(script) == 8
 
 
-def test_it_runs_in_node_with_dawn(folder, tmp_path):
+def test_it_runs_in_node_with_dawn(folder, tmp_path, monkeypatch):
+    # Dawn refuses old versions of lavapipe, so it gets Chromium's software adapter.
+    monkeypatch.setenv("VK_ICD_FILENAMES", "/usr/lib/chromium/vk_swiftshader_icd.json")
     run("npm", "install", "--silent", "--prefix", tmp_path, "webgpu@0.3")
     shutil.copytree(folder / "large", tmp_path / "model")
     (tmp_path / "package.json").write_text('{"type": "module"}')

@@ -1,4 +1,65 @@
 // pyweb, MIT licence. Built from web/src/lite.ts by `npm run build:export`.
+/** Each file of the runtime folder by its name: its content, or its URL. */
+export type RuntimeFiles = Record<string, Blob | ArrayBuffer | Uint8Array | string>;
+/** One dispatch of a profiled run. Times are in nanoseconds, from the first that was profiled. */
+export interface KernelTime {
+    version: 1;
+    kernelId: number;
+    /** The types of the model's nodes that it fuses, and the name of the last. An export has none. */
+    kernelType: string;
+    kernelName: string;
+    programName: string;
+    startTime: number;
+    endTime: number;
+    /** These are always empty. */
+    inputsMetadata: readonly {
+        dims: readonly number[];
+        dataType: string;
+    }[];
+    outputsMetadata: readonly {
+        dims: readonly number[];
+        dataType: string;
+    }[];
+}
+export interface WebGpuFlags {
+    /** These three choose the adapter, if they are set before the first session is created. */
+    powerPreference?: "low-power" | "high-performance";
+    forceFallbackAdapter?: boolean;
+    adapter?: object;
+    /** The GPUDevice of all sessions that bring none. */
+    get device(): Promise<any>;
+    set device(own: object);
+    /** With the mode "default", every dispatch is timed, and passed to `ondata` or logged. */
+    profiling: {
+        mode?: "off" | "default";
+        ondata?: (time: KernelTime) => void;
+    };
+    profilingMode?: "off" | "default";
+    /** Has no effect. */
+    validateInputContent?: boolean;
+}
+export interface Env {
+    /** The URL of this package's `runtime` folder, or its files. A bundler finds them without. */
+    runtime?: string | URL | RuntimeFiles;
+    /** Whether float16 data is a Float16Array. By default it is a Uint16Array of bits. */
+    float16Array?: boolean;
+    /** Whether a session that asks for "wasm" or "cpu" gets WebGPU all the same, if there is any. */
+    preferWebGpu?: boolean;
+    /** "error" and "fatal" silence warnings. */
+    logLevel?: "verbose" | "info" | "warning" | "error" | "fatal";
+    readonly webgpu: WebGpuFlags;
+    /** `common` is the version of onnxruntime-common whose names these are. */
+    readonly versions: {
+        readonly common: string;
+        readonly web?: string;
+    };
+    /** The rest has no effect. */
+    readonly wasm: Record<string, any>;
+    readonly webgl: Record<string, any>;
+    debug?: boolean;
+    trace?: boolean;
+}
+export declare const env: Env;
 /** The base of all errors. Each subclass mirrors the Python exception of its name. */
 export declare class PywebError extends Error {
     name: string;
@@ -27,7 +88,32 @@ export declare class DeviceError extends PywebError {
 export declare class DeviceLostError extends DeviceError {
     name: string;
 }
-/** The array that holds each numeric type. float16 is held as its bits. */
+export type ImageFormat = "RGB" | "RGBA" | "BGR" | "RBG";
+export interface ImageOptions {
+    /** The default is "NCHW". */
+    tensorLayout?: "NCHW" | "NHWC";
+    /** An element is (byte + bias) / mean, by default byte / 255. An array has one for each of RGBA. */
+    norm?: {
+        bias?: number | readonly number[];
+        mean?: number | readonly number[];
+    };
+}
+export interface FromImageOptions extends ImageOptions {
+    /** The tensor's channels. The default is "RGB". */
+    tensorFormat?: ImageFormat;
+    /** The default is "float32". With "uint8", `norm.mean` is 1 by default. */
+    dataType?: "float32" | "uint8";
+    resizedWidth?: number;
+    resizedHeight?: number;
+    /** These have no effect. */
+    width?: number;
+    height?: number;
+}
+export interface ToImageOptions extends ImageOptions {
+    /** The tensor's channels. The default is "RGB", or "RGBA" for four. A single one is grey. */
+    format?: ImageFormat;
+}
+/** The array that holds each numeric type. float16 is its bits, but see `env.float16Array`. */
 interface Arrays {
     float16: Uint16Array;
     float32: Float32Array;
@@ -46,38 +132,62 @@ export type Numeric = keyof Arrays;
 export type TensorType = Numeric | "string";
 export type TensorData<T extends TensorType = TensorType> = T extends Numeric ? Arrays[T] : string[];
 type Values = ArrayBufferView | readonly (number | bigint | boolean | string)[];
+/** The names under which onnxruntime-web has these types. */
+export declare namespace Tensor {
+    type Type = TensorType;
+    type DataType = TensorData;
+    type DataTypeMap = Arrays & {
+        string: string[];
+    };
+    type DataLocation = Tensor["location"];
+}
 export declare class Tensor<T extends TensorType = TensorType> {
     #private;
     readonly type: T;
     readonly dims: readonly number[];
     constructor(type: T, data: Values, dims?: readonly number[]);
     constructor(data: Values, dims?: readonly number[]);
-    /** Wraps the app's own GPUBuffer, for a session that was given its device. */
-    static fromGpuBuffer<T extends Numeric = "float32">(buffer: object, { dataType, dims }: {
+    /** Wraps the app's own GPUBuffer. `getData` calls `download`, and `dispose` its namesake. */
+    static fromGpuBuffer<T extends Numeric = "float32">(buffer: object, options: {
         dataType?: T;
         dims: readonly number[];
+        download?(): Promise<ArrayBufferView>;
+        dispose?(): void;
     }): Tensor<T>;
+    /** Reads a URL, or anything that `createImageBitmap` takes. */
+    static fromImage(image: ImageBitmapSource | string, options?: FromImageOptions): Promise<Tensor<"float32" | "uint8">>;
+    /** Does what the constructor does. */
+    static fromPinnedBuffer<T extends Numeric>(type: T, data: Values, dims?: readonly number[]): Tensor<T>;
+    static fromTexture(..._: unknown[]): never;
+    static fromMLTensor(..._: unknown[]): never;
     get location(): "cpu" | "gpu-buffer" | "none";
     get size(): number;
     get data(): TensorData<T>;
     /** The tensor's GPUBuffer. It lives until `dispose`, and may be longer than the tensor. */
     get gpuBuffer(): object;
-    /** Reads an output back from the GPU. With `release`, it is then a tensor on the CPU. */
+    get texture(): never;
+    get mlTensor(): never;
+    /** Reads the data back from the GPU. With `release`, it is then a tensor on the CPU. */
     getData(release?: boolean): Promise<TensorData<T>>;
+    toImageData(options?: ToImageOptions): ImageData;
+    /** Returns the image as a PNG. */
+    toDataURL(options?: ToImageOptions): string;
     reshape(dims: readonly number[]): Tensor<T>;
     /** Frees an output's GPU memory now, and not when the tensor is collected. */
     dispose(): void;
 }
 /** A URL, "hf:owner/repository/file", or the file itself. */
 export type ModelFile = string | URL | Blob | ArrayBuffer | Uint8Array;
-export type DataLocation = "cpu" | "gpu-buffer";
+export type DataLocation = "cpu" | "cpu-pinned" | "gpu-buffer";
+export type Provider = string | {
+    name: string;
+    device?: object;
+    [other: string]: unknown;
+};
 /** An export has no use for those that are marked "ONNX", as it has been compiled already. */
 export interface SessionOptions {
     /** ["webgpu"] fails without an adapter; "wasm" or "cpu" is NumPy. The default tries both. */
-    executionProviders?: readonly (string | {
-        name: string;
-        device?: object;
-    })[];
+    executionProviders?: readonly Provider[];
     /** The app's own GPUDevice. */
     device?: object;
     onProgress?: (url: string, loaded: number, total: number | undefined) => void;
@@ -105,12 +215,32 @@ export interface SessionOptions {
     freeDimensionOverrides?: Readonly<Record<string, number>>;
     /** ONNX: "disabled" leaves the nodes as the model spells them. */
     graphOptimizationLevel?: "disabled" | "basic" | "extended" | "layout" | "all";
+    /** Starts profiling at once. */
+    enableProfiling?: boolean;
+    /** The rest has no effect. */
+    enableCpuMemArena?: boolean;
+    enableGraphCapture?: boolean;
+    enableMemPattern?: boolean;
+    executionMode?: "sequential" | "parallel";
+    extra?: Record<string, unknown>;
+    interOpNumThreads?: number;
+    intraOpNumThreads?: number;
+    logId?: string;
+    logSeverityLevel?: number;
+    logVerbosityLevel?: number;
+    optimizedModelFilePath?: string;
+    profileFilePrefix?: string;
 }
 export interface RunOptions {
     /** Ends the run with the signal's reason, before its next plan or the next turn of a loop. */
     signal?: AbortSignal;
     /** Does the same with a `PywebError`, as soon as it is true. */
     terminate?: boolean;
+    /** The rest has no effect. */
+    extra?: Record<string, unknown>;
+    logSeverityLevel?: number;
+    logVerbosityLevel?: number;
+    tag?: string;
 }
 export interface GenerateOptions {
     /** The most tokens to generate. The default is 256. */
@@ -169,6 +299,10 @@ export declare class Session<I = Inputs, O = Outputs> {
     warmup(shapes?: Readonly<Record<string, readonly number[]>>): Promise<void>;
     /** Yields the ids of the tokens with which a language model continues a prompt of ids. */
     generate(prompt: Iterable<number | bigint>, options?: GenerateOptions): AsyncGenerator<number, void>;
+    /** Times each dispatch from now on, which slows runs down. */
+    startProfiling(): void;
+    /** Returns the dispatches of the runs that have ended since `startProfiling`. */
+    endProfiling(): KernelTime[];
     /** Frees the GPU memory, once the runs that are queued have finished. */
     release(): Promise<void>;
 }

@@ -4,8 +4,11 @@ import { UnsupportedError } from "./errors.js";
 import { checkedFeeds } from "./feeds.js";
 import { compiledModel } from "./models/compiled.js";
 import { openExport } from "./models/exported.js";
+import type * as options from "./options.js";
 import { type ModelFile, type SessionOptions, toUrlOrBlob } from "./options.js";
+import type * as own from "./session.js";
 import { type Inputs, type Outputs, Session, startExecutor } from "./session.js";
+import type { Tensor } from "./tensor.js";
 
 /** @internal */
 export interface Inspection {
@@ -20,9 +23,26 @@ export interface Inspection {
   }[];
 }
 
+/** The names under which onnxruntime-web has these types. */
+export declare namespace InferenceSession {
+  type SessionOptions = options.SessionOptions;
+  type RunOptions = options.RunOptions;
+  type ExecutionProviderConfig = options.Provider;
+  type FeedsType = Readonly<Record<string, Tensor>>;
+  type FetchesType = own.Fetches;
+  type OnnxValueMapType = FeedsType;
+  type NullableOnnxValueMapType = Readonly<Record<string, Tensor | null>>;
+  type ReturnType = FeedsType;
+  type ValueMetadata = own.ValueMetadata;
+  type TensorValueMetadata = own.ValueMetadata;
+}
+
 export class InferenceSession<I = Inputs, O = Outputs> extends Session<I, O> {
   /** Opens an ONNX model, or the `model.json` of an export. */
-  static create(model: ModelFile, options?: SessionOptions): Promise<InferenceSession>;
+  static create(
+    model: ModelFile | ArrayBufferLike,
+    options?: SessionOptions,
+  ): Promise<InferenceSession>;
   static create(
     buffer: ArrayBufferLike,
     byteOffset: number,
@@ -36,6 +56,12 @@ export class InferenceSession<I = Inputs, O = Outputs> extends Session<I, O> {
       offset === undefined ? model : new Uint8Array(model as ArrayBuffer, offset, length);
     const file = toUrlOrBlob(part as ModelFile);
     const isExport = typeof file === "string" && new URL(file).pathname.endsWith(".json");
+    if (!isExport && !globalThis.location) {
+      throw new UnsupportedError(
+        "outside a browser, pyweb runs only exports. Make one with `pyweb export MODEL -o DIR`, " +
+          "and open DIR/model.json.",
+      );
+    }
     const open = isExport ? openExport.bind(null, file, options) : compiledModel(file, options);
     return new InferenceSession(
       await startExecutor(open, options, { needsGpu: isExport }),

@@ -1,7 +1,2 @@
-export { env, type RuntimeFiles } from "./env.js";
-export * from "./errors.js";
-export { InferenceSession } from "./full.js";
-export type { GenerateOptions } from "./generate.js";
-export type { RunOptions, SessionOptions } from "./options.js";
-export type { Stats, ValueMetadata } from "./session.js";
-export { Tensor, type TensorData, type TensorType } from "./tensor.js";
+export * from "./public.js";
+export * as default from "./public.js";

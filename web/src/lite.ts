@@ -6,8 +6,10 @@ import { absolute } from "./models/files.js";
 import type { SessionOptions } from "./options.js";
 import { type Inputs, type Outputs, Session, startExecutor } from "./session.js";
 
+export { env, type Env, type KernelTime } from "./env.js";
 export * from "./errors.js";
 export type { GenerateOptions } from "./generate.js";
+export type { FromImageOptions, ImageFormat, ToImageOptions } from "./images.js";
 export type { RunOptions, SessionOptions } from "./options.js";
 export type { Inputs, Outputs, Stats, ValueMetadata } from "./session.js";
 export { Tensor, type TensorData, type TensorType } from "./tensor.js";

@@ -4,12 +4,14 @@ import { absolute } from "./models/files.js";
 /** A URL, "hf:owner/repository/file", or the file itself. */
 export type ModelFile = string | URL | Blob | ArrayBuffer | Uint8Array;
 
-export type DataLocation = "cpu" | "gpu-buffer";
+export type DataLocation = "cpu" | "cpu-pinned" | "gpu-buffer";
+
+export type Provider = string | { name: string; device?: object; [other: string]: unknown };
 
 /** An export has no use for those that are marked "ONNX", as it has been compiled already. */
 export interface SessionOptions {
   /** ["webgpu"] fails without an adapter; "wasm" or "cpu" is NumPy. The default tries both. */
-  executionProviders?: readonly (string | { name: string; device?: object })[];
+  executionProviders?: readonly Provider[];
   /** The app's own GPUDevice. */
   device?: object;
   onProgress?: (url: string, loaded: number, total: number | undefined) => void;
@@ -34,6 +36,21 @@ export interface SessionOptions {
   freeDimensionOverrides?: Readonly<Record<string, number>>;
   /** ONNX: "disabled" leaves the nodes as the model spells them. */
   graphOptimizationLevel?: "disabled" | "basic" | "extended" | "layout" | "all";
+  /** Starts profiling at once. */
+  enableProfiling?: boolean;
+  /** The rest has no effect. */
+  enableCpuMemArena?: boolean;
+  enableGraphCapture?: boolean;
+  enableMemPattern?: boolean;
+  executionMode?: "sequential" | "parallel";
+  extra?: Record<string, unknown>;
+  interOpNumThreads?: number;
+  intraOpNumThreads?: number;
+  logId?: string;
+  logSeverityLevel?: number;
+  logVerbosityLevel?: number;
+  optimizedModelFilePath?: string;
+  profileFilePrefix?: string;
   /** @internal */
   variants?: string;
 }
@@ -43,6 +60,11 @@ export interface RunOptions {
   signal?: AbortSignal;
   /** Does the same with a `PywebError`, as soon as it is true. */
   terminate?: boolean;
+  /** The rest has no effect. */
+  extra?: Record<string, unknown>;
+  logSeverityLevel?: number;
+  logVerbosityLevel?: number;
+  tag?: string;
 }
 
 /** @internal */
@@ -54,6 +76,10 @@ export const NO_ADAPTER =
 export function toUrlOrBlob(file: ModelFile): string | Blob {
   if (typeof file === "string" || file instanceof URL) return absolute(file);
   if (file instanceof Blob) return file;
-  if (file instanceof ArrayBuffer || ArrayBuffer.isView(file)) return new Blob([file as BlobPart]);
+  if (ArrayBuffer.isView(file) || `${file}`.endsWith("ArrayBuffer]")) {
+    const bytes = ArrayBuffer.isView(file) ? file : new Uint8Array(file);
+    // A Blob takes no shared memory.
+    return new Blob([(bytes.buffer instanceof ArrayBuffer ? bytes : bytes.slice()) as BlobPart]);
+  }
   throw new InputError("a model is a URL, a Blob, an ArrayBuffer or a Uint8Array.");
 }

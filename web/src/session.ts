@@ -1,5 +1,6 @@
 // What sessions have in common, whether they run an export or an ONNX model.
 
+import { appsDevice, env, type KernelTime, warn } from "./env.js";
 import { DeviceError, InputError, PywebError, UnsupportedError } from "./errors.js";
 import { Device } from "./executor/device.js";
 import { Executor } from "./executor/executor.js";
@@ -8,6 +9,7 @@ import { NoPlan, type Run } from "./executor/run.js";
 import {
   arraysIn,
   byteLength,
+  bytesOf,
   describe,
   type NdArray,
   type Value,
@@ -62,11 +64,11 @@ function keptOnGpu(wanted: SessionOptions["preferredOutputLocation"], outputs: s
       : Object.entries(wanted ?? {});
   for (const [name, place] of entries) {
     if (!outputs.includes(name!)) throw new InputError(`the model has no output "${name}".`);
-    if (place !== "cpu" && place !== "gpu-buffer") {
+    if (!["cpu", "cpu-pinned", "gpu-buffer"].includes(place!)) {
       throw new InputError(`an output's location is "cpu" or "gpu-buffer", not "${place}".`);
     }
   }
-  return entries.filter(([, place]) => place !== "cpu").map(([name]) => name!);
+  return entries.filter(([, place]) => place === "gpu-buffer").map(([name]) => name!);
 }
 
 /** @internal Opens a model on the device that the options ask for, or on NumPy. */
@@ -80,11 +82,13 @@ export async function startExecutor(
     typeof x === "string" ? { name: x } : x,
   );
   const onCpu = providers.map(({ name }) => !needsGpu && (name === "wasm" || name === "cpu"));
-  const own = options.device ?? providers.find(({ device }) => device)?.device;
-  const device = own ? Device.wrap(own) : onCpu[0] ? undefined : await Device.shared();
-  if (!device && !onCpu[0]) {
+  const wantsCpu = onCpu[0] && !env.preferWebGpu;
+  const given = options.device ?? providers.find(({ device }) => device)?.device;
+  const own = given ?? (wantsCpu ? undefined : appsDevice);
+  const device = own ? Device.wrap(own) : wantsCpu ? undefined : await Device.shared(env.webgpu);
+  if (!device && !wantsCpu) {
     if (needsGpu || (providers.length && !onCpu.includes(true))) throw new DeviceError(NO_ADAPTER);
-    console.warn(`pyweb runs this model on NumPy, which is slow: ${NO_ADAPTER}`);
+    warn(`runs this model on NumPy, which is slow: ${NO_ADAPTER}`);
   }
   const executor = new Executor(open, !own);
   await executor.start(device, options.signal);
@@ -113,6 +117,7 @@ export class Session<I = Inputs, O = Outputs> {
     this.inputMetadata = executor.model.inputs.map(toMetadata);
     this.outputMetadata = executor.model.outputs.map(toMetadata);
     this.#keptOnGpu = keptOnGpu(options.preferredOutputLocation, this.outputNames);
+    if (options.enableProfiling) this.startProfiling();
   }
 
   get inputNames(): string[] {
@@ -193,6 +198,20 @@ export class Session<I = Inputs, O = Outputs> {
   ): AsyncGenerator<number, void> {
     if (this.executor.isReleased) throw new PywebError("the session is released.");
     return generateTokens(this.executor, prompt, options);
+  }
+
+  /** Times each dispatch from now on, which slows runs down. */
+  startProfiling(): void {
+    if (!this.executor.replayer?.device.gpu.canTime)
+      warn("cannot profile without timestamp-query.");
+    this.executor.profiler.times = [];
+  }
+
+  /** Returns the dispatches of the runs that have ended since `startProfiling`. */
+  endProfiling(): KernelTime[] {
+    const { times = [] } = this.executor.profiler;
+    this.executor.profiler.times = undefined;
+    return times;
   }
 
   /** Frees the GPU memory, once the runs that are queued have finished. */
@@ -277,7 +296,8 @@ function fill(name: string, target: Tensor, result: NdArray, device?: Device): T
   ];
   if (got !== wanted)
     throw new InputError(`output '${name}' is ${got}, but its tensor is ${wanted}.`);
-  if (!target.onGpu) Object.assign(target.data, toTensor(result).data);
+  if (result.type === "string") Object.assign(target.data, toTensor(result).data);
+  else if (!target.onGpu) bytesOf(target.data as ArrayBufferView).set(result.bytes!);
   else if (target.onGpu.buffer !== result.buffer) device!.put(result, target.onGpu.buffer);
   return target;
 }

@@ -1,6 +1,8 @@
-import { InputError } from "./errors.js";
+import { env } from "./env.js";
+import { InputError, UnsupportedError } from "./errors.js";
 import type { Device } from "./executor/device.js";
 import { byteLength, padded } from "./executor/values.js";
+import { type FromImageOptions, readImage, type ToImageOptions, writeImage } from "./images.js";
 
 /** @internal */
 export const ARRAYS = {
@@ -18,7 +20,7 @@ export const ARRAYS = {
   uint64: BigUint64Array,
 };
 
-/** The array that holds each numeric type. float16 is held as its bits. */
+/** The array that holds each numeric type. float16 is its bits, but see `env.float16Array`. */
 interface Arrays {
   float16: Uint16Array;
   float32: Float32Array;
@@ -51,11 +53,16 @@ export interface OnGpu {
   device?: Device;
   /** The tensor, and each run that is queued with it. */
   users: number;
+  /** The app's ways to read and to free its own buffer. */
+  download?(): Promise<ArrayBufferView>;
+  dispose?(): void;
 }
 
-/** @internal Ends one use of an output's buffer, and destroys it after the last. */
+/** @internal Ends one use of a buffer, and frees it after the last. */
 export function letGo(onGpu: OnGpu): void {
-  if (!--onGpu.users && onGpu.device) onGpu.buffer.destroy();
+  if (--onGpu.users) return;
+  if (onGpu.device) onGpu.buffer.destroy();
+  onGpu.dispose?.();
 }
 
 /** Returns a copy of `dims`, after checking that it is a shape, of `size` elements if given. */
@@ -65,6 +72,18 @@ function checkedDims(dims: readonly number[], size?: number): number[] {
     throw new InputError(`${size ?? "its"} elements do not have the shape [${dims.join(", ")}].`);
   }
   return [...dims];
+}
+
+function refuse(what: string): never {
+  throw new UnsupportedError(`pyweb has no ${what}. Use a GPUBuffer.`);
+}
+
+/** The names under which onnxruntime-web has these types. */
+export declare namespace Tensor {
+  type Type = TensorType;
+  type DataType = TensorData;
+  type DataTypeMap = Arrays & { string: string[] };
+  type DataLocation = Tensor["location"];
 }
 
 export class Tensor<T extends TensorType = TensorType> {
@@ -84,15 +103,41 @@ export class Tensor<T extends TensorType = TensorType> {
     this.dims = checkedDims(dims ?? [this.#data.length], this.#data.length);
   }
 
-  /** Wraps the app's own GPUBuffer, for a session that was given its device. */
+  /** Wraps the app's own GPUBuffer. `getData` calls `download`, and `dispose` its namesake. */
   static fromGpuBuffer<T extends Numeric = "float32">(
     buffer: object,
-    { dataType, dims }: { dataType?: T; dims: readonly number[] },
+    options: {
+      dataType?: T;
+      dims: readonly number[];
+      download?(): Promise<ArrayBufferView>;
+      dispose?(): void;
+    },
   ): Tensor<T> {
-    return Tensor.onDevice(dataType ?? ("float32" as T), checkedDims(dims), {
-      buffer: buffer as GPUBuffer,
-      users: 1,
-    });
+    const { dataType = "float32" as T, dims, download, dispose } = options;
+    const onGpu = { buffer: buffer as GPUBuffer, users: 1, download, dispose };
+    return Tensor.onDevice(dataType, checkedDims(dims), onGpu);
+  }
+
+  /** Reads a URL, or anything that `createImageBitmap` takes. */
+  static async fromImage(
+    image: ImageBitmapSource | string,
+    options: FromImageOptions = {},
+  ): Promise<Tensor<"float32" | "uint8">> {
+    const { data, dims } = await readImage(image, options);
+    return new Tensor(data, dims);
+  }
+
+  /** Does what the constructor does. */
+  static fromPinnedBuffer<T extends Numeric>(type: T, data: Values, dims?: readonly number[]) {
+    return new Tensor(type, data, dims);
+  }
+
+  static fromTexture(..._unused: unknown[]): never {
+    return refuse("WebGL");
+  }
+
+  static fromMLTensor(..._unused: unknown[]): never {
+    return refuse("WebNN");
   }
 
   /** @internal */
@@ -123,24 +168,49 @@ export class Tensor<T extends TensorType = TensorType> {
     throw new InputError("only a tensor on the GPU has a gpuBuffer.");
   }
 
-  /** Reads an output back from the GPU. With `release`, it is then a tensor on the CPU. */
+  get texture(): never {
+    return refuse("WebGL");
+  }
+
+  get mlTensor(): never {
+    return refuse("WebNN");
+  }
+
+  /** Reads the data back from the GPU. With `release`, it is then a tensor on the CPU. */
   async getData(release = false): Promise<TensorData<T>> {
     if (!this.onGpu) return this.data;
-    const { device, buffer } = this.onGpu;
-    if (!device) throw new InputError("the app must read its own buffer itself.");
-    device.checkAlive();
-    const size = padded(byteLength({ type: this.type, shape: this.dims }), 4);
-    const [bytes] = await device.read([[buffer, 0, size]]);
-    const data = new ARRAYS[this.type as Numeric](
-      bytes!.buffer as ArrayBuffer,
-      0,
-      this.size,
-    ) as TensorData<T>;
+    const data = toTensorData(this.type, await this.#read(this.onGpu)) as TensorData<T>;
     if (release) {
       this.dispose();
       this.#data = data;
     }
     return data;
+  }
+
+  async #read({ device, buffer, download }: OnGpu): Promise<ArrayBufferView> {
+    if (download) return download();
+    if (!device) throw new InputError("the app must read its own buffer itself.");
+    device.checkAlive();
+    const size = padded(byteLength({ type: this.type, shape: this.dims }), 4);
+    const [bytes] = await device.read([[buffer, 0, size]]);
+    return new ARRAYS[this.type as Numeric](bytes!.buffer as ArrayBuffer, 0, this.size);
+  }
+
+  toImageData(options: ToImageOptions = {}): ImageData {
+    if (!/float|uint8/.test(this.type)) throw new InputError(`${this.type} holds no image.`);
+    const data = this.data as Uint8Array;
+    const isHalf = this.type === "float16";
+    const numbers = isHalf ? new Float16Array(data.buffer, data.byteOffset, data.length) : data;
+    return writeImage(numbers, this.dims, options);
+  }
+
+  /** Returns the image as a PNG. */
+  toDataURL(options?: ToImageOptions): string {
+    const image = this.toImageData(options);
+    const { width, height } = image;
+    const canvas = Object.assign(document.createElement("canvas"), { width, height });
+    canvas.getContext("2d")!.putImageData(image, 0, 0);
+    return canvas.toDataURL();
   }
 
   reshape(dims: readonly number[]): Tensor<T> {
@@ -168,13 +238,14 @@ function typeOf(data: Values): string {
 function toTensorData(type: TensorType, data: Values): TensorData {
   if (type === "string" && Array.isArray(data)) return data.map(String);
   if (!Object.hasOwn(ARRAYS, type)) throw new InputError(`this data cannot be of type "${type}".`);
-  const Typed = ARRAYS[type as Numeric];
-  if (data instanceof Typed) return data;
-  if (ArrayBuffer.isView(data) && typeOf(data) === type) {
-    const length = data.byteLength / Typed.BYTES_PER_ELEMENT;
-    return new Typed(data.buffer as ArrayBuffer, data.byteOffset, length);
+  const isHalf = type === "float16";
+  const Typed = ((isHalf && env.float16Array && Float16Array) || ARRAYS[type as Numeric]) as any;
+  if (data instanceof Typed) return data as TensorData;
+  if (isHalf && Array.isArray(data)) data = Float16Array.from(data as number[]);
+  if (ArrayBuffer.isView(data) && [type, isHalf && "uint16"].includes(typeOf(data))) {
+    return new Typed(data.buffer, data.byteOffset, data.byteLength / Typed.BYTES_PER_ELEMENT);
   }
-  if (!Array.isArray(data) || type === "float16") {
+  if (!Array.isArray(data)) {
     throw new InputError(`a ${type} tensor takes a ${Typed.name}, not a ${data.constructor.name}.`);
   }
   const elements = data.map<bigint | number>(type.endsWith("int64") ? BigInt : Number);

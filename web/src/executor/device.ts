@@ -1,7 +1,13 @@
 // A WebGPU device with its compiled programs, which all of its sessions share.
 
 import countShader from "../../../pyweb/devices/count.wgsl";
-import { Gpu, type Pipeline, type Span, type Submissions } from "../../../pyweb/devices/browser.js";
+import {
+  type AdapterChoice,
+  Gpu,
+  type Pipeline,
+  type Span,
+  type Submissions,
+} from "../../../pyweb/devices/browser.js";
 import { DeviceError, DeviceLostError, OutOfMemoryError } from "../errors.js";
 import type { Program } from "./schema.js";
 import { byteLength, type NdArray, padded } from "./values.js";
@@ -32,12 +38,12 @@ export class Device {
   private constructor(readonly gpu: Gpu) {}
 
   /** Returns the device of all sessions that bring none, and opens another if that was lost. */
-  static async shared(): Promise<Device | undefined> {
+  static async shared(choice: AdapterChoice): Promise<Device | undefined> {
     const asked = shared;
     const device = await asked?.catch(() => undefined);
     if (device && !device.gpu.isLost) return device;
     if (shared === asked) {
-      shared = settled(Gpu.open(countShader)).then((gpu) => gpu && new Device(gpu));
+      shared = settled(Gpu.open(countShader, choice)).then((gpu) => gpu && new Device(gpu));
     }
     return shared;
   }
@@ -100,6 +106,11 @@ export class Device {
 
   flush(): Promise<void> {
     return settled(this.gpu.flush());
+  }
+
+  /** Submits commands, and returns the timestamps before and after each dispatch. */
+  time(submissions: Submissions): Promise<bigint[]> {
+    return settled(this.gpu.readStamps(this.gpu.stamp(submissions)));
   }
 
   /** Submits commands, and returns what the spans hold after them. */

@@ -1,9 +1,11 @@
 // A session's model and its GPU memory. It runs one piece of work at a time, and outlives a device.
 
+import { env } from "../env.js";
 import { DeviceLostError, OutOfMemoryError, PywebError } from "../errors.js";
 import { type Model, StartOver } from "../models/model.js";
 import type { RunOptions } from "../options.js";
 import { Device } from "./device.js";
+import { Profiler } from "./profiler.js";
 import { type Counts, Replayer } from "./replayer.js";
 import { Run } from "./run.js";
 import { gpuStages } from "./schema.js";
@@ -13,6 +15,7 @@ type Work<T> = (run: Run, model: Model, replayer?: Replayer) => Promise<T>;
 
 export class Executor {
   readonly counts: Counts = { programsCompiled: 0, dispatches: 0, readbacks: 0 };
+  readonly profiler = new Profiler();
   model!: Model;
   replayer?: Replayer;
   isReleased = false;
@@ -29,7 +32,7 @@ export class Executor {
   /** Opens the model, and uploads the weights of its usual plans while their programs compile. */
   async start(device: Device | undefined, signal?: AbortSignal): Promise<void> {
     const model = await this.open(device, signal);
-    const replayer = device && new Replayer(device, model, this.counts);
+    const replayer = device && new Replayer(device, model, this.counts, this.profiler);
     try {
       const { first, all } = model.usual ?? { first: [], all: [] };
       for (const plan of first) {
@@ -78,7 +81,7 @@ export class Executor {
         if (error instanceof OutOfMemoryError && replayer) {
           // A buffer that could not be allocated spoils all that it is bound with.
           replayer.memory.close();
-          this.replayer = new Replayer(replayer.device, model, this.counts);
+          this.replayer = new Replayer(replayer.device, model, this.counts, this.profiler);
         }
         if (!(error instanceof StartOver)) throw error;
         this.#draws = draws;
@@ -91,7 +94,7 @@ export class Executor {
   async #recover(signal?: AbortSignal): Promise<void> {
     if (!this.isShared)
       throw new DeviceLostError("the app's device was lost. Create a new session.");
-    const [device, old] = [await Device.shared(), this.model];
+    const [device, old] = [await Device.shared(env.webgpu), this.model];
     if (!device) throw new DeviceLostError("the device was lost, and the browser offers no other.");
     await this.start(device, signal);
     await old.python?.release();

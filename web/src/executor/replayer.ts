@@ -6,6 +6,7 @@ import type { Model } from "../models/model.js";
 import { type Device, spanOf } from "./device.js";
 import type { Match } from "./matching.js";
 import { Memory } from "./memory.js";
+import type { Profiler } from "./profiler.js";
 import type { GpuStage, Place, Plan } from "./schema.js";
 import { BoundStage } from "./stage.js";
 import { arraysIn, byteLength, type NdArray, type Value } from "./values.js";
@@ -39,6 +40,7 @@ export class Replayer {
     readonly device: Device,
     private readonly model: Model,
     private readonly counts: Counts,
+    private readonly profiler: Profiler,
   ) {
     this.memory = new Memory(device);
     this.#fault = this.memory.create(4);
@@ -114,6 +116,9 @@ export class Replayer {
       this.#logged.push([stage, registers]);
     }
     this.counts.dispatches += stage.dispatches.length;
+    if (this.profiler.isOn && device.gpu.canTime && stage.dispatches.length) {
+      await this.profiler.submit(device, submissions.splice(0, Infinity, []), stage.dispatches);
+    }
     if (toRead.length || ++this.#unread >= MOST_UNREAD) await this.#read(toRead, submissions);
     else device.gpu.submit(submissions);
   }

@@ -36,6 +36,9 @@ export interface Dispatch {
   passes: Register | null;
   operations: Register;
   traffic: Register;
+  /** These are for profiles. An export has neither. */
+  kernel?: string;
+  nodes?: [type: string, name: string][];
 }
 
 export interface GpuStage {

@@ -63,7 +63,7 @@ export class BoundStage {
           }
           const count = Math.min(atOnce, workgroups - first);
           const [x, y] = [Math.min(count, GRID_WIDTH), Math.ceil(count / GRID_WIDTH)];
-          commands.push([this.pipelines[index]!, group, x, y]);
+          commands.push([this.pipelines[index]!, group, x, y, index]);
         }
       }
     });

@@ -2,16 +2,25 @@
 
 import { env, type RuntimeFiles } from "../env.js";
 import * as errors from "../errors.js";
+import { absolute } from "./files.js";
 import { type Call, type Progress, type Python, pythonOnThisThread } from "./python.js";
 
 declare const WORKER_SOURCE: string;
+declare function packagedRuntime(): RuntimeFiles;
 
-/** Returns `env.runtime`, with a URL made absolute and ending in a slash. */
+/** Returns `env.runtime` or else the package's own files, with each URL made absolute. */
 function runtime(): string | RuntimeFiles {
-  const given = env.runtime;
-  if (!given) throw new errors.PywebError("set env.runtime to the URL of pyweb's runtime folder.");
-  if (typeof given !== "string" && !(given instanceof URL)) return given;
-  return new URL(String(given).replace(/\/?$/, "/"), location.href).href;
+  const given = env.runtime ?? packagedRuntime();
+  if (typeof given === "string" || given instanceof URL) {
+    return absolute(String(given).replace(/\/?$/, "/"));
+  }
+  const files = Object.entries(given);
+  if (!files.length) {
+    throw new errors.PywebError("set env.runtime to the URL of pyweb's runtime folder.");
+  }
+  return Object.fromEntries(
+    files.map(([name, x]) => [name, typeof x === "string" ? absolute(x) : x]),
+  );
 }
 
 function startWorker(): Worker {

@@ -1,5 +1,6 @@
 // Downloads the files of an export, checks them against their hashes, and keeps them by hash.
 
+import { warn } from "../env.js";
 import { ModelError } from "../errors.js";
 
 export interface HashedFile {
@@ -128,7 +129,7 @@ export class ExportFiles {
     try {
       await (await this.#cache)?.put(keyOf(entry), new Response(data));
     } catch (error) {
-      if (!this.#hasWarned) console.warn(`pyweb cannot cache ${this.url}: ${error}`);
+      if (!this.#hasWarned) warn(`cannot cache ${this.url}: ${error}`);
       this.#hasWarned = true;
     }
   }

@@ -32,8 +32,12 @@ function locator(runtime: string | RuntimeFiles): (name: string) => string {
     const content = runtime[name];
     if (!content) throw new Error(`env.runtime lacks ${name}`);
     const type = MIME_TYPES[name.split(".").at(-1)!] ?? "";
+    const url =
+      typeof content === "string"
+        ? content
+        : URL.createObjectURL(new Blob([content as BlobPart], { type }));
     // Pyodide appends to some URLs and reads the suffix of others. A fragment allows both.
-    return `${URL.createObjectURL(new Blob([content as BlobPart], { type }))}#${name}`;
+    return `${url}#${name}`;
   };
 }
 
@@ -51,7 +55,10 @@ async function boot(runtime: string | RuntimeFiles) {
   }
   // Pyodide waits for ever for a module that it cannot fetch.
   const wasm = locate("pyodide.asm.wasm");
-  if (typeof runtime === "string" && (await fetch(wasm, { method: "HEAD" })).status === 404) {
+  if (
+    wasm.startsWith("http") &&
+    (await fetch(wasm, { method: "HEAD" }).catch(() => {}))?.status === 404
+  ) {
     throw new Error("pyodide.asm.wasm is missing");
   }
   const indexURL = typeof runtime === "string" ? runtime : wasm;

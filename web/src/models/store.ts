@@ -4,6 +4,7 @@
 // model, its options and the adapter. A cache of another build is never read.
 
 import { isCurrent } from "../../../pyweb/sources/browser.js";
+import { warn } from "../env.js";
 import type { Request } from "./compiled.js";
 import { sha256, tryStorage } from "./files.js";
 import type { Decoder, ValueInfo } from "./model.js";
@@ -111,7 +112,7 @@ export class PlanStore {
     if (!cache) return;
     const put = () => this.#cache && cache.put(keyOf(name), new Response(body()));
     this.written = this.written.then(put).catch((error) => {
-      console.warn(`pyweb cannot cache this model's plans: ${error}`);
+      warn(`cannot cache this model's plans: ${error}`);
       this.#cache = undefined;
       return tryStorage(() => caches.delete(this.name!));
     });
