@@ -65,7 +65,13 @@ def serving(
     if not folder.is_dir():
         raise pyweb.InputError(f"there is no folder {str(folder)!r}. Make one with pyweb site.")
     handler = functools.partial(_FileHandler, directory=str(folder.resolve()))
-    with _Server(("127.0.0.1", port), handler) as server:
+    try:
+        server = _Server(("127.0.0.1", port), handler)
+    except OSError as error:
+        raise pyweb.InputError(
+            f"port {port} cannot be used: {error.strerror}. Choose another with --port."
+        ) from None
+    with server:
         server.sent = sent
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         try:

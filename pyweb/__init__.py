@@ -22,7 +22,13 @@ if _typing.TYPE_CHECKING:
     from pyweb.api.binding import IOBinding
     from pyweb.api.custom import custom_kernel, custom_op
     from pyweb.api.device import Device
-    from pyweb.api.generate import Generation, generate
+    from pyweb.api.generate import (
+        BatchGeneration,
+        Conversation,
+        Generation,
+        generate,
+        generate_batch,
+    )
     from pyweb.api.options import (
         ExecutionMode,
         ExecutionOrder,
@@ -37,6 +43,8 @@ if _typing.TYPE_CHECKING:
     from pyweb.diagnostics.check import Finding
 
 __all__ = [
+    "BatchGeneration",
+    "Conversation",
     "Device",
     "DeviceError",
     "DeviceLostError",
@@ -62,6 +70,7 @@ __all__ = [
     "custom_kernel",
     "custom_op",
     "generate",
+    "generate_batch",
     "get_all_providers",
     "get_available_providers",
     "get_build_info",
@@ -77,7 +86,13 @@ _MODULES = {
     "pyweb.api.binding": ("IOBinding",),
     "pyweb.api.custom": ("custom_kernel", "custom_op"),
     "pyweb.api.device": ("Device",),
-    "pyweb.api.generate": ("Generation", "generate"),
+    "pyweb.api.generate": (
+        "BatchGeneration",
+        "Conversation",
+        "Generation",
+        "generate",
+        "generate_batch",
+    ),
     "pyweb.api.options": (
         "ExecutionMode",
         "ExecutionOrder",

@@ -1,8 +1,24 @@
 """Every error pyweb raises. A message names the place, the fact and the way out."""
 
+import os
+import traceback
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
 
 class Error(Exception):
     """The base of all pyweb errors."""
+
+    def _render_traceback_(self) -> list[str]:
+        """Returns what IPython shows: the caller's frames and the message, and none of pyweb's."""
+        frames = traceback.extract_tb(self.__traceback__)
+        shown = [
+            frame
+            for frame in frames
+            if not frame.filename.startswith(_PACKAGE) and "IPython" not in frame.filename
+        ]
+        lines = [text.rstrip() for text in traceback.format_list(shown)]
+        return [*lines, f"{type(self).__name__}: {self}"]
 
 
 class ModelError(Error):

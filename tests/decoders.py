@@ -15,6 +15,11 @@ WORDS, WIDTH, HEADS, SHARED, DEPTH, LAYERS, CONTEXT = 96, 64, 4, 2, 16, 2, 700
 PASTS = [f"past_key_values.{i}.{x}" for i in range(LAYERS) for x in ("key", "value")]
 PRESENTS = [name.replace("past_key_values", "present") for name in PASTS]
 PROMPT = [5, 17, 3, 88, 41, 2, 60]
+# The layout "masked" reads its mask, as a model must for prompts that are padded on the left.
+MASKED = """sizes = Shape(input_ids) new = Gather(sizes, unit) past = Sub(length, new)
+    places = Range(past, length, unit) query = Unsqueeze(places, one)
+    causal = LessOrEqual(key, query) flat = Unsqueeze(attention_mask, one)
+    wide = Unsqueeze(flat, one) real = Greater(wide, none) seen = And(causal, real)"""
 
 
 class _Text:
@@ -88,10 +93,10 @@ def decoder(layout="genai", bits=None):
         }
         g.lines.append(
             """shape = Shape(attention_mask) length = Gather(shape, unit)
-            key = Range(none, length, unit)
-            query = Unsqueeze(position_ids, second) seen = LessOrEqual(key, query)
-            bias = Where(seen, open, shut)"""
+            key = Range(none, length, unit)"""
         )
+        causal = "query = Unsqueeze(position_ids, second) seen = LessOrEqual(key, query)"
+        g.lines.append(f"{MASKED if layout == 'masked' else causal} bias = Where(seen, open, shut)")
     for layer in range(LAYERS):
         unit = g.norm(x)
         q, k, v = (g.linear(unit, WIDTH, n * DEPTH) for n in (HEADS, SHARED, SHARED))
@@ -138,6 +143,10 @@ def by_plain_runs(session, prompt=PROMPT, pasts=None):
 
 def on_ort(model):
     return onnxruntime.InferenceSession(model.SerializeToString())
+
+
+def greedy_tokens(model, count, prompt=PROMPT):
+    return list(islice(by_plain_runs(on_ort(model), prompt), count))
 
 
 def write_folder(folder):

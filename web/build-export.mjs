@@ -16,7 +16,8 @@ const PUBLIC_MODULES = [
   "images",
   "tensor",
   "options",
-  "generate",
+  "generation/options",
+  "generation/generate",
   "session",
   "lite",
 ];

@@ -3,31 +3,20 @@
 import argparse
 import json
 import re
-import shutil
-import sys
 import tempfile
 from pathlib import Path
 
 import pyweb
-from pyweb.api.inspection import Inspector
 
 from ..targets import looks_like_a_model
-from ..tools import call, needing
-from .bundle import WEB, bundle
-from .pins import PINS
+from .demo import chat_files, write_demo
+from .notebooks import write_notebooks
+from .offline import make_offline
+from .pins import PINS, sample_photo
 from .runtime import write_runtime
 
 _MANIFEST = "pyweb-site.json"  # lists the entries that this command wrote
 _OWN_MODELS = "models/(chat|minilm)/[^/]+"  # its models, where a manifest does not list them
-_MINILM = "Xenova/all-MiniLM-L6-v2"
-_CHAT_CONFIG_FILES = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "chat_template.jinja",
-    "config.json",
-    "generation_config.json",
-    "genai_config.json",
-)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +39,7 @@ def add_precompile_argument(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     target: Path = arguments.folder
-    earlier, chat = _earlier_entries(target), _chat_files(arguments.chat)
+    earlier, chat = _earlier_entries(target), chat_files(arguments.chat)
     target.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.resolve().parent) as folder:
         new = Path(folder)
@@ -58,8 +47,10 @@ def execute(arguments: argparse.Namespace) -> None:
             write_runtime(new, precompile=arguments.precompile)
         else:
             write_runtime(new / "runtime", precompile=arguments.precompile)
-            _write_demo(new, chat)
-            _write_notebooks(new / "notebooks", arguments.precompile)
+            name, photo = arguments.chat.resolve().name if chat else "", sample_photo()
+            write_demo(new, chat=chat, chat_name=name, photo=photo)
+            write_notebooks(new / "notebooks", photo=photo, precompile=arguments.precompile)
+            make_offline(new)
         _move_into_place(new, target, earlier)
     if arguments.runtime_only:
         print(f"Wrote {target}.")
@@ -106,55 +97,3 @@ def _models_in(site: Path, entries: list[str]) -> list[str]:
     """Returns the models and weights below some entries of a site, as paths within the site."""
     paths = (path for name in entries for path in (site / name).rglob("*"))
     return sorted(path.relative_to(site).as_posix() for path in paths if looks_like_a_model(path))
-
-
-def _chat_files(folder: Path | None) -> list[Path]:
-    """Returns the files in a language model's folder that the chat page reads."""
-    if folder is None:
-        return []
-    models = [*folder.glob("*.onnx"), *folder.glob("onnx/*.onnx")]
-    if len(models) != 1 or not (folder / "tokenizer.json").is_file():
-        raise pyweb.InputError(f"{str(folder)!r} must hold one .onnx file and tokenizer.json.")
-    with pyweb.InferenceSession(models[0], device="cpu") as session:
-        model_files = Inspector(session).model_files()
-    configs = [folder / name for name in _CHAT_CONFIG_FILES]
-    return [*model_files, *filter(Path.is_file, configs)]
-
-
-def _write_demo(site: Path, chat: list[Path]) -> None:
-    """Writes the two pages, MiniLM for the first, and the files `chat` for the second."""
-    from huggingface_hub import hf_hub_download
-
-    for page in ("main", "chat"):
-        bundle(f"demo/{page}.ts", site / f"{page}.js")
-    for name in ("index.html", "chat.html", "style.css"):
-        shutil.copyfile(WEB / "demo" / name, site / name)
-    shipped = site / "models" / "chat"
-    shipped.mkdir(parents=True)
-    for path in chat:
-        shutil.copyfile(path, shipped / path.name)
-    (shipped / "index.json").write_text(json.dumps([path.name for path in chat]), "utf-8")
-    model = site / "models" / "minilm"
-    model.mkdir(parents=True)
-    for name in ("onnx/model.onnx", "tokenizer.json", "tokenizer_config.json"):
-        try:
-            shutil.copyfile(hf_hub_download(_MINILM, name), model / Path(name).name)
-        except Exception as error:  # the hub's errors share no narrower base
-            raise pyweb.ModelError(f"{_MINILM} cannot be fetched: {error}") from error
-
-
-def _write_notebooks(target: Path, precompile: str | None) -> None:
-    """Builds a JupyterLite that has pyweb and the notebooks, and fetches nothing."""
-    with needing("browser"):
-        import jupyterlite_pyodide_kernel  # noqa: F401
-
-    kernel = {"@jupyterlite/pyodide-kernel-extension:kernel": {"disablePyPIFallback": True}}
-    settings = {"exposeAppInBrowser": True, "litePluginSettings": kernel}
-    with tempfile.TemporaryDirectory() as folder:
-        lite = Path(folder)
-        write_runtime(lite / "static" / "pyodide", groups=["notebooks"], precompile=precompile)
-        shutil.copytree(WEB / "notebooks", lite / "files")
-        config = {"jupyter-lite-schema-version": 0, "jupyter-config-data": settings}
-        (lite / "jupyter-lite.json").write_text(json.dumps(config), "utf-8")
-        options = ["--apps", "lab", "--no-sourcemaps", "--output-dir", str(target.resolve())]
-        call(sys.executable, "-m", "jupyterlite_core", "build", *options, cwd=lite)

@@ -8,6 +8,7 @@ import json
 import sys
 import tarfile
 import tempfile
+import zipfile
 from collections.abc import Callable, Iterable
 from importlib.resources import files
 from pathlib import Path
@@ -53,9 +54,10 @@ def unpack_npm(package: str, members: Iterable[str], target: Path) -> None:
 
 
 def _wheel(name: str, digest: str) -> Path:
-    project, version, *_ = name.split("-")
+    project, version, *_, platforms = name.removesuffix(".whl").split("-")
+    platform = PINS["platform"] if platforms == "any" else platforms.split(".")[-1]
     options = ["--no-deps", "--only-binary=:all:", "--python-version", PINS["python"]]
-    options += ["--platform", PINS["platform"], f"{project}=={version}"]
+    options += ["--platform", platform, f"{project}=={version}"]
     pip = [sys.executable, "-m", "pip", "download"]
     return _cached_download(name, digest, lambda folder: call(*pip, *options, cwd=folder))
 
@@ -63,3 +65,10 @@ def _wheel(name: str, digest: str) -> Path:
 def wheels(group: str) -> list[Path]:
     """Returns the cached paths of a group of pinned wheels."""
     return [_wheel(name, digest) for name, digest in PINS["wheels"][group].items()]
+
+
+def sample_photo() -> bytes:
+    """Returns a PNG of a cat, by Stefan van der Walt (CC0), from scikit-image's sample data."""
+    (wheel,) = wheels("photo")
+    with zipfile.ZipFile(wheel) as archive:
+        return archive.read("skimage/data/chelsea.png")

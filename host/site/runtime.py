@@ -18,30 +18,39 @@ from .pins import PINS, unpack_npm, wheels
 
 _PYODIDE_FILES = ["pyodide.mjs", "pyodide.asm.mjs", "pyodide.asm.wasm", "python_stdlib.zip"]
 _LOCK = "pyodide-lock.json"
+_CDN = f"https://cdn.jsdelivr.net/pyodide/v{PINS['npm']['pyodide'][0]}/full/"
 _SHIPPED_SUFFIXES = {".py", ".js", ".wgsl", ".typed"}
 
 
 def write_runtime(
-    target: Path, *, groups: Sequence[str] = (), precompile: str | None = None
+    target: Path,
+    *,
+    groups: Sequence[str] = (),
+    precompile: str | None = None,
+    lists_cdn: bool = False,
 ) -> None:
     """Writes Pyodide, the wheels and their lock file into `target`.
 
     `groups` names further groups of pinned wheels. `precompile` is a Python interpreter with which
-    to turn all sources into bytecode.
+    to turn all sources into bytecode. With `lists_cdn`, the lock file also has the packages that
+    Pyodide itself publishes.
     """
     unpack_npm("pyodide", [*_PYODIDE_FILES, _LOCK], target)
     for group in ("runtime", *groups):
         for wheel in wheels(group):
             shutil.copyfile(wheel, target / wheel.name)
     _write_own_wheel(target)
-    info = json.loads((target / _LOCK).read_text("utf-8"))["info"]
+    lock = json.loads((target / _LOCK).read_text("utf-8"))
     (target / _LOCK).unlink()
     if precompile:
         _precompile(target, precompile)
     packages = {entry["name"]: entry for entry in map(_lock_entry, sorted(target.glob("*.whl")))}
     for entry in packages.values():
         entry["depends"] = [name for name in entry["depends"] if name in packages]
-    (target / _LOCK).write_text(json.dumps({"info": info, "packages": packages}), "utf-8")
+    if lists_cdn:
+        published = lock["packages"].items()
+        packages = {k: x | {"file_name": _CDN + x["file_name"]} for k, x in published} | packages
+    (target / _LOCK).write_text(json.dumps(lock | {"packages": packages}), "utf-8")
 
 
 def _write_own_wheel(target: Path) -> None:

@@ -5,6 +5,7 @@ as JSON text. The page refers to each open model by a number of its own choosing
 """
 
 import json
+import math
 import zipfile
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -18,13 +19,17 @@ from pyweb.api.exporting import Exporter
 from pyweb.api.inspection import Inspector
 from pyweb.api.options import TUNING_FILE, settings_of
 from pyweb.diagnostics import tuning_file
+from pyweb.diagnostics.explain import KernelReport
 from pyweb.engine import description
 from pyweb.engine.engine import Engine
 from pyweb.engine.remote import RemotePlanner
+from pyweb.frontend.decoder import Candidates
 from pyweb.ir import dtypes
 from pyweb.ir.inputs import OnDevice
 from pyweb.kernels.core.target import NUMPY, Target
 from pyweb.sources.browser import BrowserSource
+
+_MOST_MADE_UP = 2**28  # bytes of one input
 
 
 class _Model:
@@ -35,10 +40,21 @@ class _Model:
         self.session: pyweb.InferenceSession | None = None  # which the inspector times
 
     def feeds(self, request: Any) -> dict[str, Any]:
-        public, names = self.planner.engine.interface.to_public, json.loads(request.names)
-        return {
-            name: public(name, x) for name, x in zip(names, _taken(request.examples), strict=True)
-        }
+        """Returns the inspector's made-up inputs, which are too large to be made on the page."""
+        fillings = json.loads(request.fillings)
+        return {x["name"]: self._filled(**x) for x in fillings}
+
+    def _filled(self, *, name: str, shape: list[int], value: float, items: int = 0) -> Any:
+        interface = self.planner.engine.interface
+        dtype = interface.input(name).dtype or dtypes.FLOAT32
+        if (size := math.prod(shape) * dtype.numpy.itemsize * max(items, 1)) > _MOST_MADE_UP:
+            raise pyweb.InputError(
+                f"input {name!r} would take {size // 10**6:,} MB, and the inspector makes up at"
+                f" most {_MOST_MADE_UP // 10**6}. Choose smaller sizes."
+            )
+        element = dtype.encode(str(value) if dtype is dtypes.STRING else value)
+        array = interface.to_public(name, np.broadcast_to(element, shape).copy())
+        return [array] * items if items else array
 
 
 _models: dict[int, _Model] = {}  # the page has one Python, so these belong to the process
@@ -54,6 +70,8 @@ async def handle(method: str, number: int, request: Any, progress: Any) -> Any:
         else:
             value = await _METHODS[method](_models[number], request)
         answer: dict[str, Any] = {"value": value}
+    except MemoryError:
+        answer = {"error": {"name": "OutOfMemoryError", "message": "Python has no memory left."}}
     except pyweb.Error as error:
         answer = {"error": {"name": type(error).__name__, "message": str(error)}}
     return to_js(answer, dict_converter=js.Object.fromEntries, create_pyproxies=False)
@@ -132,6 +150,14 @@ async def _decoder(model: _Model, request: Any) -> str:
     return json.dumps(model.planner.decoder())
 
 
+async def _step(model: _Model, request: Any) -> str:
+    candidates = Candidates(request.count, request.isPenalized) if request.count else None
+    names = model.planner.step(
+        one_token=request.isOneToken, gives_cross=request.givesCross, candidates=candidates
+    )
+    return json.dumps(names)
+
+
 async def _plan(model: _Model, request: Any) -> str:
     name, *names = json.loads(request.names)
     examples = dict(zip(names, _taken(request.examples), strict=True))
@@ -157,14 +183,17 @@ async def _inspect(model: _Model, request: Any) -> Any:
         model.session = await pyweb.InferenceSession.create(source, model.options, device="webgpu")
     inspector, feeds = Inspector(model.session), model.feeds(request)
     found, costs = await inspector.explain_async(feeds), await inspector.profile_async(feeds)
-    milliseconds = [1e3 * x.seconds for x in costs or ()]
-    milliseconds += [None] * (len(found.kernels) - len(milliseconds))  # type: ignore[list-item]
-    kernels = [
-        {"name": x.name, "reason": x.reason, "nodes": x.nodes, "wgsl": x.wgsl, "milliseconds": time}
-        for x, time in zip(found.kernels, milliseconds, strict=False)
-    ]
-    hosted = [(node.op_type, node.name, node.reason) for node in found.host_nodes]
-    return {"modelNodes": found.model_nodes, "kernels": kernels, "hostNodes": hosted}
+
+    def described(kernel: KernelReport) -> dict[str, Any]:
+        return {field: getattr(kernel, field) for field in ("name", "reason", "nodes", "wgsl")}
+
+    return {
+        "modelNodes": found.model_nodes,
+        "kernels": list(map(described, found.kernels)),
+        "times": costs
+        and [{"kernel": described(x.kernel), "milliseconds": 1e3 * x.seconds} for x in costs],
+        "hostNodes": [(node.op_type, node.name, node.reason) for node in found.host_nodes],
+    }
 
 
 class _Pieces:
@@ -193,6 +222,7 @@ async def _export(model: _Model, request: Any) -> Any:
 _METHODS: dict[str, Callable[[_Model, Any], Awaitable[Any]]] = {
     "entry": _entry,
     "decoder": _decoder,
+    "step": _step,
     "plan": _plan,
     "weight": _weight,
     "compute": _compute,

@@ -1,17 +1,21 @@
 """`generate`: a stream of tokens from a language model."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Self
-
-import numpy as np
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Generic, Self, TypeVar
 
 from pyweb._waiting import block
 from pyweb.api.session import InferenceSession
-from pyweb.engine.feeds import as_array
+from pyweb.api.values import OrtValue
 from pyweb.errors import InputError
-from pyweb.generation.cache import Cache, check_cache_fits
+from pyweb.generation.choosing import Chooser, LogitsHook
+from pyweb.generation.models import Models
+from pyweb.generation.request import can_join, row_for
 from pyweb.generation.sampling import Sampler
-from pyweb.generation.stepper import Stepper
+from pyweb.generation.streams import FinishReason, Row, Streams
+
+T = TypeVar("T")
+Feeds = Mapping[str, Any]
 
 
 def generate(
@@ -26,60 +30,168 @@ def generate(
     seed: int | None = None,
     context: int | None = None,
     chunk: int = 256,
+    repetition_penalty: float = 1.0,
+    process_logits: LogitsHook | None = None,
+    conversation: "Conversation | None" = None,
+    feeds: Feeds | None = None,
+    encoder: InferenceSession | None = None,
+    with_past: InferenceSession | None = None,
+    embedder: InferenceSession | None = None,
 ) -> "Generation":
     """Returns the ids of the tokens that follow a prompt of ids, for `for` or `async for`.
 
     It ends after `max_tokens`, before a token in `stop`, or when the context is full. `context` is
     the most tokens that the model takes, for one that has no table of positions to tell it. A
     `temperature` of 0 takes the likeliest token. The prompt is read `chunk` tokens at a time.
+
+    `process_logits(tokens, logits)` may change the logits, or return others, before each choice.
+    `feeds` are further inputs of the decoder, and those of the `encoder`. `with_past` is the second
+    half of a split decoder. `embedder` turns tokens into a decoder's `inputs_embeds`.
     """
-    stepper, ids = session._stepper, as_array("the prompt", prompt)
-    if not ids.size or ids.dtype.kind not in "iu" or ids.shape[:-1] not in ((), (1,)):
-        raise InputError("the prompt must be one list of token ids, with at least one in it.")
-    if max_tokens < 0 or chunk < 1 or ids.min() < 0:
-        raise InputError("max_tokens and token ids must be at least 0, and chunk at least 1.")
-    sampler = Sampler(temperature, top_k, top_p, random=np.random.default_rng(seed))
-    decoder = stepper.decoder
-    context = min(filter(None, (context, decoder.context)), default=ids.size + max_tokens)
-    if ids.size > context:
-        raise InputError(f"the prompt has {ids.size} tokens, but the model's context is {context}.")
-    count = min(max_tokens, context - ids.size + 1)
-    positions = ids.size + max(count - 1, 0)
-    check_cache_fits(stepper.engine, decoder, positions)
-    return Generation(
-        stepper,
-        Cache(stepper.engine, decoder, positions),
-        prompt=ids.ravel().tolist(),
-        count=count,
-        stop=set(stop) if isinstance(stop, Iterable) else {stop},
-        sampler=sampler,
-        chunk=min(chunk, decoder.most_new or chunk),
+    streams = _streams(
+        session,
+        [(prompt, feeds or {})],
+        max_tokens=max_tokens,
+        stop=stop,
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+        seed=seed,
+        context=context,
+        chunk=chunk,
+        repetition_penalty=repetition_penalty,
+        process_logits=process_logits,
+        conversation=conversation,
+        encoder=encoder,
+        with_past=with_past,
+        embedder=embedder,
     )
+    return Generation(streams)
 
 
-class Generation:
-    """An iterator, and an async iterator, of token ids. Each is computed when it is asked for."""
+def generate_batch(
+    session: InferenceSession,
+    prompts: Iterable[Sequence[int] | Any],
+    *,
+    feeds: Sequence[Feeds] | None = None,
+    **options: Any,
+) -> "BatchGeneration":
+    """Continues several prompts at once, each as `generate` would with the same `options`.
 
-    def __init__(
-        self,
-        stepper: Stepper,
-        cache: Cache,
-        *,
-        prompt: list[int],
-        count: int,
-        stop: set[int],
-        sampler: Sampler,
-        chunk: int,
-    ) -> None:
-        self._stepper, self._cache, self._sampler = stepper, cache, sampler
-        self._unread, self._left, self._stop, self._chunk = prompt, count, stop, chunk
-        self._busy = False
+    `feeds` has one dict for each prompt.
+    """
+    prompts = list(prompts)
+    if feeds is not None and (isinstance(feeds, Mapping) or len(feeds) != len(prompts)):
+        raise InputError("feeds must be a list with one dict for each prompt.")
+    if options.get("conversation"):
+        raise InputError("a conversation has one prompt at a time. Use generate.")
+    defaults = {k: x for k, x in (generate.__kwdefaults__ or {}).items() if k != "feeds"}
+    if unknown := sorted(options.keys() - defaults.keys()):
+        raise TypeError(f"generate_batch() takes no {unknown}")
+    pairs = list(zip(prompts, feeds or [{}] * len(prompts), strict=True))
+    return BatchGeneration(_streams(session, pairs, **defaults | options))
+
+
+def _streams(
+    session: InferenceSession,
+    prompts: Sequence[tuple[Any, Feeds]],
+    *,
+    max_tokens: int,
+    stop: int | Iterable[int],
+    temperature: float,
+    top_k: int,
+    top_p: float,
+    seed: int | None,
+    context: int | None,
+    chunk: int,
+    repetition_penalty: float,
+    process_logits: LogitsHook | None,
+    conversation: "Conversation | None",
+    encoder: InferenceSession | None,
+    with_past: InferenceSession | None,
+    embedder: InferenceSession | None,
+) -> Streams:
+    if max_tokens < 0 or chunk < 1:
+        raise InputError("max_tokens must be at least 0, and chunk at least 1.")
+    models = Models(
+        first=session._stepper,
+        later=(with_past or session)._stepper,
+        encoder=encoder._engine if encoder else None,
+        embedder=embedder._engine if embedder else None,
+    )
+    chooser = Chooser(
+        can_compile=bool(models.later.engine.gpu) and not models.decoder.most_new,
+        sampler=Sampler(temperature, top_k, top_p),
+        penalty=repetition_penalty,
+        hook=process_logits,
+    )
+    rows = []
+    for prompt, given in prompts:
+        feeds = {name: x._value if isinstance(x, OrtValue) else x for name, x in given.items()}
+        rows.append(
+            row_for(models, prompt, feeds=feeds, max_tokens=max_tokens, context=context, seed=seed)
+        )
+    if conversation:
+        conversation._hand_over(rows[0])
+    streams = Streams(
+        models,
+        rows,
+        chooser=chooser,
+        stop=set(stop) if isinstance(stop, Iterable) else {stop},
+        chunk=min(chunk, models.decoder.most_new or chunk),
+        joins=can_join(models, rows),
+        keeps_cache=conversation is not None,
+    )
+    if conversation:
+        conversation._latest = streams
+    return streams
+
+
+class Conversation:
+    """Keeps the cache from one call of `generate` to the next.
+
+    A call then reads only those tokens of its prompt from the first that differs from what the
+    model has read. It ends the stream of the call before.
+    """
+
+    def __init__(self) -> None:
+        self._latest: Streams | None = None
+
+    def clear(self) -> None:
+        """Frees the cache now, and not when the conversation is collected."""
+        if earlier := self._end_latest():
+            earlier.cache.close()
+
+    def _end_latest(self) -> Row | None:
+        if self._latest and self._latest.is_busy:
+            raise InputError("the conversation's last token is still being computed.")
+        latest, self._latest = self._latest, None
+        if latest:
+            latest.cancel()
+        return latest.rows[0] if latest else None
+
+    def _hand_over(self, row: Row) -> None:
+        """Gives a new row the part of the cache that its prompt starts with."""
+        if not (earlier := self._end_latest()):
+            return
+        cache = earlier.cache
+        if row.feeds or earlier.feeds or cache.engine is not row.cache.engine or not cache.is_alive:
+            cache.close()
+            return
+        pairs = zip(earlier.tokens[: cache.lengths[0]], row.tokens[:-1], strict=False)
+        cache.rewind(sum(1 for _ in itertools.takewhile(lambda x: x[0] == x[1], pairs)))
+        cache.most, row.cache = row.cache.most, cache
+
+
+class _Stream(Generic[T]):
+    """An iterator, and an async iterator. Each item is computed when it is asked for."""
+
+    def __init__(self, streams: Streams) -> None:
+        self._streams = streams
 
     def cancel(self) -> None:
         """Ends the stream, from any thread or task, and frees its cache."""
-        self._left = 0
-        if not self._busy:
-            self._cache.close()
+        self._streams.cancel()
 
     def __iter__(self) -> Self:
         return self
@@ -87,33 +199,48 @@ class Generation:
     def __aiter__(self) -> Self:
         return self
 
-    def __next__(self) -> int:
-        if (token := block(self._next())) is None:
+    def __next__(self) -> T:
+        if (found := block(self._streams.next())) is None:
             raise StopIteration
-        return token
+        return self._item(*found)
 
-    async def __anext__(self) -> int:
-        if (token := await self._next()) is None:
+    async def __anext__(self) -> T:
+        if (found := await self._streams.next()) is None:
             raise StopAsyncIteration
+        return self._item(*found)
+
+    def _item(self, row: int, token: int) -> T:
+        raise NotImplementedError
+
+
+class Generation(_Stream[int]):
+    """A stream of token ids. `cached_tokens` of its prompt came from a conversation's cache."""
+
+    def __init__(self, streams: Streams) -> None:
+        super().__init__(streams)
+        self.cached_tokens = streams.rows[0].cache.lengths[0]
+
+    @property
+    def finish_reason(self) -> FinishReason | None:
+        """Why it has ended: "stop", "max_tokens", "context", "cancelled" or "error"."""
+        return self._streams.rows[0].finish_reason
+
+    def _item(self, row: int, token: int) -> int:
         return token
 
-    async def _next(self) -> int | None:
-        """Returns the next token, or None at the end. A failure ends the stream too."""
-        if self._busy:
-            raise InputError("the token before is still being computed.")
-        self._busy, token = True, None
-        try:
-            while self._left > 0 and self._unread:
-                tokens, greedy = self._unread[: self._chunk], self._sampler.is_greedy
-                output = await self._stepper.step(self._cache, tokens, greedy=greedy)
-                del self._unread[: self._chunk]
-            if self._left > 0:
-                token = int(output.item()) if self._sampler.is_greedy else self._sampler(output)
-                token = None if token in self._stop else token
-        finally:
-            self._busy = False
-            self._left -= 1
-            if token is None or self._left <= 0:
-                self.cancel()
-        self._unread = [] if token is None else [token]
-        return token
+
+class BatchGeneration(_Stream[tuple[int, int]]):
+    """A stream of pairs: the number of a prompt, and its next token."""
+
+    @property
+    def finish_reasons(self) -> list[FinishReason | None]:
+        return [row.finish_reason for row in self._streams.rows]
+
+    def collect(self) -> list[list[int]]:
+        """Runs to the end, and returns all tokens that follow each prompt."""
+        for _ in self:
+            pass
+        return [row.answer for row in self._streams.rows]
+
+    def _item(self, row: int, token: int) -> tuple[int, int]:
+        return row, token

@@ -2,7 +2,7 @@
 // costs about as much as twenty dispatches, so every loop over dispatches is on this side.
 
 const COUNT_BYTES = 4;
-// Node's binding does not define GPUBufferUsage.
+// Node's binding defines neither GPUBufferUsage nor GPUMapMode.
 const [MAP_READ, COPY_SRC, COPY_DST, UNIFORM, STORAGE, QUERY_RESOLVE] = [1, 4, 8, 64, 128, 512];
 const COMPUTE = 4;
 // These spell dot4I8Packed out, at twice the cost of floats. See dot_products.py.
@@ -225,7 +225,7 @@ export class Gpu {
 
   /** Maps a readback buffer, whose count follows `size` bytes, and calls `use` with those. */
   async mapped(buffer, size, receipt, use) {
-    await this.#finished(buffer.mapAsync(GPUMapMode.READ, 0, size + COUNT_BYTES));
+    await this.#finished(buffer.mapAsync(MAP_READ, 0, size + COUNT_BYTES));
     try {
       const mapped = buffer.getMappedRange(0, size + COUNT_BYTES);
       const completed = new DataView(mapped).getUint32(size, true);

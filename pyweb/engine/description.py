@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from pyweb.frontend.decoder import LENGTH, CacheTensor, Decoder, FixedState
+from pyweb.frontend.carried import CacheTensor, FixedState
+from pyweb.frontend.decoder import LENGTH, Decoder
 from pyweb.frontend.model import Model, ValueInfo
 from pyweb.ir import dtypes
 from pyweb.ir.function import Callee

@@ -12,7 +12,7 @@ from pyweb.engine.binding import OutputBinding
 from pyweb.engine.feeds import Interface
 from pyweb.engine.planning import Names, Planner, refuse_host_work
 from pyweb.engine.supplier import ModelSupplier
-from pyweb.frontend.decoder import Decoder
+from pyweb.frontend.decoder import Decoder, Results
 from pyweb.frontend.model import FixedAxes, Model, load_graph
 from pyweb.ir.function import Callee
 from pyweb.kernels.catalog import with_variants
@@ -118,9 +118,11 @@ class Engine:
     def find_decoder(self) -> Decoder:
         return Decoder.find(self.model)
 
-    def step_entry(self, decoder: Decoder, *, one_token: bool, greedy: bool) -> tuple[Callee, int]:
-        """Returns the callee for a step, and which of its outputs is the token, or the logits."""
-        return decoder.entry(one_token=one_token, results="token" if greedy else "logits"), 0
+    def step_entry(
+        self, decoder: Decoder, *, one_token: bool, results: Results, **options: bool
+    ) -> tuple[Callee, int]:
+        """Returns `Decoder.entry`'s callee, and the first of its outputs that is wanted."""
+        return decoder.entry(one_token=one_token, results=results, **options), 0
 
     def register(self, callee: Callee) -> Callee:
         """Lets planners find a callee by its name, for as long as the result is kept."""

@@ -63,6 +63,10 @@ class Interface:
         feeds = {**self._optional, **feeds}
         return {name: _checked(x, feeds[name]) for name, x in self._inputs.items() if name in feeds}
 
+    def checked(self, name: str, value: Any) -> Any:
+        """Returns one feed as `feeds` does."""
+        return _checked(self.input(name), value)
+
     def to_public(self, name: str, value: Any) -> Any:
         """Returns an output as the caller gets it."""
         if not isinstance(value, np.ndarray):
@@ -133,6 +137,8 @@ def _checked_array(wanted: ValueInfo, given: Any) -> Any:
     if array.dtype != wanted.dtype.numpy:
         array = _converted(wanted, array, is_python=isinstance(given, list | tuple | int | float))
     shape = wanted.shape
+    if shape == () and array.shape == (1,) and isinstance(array, np.ndarray):
+        return array.reshape(())  # as onnxruntime accepts
     if shape is not None and not _fits(array.shape, shape):
         batch = " Add the leading axis with [None]." if _fits((1, *array.shape), shape) else ""
         raise InputError(_mismatch(wanted, array) + batch)

@@ -55,7 +55,11 @@ class Planner:
 
     async def __call__(self, name: str, values: Mapping[str, Any]) -> Plan:
         # In a context of its own, so that an interrupt cannot leave a tracer or an origin set.
-        return contextvars.copy_context().run(self._build, name, values)
+        self.source.announce("planning")
+        try:
+            return contextvars.copy_context().run(self._build, name, values)
+        finally:
+            self.source.announce("")
 
     def _build(self, name: str, values: Mapping[str, Any]) -> Plan:
         self.source.check()

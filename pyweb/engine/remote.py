@@ -6,6 +6,7 @@ from typing import Any
 from pyweb.engine import description
 from pyweb.engine.engine import Engine
 from pyweb.errors import InputError
+from pyweb.frontend.decoder import PENALTY, SEEN, Candidates
 from pyweb.ir.dtypes import Array
 from pyweb.ir.function import Callee
 from pyweb.kernels.core.target import Target
@@ -35,7 +36,25 @@ class RemotePlanner:
         prompt, token = (
             self._kept(decoder.entry(one_token=x, results="both")) for x in (False, True)
         )
-        return description.of_decoder(decoder, prompt=prompt, token=token, chunk=_CHUNK)
+        described = description.of_decoder(decoder, prompt=prompt, token=token, chunk=_CHUNK)
+        return described | {
+            "extras": list(map(description.of_value, decoder.extras.values())),
+            "cross": [
+                {"past": x.past, "type": x.dtype.name, "shape": (1, x.heads, 0, x.width)}
+                for x in decoder.cross
+            ],
+            "givesCross": all(x.present for x in decoder.cross),
+            "lacksPasts": not decoder.takes_pasts,
+        }
+
+    def step(
+        self, *, one_token: bool, gives_cross: bool, candidates: Candidates | None
+    ) -> list[str]:
+        """Returns the name of the plans for a step, and those of the inputs for a penalty."""
+        entry = self.engine.find_decoder().entry(
+            one_token=one_token, results=candidates or "both", gives_cross=gives_cross
+        )
+        return [self._kept(entry).name, SEEN, PENALTY]
 
     async def plan(self, name: str, examples: Mapping[str, Any]) -> Json:
         """Returns a new plan, with its programs."""

@@ -11,7 +11,7 @@ from pyweb.engine.binding import OutputBinding
 from pyweb.engine.engine import Engine, Settings
 from pyweb.engine.planning import Planner
 from pyweb.errors import InputError, UnsupportedError
-from pyweb.frontend.decoder import Decoder
+from pyweb.frontend.decoder import Decoder, Results
 from pyweb.frontend.model import Model
 from pyweb.ir import dtypes
 from pyweb.ir.function import Callee
@@ -102,9 +102,11 @@ class StoredEngine(Engine):
             description.to_decoder(described, self.model) if described else super().find_decoder()
         )
 
-    def step_entry(self, decoder: Decoder, *, one_token: bool, greedy: bool) -> tuple[Callee, int]:
+    def step_entry(
+        self, decoder: Decoder, *, one_token: bool, results: Results, **options: bool
+    ) -> tuple[Callee, int]:
         name = self._manifest["decoder"]["token" if one_token else "prompt"]
-        return _Stored(name), 0 if greedy else 1
+        return _Stored(name), 0 if results == "token" else 1
 
     async def execute(
         self,

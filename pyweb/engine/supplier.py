@@ -46,6 +46,9 @@ class ModelSupplier:
         is_at_hand = isinstance(tensor.op, p.Constant)
         return np.array(evaluate([tensor])[0] if is_at_hand else await _computed(tensor), order="C")
 
+    def announce(self, text: str) -> None:
+        self._source.announce(text)
+
     async def constants_of(self, plans: Iterable[Plan]) -> dict[str, bytes]:
         """Returns the bytes of the plans' constant stages, by the names of their weights."""
         stages = (x for plan in plans for x in plan.stages if isinstance(x, ConstantStage))

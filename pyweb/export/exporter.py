@@ -112,7 +112,9 @@ async def export(
 
 def _decoder_of(engine: Engine) -> Decoder | None:
     with contextlib.suppress(UnsupportedError):
-        return Decoder.find(engine.model)
+        decoder = Decoder.find(engine.model)
+        if decoder.stands_alone and "num_logits_to_keep" not in decoder.inputs:
+            return decoder
     return None
 
 

@@ -192,7 +192,8 @@ def _token_inputs(decoder: Decoder, *, batch: Column, new: Column, past: Column)
     shapes = {
         "input_ids": (batch, new),
         "attention_mask": (batch, past + new),
-        "position_ids": (*decoder.position_axes[:-1], batch, new),
+        "position_ids": (*decoder.position_axes, batch, new),
+        "cache_position": (new,),
         "use_cache_branch": (1,),
     }
     values = {

@@ -1,4 +1,4 @@
-"""Finds a language model's inputs and what it carries between steps, and wraps it for generating.
+"""Finds a language model's inputs, and wraps it for generating.
 
 In the wrapped graph each tensor of the key-value cache is state, with room to spare. The model sees
 the rows in use as its past, and its present is written back. A tensor of a fixed size is state too,
@@ -6,71 +6,55 @@ and is replaced whole. Only the last position's logits are computed.
 """
 
 import dataclasses
-import math
-import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 
 from pyweb.errors import UnsupportedError
+from pyweb.frontend.carried import (
+    CacheTensor,
+    FixedState,
+    accepts_spare_room,
+    carried_by,
+    context_of,
+    is_cross,
+    is_past,
+)
 from pyweb.frontend.graph import INTERNAL, Graph, Node, ValueInfo, private_name
 from pyweb.frontend.model import Model
+from pyweb.frontend.passes.dead_code import prune
 from pyweb.ir import dtypes
-from pyweb.ir.dtypes import DType
 from pyweb.ir.function import Callee
 
-_PAST = re.compile(r"past(?:_key_values)?(?P<rest>[._].*)")
-LENGTH, _LOGITS, _TOKEN = map(private_name, ("length", "logits", "token"))
-_OPTIONAL = ("attention_mask", "position_ids", "use_cache_branch")
-_TABLES = {  # the input that has a row for each position
-    ("com.microsoft", "GroupQueryAttention"): 7,
-    ("com.microsoft", "RotaryEmbedding"): 2,
-    ("com.microsoft", "MRotaryEmbedding"): 2,
-    ("", "RotaryEmbedding"): 1,
-}
-_KEEPS_WIDTH = ("Cast", "Clip", "Identity", "Mul")
+LENGTH, _LOGITS, SEEN, PENALTY = map(private_name, ("length", "logits", "seen", "penalty"))
+_TOKEN = private_name("token")
+EMBEDS = "inputs_embeds"
+_STEP_INPUTS = (
+    "input_ids",
+    "attention_mask",
+    "position_ids",
+    "cache_position",
+    "use_cache_branch",
+    "num_logits_to_keep",
+)
 
 
-class CacheTensor(NamedTuple):
-    """One tensor of the cache, [1, heads, capacity, width], with the model's names for it."""
+@dataclass(frozen=True)
+class Candidates:
+    """The `count` greatest logits of each row, and their tokens.
 
-    past: str
-    present: str
-    dtype: DType
-    heads: int
-    width: int
-
-    @property
-    def name(self) -> str:
-        """The wrapped graph's input for it."""
-        return private_name(self.past)
-
-    @property
-    def row_bytes(self) -> int:
-        return self.width * self.dtype.bits // 8
-
-
-class FixedState(NamedTuple):
-    """A tensor that starts as zeros and keeps its size, with the model's names for it.
-
-    It is the state of a recurrent layer, a convolution's last inputs, or a window's cache.
+    If `is_penalized`, the step first applies its input `PENALTY` to the tokens marked in `SEEN`.
     """
 
-    past: str
-    present: str
-    dtype: DType
-    shape: tuple[int, ...]
+    count: int
+    is_penalized: bool
 
-    @property
-    def name(self) -> str:
-        """The wrapped graph's input for it."""
-        return private_name(self.past)
 
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.bits // 8
+# What a step gives: the likeliest token, the logits, both, or candidates.
+Results = Literal["token", "logits", "both"] | Candidates
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -78,9 +62,12 @@ class Decoder:
     """A model that reads tokens and a cache. `context` is the most tokens, if the model tells."""
 
     model: Model
-    inputs: Mapping[str, ValueInfo]  # all but the pasts
+    inputs: Mapping[str, ValueInfo]  # those that follow from the tokens
+    extras: Mapping[str, ValueInfo] = field(default_factory=dict)  # the rest, but for the pasts
     cache: tuple[CacheTensor, ...]
     states: tuple[FixedState, ...]
+    cross: tuple[CacheTensor, ...] = ()  # the first step computes these, and later ones read them
+    takes_pasts: bool = True
     context: int | None
     most_new: int | None = None  # tokens in a step, if an export limits them
 
@@ -89,75 +76,121 @@ class Decoder:
         """Recognises a decoder by the names of its inputs and outputs."""
         inputs = {x.name: x for x in model.inputs}
         outputs = {x.name: x for x in model.outputs}
-        pasts = {x: _present(x.name, outputs) for x in inputs.values() if _PAST.fullmatch(x.name)}
-        others = {name: x for name, x in inputs.items() if x not in pasts}
-        if "input_ids" not in inputs or "logits" not in outputs or not pasts:
+        is_language = "logits" in outputs and ("input_ids" in inputs or EMBEDS in inputs)
+        if not (carried := is_language and carried_by(inputs, outputs, model.graph)):
             raise UnsupportedError(
                 "generate needs a decoder with input_ids, past_key_values.* and logits,"
                 " as onnxruntime-genai and Optimum export it."
             )
-        if unknown := [name for name in others if name not in ("input_ids", *_OPTIONAL)]:
-            raise UnsupportedError(f"generate cannot feed the inputs {unknown}.")
-        carried = [_carried(x, outputs[name], model.graph) for x, name in pasts.items()]
+        others = {name: x for name, x in inputs.items() if not is_past(name)}
+        tensors = [x for x in carried if isinstance(x, CacheTensor)]
         return Decoder(
             model=model,
-            inputs=others,
-            cache=tuple(x for x in carried if isinstance(x, CacheTensor)),
+            inputs={name: x for name, x in others.items() if name in _STEP_INPUTS},
+            extras={name: x for name, x in others.items() if name not in _STEP_INPUTS},
+            cache=tuple(x for x in tensors if not is_cross(x)),
             states=tuple(x for x in carried if isinstance(x, FixedState)),
-            context=_context(model.graph),
+            cross=tuple(filter(is_cross, tensors)),
+            takes_pasts=len(others) < len(inputs),
+            context=context_of(model.graph),
         )
 
-    def entry(self, *, one_token: bool, results: Literal["token", "logits", "both"]) -> Callee:
-        """Returns the callee for one step. It gives the likeliest token, the logits, or both."""
-        graph = self._wrapped(1 if one_token else "new")
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it needs nothing but tokens."""
+        return self.takes_pasts and not self.extras and not self.cross
+
+    @cached_property
+    def padding(self) -> Literal["left", "right"] | None:
+        """The side on which the shorter rows of a batch are padded, if they can be."""
+        graph, mask = self.model.graph, self.inputs.get("attention_mask")
+        declared = [x for x in self.model.inputs if x.name != "use_cache_branch"]
+        if not (mask and self.stands_alone) or self.states or self.most_new:
+            return None
+        if any(x.shape and isinstance(x.shape[0], int) for x in declared):
+            return None
+        if any(x.row_bytes % 4 for x in self.cache):
+            return None
+        if all(accepts_spare_room(graph, x.past) for x in self.cache):
+            lengths = [x.inputs[5] for x in graph.nodes if x.op_type == "GroupQueryAttention"]
+            is_counted = lengths and any(
+                x.op_type == "ReduceSum" for x in prune(graph, lengths).nodes
+            )
+            return "right" if is_counted else None
+        is_masked = any(mask.name in x.inputs and x.op_type != "Shape" for x in graph.nodes)
+        is_grouped = any(x.op_type == "GroupQueryAttention" for x in graph.all_nodes())
+        return "left" if is_masked and not is_grouped and "position_ids" in self.inputs else None
+
+    def entry(
+        self,
+        *,
+        one_token: bool,
+        results: Results,
+        is_batch: bool = False,
+        gives_cross: bool = False,
+    ) -> Callee:
+        """Returns the callee for one step. With `gives_cross`, those tensors follow its results."""
+        graph = self._wrapped("batch" if is_batch else 1, 1 if one_token else "new")
         names = [x.name for x in self.cache] + [x.name for x in self.states]
+        if isinstance(results, Candidates):
+            graph = _with_candidates(graph, results)
+            on_host = list(graph.nodes[-1].outputs)
+        else:
+            on_host = {"token": [_TOKEN], "logits": [_LOGITS], "both": [_TOKEN, _LOGITS]}[results]
         return dataclasses.replace(self.model, graph=graph).entry(
             [x.name for x in graph.inputs],
-            on_host={"token": [_TOKEN], "logits": [_LOGITS], "both": [_TOKEN, _LOGITS]}[results],
+            on_host=on_host,
+            on_device=[x.present for x in self.cross if gives_cross],
             state={name: f"{name}'" for name in names},
         )
 
-    def feeds(self, tokens: list[int], past: int) -> dict[str, Any]:
-        """Returns a step's inputs but the pasts, for tokens that follow `past` others."""
-        total = past + len(tokens)
-        positions = np.arange(past, total, dtype=np.int64)
+    def feeds(self, tokens: Sequence[Sequence[int]], lengths: Sequence[int]) -> dict[str, Any]:
+        """Returns the `inputs` of a step, for rows of tokens that follow `lengths` others."""
+        count, past = len(tokens[0]), max(lengths)
+        own, places = np.array(lengths, np.int64)[:, None], np.arange(past + count, dtype=np.int64)
+        positions = own + places[:count]
+        is_left = len(lengths) > 1 and self.padding == "left"
         arrays = {
-            "input_ids": [tokens],
-            "attention_mask": np.ones((1, total), np.int64),
-            "position_ids": np.tile(positions, (*self.position_axes, 1)),
+            "input_ids": tokens,
+            "attention_mask": places >= past - own if is_left else places < own + count,
+            "position_ids": np.tile(positions, (*self.position_axes, 1, 1)),
+            "cache_position": places[past:],
             "use_cache_branch": [past > 0],
+            "num_logits_to_keep": 1,
         }
         feeds = {k: np.asarray(arrays[k], x.dtype.numpy) for k, x in self.inputs.items() if x.dtype}
         return feeds | {LENGTH: np.empty((past, 0), np.uint8)}  # a size, without data
 
     @property
     def position_axes(self) -> tuple[int, ...]:
-        """The axes of `position_ids` before the tokens'. Qwen has time, height and width there."""
+        """The axes of `position_ids` before the batch. Qwen has time, height and width there."""
         declared = self.inputs.get("position_ids")
         if declared is None or declared.shape is None or len(declared.shape) != 3:
-            return (1,)
-        return (declared.shape[0] if isinstance(declared.shape[0], int) else 3, 1)
+            return ()
+        return (declared.shape[0] if isinstance(declared.shape[0], int) else 3,)
 
-    def _wrapped(self, count: int | str) -> Graph:
+    def _wrapped(self, batch: int | str, count: int | str) -> Graph:
         graph = self.model.graph
         shapes = {
-            "attention_mask": (1, "total"),
-            "position_ids": (*self.position_axes, count),
+            "input_ids": (batch, count),
+            "attention_mask": (batch, "total"),
+            "position_ids": (*self.position_axes, batch, count),
+            "cache_position": (count,),
             "use_cache_branch": (1,),
+            "num_logits_to_keep": (),
         }
-        inputs = [
-            dataclasses.replace(x, shape=shapes.get(name, (1, count)))
-            for name, x in self.inputs.items()
-        ]
-        inputs.append(ValueInfo(LENGTH, dtypes.UINT8, ("past", 0)))
+        inputs = [dataclasses.replace(x, shape=shapes[name]) for name, x in self.inputs.items()]
+        inputs += [*self.extras.values(), ValueInfo(LENGTH, dtypes.UINT8, ("past", 0))]
+        if self.takes_pasts:
+            inputs += [ValueInfo(x.past, x.dtype, (1, x.heads, None, x.width)) for x in self.cross]
         before = []
         after = [
             Node("LastLogits", ("logits",), (_LOGITS,), domain=INTERNAL, name="logits"),
-            Node("ArgMax", (_LOGITS,), (_TOKEN,), name="the next token"),
+            Node("ArgMax", (_LOGITS,), (_TOKEN,), {"axis": 1}, name="the next token"),
         ]
         for x in self.cache:
-            inputs.append(ValueInfo(x.name, x.dtype, (1, x.heads, "capacity", x.width)))
-            if _accepts_spare_room(graph, x.past):
+            inputs.append(ValueInfo(x.name, x.dtype, (batch, x.heads, "capacity", x.width)))
+            if accepts_spare_room(graph, x.past):
                 before.append(Node("Identity", (x.name,), (x.past,), name=x.present))
             else:
                 before.append(
@@ -178,99 +211,17 @@ class Decoder:
         )
 
 
-def _accepts_spare_room(graph: Graph, past: str) -> bool:
-    """Returns whether only GroupQueryAttention reads a past. It is told the length in use."""
-    for node in (x for x in graph.nodes if past in x.inputs):
-        if node.subgraphs and past not in node.inputs[: len(node.inputs) - node.captured]:
-            from_end = node.inputs.index(past) - len(node.inputs)
-            if all(
-                _accepts_spare_room(x, x.inputs[from_end].name) for x in node.subgraphs.values()
-            ):
-                continue
-        if (node.domain, node.op_type) != ("com.microsoft", "GroupQueryAttention"):
-            return False
-    return True
-
-
-def _present(past: str, outputs: dict[str, ValueInfo]) -> str:
-    names = [_PAST.sub(rf"{stem}\g<rest>", past) for stem in ("present", "present_key_values")]
-    if not any(name in outputs for name in names):
-        raise UnsupportedError(f"the model has the input {past!r}, but no output {names[0]!r}.")
-    return next(name for name in names if name in outputs)
-
-
-def _carried(past: ValueInfo, present: ValueInfo, graph: Graph) -> CacheTensor | FixedState:
-    """Returns what a past is, by its declared shape and the attention that reads it."""
-    shape = past.shape or ()
-    is_cache = len(shape) == 4 and (
-        not isinstance(shape[2], int) or past.name.endswith(("key", "value"))
+def _with_candidates(graph: Graph, wanted: Candidates) -> Graph:
+    inputs = []
+    if wanted.is_penalized:
+        inputs.append(ValueInfo(SEEN, dtypes.BOOL, (None, None)))
+        inputs.append(ValueInfo(PENALTY, dtypes.FLOAT32, (1,)))
+    node = Node(
+        "Candidates",
+        (_LOGITS, *(x.name for x in inputs)),
+        outputs=tuple(private_name(f"{wanted.count} {what}") for what in ("logits", "tokens")),
+        attributes={"count": wanted.count},
+        domain=INTERNAL,
+        name="top_k",
     )
-    dynamic = [axis for axis, size in enumerate(shape) if not isinstance(size, int)]
-    # The batch comes first, or after a window of states.
-    if past.dtype is None or not (is_cache or (shape and dynamic in ([], [0], [1]))):
-        raise UnsupportedError(
-            f"{past.name!r} is {past}, which is neither [batch, heads, length, width]"
-            " nor of a fixed size."
-        )
-    if not is_cache:
-        sizes = tuple(size if isinstance(size, int) else 1 for size in shape)
-        return FixedState(past.name, present.name, past.dtype, shape=sizes)
-    heads = _static_axis(past, 1) or _static_axis(present, 1)
-    width = _static_axis(past, 3) or _static_axis(present, 3) or _head_width(past.name, graph)
-    if heads is None or width is None:
-        raise UnsupportedError(
-            f"the heads of {past.name!r} ({past}) have no fixed number or width."
-        )
-    for node in _attention_nodes(past.name, graph):
-        if node.attributes.get("sliding_window_cache"):  # it evicts its own rows
-            window = max(node.attributes.get("local_window_size", 0), 0)
-            return FixedState(past.name, present.name, past.dtype, shape=(1, heads, window, width))
-    return CacheTensor(past.name, present.name, past.dtype, heads=heads, width=width)
-
-
-def _static_axis(value: ValueInfo, axis: int) -> int | None:
-    size = value.shape[axis] if value.shape and len(value.shape) == 4 else None
-    return size if isinstance(size, int) else None
-
-
-def _attention_nodes(past: str, graph: Graph) -> Iterator[Node]:
-    return (x for x in graph.nodes if x.op_type == "GroupQueryAttention" and past in x.inputs)
-
-
-def _head_width(past: str, graph: Graph) -> int | None:
-    """Returns the width that the product after the attention implies. genai declares none."""
-    for attention in _attention_nodes(past, graph):
-        results = {attention.outputs[0]}
-        for node in graph.nodes:
-            if results.isdisjoint(node.inputs):
-                continue
-            if node.op_type in _KEEPS_WIDTH:  # such as a gate on the attention's result
-                results.update(node.outputs)
-            elif depth := _product_depth(node, graph):
-                return int(depth // attention.attributes["num_heads"])
-    return None
-
-
-def _product_depth(node: Node, graph: Graph) -> int | None:
-    """Returns the length of the rows that a node multiplies by weights, if it is such a product."""
-    if node.op_type == "MatMulNBits":
-        return node.attributes.get("K")
-    if node.op_type != "MatMul" or len(node.inputs) != 2:
-        return None
-    weights = node.inputs[1]
-    for source in graph.nodes:
-        if source.op_type == "DequantizeLinear" and weights in source.outputs:
-            weights = source.inputs[0]
-    shape = graph.constants[weights].shape if weights in graph.constants else ()
-    return shape[0] if shape else None
-
-
-def _context(graph: Graph) -> int | None:
-    """Returns the positions that the model has tables for, if it has any."""
-    places = ((x, _TABLES.get((x.domain, x.op_type), len(x.inputs))) for x in graph.nodes)
-    names = [name for x, place in places for name in x.inputs[place : place + 1]]
-    names += [
-        x.inputs[0] for x in graph.nodes if x.op_type == "Gather" and "position_ids" in x.inputs[1:]
-    ]
-    tables = (graph.constants[name] for name in names if name in graph.constants)
-    return min((table.shape[0] for table in tables if len(table.shape) == 2), default=None)
+    return dataclasses.replace(graph, inputs=(*graph.inputs, *inputs), nodes=(*graph.nodes, node))

@@ -4,14 +4,16 @@ Keys and values are copied only when their buffers double.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from pyweb.devices.protocol import Copy, Span
 from pyweb.engine.engine import Engine
-from pyweb.errors import OutOfMemoryError
-from pyweb.frontend.decoder import CacheTensor, Decoder
+from pyweb.errors import DeviceLostError, OutOfMemoryError
+from pyweb.frontend.carried import CacheTensor
+from pyweb.frontend.decoder import Decoder
 from pyweb.ir.dtypes import DType
 from pyweb.runtime import transfer
 from pyweb.runtime.arrays import DeviceArray
@@ -24,11 +26,11 @@ def _rounded(positions: int) -> int:
     return positions + -positions % 4
 
 
-def check_cache_fits(engine: Engine, decoder: Decoder, positions: int) -> None:
+def check_cache_fits(engine: Engine, decoder: Decoder, positions: int, rows: int = 1) -> None:
     """Refuses a cache that the device could not bind, or that `gpu_mem_limit` has no room for."""
     if not engine.gpu:
         return
-    sizes = [x.heads * _rounded(positions) * x.row_bytes for x in decoder.cache]
+    sizes = [rows * x.heads * _rounded(positions) * x.row_bytes for x in decoder.cache]
     sizes += [x.nbytes for x in decoder.states]
     problem = f"the cache for {positions} tokens takes {sum(sizes):,} bytes"
     cure = "Use a shorter prompt, or lower max_tokens."
@@ -46,35 +48,75 @@ def check_cache_fits(engine: Engine, decoder: Decoder, positions: int) -> None:
 
 
 class Cache:
-    """The state of a decoder, for at most `most` positions. `length` of them are in use."""
+    """The state of a decoder for some rows, each of at most `most` positions.
 
-    def __init__(self, engine: Engine, decoder: Decoder, most: int) -> None:
-        self.length = 0
-        self._engine, self._decoder, self._most = engine, decoder, _rounded(most)
+    Row i has `lengths[i]` of them in use. `extras` are the inputs that all of its steps share.
+    """
+
+    def __init__(self, engine: Engine, decoder: Decoder, *, most: int, rows: int = 1) -> None:
+        self.lengths, self.most = [0] * rows, most
+        self.extras: dict[str, Any] = {}
+        self.engine, self._decoder = engine, decoder
         self._arrays: dict[str, Any] = {}
         self._capacity = 0
 
-    def extend(self, count: int) -> dict[str, Any]:
-        """Makes room for more positions, and returns the arrays for a step to write them into."""
-        if not self.length:
-            self._arrays = {x.name: self._zeros(x.shape, x.dtype) for x in self._decoder.states}
-        self.length += count
-        if self.length > self._capacity:
-            capacity = min(max(_LEAST_CAPACITY, 2 ** (self.length - 1).bit_length()), self._most)
+    @staticmethod
+    def joined(rows: Sequence[tuple["Cache", int]], *, more: int) -> "Cache":
+        """Returns a copy of some rows of other caches, that can grow by `more` positions."""
+        lengths, first = [cache.lengths[row] for cache, row in rows], rows[0][0]
+        joint = Cache(first.engine, first._decoder, most=max(lengths) + more, rows=len(rows))
+        joint.with_room(max(lengths) + 1)
+        joint.lengths = lengths
+        for x in joint._decoder.cache:
+            for row, (cache, old_row) in enumerate(rows):
+                source = cache._arrays[x.name], old_row, cache._start(old_row)
+                _copy_rows(x, source, (joint._arrays[x.name], row, joint._start(row)), lengths[row])
+        return joint
+
+    @property
+    def is_alive(self) -> bool:
+        """Whether it has content, which has not been lost with its device."""
+        try:
+            self._check_alive()
+        except DeviceLostError:
+            return False
+        return bool(self._arrays)
+
+    def with_room(self, count: int) -> dict[str, Any]:
+        """Returns the arrays for a step to write `count` more positions into."""
+        self._check_alive()
+        if not any(self.lengths):
+            self._arrays |= {x.name: self._zeros(x.shape, x.dtype) for x in self._decoder.states}
+        if (needed := max(self.lengths) + count) > self._capacity:
+            doubled = max(_LEAST_CAPACITY, 2 ** (needed - 1).bit_length())
+            capacity = min(doubled, _rounded(self.most))
             for x in self._decoder.cache:
                 self._arrays[x.name] = self._grown(x, self._arrays.get(x.name), capacity)
                 self._trim()
             self._capacity = capacity
-        if self._engine.gpu:
-            transfer.check_alive(next(iter(self._arrays.values())))
         return self._arrays
 
+    def rewind(self, length: int) -> None:
+        """Forgets what follows a position. A state of a fixed size can only go back to 0."""
+        if length < self.lengths[0]:
+            self.lengths = [0 if self._decoder.states else length]
+
     def close(self) -> None:
+        self.lengths, self._capacity = [0] * len(self.lengths), 0
         self._arrays.clear()
+        self.extras.clear()
         self._trim()
 
+    def _check_alive(self) -> None:
+        if self.engine.gpu and self._arrays:
+            transfer.check_alive(next(iter(self._arrays.values())))
+
+    def _start(self, row: int) -> int:
+        """Returns the first position that a row uses."""
+        return max(self.lengths) - self.lengths[row] if self._decoder.padding == "left" else 0
+
     def _zeros(self, shape: tuple[int, ...], dtype: DType) -> Any:
-        gpu, replayer = self._engine.gpu, self._engine.executor.replayer
+        gpu, replayer = self.engine.gpu, self.engine.executor.replayer
         if not (gpu and replayer):
             return np.zeros(shape, dtype.numpy)
         with gpu.exclusive():
@@ -82,19 +124,43 @@ class Cache:
             return DeviceArray(replayer.buffers.lease(size, reusable=False), dtype.numpy, shape)
 
     def _grown(self, tensor: CacheTensor, old: Any, capacity: int) -> Any:
-        new = self._zeros((1, tensor.heads, capacity, tensor.width), tensor.dtype)
-        if isinstance(old, np.ndarray):
-            new[:, :, : self._capacity] = old
-        elif old is not None:
-            before, after = self._capacity * tensor.row_bytes, capacity * tensor.row_bytes
-            source, target = old.lease.span.buffer, new.lease.span.buffer
-            heads = range(tensor.heads)
-            copies = [Copy(Span(source, i * before, before), target, i * after) for i in heads]
-            gpu = transfer.check_alive(old)
-            with gpu.exclusive():
-                gpu.copy(copies)
+        rows = len(self.lengths)
+        new = self._zeros((rows, tensor.heads, capacity, tensor.width), tensor.dtype)
+        if old is not None:
+            for row in range(rows):
+                _copy_rows(tensor, (old, row, 0), (new, row, 0), self._capacity)
         return new
 
     def _trim(self) -> None:
-        if self._engine.executor.replayer:
-            self._engine.executor.replayer.trim()
+        if self.engine.executor.replayer:
+            self.engine.executor.replayer.trim()
+
+
+_Place = tuple[Any, int, int]  # an array, one of its rows, and a position in that
+
+
+def _copy_rows(tensor: CacheTensor, source: _Place, target: _Place, count: int) -> None:
+    """Copies `count` positions of every head."""
+    (old, old_row, old_start), (new, row, start) = source, target
+    if isinstance(old, np.ndarray):
+        new[row, :, start : start + count] = old[old_row, :, old_start : old_start + count]
+        return
+
+    def offset(array: DeviceArray, row: int, head: int, position: int) -> int:
+        return ((row * tensor.heads + head) * array.shape[2] + position) * tensor.row_bytes
+
+    copies = [
+        Copy(
+            Span(
+                old.lease.span.buffer,
+                offset(old, old_row, head, old_start),
+                count * tensor.row_bytes,
+            ),
+            new.lease.span.buffer,
+            offset(new, row, head, start),
+        )
+        for head in range(tensor.heads)
+    ]
+    gpu = transfer.check_alive(old)
+    with gpu.exclusive():
+        gpu.copy(copies)

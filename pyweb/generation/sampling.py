@@ -18,7 +18,6 @@ class Sampler:
     temperature: float
     top_k: int
     top_p: float
-    random: np.random.Generator
 
     def __post_init__(self) -> None:
         if not (0 <= self.temperature < np.inf and self.top_k >= 0 and 0 < self.top_p <= 1):
@@ -28,16 +27,18 @@ class Sampler:
     def is_greedy(self) -> bool:
         return self.temperature == 0 or self.top_k == 1
 
-    def __call__(self, logits: Array) -> int:
+    def __call__(self, logits: Array, random: np.random.Generator) -> int:
         """Draws among the fewest of the `top_k` likeliest tokens that together reach `top_p`."""
         if not np.isfinite(logits.max()):
             raise Error("the logits are not finite. Try the option pyweb.float32_activations.")
+        if self.is_greedy:
+            return int(logits.argmax())
         tokens = _likeliest(logits, self.top_k)
         ranking = _Ranking((logits.max() - logits[tokens].astype(np.float64)) / self.temperature)
         total = ranking.total
         if self.top_p < 1:
             _, total = ranking.first_to_reach(self.top_p * total)
-        place, _ = ranking.first_to_reach(self.random.random() * total)
+        place, _ = ranking.first_to_reach(random.random() * total)
         return int(tokens[place])
 
 

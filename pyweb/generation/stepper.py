@@ -1,10 +1,13 @@
 """`Stepper`: runs a language model for one step, with the callees that it needs kept at hand."""
 
-from functools import cached_property
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from pyweb.engine.engine import Engine
-from pyweb.frontend.decoder import Decoder
+from pyweb.frontend.decoder import Decoder, Results
 from pyweb.generation.cache import Cache
 from pyweb.ir.function import Callee
 
@@ -14,20 +17,41 @@ class Stepper:
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self._entries: dict[tuple[bool, bool], tuple[Callee, int]] = {}
+        self._entries: dict[object, tuple[Callee, int]] = {}
 
-    @cached_property
+    @functools.cached_property
     def decoder(self) -> Decoder:
         return self.engine.find_decoder()
 
-    async def step(self, cache: Cache, tokens: list[int], *, greedy: bool) -> Any:
-        """Appends tokens to a cache. Returns the next token if `greedy`, and else its logits."""
+    async def step(
+        self,
+        cache: Cache,
+        tokens: Sequence[Sequence[int]],
+        *,
+        results: Results,
+        given: Mapping[str, Any],
+    ) -> list[Any]:
+        """Appends a row of tokens to each row of a cache, and returns the `results` of each.
+
+        `given` are extra inputs of this step alone.
+        """
         await self.engine.recover()  # a device that was lost is opened before the cache is made
-        one_token = len(tokens) == 1
-        if (one_token, greedy) not in self._entries:
-            self._entries[one_token, greedy] = self.engine.step_entry(
-                self.decoder, one_token=one_token, greedy=greedy
+        decoder, count = self.decoder, len(tokens[0])
+        gives_cross = bool(decoder.cross) and not any(cache.lengths)
+        kind = {"one_token": count == 1, "is_batch": len(tokens) > 1, "gives_cross": gives_cross}
+        if (key := (results, *kind.values())) not in self._entries:
+            self._entries[key] = self.engine.step_entry(decoder, results=results, **kind)
+        feeds = decoder.feeds(tokens, cache.lengths) | cache.with_room(count)
+        feeds |= {k: x for k, x in cache.extras.items() if k in decoder.extras} | dict(given)
+        if decoder.takes_pasts:
+            for x in decoder.cross:
+                empty = np.empty((1, x.heads, 0, x.width), x.dtype.numpy)
+                feeds[x.past] = cache.extras.get(x.past, empty)
+        entry, place = self._entries[key]
+        outputs = await self.engine.execute(entry, feeds)
+        if gives_cross:
+            cache.extras |= zip(
+                [x.past for x in decoder.cross], outputs[-len(decoder.cross) :], strict=True
             )
-        feeds = self.decoder.feeds(tokens, cache.length) | cache.extend(len(tokens))
-        entry, place = self._entries[one_token, greedy]
-        return (await self.engine.execute(entry, feeds))[place]
+        cache.lengths = [length + count for length in cache.lengths]
+        return outputs[place:]

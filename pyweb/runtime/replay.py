@@ -192,7 +192,10 @@ class Replayer:
                         self.shrink()
                         pending = submit(bound)
                     break
-            await self._loading.run(self._load, stage)
+            try:
+                await self._loading.run(self._load, stage)
+            finally:
+                self._supplier.announce("")
         self._counts.dispatches += turns * len(stage.dispatches)
         if pending:
             self._unread = 0
@@ -208,11 +211,15 @@ class Replayer:
         self.buffers.check_open()
         if stage in self._bound:
             return
+        self._supplier.announce("compiling shaders")
         pipelines, compiled = await self._programs.get(stage.programs)
         self._counts.programs_compiled += compiled
         places = [Place("weight", weight.name) for weight in stage.weights]
+        done, total = 0, sum(weight.size for weight in stage.weights)
         for place, weight in zip(places, stage.weights, strict=True):
+            done += weight.size
             if place not in self.buffers.places:
+                self._supplier.announce(f"uploading weights: {done * 20 // max(total, 1) * 5}%")
                 await self.buffers.upload(place, weight.size, self._supplier.pieces(weight))
         with self._gpu.exclusive():
             if stage.faults and not self._fault:

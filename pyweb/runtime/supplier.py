@@ -25,6 +25,9 @@ class Supplier(Protocol):
     async def call(self, work: str, arguments: Sequence[Any]) -> list[Any]:
         """Returns the results of the Python function that is called `work`."""
 
+    def announce(self, text: str) -> None:
+        """Learns what slow work a run is doing, and with "" that this has ended."""
+
 
 class StoredWeights:
     """Supplies the weights of stored plans. It cannot do work on the host."""
@@ -34,6 +37,9 @@ class StoredWeights:
 
     def pieces(self, weight: Weight) -> AsyncIterator[memoryview]:
         return self._files.pieces(weight.name)
+
+    def announce(self, text: str) -> None:
+        pass
 
     async def array(self, weight: Weight) -> Array:
         (constant,) = weight.recipe

@@ -5,7 +5,6 @@ import os
 from abc import ABC, abstractmethod
 from pathlib import Path
 
-from pyweb._waiting import IN_BROWSER
 from pyweb.errors import ModelError
 
 
@@ -38,7 +37,7 @@ class Mapped(Bytes):
 
     def release(self) -> None:
         """Gives back the memory of the pages that were read. They can be read again."""
-        if hasattr(mmap, "MADV_DONTNEED") and not IN_BROWSER:
+        if hasattr(mmap, "MADV_DONTNEED"):
             self._map.madvise(mmap.MADV_DONTNEED)
 
 

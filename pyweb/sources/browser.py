@@ -1,10 +1,11 @@
 """Sources in the browser. Their bytes stay outside Python's heap, which never shrinks."""
 
 import posixpath
-import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+import js
 from pyodide.ffi import JsException
 
 from pyweb._javascript import load_module
@@ -12,10 +13,11 @@ from pyweb._logging import WARNING, Log
 from pyweb._waiting import promised
 from pyweb.errors import ModelError
 from pyweb.sources.blob import Blob
-from pyweb.sources.source import Progress, Source, beside
+from pyweb.sources.notebook import QUIET_BYTES, ProgressLine, StatusLine
+from pyweb.sources.source import File, Progress, Source, beside
 
 _js = load_module("pyweb.sources")
-_QUIET_BYTES = 2**22  # a smaller download is not worth a line of progress
+_PIECE = 2**22  # bytes of a file that are in the heap at once
 
 
 class _JsBlob(Blob):
@@ -34,7 +36,51 @@ class _JsBlob(Blob):
         return memoryview(data.to_memoryview())
 
 
-class BrowserSource(Source):
+class _JsBytes(Blob):
+    """A Uint8Array. Unlike a Blob, it can be read where Python cannot block."""
+
+    def __init__(self, array: Any) -> None:
+        self.size, self._array = int(array.length), array
+
+    async def read(self, start: int, end: int) -> memoryview:
+        return memoryview(self._array.subarray(start, end).to_memoryview())
+
+
+class _Announcing(Source):
+    """A source that tells a notebook about slow work, unless the caller follows the progress."""
+
+    def _report_to(self, progress: Progress | None) -> None:
+        self._progress = progress or ProgressLine()
+        self._status = None if progress else StatusLine()
+
+    def announce(self, text: str) -> None:
+        if self._status and self.size > QUIET_BYTES:
+            self._status(text)
+
+
+class BrowserFile(_Announcing, File):
+    """A model in Pyodide's file system. It is copied, as JupyterLite's drive cannot map a file."""
+
+    def __init__(self, path: Path, progress: Progress | None) -> None:
+        super().__init__(path)
+        self._report_to(progress)
+
+    async def _open(self, location: str | None) -> Blob:
+        path = self._path if location is None else self._path.parent / location
+        try:
+            with path.open("rb") as file:
+                if not (size := file.seek(0, 2)):
+                    raise ModelError(f"{str(path)!r} is empty.")
+                array = js.Uint8Array.new(size)
+                for start in range(file.seek(0), size, _PIECE):
+                    array.subarray(start, start + _PIECE).assign(file.read(_PIECE))
+                    self._progress(str(path), min(start + _PIECE, size), size)
+        except OSError as error:
+            raise ModelError(f"{str(path)!r} cannot be read: {error.strerror}.") from None
+        return _JsBytes(array)
+
+
+class BrowserSource(_Announcing):
     """A model in the browser. `model` and each `external` file is a URL, a Blob or a buffer."""
 
     def __init__(
@@ -43,11 +89,21 @@ class BrowserSource(Source):
         super().__init__(model if isinstance(model, str) else getattr(model, "name", "the model"))
         self._model = model
         self._external = external or {}
-        self._progress = progress or _ProgressLine()
+        self._report_to(progress)
+        self._given_for: dict[str, str] = {}
         self._downloads: dict[str, _JsBlob] = {}
 
+    def _given(self, location: str) -> Any:
+        """Returns the file that was given for a location. A chosen file has lost its folder."""
+        if isinstance(self._model, str):
+            return self._external.get(location)
+        name = location if location in self._external else posixpath.basename(location)
+        if self._given_for.setdefault(name, location) != location:
+            return None  # another location has taken that file
+        return self._external.get(name)
+
     async def _open(self, location: str | None) -> Blob:
-        where = self._model if location is None else self._external.get(location)
+        where = self._model if location is None else self._given(location)
         if location is not None and where is None:
             if not isinstance(self._model, str):
                 raise ModelError(f"the model keeps weights in {location!r}, which was not given.")
@@ -77,18 +133,6 @@ class BrowserSource(Source):
             if not valid:
                 await promised(_js.forget, url)
             elif reason := await promised(_js.keep, url, blob.file):
-                Log()(WARNING, "pyweb cannot cache %s, and will download it again: %s.", url, reason)
-
-
-class _ProgressLine:
-    """Prints progress on one line, which a notebook overwrites, in steps of 5% or 10 MB."""
-
-    def __init__(self) -> None:
-        self._shown = ""
-
-    def __call__(self, url: str, loaded: int, total: int | None) -> None:
-        done = f"{loaded * 20 // total * 5}%" if total else f"{loaded // 10**7 * 10} MB"
-        line = f"\r{posixpath.basename(url)}: {done}" + ("\n" if loaded == total else "")
-        if (total or loaded) > _QUIET_BYTES and line != self._shown:
-            self._shown = line
-            sys.stdout.write(line)
+                Log()(
+                    WARNING, "pyweb cannot cache %s, and will download it again: %s.", url, reason
+                )

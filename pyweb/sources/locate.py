@@ -30,7 +30,7 @@ def source_of(model: ModelLike | Source, progress: Progress | None) -> Source:
     if isinstance(model, str) and model.startswith(("http://", "https://", "hf:")):
         return _remote_source(model, progress)
     if isinstance(model, str | os.PathLike):
-        return File(Path(model))
+        return _local_source(Path(model), progress)
     if isinstance(model, bytes | bytearray | memoryview):
         return Memory(bytes(model))
     if isinstance(model, Proto):
@@ -55,6 +55,14 @@ def url_of(name: str) -> str:
         return name
     repository, file = map(urllib.parse.quote, _split_hub_name(name))
     return f"https://huggingface.co/{repository}/resolve/main/{file}"
+
+
+def _local_source(path: Path, progress: Progress | None) -> Source:
+    if IN_BROWSER:
+        from pyweb.sources.browser import BrowserFile
+
+        return BrowserFile(path, progress)
+    return File(path)
 
 
 def _remote_source(name: str, progress: Progress | None) -> Source:

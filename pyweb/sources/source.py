@@ -30,6 +30,9 @@ class Source(ABC):
     async def conclude(self, valid: bool) -> None:  # noqa: B027
         """Learns whether what was fetched is a valid model, and so worth caching."""
 
+    def announce(self, text: str) -> None:  # noqa: B027
+        """Learns what slow work its session is doing, and with "" that this has ended."""
+
     def check(self) -> None:
         """Raises `ModelError` if a mapped file was rewritten since it was opened."""
         for file in self.files():

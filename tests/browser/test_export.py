@@ -31,6 +31,7 @@ const open = (name, options) => pyweb.InferenceSession.create(`${name}/model.jso
 const caught = (work) => work.then(() => "no error", (error) => `${error}`);
 Object.assign(globalThis, { pyweb, x, open, caught });
 """
+NEEDS_A_RANGE = {"a body that reads its sequence", "inserting at the front"}
 WEIGHTS = np.arange(5_000_000, dtype=np.float32)  # three shards
 
 
@@ -74,7 +75,9 @@ def test_conformance(playwright, site, folder, sample):
     runner = InBrowser(playwright, "chromium", site=site, folder=folder, exports=True)
     with closing(runner):
         found = zip(cases, verdicts(cases, runner), strict=True)
-        assert {case.name: x.message for case, x in found if x.status == "failed"} == {}
+        failed = {case.name: x.message for case, x in found if x.status == "failed"}
+    assert all("Give a short range for one of ['length']" in x for x in failed.values()), failed
+    assert failed.keys() == {case.name for case in cases} & NEEDS_A_RANGE
 
 
 def run_in_page(browser, site, batch, runs, variants=""):

@@ -10,14 +10,19 @@ from pyweb.host.cli import main
 
 import pyweb
 from tests import decoders
-from tests.decoders import PASTS, PRESENTS, PROMPT, by_plain_runs, decoder, on_ort, step_feeds
+from tests.decoders import (
+    PASTS,
+    PRESENTS,
+    PROMPT,
+    by_plain_runs,
+    decoder,
+    greedy_tokens,
+    on_ort,
+    step_feeds,
+)
 from tests.graphs import FAMILIES, assert_close, model_of, noise, session_of
 
 MODELS = [("genai", None), ("genai", 4), ("optimum", None)]
-
-
-def expected(model, count, prompt=PROMPT):
-    return list(islice(by_plain_runs(on_ort(model), prompt), count))
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +34,7 @@ def session():
 @pytest.mark.parametrize(("layout", "bits"), MODELS)
 def test_greedy_tokens_are_onnxruntimes(layout, bits, family):
     model = decoder(layout, bits)
-    wanted, session = expected(model, 140), session_of(model, family)
+    wanted, session = greedy_tokens(model, 140), session_of(model, family)
     assert len(set(wanted)) > 5
     assert list(pyweb.generate(session, PROMPT, max_tokens=140)) == wanted
     assert list(pyweb.generate(session, PROMPT, max_tokens=9, chunk=3)) == wanted[:9]
@@ -39,7 +44,7 @@ def test_greedy_tokens_are_onnxruntimes(layout, bits, family):
 
 def test_on_the_cpu():
     tokens = pyweb.generate(session_of(decoder(), device="cpu"), PROMPT, max_tokens=9)
-    assert list(tokens) == expected(decoder(), 9)
+    assert list(tokens) == greedy_tokens(decoder(), 9)
 
 
 @pytest.mark.parametrize("plain", [False, True])
@@ -65,7 +70,7 @@ def test_conversations_leave_memory_flat(session):
 
 
 def test_stopping_cancelling_and_awaiting(session):
-    wanted = expected(decoder(), 30)
+    wanted = greedy_tokens(decoder(), 30)
     end = wanted.index(wanted[6])
     assert list(pyweb.generate(session, PROMPT, stop=wanted[6])) == wanted[:end]
     tokens = pyweb.generate(session, np.array([PROMPT]))
@@ -79,7 +84,7 @@ def test_stopping_cancelling_and_awaiting(session):
     async def both():
         return await asyncio.gather(answer(PROMPT), answer(PROMPT[:3]))
 
-    assert asyncio.run(both()) == [wanted, expected(decoder(), 30, PROMPT[:3])]
+    assert asyncio.run(both()) == [wanted, greedy_tokens(decoder(), 30, PROMPT[:3])]
 
 
 def test_sampling_follows_the_logits(session):
@@ -151,7 +156,7 @@ def test_a_past_bound_to_its_present_is_appended_to_in_place():
         binding.bind_cpu_input("attention_mask", np.ones((1, len(tokens)), np.int64))
         session.run_with_iobinding(binding)
         tokens.append(int(binding.get_outputs()[0].numpy()[0, -1].argmax()))
-    assert tokens == PROMPT + expected(decoder(), 12)
+    assert tokens == PROMPT + greedy_tokens(decoder(), 12)
 
 
 def test_the_command_uses_the_folders_template_and_stop_tokens(tmp_path, capsys):

@@ -1,5 +1,7 @@
 """The sampler sorts only a part of the vocabulary, and must draw what a whole sort would."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -30,6 +32,6 @@ def test_a_seed_draws_the_token_that_sorting_gives(kind):
             "top_k": int(random.choice([0, 1, 40, 5000])),
             "top_p": random.choice([0.013, 0.91, 1]),
         }
-        sampler = Sampler(**options, random=np.random.default_rng(seed))
+        sampler = functools.partial(Sampler(**options), random=np.random.default_rng(seed))
         draw = np.random.default_rng(seed).random()
         assert sampler(logits) == by_sorting(logits, **options, draw=draw)

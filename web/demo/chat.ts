@@ -1,73 +1,132 @@
 // The chat page.
 
-import { byId, element, say } from "./dom.js";
-import { type Folder, type LanguageModel, type Message, openFolder } from "./language.js";
-import { loading, showAdapter } from "./start.js";
+import { Conversation } from "../src/index.js";
+import { byId, counted, element, say } from "./dom.js";
+import { modelsIn, onChoice } from "./files.js";
+import { type Folder, type LanguageModel, type Message, openModel } from "./language.js";
+import { loading, showRunning } from "./start.js";
 
 const SHIPPED = "models/chat/";
+const MOST_TOKENS = 256; // before the visitor is asked whether to go on
 const field = byId<HTMLInputElement>("message");
-const send = byId<HTMLButtonElement>("send");
+const [send, stop] = [byId<HTMLButtonElement>("send"), byId<HTMLButtonElement>("stop")];
 const chooser = byId<HTMLInputElement>("files");
+const choice = byId<HTMLSelectElement>("choice");
 const transcript = byId("transcript");
+const conversation = new Conversation();
 let model: LanguageModel | undefined;
+let chosenFolder: Folder = new Map();
 let messages: Message[] = [];
-let answering: AbortController | undefined;
+let answering = new AbortController();
+let lastAnswer = Promise.resolve();
 
 function restart(): void {
-  answering?.abort();
+  answering.abort();
   messages = [];
   transcript.replaceChildren();
+  for (const id of ["pace", "problem"]) say(id, "");
 }
 
-async function open(folder: Folder): Promise<void> {
-  restart();
-  send.disabled = chooser.disabled = true;
-  say("status", "Reading the model…");
-  await model?.session.release();
-  model = await openFolder(folder).finally(() => (chooser.disabled = false));
-  showAdapter(model.session);
-  send.disabled = false;
-}
-
-async function ask(question: string, signal: AbortSignal): Promise<void> {
-  const conversation = messages; // a restart replaces `messages` while this is answered
-  const asked: Message = { role: "user", content: question };
-  const reply = element("li", { className: "assistant" });
-  transcript.append(element("li", { className: "user" }, question), reply);
-  say("pace", "Reading the prompt…");
-  let count = 0;
-  let firstTokenTime = 0;
-  for await (const text of model!.answer([...conversation, asked], signal)) {
-    reply.textContent = text;
-    reply.scrollIntoView({ block: "nearest" });
-    count += 1;
-    if (count === 1) firstTokenTime = performance.now();
-    const rate = (1000 * (count - 1)) / (performance.now() - firstTokenTime);
-    say("pace", count > 1 ? `${count} tokens, ${rate.toFixed(1)} a second.` : "");
+/** Replaces the model and the chat, but only once the new model has proved usable. */
+async function open(folder: Folder, path: string, name: string): Promise<void> {
+  chooser.disabled = choice.disabled = true;
+  const status = byId("status").textContent;
+  say("status", `Starting Python, and reading ${name}…`);
+  say("problem", "");
+  try {
+    const [opened, earlier] = [await openModel(folder, path), model];
+    restart();
+    model = opened;
+    await lastAnswer;
+    await Promise.all([conversation.clear(), earlier?.session.release()]);
+    showRunning(name, model.session);
+    send.disabled = false;
+  } catch (error) {
+    say("status", model ? status : "Choose a language model's folder to begin.");
+    say("problem", error);
   }
-  conversation.push(asked, { role: "assistant", content: reply.textContent });
+  chooser.disabled = choice.disabled = false;
 }
 
-byId("asking").addEventListener("submit", async (event) => {
+function chooseFolder(folder: Folder): void {
+  const paths = modelsIn(folder);
+  const options = paths.map((path) => element("option", { value: path }, path));
+  choice.replaceChildren(element("option", { value: "" }, "Choose one…"), ...options);
+  choice.parentElement!.hidden = paths.length < 2;
+  chosenFolder = folder;
+  say("problem", paths.length ? "" : new Error("That folder has no .onnx file."));
+  if (paths.length === 1) void loading(() => open(folder, paths[0]!, paths[0]!));
+}
+
+/** Ends the answer that is being written, and then starts on another. */
+function interruptWith(write: (signal: AbortSignal) => Promise<void>): void {
+  answering.abort();
+  const [{ signal }, chat] = [(answering = new AbortController()), messages];
+  lastAnswer = lastAnswer.then(async () => {
+    if (chat !== messages) return;
+    transcript.querySelector("button")?.remove();
+    say("problem", "");
+    stop.disabled = false;
+    await write(signal).catch((error) => chat === messages && say("problem", error));
+    stop.disabled = true;
+  });
+}
+
+/** Writes the last of the messages. `tokens` are those that it has already. */
+async function answer(reply: HTMLElement, tokens: number[], signal: AbortSignal): Promise<void> {
+  const [chat, { answer: start, decode }] = [messages, model!];
+  const stream = start(chat.slice(0, -1), tokens, { conversation, maxTokens: MOST_TOKENS, signal });
+  say("pace", "Reading the prompt…");
+  let [count, firstTime] = [0, 0];
+  for await (const token of stream) {
+    if (chat !== messages) return;
+    tokens.push(token);
+    // A token may hold only part of a character, so all are decoded again.
+    chat.at(-1)!.content = reply.textContent = decode(tokens);
+    reply.scrollIntoView({ block: "nearest" });
+    if (++count === 1) firstTime = performance.now();
+    const rate = (1000 * (count - 1)) / (performance.now() - firstTime);
+    const speed = count > 1 ? `, ${rate.toFixed(1)} a second` : "";
+    const cached = stream.cachedTokens ? ` The cache had the ${stream.cachedTokens} before.` : "";
+    say("pace", `${counted(count, "token")}${speed}.${cached}`);
+  }
+  if (chat !== messages) return;
+  if (!count) say("pace", "");
+  const note = element("li", { className: "note" });
+  if (stream.finishReason === "context")
+    note.append("The model's context is full. Start a new chat.");
+  if (stream.finishReason === "maxTokens") {
+    const onclick = () => (note.remove(), interruptWith((next) => answer(reply, tokens, next)));
+    note.append(`Paused after ${tokens.length} tokens. `, element("button", { onclick }, "Go on"));
+  }
+  if (note.hasChildNodes()) reply.after(note);
+  note.scrollIntoView({ block: "nearest" });
+}
+
+byId("asking").addEventListener("submit", (event) => {
   event.preventDefault();
   const question = field.value.trim();
-  if (answering) return answering.abort(); // the button now says "Stop"
   if (!question) return;
-  answering = new AbortController();
   field.value = "";
-  send.textContent = "Stop";
-  await ask(question, answering.signal).catch((error) => say("pace", error));
-  answering = undefined;
-  send.textContent = "Send";
+  interruptWith((signal) => {
+    const reply = element("li", { className: "assistant" });
+    messages.push({ role: "user", content: question }, { role: "assistant", content: "" });
+    transcript.append(element("li", { className: "user" }, question), reply);
+    return answer(reply, [], signal);
+  });
 });
+stop.addEventListener("click", () => answering.abort());
 byId("restart").addEventListener("click", restart);
-chooser.addEventListener("change", () => {
-  const files = [...chooser.files!];
-  if (files.length) void loading(() => open(new Map(files.map((file) => [file.name, file]))));
+onChoice(chooser, chooseFolder);
+choice.addEventListener("change", () => {
+  if (choice.value) void loading(() => open(chosenFolder, choice.value, choice.value));
 });
 
 await loading(async () => {
-  const names: string[] = await (await fetch(`${SHIPPED}index.json`)).json();
-  if (!names.length) return say("status", "Choose a language model's folder to begin.");
-  await open(new Map(names.map((name) => [name, SHIPPED + encodeURIComponent(name)])));
+  const shipped: { name: string; files: string[] } = await (
+    await fetch(`${SHIPPED}index.json`)
+  ).json();
+  const folder = new Map(shipped.files.map((name) => [name, SHIPPED + encodeURIComponent(name)]));
+  if (folder.size) await open(folder, modelsIn(folder)[0]!, shipped.name);
+  else say("status", "Choose a language model's folder to begin.");
 });

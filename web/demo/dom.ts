@@ -29,3 +29,6 @@ export function say(id: string, message: unknown): void {
   byId(id).textContent = message instanceof Error ? message.message : String(message);
   byId(id).classList.toggle("failed", message instanceof Error);
 }
+
+export const counted = (count: number, noun: string, plural = `${noun}s`) =>
+  `${count} ${count === 1 ? noun : plural}`;

@@ -2,33 +2,62 @@
 
 import { Template } from "@huggingface/jinja";
 import { Tokenizer } from "@huggingface/tokenizers";
-import { InferenceSession } from "../src/index.js";
+import { type GenerateOptions, InferenceSession } from "../src/index.js";
+import { filesBeside } from "./files.js";
 import { onProgress } from "./start.js";
 
-export type Folder = Map<string, File | string>; // files, or their URLs, by name
+export type Folder = ReadonlyMap<string, File | string>; // files, or their URLs, by their paths
 export interface Message {
   role: "user" | "assistant";
   content: string;
 }
-export type LanguageModel = Awaited<ReturnType<typeof openFolder>>;
+export type LanguageModel = Awaited<ReturnType<typeof openModel>>;
 
-export async function openFolder(folder: Folder) {
-  const models = [...folder.keys()].filter((name) => name.endsWith(".onnx"));
-  if (models.length !== 1 || !folder.has("tokenizer.json")) {
-    throw new Error(`The folder needs tokenizer.json and one .onnx file. It has ${models.length}.`);
+/** Returns the file of a name that is beside a model, or else in the nearest folder above it. */
+function nearest(folder: Folder, model: string, name: string): File | string | undefined {
+  const parts = model.split("/");
+  const paths = parts.map((_, depth) => [...parts.slice(0, depth), name].join("/"));
+  return folder.get(paths.findLast((path) => folder.has(path)) ?? name);
+}
+
+/** Returns what `parse` makes of a file, and names the file if that fails. */
+async function parsed<T>(name: string, parse: () => T | Promise<T>): Promise<T> {
+  try {
+    return await parse();
+  } catch (error) {
+    throw new Error(`${name} is damaged: ${(error as Error).message}`);
   }
-  const readText = async (name: string) => {
-    const file = folder.get(name);
-    return (typeof file === "string" ? await fetch(file) : file)?.text();
-  };
-  const readJson = async (name: string) => JSON.parse((await readText(`${name}.json`)) ?? "{}");
+}
+
+/** Opens the model at a path of the folder. It fails unless that can generate. */
+export async function openModel(folder: Folder, path: string) {
+  async function readText(name: string): Promise<string | undefined> {
+    const file = nearest(folder, path, name);
+    if (typeof file !== "string") return file?.text();
+    const response = await fetch(file).catch(() => undefined);
+    if (response?.ok) return response.text();
+    throw new Error(`${name} cannot be downloaded.`);
+  }
+  async function readJson(name: string) {
+    const text = await readText(`${name}.json`);
+    return parsed(`${name}.json`, () => JSON.parse(text ?? "{}") ?? {});
+  }
+
+  if (!nearest(folder, path, "tokenizer.json")) throw new Error("tokenizer.json is missing.");
   const [tokenizerJson, tokenizerConfig, config, generation, genai] = await Promise.all(
     ["tokenizer", "tokenizer_config", "config", "generation_config", "genai_config"].map(readJson),
   );
-  const tokenizer = new Tokenizer(tokenizerJson, tokenizerConfig);
+  const tokenizer = await parsed(
+    "tokenizer.json",
+    () => new Tokenizer(tokenizerJson, tokenizerConfig),
+  );
   const source = (await readText("chat_template.jinja")) ?? tokenizerConfig.chat_template;
-  if (typeof source !== "string") throw new Error("The folder has no chat template.");
-  const template = new Template(source);
+  if (typeof source !== "string") {
+    throw new Error(
+      "chat_template.jinja is missing, and tokenizer_config.json has no chat_template.",
+    );
+  }
+  const template = await parsed("The chat template", () => new Template(source));
   const [bos_token, eos_token] = [tokenizerConfig.bos_token, tokenizerConfig.eos_token].map(
     (x) => x?.content ?? x,
   );
@@ -36,22 +65,25 @@ export async function openFolder(folder: Folder) {
   const stop = [...endTokens, tokenizer.token_to_id(eos_token)].filter(Number.isInteger);
   const context = genai.model?.context_length ?? config.max_position_embeddings;
 
-  const session = await InferenceSession.create(folder.get(models[0]!)!, {
+  const session = await InferenceSession.create(folder.get(path)!, {
     executionProviders: ["webgpu"],
-    externalData: [...folder].map(([path, data]) => ({ path, data })),
+    externalData: filesBeside(path, folder),
     onProgress,
   });
-
-  /** Yields the whole answer so far, since a token may hold only part of a character. */
-  async function* answer(messages: Message[], signal: AbortSignal) {
-    const prompt = template.render({ messages, add_generation_prompt: true, bos_token, eos_token });
-    const { ids } = tokenizer.encode(prompt, { add_special_tokens: false });
-    const tokens: number[] = [];
-    for await (const token of session.generate(ids, { stop, context, signal })) {
-      tokens.push(token);
-      yield tokenizer.decode(tokens, { skip_special_tokens: true });
-    }
+  try {
+    await session.generate([0], { maxTokens: 0 }).next();
+  } catch (error) {
+    await session.release();
+    throw new Error(`${path}: ${(error as Error).message}`);
   }
 
-  return { session, answer };
+  /** Returns the stream of an answer, or of the rest of one that has `begun`. */
+  function answer(messages: Message[], begun: number[], options: GenerateOptions) {
+    const prompt = template.render({ messages, add_generation_prompt: true, bos_token, eos_token });
+    const { ids } = tokenizer.encode(prompt, { add_special_tokens: false });
+    return session.generate([...ids, ...begun], { stop, context, ...options });
+  }
+
+  const decode = (tokens: number[]) => tokenizer.decode(tokens, { skip_special_tokens: true });
+  return { session, answer, decode };
 }

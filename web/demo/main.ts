@@ -1,18 +1,41 @@
 // The demo page: semantic search, and the model inspector.
 
 import { InferenceSession } from "../src/index.js";
+import { byId, say } from "./dom.js";
 import { startInspector } from "./inspector.js";
+import { keepEverything, siteFiles } from "./saving.js";
 import { loadTokenizer, startSearch } from "./search.js";
-import { loading, onProgress, showAdapter } from "./start.js";
+import { loading, onProgress, showRunning } from "./start.js";
 
-const MODEL = "models/minilm/model.onnx";
+const MINILM = "models/minilm/";
+
+async function offerToSave(): Promise<void> {
+  const button = byId<HTMLButtonElement>("save");
+  const total = Object.values(await siteFiles()).reduce((a, b) => a + b);
+  button.textContent = `Save all of it (${Math.round(total / 1e6)} MB)`;
+  button.hidden = false;
+  button.addEventListener("click", async () => {
+    let done = 0;
+    button.disabled = true;
+    try {
+      await keepEverything((size) =>
+        say("saved", `${Math.floor((100 * (done += size)) / total)}%`),
+      );
+      say("saved", "Every page and model now works offline.");
+    } catch (error) {
+      say("saved", new Error(`It could not be saved: ${(error as Error).message}`));
+    }
+    button.disabled = false;
+  });
+}
 
 await loading(async () => {
-  startInspector(MODEL);
+  startInspector(`${MINILM}model.onnx`);
   const [session, tokenizer] = await Promise.all([
-    InferenceSession.create(MODEL, { executionProviders: ["webgpu"], onProgress }),
-    loadTokenizer("models/minilm/"),
+    InferenceSession.create(`${MINILM}export/model.json`, { onProgress }),
+    loadTokenizer(MINILM),
+    offerToSave(),
   ]);
-  showAdapter(session);
+  showRunning("all-MiniLM-L6-v2", session);
   startSearch(session, tokenizer);
 });

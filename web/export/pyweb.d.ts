@@ -158,8 +158,8 @@ export declare class Tensor<T extends TensorType = TensorType> {
     static fromImage(image: ImageBitmapSource | string, options?: FromImageOptions): Promise<Tensor<"float32" | "uint8">>;
     /** Does what the constructor does. */
     static fromPinnedBuffer<T extends Numeric>(type: T, data: Values, dims?: readonly number[]): Tensor<T>;
-    static fromTexture(..._: unknown[]): never;
-    static fromMLTensor(..._: unknown[]): never;
+    static fromTexture(..._unused: unknown[]): never;
+    static fromMLTensor(..._unused: unknown[]): never;
     get location(): "cpu" | "gpu-buffer" | "none";
     get size(): number;
     get data(): TensorData<T>;
@@ -252,10 +252,44 @@ export interface GenerateOptions {
     topK?: number;
     topP?: number;
     seed?: number;
+    /** Above 1, it makes the tokens of the prompt and of the answer less likely. */
+    repetitionPenalty?: number;
+    /** May change the logits, or return others, before each choice. */
+    processLogits?: (tokens: number[], logits: Float32Array) => Float32Array | void;
     /** The most tokens that the model takes, if it has no table of positions to tell it. */
     context?: number;
     /** Ends the stream after the token that is being computed. So does leaving the loop. */
     signal?: AbortSignal;
+    /** Keeps the cache for the next call. */
+    conversation?: Conversation;
+    /** ONNX: further inputs of the decoder, and those of the encoder. */
+    feeds?: Inputs;
+    /** ONNX: the model that computes `encoder_hidden_states`. */
+    encoder?: Session;
+    /** ONNX: the second half of a split decoder. */
+    withPast?: Session;
+    /** ONNX: the model that turns tokens into `inputs_embeds`. */
+    embedder?: Session;
+}
+export type FinishReason = "stop" | "maxTokens" | "context" | "cancelled" | "error";
+/** A stream of token ids. Each is computed when it is asked for. */
+export interface Generation extends AsyncGenerator<number, void> {
+    /** Why it has ended, once it has. */
+    finishReason?: FinishReason;
+    /** How many tokens of the prompt came from a conversation's cache. */
+    cachedTokens: number;
+}
+/** A stream of pairs: the number of a prompt, and its next token. */
+export interface BatchGeneration extends AsyncGenerator<[number, number], void> {
+    finishReasons: (FinishReason | undefined)[];
+}
+/**
+ * Keeps the cache from one call of `generate` to the next. A call then reads only those tokens of
+ * its prompt from the first that differs from what the model has read. It ends the stream before.
+ */
+export declare class Conversation {
+    /** Frees the cache now, and not when the conversation is collected. */
+    clear(): Promise<void>;
 }
 /** A sequence is an array of tensors, and an optional without a value is null. */
 export type Inputs = Readonly<Record<string, Tensor | readonly Tensor[] | null>>;
@@ -298,7 +332,11 @@ export declare class Session<I = Inputs, O = Outputs> {
      */
     warmup(shapes?: Readonly<Record<string, readonly number[]>>): Promise<void>;
     /** Yields the ids of the tokens with which a language model continues a prompt of ids. */
-    generate(prompt: Iterable<number | bigint>, options?: GenerateOptions): AsyncGenerator<number, void>;
+    generate(prompt: Iterable<number | bigint>, options?: GenerateOptions): Generation;
+    /** Continues several prompts in turn, each as `generate` would. `feeds` has an item for each. */
+    generateBatch(prompts: readonly Iterable<number | bigint>[], options?: Omit<GenerateOptions, "feeds" | "conversation"> & {
+        feeds?: readonly Inputs[];
+    }): BatchGeneration;
     /** Times each dispatch from now on, which slows runs down. */
     startProfiling(): void;
     /** Returns the dispatches of the runs that have ended since `startProfiling`. */

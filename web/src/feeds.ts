@@ -44,7 +44,7 @@ export function checkedFeeds(model: Model, feeds: Readonly<Record<string, Fed>>)
   return new Map(wanted.map((x) => [x.name, checkedValue(x, given.get(x.name))]));
 }
 
-function checkedValue(wanted: ValueInfo, given: Fed | undefined): Value {
+export function checkedValue(wanted: ValueInfo, given: Fed | undefined): Value {
   const [outermost, ...containers] = wanted.containers;
   if (outermost === "optional")
     return given ? checkedValue({ ...wanted, containers }, given) : null;
@@ -61,12 +61,14 @@ function checkedValue(wanted: ValueInfo, given: Fed | undefined): Value {
 function checkedArray(wanted: ValueInfo, tensor: Tensor): NdArray {
   const { name, shape } = wanted;
   if (!tensor?.dims) throw new InputError(`input "${name}" is not a Tensor.`);
-  const { dims, onGpu } = tensor;
+  const { onGpu } = tensor;
+  let { dims } = tensor;
   const type = wanted.type ?? tensor.type;
   const problem = () =>
     `input '${name}' is ${describe({ type: tensor.type, shape: dims })}, ` +
     `but the model takes ${declared(wanted)}.`;
   const fits = (axis: unknown, place: number) => typeof axis !== "number" || axis === dims[place];
+  if (shape?.length === 0 && `${dims}` === "1") dims = []; // as onnxruntime accepts
   if (shape && (shape.length !== dims.length || !shape.every(fits)))
     throw new InputError(problem());
   const isAlike = tensor.type === tensorType(type);

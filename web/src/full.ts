@@ -1,7 +1,7 @@
 // The session of the full package. It runs ONNX models, and exports too.
 
 import { UnsupportedError } from "./errors.js";
-import { checkedFeeds } from "./feeds.js";
+import { CompiledStepper } from "./generation/compiled-stepper.js";
 import { compiledModel } from "./models/compiled.js";
 import { openExport } from "./models/exported.js";
 import type * as options from "./options.js";
@@ -10,17 +10,28 @@ import type * as own from "./session.js";
 import { type Inputs, type Outputs, Session, startExecutor } from "./session.js";
 import type { Tensor } from "./tensor.js";
 
+/** @internal A made-up input: one tensor, or a sequence of `items`, that is filled with `value`. */
+export interface Filling {
+  name: string;
+  shape: number[];
+  value: number;
+  items?: number;
+}
+
+/** @internal */
+export interface Kernel {
+  name: string;
+  reason: string;
+  nodes: [type: string, name: string][];
+  wgsl: string;
+}
+
 /** @internal */
 export interface Inspection {
   modelNodes: number;
   hostNodes: [type: string, name: string, reason: string][];
-  kernels: {
-    name: string;
-    reason: string;
-    nodes: [type: string, name: string][];
-    wgsl: string;
-    milliseconds?: number;
-  }[];
+  kernels: Kernel[];
+  times?: { kernel: Kernel; milliseconds: number }[];
 }
 
 /** The names under which onnxruntime-web has these types. */
@@ -69,26 +80,27 @@ export class InferenceSession<I = Inputs, O = Outputs> extends Session<I, O> {
     );
   }
 
+  /** @internal */
+  override get stepperClass() {
+    return CompiledStepper;
+  }
+
   /** @internal Compiles and times the model for these feeds. */
-  inspect(feeds: Inputs): Promise<Inspection> {
+  inspect(feeds: Filling[]): Promise<Inspection> {
     return this.#askPython("inspect", feeds);
   }
 
   /** @internal Returns the model's export as a ZIP file, with these feeds as its sample. */
-  async exportAsZip(feeds: Inputs): Promise<Blob> {
+  async exportAsZip(feeds: Filling[]): Promise<Blob> {
     const pieces = await this.#askPython<BlobPart[]>("export", feeds);
     return new Blob(pieces, { type: "application/zip" });
   }
 
-  async #askPython<T>(method: "inspect" | "export", feeds: Inputs): Promise<T> {
-    const values = checkedFeeds(this.executor.model, feeds);
+  async #askPython<T>(method: "inspect" | "export", feeds: Filling[]): Promise<T> {
     return this.executor.enqueue((_, { python }) => {
       if (!python)
         throw new UnsupportedError("an export only runs. For this, open the ONNX model.");
-      return python.ask(method, {
-        names: JSON.stringify([...values.keys()]),
-        examples: [...values.values()],
-      });
+      return python.ask(method, { fillings: JSON.stringify(feeds) });
     });
   }
 }

@@ -8,7 +8,13 @@ import { type Inputs, type Outputs, Session, startExecutor } from "./session.js"
 
 export { env, type Env, type KernelTime } from "./env.js";
 export * from "./errors.js";
-export type { GenerateOptions } from "./generate.js";
+export {
+  type BatchGeneration,
+  Conversation,
+  type FinishReason,
+  type Generation,
+} from "./generation/generate.js";
+export type { GenerateOptions } from "./generation/options.js";
 export type { FromImageOptions, ImageFormat, ToImageOptions } from "./images.js";
 export type { RunOptions, SessionOptions } from "./options.js";
 export type { Inputs, Outputs, Stats, ValueMetadata } from "./session.js";

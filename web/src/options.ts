@@ -60,6 +60,8 @@ export interface RunOptions {
   signal?: AbortSignal;
   /** Does the same with a `PywebError`, as soon as it is true. */
   terminate?: boolean;
+  /** @internal Leaves all outputs on the GPU. */
+  keepsOnGpu?: boolean;
   /** The rest has no effect. */
   extra?: Record<string, unknown>;
   logSeverityLevel?: number;

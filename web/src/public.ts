@@ -1,7 +1,13 @@
 export { env, type Env, type KernelTime, type RuntimeFiles } from "./env.js";
 export * from "./errors.js";
 export { InferenceSession } from "./full.js";
-export type { GenerateOptions } from "./generate.js";
+export {
+  type BatchGeneration,
+  Conversation,
+  type FinishReason,
+  type Generation,
+} from "./generation/generate.js";
+export type { GenerateOptions } from "./generation/options.js";
 export type { FromImageOptions, ImageFormat, ToImageOptions } from "./images.js";
 export * from "./onnxruntime.js";
 export type { RunOptions, SessionOptions } from "./options.js";

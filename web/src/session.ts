@@ -16,7 +16,14 @@ import {
   type Values,
 } from "./executor/values.js";
 import { checkDevice, checkedFeeds, tensorType, toTensor, unknownName } from "./feeds.js";
-import { type GenerateOptions, generateTokens } from "./generate.js";
+import {
+  type BatchGeneration,
+  generateTokens,
+  type Generation,
+  inTurn,
+} from "./generation/generate.js";
+import type { GenerateOptions } from "./generation/options.js";
+import { Stepper } from "./generation/stepper.js";
 import type { Model, ValueInfo } from "./models/model.js";
 import { NO_ADAPTER, type RunOptions, type SessionOptions } from "./options.js";
 import { ARRAYS, type Fed, letGo, type Numeric, Tensor, type TensorType } from "./tensor.js";
@@ -162,7 +169,8 @@ export class Session<I = Inputs, O = Outputs> {
     try {
       return await executor.enqueue(async (run, model, replayer) => {
         for (const { what, onGpu, y } of tensors) checkDevice(what, y, onGpu, replayer?.device);
-        return (await this.#run(new Map(values), targets, run, model, replayer)) as O;
+        const kept = options?.keepsOnGpu ? this.outputNames : this.#keptOnGpu;
+        return (await this.#run(new Map(values), targets, kept, run, model, replayer)) as O;
       }, options);
     } finally {
       for (const { onGpu } of tensors) letGo(onGpu);
@@ -192,12 +200,27 @@ export class Session<I = Inputs, O = Outputs> {
   }
 
   /** Yields the ids of the tokens with which a language model continues a prompt of ids. */
-  generate(
-    prompt: Iterable<number | bigint>,
-    options: GenerateOptions = {},
-  ): AsyncGenerator<number, void> {
+  generate(prompt: Iterable<number | bigint>, options: GenerateOptions = {}): Generation {
     if (this.executor.isReleased) throw new PywebError("the session is released.");
-    return generateTokens(this.executor, prompt, options);
+    return generateTokens(this.stepperClass, this.executor, prompt, options);
+  }
+
+  /** Continues several prompts in turn, each as `generate` would. `feeds` has an item for each. */
+  generateBatch(
+    prompts: readonly Iterable<number | bigint>[],
+    options: Omit<GenerateOptions, "feeds" | "conversation"> & { feeds?: readonly Inputs[] } = {},
+  ): BatchGeneration {
+    const own = (number: number) => ({
+      ...options,
+      feeds: options.feeds?.[number],
+      conversation: undefined,
+    });
+    return inTurn(prompts.map((prompt, number) => this.generate(prompt, own(number))));
+  }
+
+  /** @internal */
+  get stepperClass(): typeof Stepper {
+    return Stepper;
   }
 
   /** Times each dispatch from now on, which slows runs down. */
@@ -222,6 +245,7 @@ export class Session<I = Inputs, O = Outputs> {
   async #run(
     feeds: Values,
     targets: Map<string, unknown>,
+    kept: string[],
     run: Run,
     model: Model,
     replayer?: Replayer,
@@ -234,11 +258,7 @@ export class Session<I = Inputs, O = Outputs> {
     const wishFor = (name: string): Wish => {
       const target = targets.get(name);
       if (target instanceof Tensor) return target.onGpu ? "gpu" : "host";
-      return !targets.has(name)
-        ? "nowhere"
-        : replayer && this.#keptOnGpu.includes(name)
-          ? "gpu"
-          : "host";
+      return !targets.has(name) ? "nowhere" : replayer && kept.includes(name) ? "gpu" : "host";
     };
     const entry = await model.entry(feeds, [...targets.keys()]);
     const all = await run

@@ -10,7 +10,14 @@ import type { Device } from "../executor/device.js";
 import type { Plan } from "../executor/schema.js";
 import type { Value } from "../executor/values.js";
 import { type Channel, Handle, onPage, toWorker } from "./channel.js";
-import { type Decoder, type Model, type Python, type Sink, StartOver } from "./model.js";
+import {
+  type Decoder,
+  type Model,
+  type Python,
+  type Sink,
+  StartOver,
+  type StepKind,
+} from "./model.js";
 import { type Interface, PlanStore } from "./store.js";
 
 const BYTES_A_FLUSH = 2 ** 23;
@@ -120,13 +127,11 @@ class CompiledModel implements Python {
   }
 
   async entry(feeds: Map<string, Value>, outputs: string[]) {
-    const request = { fed: [...feeds.keys()], outputs };
-    const key = JSON.stringify(request);
-    if (!this.#entries.has(key)) {
-      this.#entries.set(key, JSON.parse(await this.ask("entry", request)));
-      this.store.add({ entries: [[key, this.#entries.get(key)!]] });
-    }
-    return { name: this.#entries.get(key)!, outputs };
+    return { name: await this.#remembered("entry", { fed: [...feeds.keys()], outputs }), outputs };
+  }
+
+  step(kind: StepKind): Promise<string[]> {
+    return this.#remembered("step", kind);
   }
 
   async decoder(): Promise<Decoder> {
@@ -178,6 +183,16 @@ class CompiledModel implements Python {
 
   async release(): Promise<void> {
     await Promise.all([this.#handle?.release(), this.store.written]);
+  }
+
+  /** Returns the names that Python has once given for a request. */
+  async #remembered(method: string, request: object): Promise<any> {
+    const key = JSON.stringify(request);
+    if (!this.#entries.has(key)) {
+      this.#entries.set(key, await this.ask(method, request));
+      this.store.add({ entries: [[key, this.#entries.get(key)!]] });
+    }
+    return JSON.parse(this.#entries.get(key)!);
   }
 
   #add(text: string): Plan {

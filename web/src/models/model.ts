@@ -22,6 +22,20 @@ export interface Decoder {
   length: string;
   cache: { name: string; type: string; heads: number; width: number }[];
   states: { name: string; type: string; shape: number[] }[];
+  /** An export has none of the rest. These are the inputs that do not follow from the tokens. */
+  extras?: ValueInfo[];
+  /** What the first step computes from an encoder's state, each with its empty shape. */
+  cross?: { past: string; type: string; shape: number[] }[];
+  givesCross?: boolean;
+  lacksPasts?: boolean;
+}
+
+/** With a `count`, a step returns that many of the greatest logits, and then their tokens. */
+export interface StepKind {
+  isOneToken: boolean;
+  givesCross: boolean;
+  count: number;
+  isPenalized: boolean;
 }
 
 /** Takes pieces of weights, and settles when they have left the host. */
@@ -54,6 +68,8 @@ export interface Python {
   compile(name: string, values: Values): Promise<Plan>;
   compute(stage: number, inputs: Value[]): Promise<Value[]>;
   call(work: string, values: Value[]): Promise<Value[]>;
+  /** Returns the name of the plans for a step, and those of the inputs for a penalty. */
+  step(kind: StepKind): Promise<string[]>;
   /** Calls another method of `pyweb.api.bridge`. */
   ask<T>(method: "inspect" | "export", request: object): Promise<T>;
   release(): Promise<void>;

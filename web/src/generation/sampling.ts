@@ -1,6 +1,6 @@
 // Draws a token from logits. With a seed, it draws what `pyweb.generate` does in Python.
 
-import { PywebError } from "./errors.js";
+import { PywebError } from "../errors.js";
 
 const PCG_MULTIPLIER = 0x2360ed051fc65da44385df649fccf645n;
 

@@ -1,10 +1,10 @@
 // What one conversation carries from step to step: keys and values, and states of a fixed size.
 
-import type { Command } from "../../pyweb/devices/browser.js";
-import { OutOfMemoryError } from "./errors.js";
-import type { Device } from "./executor/device.js";
-import { bitsOf, byteLength, type NdArray, padded, type Values } from "./executor/values.js";
-import type { Decoder } from "./models/model.js";
+import type { Command } from "../../../pyweb/devices/browser.js";
+import { OutOfMemoryError } from "../errors.js";
+import type { Device } from "../executor/device.js";
+import { bitsOf, byteLength, type NdArray, padded, type Values } from "../executor/values.js";
+import type { Decoder } from "../models/model.js";
 
 const LEAST_CAPACITY = 128; // positions
 
@@ -16,14 +16,16 @@ export class KeyValueCache {
   length = 0;
   readonly #arrays = new Map<string, NdArray>();
   #capacity = 0;
+  #most = 0;
 
   constructor(
     private readonly decoder: Decoder,
-    private readonly device?: Device,
+    readonly device?: Device,
   ) {}
 
-  /** Refuses a number of positions that the device could not bind. */
-  checkFits(positions: number): void {
+  /** Sets the most positions that it will hold, unless the device could not bind them. */
+  limitTo(positions: number): void {
+    this.#most = positions;
     const largest = Math.max(...this.decoder.cache.map((x) => x.heads * positions * rowBytes(x)));
     const limit = this.device?.gpu.maxBinding ?? Infinity;
     if (largest <= limit) return;
@@ -33,19 +35,25 @@ export class KeyValueCache {
     );
   }
 
-  /** Returns the arrays for a step to write into, with room for `count` more of at most `most`. */
-  withRoom(count: number, most: number): Values {
+  /** Returns the arrays for a step to write into, with room for `count` more positions. */
+  withRoom(count: number): Values {
     this.device?.checkAlive();
     for (const { name, type, shape } of this.decoder.states) {
       if (!this.#arrays.has(name)) this.#arrays.set(name, this.#zeros(type, shape));
     }
     if (this.length + count > this.#capacity) {
       const doubled = Math.max(2 ** Math.ceil(Math.log2(this.length + count)), LEAST_CAPACITY);
-      const capacity = Math.min(doubled, padded(most, 4)); // each head starts on a word
+      const capacity = Math.min(doubled, padded(this.#most, 4)); // each head starts on a word
       for (const tensor of this.decoder.cache) this.#grow(tensor, capacity);
       this.#capacity = capacity;
     }
     return this.#arrays;
+  }
+
+  /** Forgets what follows a position. A state of a fixed size can only go back to the start. */
+  rewind(length: number): void {
+    if (length < this.length && this.decoder.states.length) this.close();
+    this.length = Math.min(this.length, length);
   }
 
   close(): void {

@@ -1,0 +1,119 @@
+"""`Models`: the one to four models that generate together."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pyweb.engine.engine import Engine
+from pyweb.errors import InputError
+from pyweb.frontend.decoder import EMBEDS, Decoder, Results
+from pyweb.generation.cache import Cache
+from pyweb.generation.stepper import Stepper
+from pyweb.runtime import transfer
+
+_STATE, _STATE_MASK = "encoder_hidden_states", "encoder_attention_mask"
+_UPLOADED_ONCE = 2**14  # bytes. A smaller input is sent with each step, and may decide shapes.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Models:
+    """`first` takes the first step, and `later` the others. They are one, unless it is split."""
+
+    first: Stepper
+    later: Stepper
+    encoder: Engine | None
+    embedder: Engine | None
+
+    @property
+    def decoder(self) -> Decoder:
+        return self.later.decoder
+
+    @property
+    def reads_prompts_whole(self) -> bool:
+        """Whether later steps take only one token each, as Optimum traces them."""
+        return self.first is not self.later or bool(self.decoder.cross)
+
+    def check(self, feeds: Mapping[str, Any]) -> None:
+        """Refuses models that do not belong together, and feeds that do not suit them."""
+        first, later = self.first.decoder, self.later.decoder
+        engines = filter(None, [self.first.engine, self.encoder, self.embedder])
+        if any(x.gpu is not self.later.engine.gpu for x in engines):
+            raise InputError("the sessions are on different devices.")
+        if not later.takes_pasts:
+            raise InputError("this decoder takes no cache. Pass the one that does as with_past.")
+        if not all(x.present for x in first.cross):
+            raise InputError(
+                "this decoder cannot take the first step. Pass it as with_past, beside the one"
+                " without a past."
+            )
+        if _layout(first) != _layout(later):
+            raise InputError("the decoder and with_past have different caches.")
+        needed = {*first.extras, *later.extras}
+        if EMBEDS in needed and not self.embedder:
+            raise InputError(
+                f"the decoder takes {EMBEDS}. Pass the model that computes them as embedder."
+            )
+        if self.encoder and _STATE not in needed:
+            raise InputError(f"the decoder takes no {_STATE}, and so needs no encoder.")
+        encoded = [x.name for x in self.encoder.model.inputs] if self.encoder else []
+        if unknown := [name for name in feeds if name not in {*needed, *encoded}]:
+            raise InputError(
+                f"feeds has {unknown}, but only {sorted({*needed, *encoded})} can be fed."
+            )
+        supplied = {*feeds, EMBEDS, _STATE_MASK, "attention_mask", *[_STATE] * bool(self.encoder)}
+        if missing := sorted({*needed, *encoded} - supplied):
+            way = ", or an encoder" if _STATE in missing else ""
+            raise InputError(f"generate needs {missing}. Pass feeds{way}.")
+
+    def checked(self, name: str, value: Any) -> Any:
+        """Returns an extra input in the type that the decoders take."""
+        stepper = self.first if name in self.first.decoder.extras else self.later
+        return stepper.engine.interface.checked(name, value)
+
+    async def extras(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """Runs the encoder, and returns the inputs that all steps share, large ones on the GPU."""
+        needed = {*self.first.decoder.extras, *self.later.decoder.extras} - {EMBEDS}
+        given, gpu = dict(feeds), self.later.engine.gpu
+        if self.encoder:
+            names = [x.name for x in self.encoder.model.inputs]
+            own = {name: feeds[name] for name in names if name in feeds}
+            if "attention_mask" in names and "attention_mask" not in own:
+                own["attention_mask"] = np.ones(np.shape(own[names[0]])[:2], np.int64)
+            given[_STATE] = await _first_output(self.encoder, own)
+            if "attention_mask" in own:
+                given.setdefault(_STATE_MASK, own["attention_mask"])
+        extras = {name: self.checked(name, given[name]) for name in needed if name in given}
+        if _STATE_MASK in needed and _STATE_MASK not in extras:
+            ones = np.ones(extras[_STATE].shape[:2], np.int64)
+            extras[_STATE_MASK] = self.checked(_STATE_MASK, ones)
+        for name, x in extras.items():
+            if gpu and isinstance(x, np.ndarray) and x.nbytes > _UPLOADED_ONCE:
+                extras[name] = transfer.copy(x, gpu)
+        return extras
+
+    async def step(
+        self,
+        cache: Cache,
+        tokens: Sequence[Sequence[int]],
+        *,
+        results: Results,
+        given: Mapping[str, Any],
+    ) -> list[Any]:
+        """Does what `Stepper.step` does. It embeds the tokens, unless `given` has that."""
+        stepper = self.later if any(cache.lengths) else self.first
+        if self.embedder and EMBEDS not in given:
+            ids = {self.embedder.model.inputs[0].name: np.array(tokens, np.int64)}
+            given = {**given, EMBEDS: self.checked(EMBEDS, await _first_output(self.embedder, ids))}
+        return await stepper.step(cache, tokens, results=results, given=given)
+
+
+def _layout(decoder: Decoder) -> set[object]:
+    return {x._replace(present="") for x in (*decoder.cache, *decoder.cross)} | {*decoder.states}
+
+
+async def _first_output(engine: Engine, feeds: Mapping[str, Any]) -> Any:
+    """Runs a model, and leaves the result where it is computed."""
+    name = engine.model.outputs[0].name
+    return (await engine.run([name], feeds, kept={name: None} if engine.gpu else {}))[0]

@@ -1,0 +1,38 @@
+// Keeps the site's files in the browser, where service-worker.js finds them when it is offline.
+
+const SITE_CACHE = "pyweb-site-v1";
+const ROOT = new URL(".", import.meta.url);
+
+/** Starts the service worker. It then keeps what this page has loaded, and all that it will. */
+export async function keepWhatIsUsed(): Promise<void> {
+  const workers = navigator.serviceWorker;
+  const wasControlled = Boolean(workers.controller);
+  const controlled = new Promise((resolve) =>
+    workers.addEventListener("controllerchange", resolve),
+  );
+  const { active } = await workers.register(new URL("service-worker.js", ROOT));
+  // A forced reload bypasses a worker that is active.
+  if (wasControlled || active) return;
+  await controlled;
+  const loaded = performance.getEntriesByType("resource").map(({ name }) => name);
+  const again = (url: string) => fetch(url).then((response) => response.blob());
+  await Promise.allSettled([location.href, ...loaded].map(again));
+}
+
+/** Returns the size of each of the site's files, by its path. */
+export async function siteFiles(): Promise<Record<string, number>> {
+  return (await fetch(new URL("files.json", ROOT))).json();
+}
+
+/** Stores every file of the site. `report` is told the size of each. */
+export async function keepEverything(report: (size: number) => void): Promise<void> {
+  const cache = await caches.open(SITE_CACHE);
+  const waiting = Object.entries(await siteFiles());
+  async function work(): Promise<void> {
+    for (let file; (file = waiting.pop()); report(file[1])) {
+      const url = new URL(file[0].split("/").map(encodeURIComponent).join("/"), ROOT);
+      await cache.add(new Request(url, { cache: "no-store" }));
+    }
+  }
+  await Promise.all([work(), work(), work()]).finally(() => waiting.splice(0));
+}
