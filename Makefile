@@ -2,7 +2,7 @@
 BIN := .venv/bin
 OLDER := .browsers/older/usr/lib/chromium/chromium
 
-.PHONY: run demo test lint conformance operators bench models test-models runtime adapter
+.PHONY: run demo test lint conformance operators bench models test-models test-libraries test-lowest runtime adapter
 
 run: .venv/extra-examples adapter
 	$(BIN)/python examples/search.py
@@ -35,9 +35,18 @@ bench: .venv/extra-bench adapter
 models: .venv/extra-models
 	$(BIN)/pyweb bench --fetch
 
-test-models: .venv/extra-test .venv/extra-classifiers models adapter
-	command -v flite >/dev/null || scripts/apt-install flite
+test-models: .venv/extra-test .venv/extra-classifiers models test-libraries test-lowest
 	$(BIN)/pytest -q -m models --timeout 1800
+
+# Optimum needs an older transformers, so the libraries have an environment of their own.
+test-libraries: adapter
+	command -v flite >/dev/null || scripts/apt-install flite
+	python3 -m venv .venv/libraries
+	.venv/libraries/bin/pip install -q -e ".[libraries]"
+	.venv/libraries/bin/pytest -q -m libraries --timeout 1800 tests/libraries
+
+test-lowest: adapter
+	scripts/test-lowest .venv/lowest
 
 # What `npm pack` ships beside the JavaScript.
 runtime: .venv/extra-browser

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import pyweb
 
-from . import check, devices, explain, export, generate, profile, run, serve, tune
+from . import check, devices, execute, explain, export, generate, profile, run, serve, tune
 from .bench import command as bench
 from .conformance import command as conformance
 from .quantize import command as quantize
@@ -17,6 +17,7 @@ from .text import printable
 _COMMANDS = {
     "devices": devices,
     "run": run,
+    "exec": execute,
     "explain": explain,
     "check": check,
     "bench": bench,

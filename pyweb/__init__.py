@@ -6,7 +6,14 @@ The names below and `pyweb.backend` are the public API. Everything else is priva
 import importlib as _importlib
 import typing as _typing
 
-from pyweb._about import __version__, get_build_info, get_version_string
+from pyweb._about import (
+    __version__,
+    disable_telemetry_events,
+    enable_telemetry_events,
+    get_build_info,
+    get_version_string,
+    preload_dlls,
+)
 from pyweb._logging import set_default_logger_severity, set_default_logger_verbosity
 from pyweb.errors import (
     DeviceError,
@@ -41,6 +48,7 @@ if _typing.TYPE_CHECKING:
     from pyweb.api.session import InferenceSession
     from pyweb.api.values import OrtValue
     from pyweb.diagnostics.check import Finding
+    from pyweb.dropin.installation import Installation, install
 
 __all__ = [
     "BatchGeneration",
@@ -57,6 +65,7 @@ __all__ = [
     "IOBinding",
     "InferenceSession",
     "InputError",
+    "Installation",
     "ModelError",
     "ModelMetadata",
     "NodeArg",
@@ -69,6 +78,8 @@ __all__ = [
     "__version__",
     "custom_kernel",
     "custom_op",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
     "generate",
     "generate_batch",
     "get_all_providers",
@@ -76,6 +87,8 @@ __all__ = [
     "get_build_info",
     "get_device",
     "get_version_string",
+    "install",
+    "preload_dlls",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
 ]
@@ -105,6 +118,7 @@ _MODULES = {
     "pyweb.api.session": ("InferenceSession",),
     "pyweb.api.values": ("OrtValue",),
     "pyweb.diagnostics.check": ("Finding",),
+    "pyweb.dropin.installation": ("Installation", "install"),
 }
 
 

@@ -10,6 +10,7 @@ from pyweb.host.bench.language import SMOLLM, built
 
 from tests.graphs import assert_close
 from tests.installing import ROOT, run
+from tests.speech import SAID, record
 
 
 @pytest.fixture(autouse=True)
@@ -52,9 +53,7 @@ def test_classify():
 @pytest.mark.models
 @pytest.mark.parametrize("name", ["transcribe", "whisper"])
 def test_speech(name):
-    said = "the weather is very nice this morning"
-    run("flite", "-voice", "rms", "-t", said, "-o", "speech.wav")
-    assert said in example(name, "speech.wav").lower()
+    assert SAID in example(name, record("speech.wav")).lower()
 
 
 @pytest.mark.models

@@ -38,6 +38,8 @@ class IOBinding:
         device, dtype = self._session._device, element_type_of(element_type).numpy
         if is_gpu(where) and device:
             return OrtValue.from_buffer(pointer, shape, element_type, device)
+        if not is_gpu(where) and 0 in checked_shape(shape):  # PyTorch gives it no address
+            return OrtValue._of(np.empty(checked_shape(shape), dtype))
         if is_gpu(where) or not isinstance(pointer, int) or not pointer or dtype.hasobject:
             raise InputError("buffer_ptr must be the address of numbers on the CPU.")
         memory = ctypes.c_byte * (math.prod(checked_shape(shape)) * dtype.itemsize)
@@ -94,7 +96,8 @@ class IOBinding:
         return list(self._results)
 
     def copy_outputs_to_cpu(self) -> list[Any]:
-        return [x.numpy().copy() if x.is_tensor() else x.numpy() for x in self.get_outputs()]
+        values = IOBinding.get_outputs(self)
+        return [x.numpy().copy() if x.is_tensor() else x.numpy() for x in values]
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()

@@ -1,19 +1,23 @@
 """Settings of a session and of a run, by onnxruntime's names."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import Any
 
 from pyweb._logging import Log
+from pyweb.api.values import OrtValue, held
 from pyweb.engine.engine import Settings
 from pyweb.errors import InputError
 from pyweb.frontend.model import FixedAxes
+from pyweb.ir.dtypes import Array
 
 VARIANTS = "pyweb.variants"
 FLOAT32 = "pyweb.float32_activations"
 FAST_FLOAT16 = "pyweb.fast_float16"
 TUNING_FILE = "pyweb.tuning_file"
 TUNING_SECONDS = "pyweb.tuning_seconds"
-_KEYS = (VARIANTS, FLOAT32, FAST_FLOAT16, TUNING_FILE, TUNING_SECONDS)
+KEYS = (VARIANTS, FLOAT32, FAST_FLOAT16, TUNING_FILE, TUNING_SECONDS)
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -66,10 +70,28 @@ class SessionOptions:
     _entries: dict[str, str] = field(default_factory=dict, init=False)
     _by_name: dict[str, int] = field(default_factory=dict, init=False)
     _by_denotation: dict[str, int] = field(default_factory=dict, init=False)
+    _initializers: dict[str, Array] = field(default_factory=dict, init=False)
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        """Gives the fields that an earlier release did not pickle their defaults."""
+        SessionOptions.__init__(self)
+        for name, value in state[1].items():
+            setattr(self, name, value)
+
+    def add_initializer(self, name: str, value: OrtValue) -> None:
+        """Replaces the model's initializer of a name with a copy of a value."""
+        self._initializers[name] = held(
+            value.numpy() if isinstance(value, OrtValue) else value
+        ).copy()
+
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
+        """Does the same for several. The file that the model names for them need not exist."""
+        for name, value in zip(names, values, strict=True):
+            self.add_initializer(name, value)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
-        if key.startswith("pyweb.") and key not in _KEYS:
-            raise InputError(f"there is no setting {key!r}. pyweb has {', '.join(_KEYS)}.")
+        if key.startswith("pyweb.") and key not in KEYS:
+            raise InputError(f"there is no setting {key!r}. pyweb has {', '.join(KEYS)}.")
         if key in (FLOAT32, FAST_FLOAT16) and value not in ("0", "1"):
             raise InputError(f'{key} is "0" or "1", not {value!r}.')
         if key == TUNING_SECONDS and not str(value).replace(".", "", 1).isdecimal():
@@ -110,6 +132,7 @@ def settings_of(options: SessionOptions) -> Settings:
     return Settings(
         variants=options._entries.get(VARIANTS, ""),
         fixed_axes=FixedAxes(options._by_name, options._by_denotation),
+        initializers=options._initializers,
         rewrites=bool(options.graph_optimization_level),
         float32_activations=options._entries.get(FLOAT32) == "1",
         fast_float16=options._entries.get(FAST_FLOAT16) == "1",

@@ -66,6 +66,17 @@ def choose(providers: Providers | None, options: Sequence[Mapping[str, Any]] | N
 
 
 @functools.cache
+def warn_about_numpy() -> None:
+    """Warns, once in a process, that the CPU's provider is not what it is in onnxruntime."""
+    Log()(
+        WARNING,
+        "pyweb: %s runs the whole model on NumPy, which is slow. Leave providers out, or for a"
+        " library that sets them, call pyweb.install().",
+        CPU,
+    )
+
+
+@functools.cache
 def _notice(name: str) -> None:
     """Logs what another provider's name is taken for, once in a process."""
     meaning = "stands for the GPU through WebGPU" if name in _GPUS else "is unknown, and is skipped"

@@ -116,6 +116,8 @@ class InferenceSession:
         if options.optimized_model_filepath:
             settings.log(WARNING, "pyweb writes no optimized model. Use pyweb explain.")
         self._timeline = Timeline() if options.enable_profiling else None
+        if self._wanted != device:
+            _providers.warn_about_numpy()
         source = source_of(model, progress)
         self._device = await resolve(self._wanted)
         programs = self._device._programs if self._device else None
@@ -337,6 +339,20 @@ class InferenceSession:
             rows += [("on the host", f"{x.op_type} {x.name}", x.reason) for x in stats.host_nodes]
         where = self._device.name if self._device else "the CPU"
         return display.table(f"{model.node_count} nodes on {where}", rows)
+
+    @property
+    def _model_path(self) -> str | None:
+        """Libraries read this and `_model_bytes` of onnxruntime's sessions."""
+        source = self._engine.source
+        files = source.files()
+        if isinstance(source.origin, bytes):
+            return None
+        return str(files[0].path if files else source.origin)
+
+    @property
+    def _model_bytes(self) -> bytes | None:
+        origin = self._engine.source.origin
+        return origin if isinstance(origin, bytes) else None
 
     @property
     def device(self) -> Device | None:

@@ -17,6 +17,7 @@ from pyweb.runtime.arrays import DeviceArray
 
 Where = str | Device
 _GPUS = ("webgpu", "cuda", "dml", "gpu")
+_DLPACK_CPU = 1
 
 
 def is_gpu(where: Where) -> bool:
@@ -44,7 +45,7 @@ def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(map(int, shape))
 
 
-def _held(given: Any) -> Array:
+def held(given: Any) -> Array:
     """Returns a caller's array in the type that pyweb holds it in."""
     array = as_array("the value", given)
     dtype = own_dtype(array.dtype)
@@ -75,7 +76,7 @@ class OrtValue:
     ) -> Self:
         if not is_gpu(device_type):
             return cls._of(as_array("the value", numpy_obj))
-        return cls._of(transfer.copy(_held(numpy_obj), _device(device_type, device_id)._gpu))
+        return cls._of(transfer.copy(held(numpy_obj), _device(device_type, device_id)._gpu))
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> Self:
@@ -97,8 +98,8 @@ class OrtValue:
         """Returns a tensor of zeros."""
         dtype = element_type_of(element_type)
         if not is_gpu(device_type):
-            held = public_dtype(dtype) if dtype.is_foreign else dtype.numpy
-            return cls._of(np.zeros(checked_shape(shape), held))
+            seen = public_dtype(dtype) if dtype.is_foreign else dtype.numpy
+            return cls._of(np.zeros(checked_shape(shape), seen))
         gpu = _device(device_type, device_id)._gpu
         return cls._of(transfer.zeros(gpu, checked_shape(shape), dtype.numpy))
 
@@ -109,6 +110,25 @@ class OrtValue:
         """Returns a view of an application's `GPUBuffer`, on the device that `Device.wrap` gave."""
         dtype = element_type_of(element_type).numpy
         return cls._of(transfer.adopt(device._gpu, buffer, checked_shape(shape), dtype))
+
+    @classmethod
+    def from_dlpack(cls, data: Any, /) -> Self:
+        """Returns a value that shares the memory of any library's tensor on the CPU."""
+        try:
+            return cls._of(np.from_dlpack(data))
+        except (AttributeError, BufferError, RuntimeError, TypeError) as error:
+            raise InputError(f"DLPack can only share numbers on the CPU: {error}") from None
+
+    def __dlpack__(self, **options: Any) -> Any:
+        """Shares a tensor on the CPU. One on the GPU is read back, as consumers lack WebGPU."""
+        return self.numpy().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU, 0
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        array = np.asarray(self.numpy(), dtype)
+        return array.copy() if copy else array
 
     @property
     def _tensor(self) -> Array | DeviceArray:
@@ -138,13 +158,13 @@ class OrtValue:
         home = target.lease.gpu if isinstance(target, DeviceArray) else None
         if isinstance(source, DeviceArray) and transfer.check_alive(source) is not home:
             source = data.numpy()
-        held = source if isinstance(source, DeviceArray) else _held(source)
-        if (held.shape, held.dtype) != (target.shape, self._dtype.numpy):
+        array = source if isinstance(source, DeviceArray) else held(source)
+        if (array.shape, array.dtype) != (target.shape, self._dtype.numpy):
             raise InputError(
-                f"{dtypes.describe(held)} cannot be written to {dtypes.describe(target)}."
+                f"{dtypes.describe(array)} cannot be written to {dtypes.describe(target)}."
             )
         if isinstance(target, DeviceArray):
-            transfer.assign(target, held)
+            transfer.assign(target, array)
         else:
             target[...] = source
 

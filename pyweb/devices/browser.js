@@ -90,7 +90,10 @@ export class Gpu {
     try {
       return work();
     } finally {
-      this.#checks.push(this.device.popErrorScope().then((error) => error && [filter, error]));
+      const found = (error) => error && [filter, error];
+      // Chromium rejects this when its GPU process has ended, before it reports the loss.
+      const dropped = ({ message }) => void (this.#lost ??= message);
+      this.#checks.push(this.device.popErrorScope().then(found, dropped));
     }
   }
 

@@ -14,6 +14,7 @@ from pyweb.engine.planning import Names, Planner, refuse_host_work
 from pyweb.engine.supplier import ModelSupplier
 from pyweb.frontend.decoder import Decoder, Results
 from pyweb.frontend.model import FixedAxes, Model, load_graph
+from pyweb.ir.dtypes import Array
 from pyweb.ir.function import Callee
 from pyweb.kernels.catalog import with_variants
 from pyweb.kernels.core.target import NUMPY, Target
@@ -35,6 +36,7 @@ class Settings:
     float32_activations: bool = False
     fast_float16: bool = False
     fixed_axes: FixedAxes = field(default_factory=FixedAxes)
+    initializers: Mapping[str, Array] = field(default_factory=dict)  # in place of the model's
     memory_limit: int | None = None
     ahead_of_time: bool = False  # whether it is traced for an export
     log: Log = field(default_factory=Log)
@@ -74,7 +76,9 @@ class Engine:
             ahead_of_time=settings.ahead_of_time,
             widen=settings.float32_activations,
         )
-        model = await wait(prepare, await load_graph(source, settings.fixed_axes))
+        model = await wait(
+            prepare, await load_graph(source, settings.fixed_axes, settings.initializers)
+        )
         source.release()
         if settings.strict:
             on_cpu = [] if programs else ['the device is "cpu"']

@@ -136,10 +136,8 @@ def _checked_array(wanted: ValueInfo, given: Any) -> Any:
         array = as_array(f"input {wanted.name!r}", given)
     if array.dtype != wanted.dtype.numpy:
         array = _converted(wanted, array, is_python=isinstance(given, list | tuple | int | float))
-    shape = wanted.shape
-    if shape == () and array.shape == (1,) and isinstance(array, np.ndarray):
-        return array.reshape(())  # as onnxruntime accepts
-    if shape is not None and not _fits(array.shape, shape):
+    shape = wanted.shape  # as in onnxruntime, a scalar input takes any shape
+    if shape and not _fits(array.shape, shape):
         batch = " Add the leading axis with [None]." if _fits((1, *array.shape), shape) else ""
         raise InputError(_mismatch(wanted, array) + batch)
     return array
@@ -160,6 +158,8 @@ def _converted(wanted: ValueInfo, array: Array | DeviceArray, *, is_python: bool
             raise InputError(f"{problem} Convert it to {public_dtype(wanted.dtype)}.")
         return array.view(dtype)
     if wanted.dtype is dtypes.STRING:
+        if array.dtype.kind == "S":
+            array = np.char.decode(array, "utf-8", "replace")
         if array.dtype.kind not in "UT":
             raise InputError(f"{problem} Convert it with .astype(str).")
         return array.astype(object)

@@ -139,6 +139,8 @@ class StoredEngine(Engine):
         outputs, feeds = self.interface.outputs(names), self.interface.feeds(given)
         for name, x in feeds.items():
             feeds[name] = await transfer.download(x) if isinstance(x, DeviceArray) else x
+            if self.interface.input(name).shape == () and getattr(x, "shape", None) == (1,):
+                feeds[name] = feeds[name].reshape(())  # which is what the plans take
         binding = await OutputBinding.create(self.gpu, feeds, outputs, kept=kept or {})
         every = self.interface.outputs(None)
         entry = self.entry(feeds, every)

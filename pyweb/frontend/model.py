@@ -17,6 +17,7 @@ from pyweb.frontend.passes.functions import inline_functions
 from pyweb.frontend.reader.model import read_model
 from pyweb.frontend.tracer import Entry, digest
 from pyweb.ir import dtypes
+from pyweb.ir.dtypes import Array
 from pyweb.ir.function import Callee, Origin
 from pyweb.ir.inputs import Declaration, Declared
 from pyweb.sources.source import Source
@@ -32,9 +33,9 @@ class FixedAxes:
     by_denotation: Mapping[str, int] = field(default_factory=dict)
 
 
-async def load_graph(source: Source, fixed: FixedAxes) -> Graph:
+async def load_graph(source: Source, fixed: FixedAxes, initializers: Mapping[str, Array]) -> Graph:
     """Reads the nodes that the outputs need, as the model spells them."""
-    graph = resolve_channel_blocks(prune(inline_functions(await read_model(source))))
+    graph = resolve_channel_blocks(prune(inline_functions(await read_model(source, initializers))))
     sizes = dict(fixed.by_name)
 
     def with_fixed_axes(value: ValueInfo) -> ValueInfo:

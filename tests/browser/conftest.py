@@ -3,7 +3,9 @@ from pyweb.host.browsers import blank_page, driver, launch
 from pyweb.host.serve import serving
 from pyweb.host.site.runtime import write_runtime
 
-from tests.installing import build_wheel
+from tests.browser.apps import build_app, offline_page
+from tests.decoders import write_folder
+from tests.installing import build_wheel, install
 
 
 @pytest.fixture(scope="module")
@@ -34,3 +36,51 @@ def runtime_site(runtime_folder):
 @pytest.fixture(scope="session")
 def wheel(tmp_path_factory):
     return build_wheel(tmp_path_factory.mktemp("wheel"))
+
+
+@pytest.fixture(scope="session")
+def app_folder(tmp_path_factory):
+    return build_app(tmp_path_factory.mktemp("app"))
+
+
+@pytest.fixture(scope="session")
+def app(app_folder):
+    with serving(app_folder / "dist") as url:
+        yield url
+
+
+@pytest.fixture
+def new_app_page(browser, app):
+    with offline_page(browser, app) as page:
+        page.goto(app)
+        yield page
+
+
+@pytest.fixture(scope="module")
+def app_page(browser, app):
+    """Tests share it, since Python takes seconds to start."""
+    with offline_page(browser, app) as page:
+        page.goto(app)
+        yield page
+
+
+@pytest.fixture(scope="session")
+def site_folder(wheel, tmp_path_factory):
+    """The site as an installed wheel assembles it."""
+    root = tmp_path_factory.mktemp("site")
+    write_folder(root / "tiny-chat")
+    (root / "tiny-chat" / "private.txt").touch()
+    install(wheel, root / "installed")("site", "site", "--chat", root / "tiny-chat")
+    return root / "site"
+
+
+@pytest.fixture(scope="session")
+def demo(site_folder):
+    with serving(site_folder) as url:
+        yield url
+
+
+@pytest.fixture
+def demo_page(browser, demo):
+    with offline_page(browser, demo) as page:
+        yield page

@@ -3,7 +3,6 @@
 import json
 import shutil
 from contextlib import closing
-from itertools import islice
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from pyweb.host.serve import serving
 
 import pyweb
 from pyweb.api.cases import decode, encode
-from tests.decoders import PROMPT, by_plain_runs, decoder, on_ort
+from tests.decoders import PROMPT, decoder, greedy_tokens
 from tests.export.exporting import dynamic_cases, export, one_case_an_operator
 from tests.graphs import assert_close, ints, model_of, noise, session_of
 from tests.hard_cases import cases_of
@@ -211,7 +210,7 @@ def test_generate_gives_pythons_tokens_greedy_and_with_a_seed(page):
         return Array.fromAsync(session.generate(prompt, { maxTokens: 6, ...options }));
     }"""
     for prompt in (PROMPT, PROMPT * 18, PROMPT * 40):
-        wanted = list(islice(by_plain_runs(on_ort(decoder(bits=4)), prompt), 6))
+        wanted = greedy_tokens(decoder(bits=4), 6, prompt)
         assert page.evaluate(script, [prompt, {}]) == wanted
     session = session_of(decoder(bits=4))
     for top_k, top_p, seed in [(0, 1, 0), (9, 1, 7), (0, 0.8, 2**40 + 5)]:
@@ -219,6 +218,38 @@ def test_generate_gives_pythons_tokens_greedy_and_with_a_seed(page):
         wanted = list(pyweb.generate(session, PROMPT, max_tokens=6, **options))
         options = {"temperature": 1.5, "topK": top_k, "topP": top_p, "seed": seed}
         assert page.evaluate(script, [PROMPT, options]) == wanted
+
+
+def test_conversations_batches_penalties_and_hooks(page):
+    script = """async (prompt) => {
+        const session = await open("decoder"), conversation = new pyweb.Conversation();
+        async function answer(tokens, options) {
+            const stream = session.generate(tokens, { maxTokens: 4, ...options });
+            return [await Array.fromAsync(stream), stream.cachedTokens, stream.finishReason];
+        }
+        const first = await answer(prompt, { conversation });
+        const batch = session.generateBatch([prompt, prompt.slice(3)], { maxTokens: 2 });
+        const processLogits = (tokens, logits) => void (logits[tokens.at(-1) + 1] = 1e4);
+        return [
+            first,
+            await answer([...prompt, ...first[0], 7], { conversation }),
+            await answer(prompt.with(3, 9), { conversation, context: 8 }),
+            await answer(prompt, { repetitionPenalty: 9 }),
+            await answer([4], { processLogits, stop: [7] }),
+            [await Array.fromAsync(batch), batch.finishReasons],
+        ];
+    }"""
+    model, edited = decoder(bits=4), [*PROMPT[:3], 9, *PROMPT[4:]]
+    first, other = greedy_tokens(model, 4), greedy_tokens(model, 2, PROMPT[3:])
+    penalized = pyweb.generate(session_of(model), PROMPT, repetition_penalty=9, max_tokens=4)
+    assert page.evaluate(script, PROMPT) == [
+        [first, 0, "maxTokens"],
+        [greedy_tokens(model, 4, [*PROMPT, *first, 7]), 10, "maxTokens"],
+        [greedy_tokens(model, 2, edited), 3, "context"],
+        [list(penalized), 0, "maxTokens"],
+        [[5, 6], 0, "stop"],
+        [[[0, first[0]], [1, other[0]], [0, first[1]], [1, other[1]]], ["maxTokens"] * 2],
+    ]
 
 
 def test_it_runs_in_a_worker(page, folder):

@@ -2,71 +2,24 @@
 
 import json
 import shutil
-from contextlib import closing
-from itertools import islice
 
-import numpy as np
-import onnx
 import pytest
-from pyweb.host.serve import serving
 from pyweb.host.site.pins import PINS
 
-from tests.decoders import PROMPT, by_plain_runs, decoder, on_ort
-from tests.graphs import model_of, noise
-from tests.installing import ROOT, run
+from tests.installing import ROOT
 
 pytestmark = pytest.mark.xdist_group("npm")
-MAIN = """
-import * as pyweb from "pyweb";
-
-pyweb.env.runtime = "pyweb";
-const doubled = async (values: number[], options?: pyweb.SessionOptions): Promise<number[]> => {
-  const session = await pyweb.InferenceSession.create("model.onnx", options);
-  const { y } = await session.run({ x: new pyweb.Tensor("float32", values, [values.length]) });
-  await session.release();
-  return [...(y as pyweb.Tensor<"float32">).data];
-};
-Object.assign(window, { pyweb, doubled });
-"""
-TYPES = {
-    "i": np.int64([1]),
-    "b": np.array([True]),
-    "h": np.float16([1]),
-    "s": np.array(["a"], object),
-}
-
-
-@pytest.fixture(scope="module")
-def app(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("app")
-    run("npm", "pack", "--silent", "--pack-destination", folder, cwd=ROOT)
-    (folder / "package.json").write_text('{"type": "module"}')
-    run("npm", "install", "--silent", *folder.glob("*.tgz"), "vite@8", cwd=folder)
-    (folder / "index.html").write_text('<script type="module" src="./main.ts"></script>')
-    (folder / "main.ts").write_text(MAIN)
-    shutil.copytree(folder / "node_modules/pyweb/runtime", folder / "public/pyweb")
-    double = model_of("y = Add(x, x) z = Neg(x)", {"x": noise(2)}, None, "yz", {"x": ["n"]})
-    onnx.save(double, folder / "public/model.onnx")
-    body = "I = Add(i, i) B = Not(b) H = Neg(h) S = Identity(s)"
-    onnx.save(model_of(body, TYPES, None, "IBHS"), folder / "public/types.onnx")
-    weighted = model_of("y = Add(x, w)", {"x": noise(1)}, {"w": np.full(400, 2, np.float32)})
-    onnx.save(weighted, folder / "public/split.onnx", save_as_external_data=True, location="w.bin")
-    onnx.save(decoder(bits=4), folder / "public/decoder.onnx")
-    strict = ["--noEmit", "--strict", "--target", "es2022", "--module", "nodenext", "main.ts"]
-    run(ROOT / "node_modules/.bin/tsc", *strict, cwd=folder)
-    run("npx", "vite", "build", cwd=folder)
-    with serving(folder / "dist") as url:
-        yield url
 
 
 @pytest.fixture
-def page(browser, app):
-    with closing(browser.new_page()) as opened:
-        asked = []
-        opened.context.on("request", lambda request: asked.append(request.url))
-        opened.goto(app)
-        yield opened
-        assert [url for url in asked if not url.removeprefix("blob:").startswith(app)] == []
+def page(app_page):
+    return app_page
+
+
+@pytest.fixture(scope="module")
+def copied_runtime(app_folder):
+    """The runtime folder at "pyweb/", as an app without a bundler would serve it."""
+    return shutil.copytree(app_folder / "node_modules/pyweb/runtime", app_folder / "dist/pyweb")
 
 
 def test_a_model_runs_in_a_worker(page):
@@ -74,7 +27,8 @@ def test_a_model_runs_in_a_worker(page):
     assert len(page.workers) == 1
 
 
-def test_an_apps_own_device_runs_on_the_page(page):
+def test_an_apps_own_device_runs_on_the_page(new_app_page):
+    page = new_app_page
     script = """async () => {
         const device = await (await navigator.gpu.requestAdapter()).requestDevice();
         return doubled([3], { device });
@@ -83,8 +37,8 @@ def test_an_apps_own_device_runs_on_the_page(page):
     assert page.workers == []
 
 
-def test_preloaded_files_need_no_further_request(page):
-    names = [path.name for path in (ROOT / "runtime").iterdir()]
+def test_preloaded_files_need_no_further_request(new_app_page, copied_runtime):
+    page, names = new_app_page, [path.name for path in copied_runtime.iterdir()]
     preload = """async names => {
         const read = async name => [name, await (await fetch(`pyweb/${name}`)).arrayBuffer()];
         pyweb.env.runtime = Object.fromEntries(await Promise.all(names.map(read)));
@@ -154,21 +108,6 @@ def test_an_apps_own_buffers_go_in_and_out(page):
     assert page.evaluate(script) == [True, [-2, -4], "none"]
 
 
-def test_tokens_stream_and_can_be_stopped(page):
-    script = """async prompt => {
-        const session = await pyweb.InferenceSession.create("decoder.onnx");
-        const all = await Array.fromAsync(session.generate(prompt, { maxTokens: 8 }));
-        const [controller, some] = [new AbortController(), []];
-        for await (const token of session.generate(prompt, { signal: controller.signal })) {
-            if (some.push(token) == 2) controller.abort();
-        }
-        const refused = await session.generate([]).next().catch(error => error.name);
-        return [all, some, refused];
-    }"""
-    wanted = list(islice(by_plain_runs(on_ort(decoder(bits=4))), 8))
-    assert page.evaluate(script, PROMPT) == [wanted, wanted[:2], "InputError"]
-
-
 def test_types_and_external_data(page):
     script = """async () => {
         const { InferenceSession, Tensor } = pyweb;
@@ -188,7 +127,8 @@ def test_types_and_external_data(page):
     assert page.evaluate(script) == expected
 
 
-def test_errors_are_typed_and_leave_everything_usable(page):
+def test_errors_are_typed_and_leave_everything_usable(new_app_page, copied_runtime):
+    page = new_app_page
     script = """async () => {
         const { InferenceSession, Tensor, env } = pyweb;
         const caught = async work => {

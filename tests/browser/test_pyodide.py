@@ -272,3 +272,23 @@ def test_broken_downloads_are_named_and_not_cached(page, tmp_path):
         with pytest.raises(Error, match=f"ModelError: .*{cause}"):
             python(page, f"await create(files + '{path}')")
     assert page.evaluate(CACHED) == []
+
+
+def test_a_hub_name_leads_to_the_hub(page, tmp_path):
+    url = "https://huggingface.co/owner/repository/resolve/main/onnx/model.onnx"
+    served = {"path": tmp_path / "model.onnx", "headers": {"Access-Control-Allow-Origin": "*"}}
+    with page.route(url, lambda route: route.fulfill(**served)):
+        python(page, "session = await create('hf:owner/repository/onnx/model.onnx')")
+    assert_close(
+        [output_of(page, "await session.run_async(None, x)")], reference(chain(2), {"t0": X})
+    )
+
+
+@in_a_new_page()
+def test_a_model_beyond_the_storage_quota_runs_with_a_warning(page, runtime_site, tmp_path):
+    onnx.save(chain(2, width=512), tmp_path / "large.onnx")
+    quota = {"origin": runtime_site.rstrip("/"), "quotaSize": 2**20}
+    page.context.new_cdp_session(page).send("Storage.overrideQuotaForOrigin", quota)
+    with page.expect_console_message(lambda x: "again: it exceeds the storage quota" in x.text):
+        python(page, "session = await create(files + '/large.onnx')")
+    assert python(page, "session.get_inputs()[0].name") == "t0"

@@ -52,3 +52,12 @@ def test_a_download_with_another_hash_is_refused(tmp_path, monkeypatch, capsys, 
     assert main(["site", str(tmp_path), "--runtime-only"]) == 1
     assert "pinned hash" in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_taken_port_is_named(tmp_path, capsys):
+    with serving(tmp_path) as site:
+        port = str(urlsplit(site).port)
+        assert main(["serve", str(tmp_path), "--port", port]) == 1
+    message = capsys.readouterr().err
+    assert f"port {port} cannot be used" in message
+    assert "--port" in message

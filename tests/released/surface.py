@@ -24,7 +24,7 @@ PROTOCOLS = [
     *("__array__", "_repr_html_"),
 ]
 # Callers only receive these. Their constructors take private objects, and so are private too.
-NOT_CONSTRUCTED = ["Generation"]
+NOT_CONSTRUCTED = ["BatchGeneration", "Generation", "Installation"]
 
 
 def public_surface():
@@ -145,6 +145,7 @@ def describe_action(action):
         "?": "an optional value",
         "*": "any number of values",
         "+": "one or more values",
+        argparse.PARSER: "one value, and all that follows it",
     }
     facts = [counts[action.nargs]]
     if isinstance(action, argparse._AppendAction):

@@ -4,6 +4,7 @@ import { env, InferenceSession } from "../src/index.js";
 import { bar, byId, element, say } from "./dom.js";
 import { type Files, onChoice, onDrop } from "./files.js";
 import { Frames } from "./frames.js";
+import { canvasScreen, copyingScreen } from "./screen.js";
 import { loading, onProgress, showRunning } from "./start.js";
 
 const RESNET = "models/resnet/";
@@ -22,13 +23,13 @@ function queue(work: () => Promise<void>): Promise<void> {
 }
 
 /** Runs the model on a picture, shows the result, and returns the milliseconds that it took. */
-async function look(source: HTMLVideoElement | ImageBitmap): Promise<number> {
+async function look(source: ImageBitmap): Promise<number> {
   const start = performance.now();
   frames.take(source);
   const fetches = { scores: null, classes: null, heat: frames.heat };
   const { scores, classes } = await session.run({ pixels: frames.pixels }, fetches);
   const milliseconds = performance.now() - start;
-  frames.draw({ isLit: lit.checked });
+  await frames.draw({ isLit: lit.checked });
   const names = Array.from(classes!.data as BigInt64Array, (number) => labels[Number(number)]!);
   const rows = Array.from(scores!.data as Float32Array, (score, place) =>
     bar(names[place]!, `${(100 * score).toFixed(0)}%`, score),
@@ -64,7 +65,8 @@ async function film(): Promise<void> {
     await video.play();
     const ends = [performance.now()];
     while (stream.active) {
-      const milliseconds = await look(video);
+      const frame = await createImageBitmap(video);
+      const milliseconds = await look(frame).finally(() => frame.close());
       ends.push(performance.now());
       ends.splice(0, ends.length - TIMED_FRAMES);
       const rate = (1000 * (ends.length - 1)) / (ends.at(-1)! - ends[0]!);
@@ -94,7 +96,11 @@ function choose(files: Files): void {
 await loading(async () => {
   session = await InferenceSession.create(`${RESNET}export/model.json`, { onProgress });
   labels = await (await fetch(`${RESNET}labels.json`)).json();
-  frames = new Frames(await env.webgpu.device, byId("view"));
+  const [device, screen] = [
+    await env.webgpu.device,
+    session.adapter!.isSoftware ? copyingScreen : canvasScreen,
+  ];
+  frames = new Frames(device, screen(device, byId("view")));
   say("status", "Compiling shaders…");
   await queue(async () => showPhoto(await (await fetch("cat.png")).blob(), "the sample"));
   showRunning("ResNet-18", session);

@@ -2,6 +2,7 @@
 
 import { Tensor } from "../src/index.js";
 import pixelsShader from "./pixels.wgsl";
+import type { Screen } from "./screen.js";
 import spotlightShader from "./spotlight.wgsl";
 
 const [SIDE, CELLS] = [224, 7];
@@ -15,12 +16,11 @@ export class Frames {
   readonly #strength: GPUBuffer;
   readonly #scaling: GPUComputePipeline;
   readonly #drawing: GPURenderPipeline;
-  readonly #context: GPUCanvasContext;
   #texture?: GPUTexture;
 
   constructor(
     private readonly device: GPUDevice,
-    canvas: HTMLCanvasElement,
+    private readonly screen: Screen,
   ) {
     const tensor = (dims: number[]) => {
       const size = 16 * Math.ceil(dims.reduce((a, b) => a * b) / 4);
@@ -32,20 +32,14 @@ export class Frames {
     const compute = { module: device.createShaderModule({ code: pixelsShader }) };
     this.#scaling = device.createComputePipeline({ layout: "auto", compute });
     const module = device.createShaderModule({ code: spotlightShader });
-    const format = navigator.gpu.getPreferredCanvasFormat();
-    const fragment = { module, targets: [{ format }] };
+    const fragment = { module, targets: [{ format: screen.format }] };
     this.#drawing = device.createRenderPipeline({ layout: "auto", vertex: { module }, fragment });
-    this.#context = canvas.getContext("webgpu") as unknown as GPUCanvasContext;
-    this.#context.configure({ device, format });
   }
 
   /** Makes a picture the current frame, and fills `pixels` from it. */
-  take(source: HTMLVideoElement | ImageBitmap): void {
+  take(source: ImageBitmap): void {
     const { device } = this;
-    const size =
-      "videoWidth" in source
-        ? [source.videoWidth, source.videoHeight]
-        : [source.width, source.height];
+    const size = [source.width, source.height];
     if (this.#texture?.width !== size[0] || this.#texture?.height !== size[1]) {
       this.#texture?.destroy();
       this.#texture = device.createTexture({
@@ -65,12 +59,14 @@ export class Frames {
   }
 
   /** Draws the current frame, lit by `heat` or as it is. */
-  draw({ isLit }: { isLit: boolean }): void {
+  async draw({ isLit }: { isLit: boolean }): Promise<void> {
+    this.device.queue.writeBuffer(this.#strength, 0, Float32Array.of(Number(isLit)));
+    if (this.#texture) await this.screen.show((target) => this.#drawInto(target));
+  }
+
+  #drawInto(target: GPUTexture): void {
     const { device } = this;
-    if (!this.#texture) return;
-    device.queue.writeBuffer(this.#strength, 0, Float32Array.of(Number(isLit)));
-    const encoder = device.createCommandEncoder();
-    const view = this.#context.getCurrentTexture().createView();
+    const [encoder, view] = [device.createCommandEncoder(), target.createView()];
     const colorAttachments = [{ view, loadOp: "clear", storeOp: "store" }] as const;
     const pass = encoder.beginRenderPass({ colorAttachments: [...colorAttachments] });
     pass.setPipeline(this.#drawing);

@@ -1,9 +1,10 @@
 """Reads a ModelProto into a `Graph`."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pyweb.errors import Error, ModelError, UnsupportedError
+from pyweb.errors import Error, InputError, ModelError, UnsupportedError
 from pyweb.frontend.graph import Graph, LocalFunction, Node, Reference, ValueInfo, private_name
 from pyweb.frontend.reader.order import topological_order
 from pyweb.frontend.reader.schema import (
@@ -23,6 +24,8 @@ from pyweb.frontend.reader.schema import (
 from pyweb.frontend.reader.tensors import read_entries, read_sparse_tensor, read_tensor, read_weight
 from pyweb.frontend.reader.wire import Extent, Message, WireError, skim
 from pyweb.ir import dtypes
+from pyweb.ir.dtypes import Array
+from pyweb.ir.primitives import LazyArray
 from pyweb.sources.blob import Blob
 from pyweb.sources.source import Source
 
@@ -36,11 +39,14 @@ _PATH_TO_WEIGHTS = (ModelProto.GRAPH, GraphProto.INITIALIZER, TensorProto.RAW_DA
 _DEEPEST = 32  # graphs within graphs, or types within types
 
 
-async def read_model(source: Source) -> Graph:
-    """Returns the source's model, with its large weights unread. An invalid one raises an error."""
+async def read_model(source: Source, given: Mapping[str, Array] | None = None) -> Graph:
+    """Returns the source's model, with its large weights unread. An invalid one raises an error.
+
+    `given` replaces initializers by their names.
+    """
     blob = await source.fetch()
     try:
-        graph = await _parse(blob, source)
+        graph = await _parse(blob, source, given or {})
     except ModelError:
         await source.conclude(valid=False)
         raise
@@ -48,9 +54,9 @@ async def read_model(source: Source) -> Graph:
     return graph
 
 
-async def _parse(blob: Blob, source: Source) -> Graph:
+async def _parse(blob: Blob, source: Source, given: Mapping[str, Array]) -> Graph:
     try:
-        return await _model(await skim(Extent(blob, 0, blob.size), _PATH_TO_WEIGHTS), source)
+        return await _model(await skim(Extent(blob, 0, blob.size), _PATH_TO_WEIGHTS), source, given)
     except WireError as error:
         start = bytes(await blob.read(0, 64)).removeprefix(b"\xef\xbb\xbf").lstrip()
         hints = [hint for magic, hint in _LOOKALIKES.items() if start.startswith(magic)]
@@ -59,12 +65,14 @@ async def _parse(blob: Blob, source: Source) -> Graph:
         raise ModelError(f"{source.name} is not valid ONNX: {reason}.") from None
 
 
-async def _model(model: Message, source: Source) -> Graph:
+async def _model(model: Message, source: Source, given: Mapping[str, Array]) -> Graph:
     if ModelProto.GRAPH not in model:
         raise WireError("it holds no graph")
     versions = _opset_versions(model.messages(ModelProto.OPSET_IMPORT))
     # Before IR version 4 every initializer had to be listed as an input, and none could be fed.
-    context = _Context(source, versions, overridable=model.integer(ModelProto.IR_VERSION) >= 4)
+    context = _Context(
+        source, versions, overridable=model.integer(ModelProto.IR_VERSION) >= 4, given=given
+    )
     graph_message = model.message(ModelProto.GRAPH)
     graph = await _graph(graph_message, context)
     for value in graph.inputs:
@@ -98,6 +106,7 @@ class _Context:
     source: Source
     versions: dict[str, int]  # of the operator sets, by domain
     overridable: bool = False  # whether an initializer that is listed as an input can be fed
+    given: Mapping[str, Array] = field(default_factory=dict)
     depth: int = 0  # how many graphs lie around this one
 
 
@@ -108,11 +117,24 @@ def _opset_versions(imports: list[Message]) -> dict[str, int]:
     }
 
 
+async def _initializer(tensor: Message, context: _Context) -> Array | LazyArray:
+    name = tensor.text(TensorProto.NAME)
+    if name not in context.given:
+        return await read_weight(tensor, context.source)
+    array, shape = context.given[name], tensor.integers(TensorProto.DIMS).tolist()
+    dtype = dtypes.from_code(tensor.integer(TensorProto.DATA_TYPE))
+    if (array.dtype, list(array.shape)) != (dtype.numpy, shape):
+        raise InputError(
+            f"the initializer {name!r} is {dtype} {shape}, but {dtypes.describe(array)} was added."
+        )
+    return array
+
+
 async def _graph(graph: Message, context: _Context) -> Graph:
     if context.depth > _DEEPEST:
         raise ModelError(f"graphs are nested more than {_DEEPEST} deep.")
     constants = {
-        tensor.text(TensorProto.NAME): await read_weight(tensor, context.source)
+        tensor.text(TensorProto.NAME): await _initializer(tensor, context)
         for tensor in graph.messages(GraphProto.INITIALIZER)
     }
     for sparse in graph.messages(GraphProto.SPARSE_INITIALIZER):

@@ -1,0 +1,1 @@
+"""`install`: makes `import onnxruntime` give sessions that run on WebGPU."""

@@ -1,0 +1,125 @@
+"""Libraries that import onnxruntime, unchanged, with and without `pyweb.install`."""
+
+import numpy as np
+import pytest
+from huggingface_hub import hf_hub_download
+
+import pyweb
+from pyweb.dropin.served import Served
+from tests.graphs import assert_close, noise
+from tests.installing import ROOT
+from tests.speech import KOKORO, SAID, log_mel, record, with_exact_zeros
+
+pytestmark = pytest.mark.libraries
+SENTENCES = ["A graphics card runs thousands of threads.", "Let the dough rise.", "Yes"]
+
+
+@pytest.fixture
+def on_both(monkeypatch):
+    """Returns a function that gives what some work returns on pyweb, and on onnxruntime."""
+    sessions, serve = [], Served._serve
+    monkeypatch.setattr(Served, "_serve", lambda *args: sessions.append(args[1]) or serve(*args))
+
+    def run(work):
+        theirs = work()
+        with pyweb.install("webgpu"):
+            ours = work()
+        assert sum(session.stats.dispatches for session in sessions) > 0
+        assert [node for session in sessions for node in session.stats.host_nodes] == []
+        return ours, theirs
+
+    return run
+
+
+def test_fastembed(on_both):
+    from fastembed import TextEmbedding
+    from fastembed.common.model_description import ModelSource, PoolingType
+
+    name = "Xenova/all-MiniLM-L6-v2"
+    TextEmbedding.add_custom_model(name, PoolingType.MEAN, True, ModelSource(hf=name), dim=384)
+    assert_close(*on_both(lambda: list(TextEmbedding(name).embed(SENTENCES))), 1e-4)
+
+
+def test_sentence_transformers(on_both, exported):
+    from sentence_transformers import SentenceTransformer
+
+    folder = str(exported("sentence-transformers/all-MiniLM-L6-v2"))
+    work = lambda: SentenceTransformer(folder, backend="onnx").encode(SENTENCES)  # noqa: E731
+    assert_close(*on_both(work), 1e-4)
+
+
+@pytest.mark.parametrize("use_io_binding", [False, True])
+def test_optimum_classifies(on_both, exported, use_io_binding):
+    from optimum.onnxruntime import ORTModelForSequenceClassification, pipeline
+
+    folder = str(exported("distilbert/distilbert-base-uncased-finetuned-sst-2-english"))
+
+    def work():
+        options = {"use_io_binding": use_io_binding}
+        model = ORTModelForSequenceClassification.from_pretrained(folder, **options)
+        return pipeline("text-classification", model=model, tokenizer=folder)(SENTENCES)
+
+    ours, theirs = on_both(work)
+    assert ours == [x | {"score": pytest.approx(x["score"], abs=1e-4)} for x in theirs]
+
+
+@pytest.mark.parametrize(
+    ("task", "name"),
+    [
+        ("text-generation", "distilbert/distilgpt2"),
+        ("text2text-generation", "google/flan-t5-small"),
+    ],
+)
+def test_optimum_generates(on_both, exported, task, name):
+    from optimum.onnxruntime import pipeline
+
+    folder, options = str(exported(name)), {"max_new_tokens": 12, "do_sample": False}
+    ours, theirs = on_both(lambda: pipeline(task, model=folder)("The capital of Italy", **options))
+    assert ours == theirs
+
+
+def test_piper(on_both):
+    from piper import PiperVoice, SynthesisConfig
+
+    name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    path, _ = (hf_hub_download("rhasspy/piper-voices", name + end) for end in ("", ".json"))
+    quiet = SynthesisConfig(noise_scale=0, noise_w_scale=0)  # each runtime has its own generator
+
+    def work():
+        return [x.audio_float_array for x in PiperVoice.load(path).synthesize(SAID, quiet)]
+
+    assert_close(*on_both(work), 1e-3)
+
+
+def test_kokoro(on_both, tmp_path):
+    """Its waveform is chaotic, so spectra are compared, as in test_real_models.py."""
+    from kokoro_onnx import Kokoro
+
+    model, voices = tmp_path / "model.onnx", tmp_path / "voices.npz"
+    model.write_bytes(with_exact_zeros(hf_hub_download(KOKORO, "onnx/model.onnx")))
+    np.savez(voices, seeded=np.tile(noise(1, 256) / 10, (510, 1, 1)))
+    ours, theirs = on_both(
+        lambda: Kokoro(str(model), str(voices)).create(SAID, "seeded", trim=False)[0]
+    )
+    assert ours.shape == theirs.shape
+    print("log-mel distance", distance := abs(log_mel(ours) - log_mel(theirs)).mean())
+    assert distance < 0.33  # as far as onnxruntime's optimization levels are apart
+
+
+def test_onnx_asr(on_both, exported, tmp_path):
+    import onnx_asr
+
+    folder, audio = exported("openai/whisper-tiny"), record(tmp_path / "speech.wav")
+    ours, theirs = on_both(lambda: onnx_asr.load_model("whisper", folder).recognize(audio))
+    assert ours == theirs
+    assert SAID in ours.lower()
+
+
+def test_magika(on_both):
+    from magika import Magika
+
+    paths = [ROOT / name for name in ("Makefile", "package.json", "docs/demo.png", "host/cli.py")]
+    ours, theirs = on_both(
+        lambda: [(x.output.label, x.score) for x in Magika().identify_paths(paths)]
+    )
+    assert ours == [(label, pytest.approx(score, abs=1e-4)) for label, score in theirs]
