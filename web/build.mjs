@@ -3,7 +3,7 @@
 // file of the folder RUNTIME as `new URL(..., import.meta.url)`, which is the form that bundlers copy.
 
 import { createHash } from "node:crypto";
-import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { cpSync, existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, relative, sep } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
@@ -24,7 +24,10 @@ function compilerHash() {
 function packagedRuntime(folder, outfile) {
   const names = folder && existsSync(folder) ? readdirSync(folder) : [];
   const entries = names.map((name) => {
-    const path = relative(dirname(outfile), `${folder}/${name}`).replaceAll(sep, "/");
+    let file = `${folder}/${name}`;
+    // Vite's dev server would try to resolve the imports of a script, and Pyodide has Node's.
+    if (name.endsWith(".mjs")) cpSync(file, (file = `${dirname(outfile)}/${name}.bin`));
+    const path = `./${relative(dirname(outfile), file).replaceAll(sep, "/")}`;
     return `  ${JSON.stringify(name)}: new URL(${JSON.stringify(path)}, import.meta.url).href,\n`;
   });
   return `const packagedRuntime = () => ({\n${entries.join("")}});`;

@@ -32,7 +32,8 @@ def test_every_name_of_onnxruntime_common_exists(app_folder, tmp_path):
     (tmp_path / "package.json").write_text('{"type": "module"}')
     (tmp_path / "main.js").write_text(script)
     lacking, in_node = run("node", "main.js", cwd=tmp_path).splitlines()
-    assert lacking == "ensureValid"  # which is private there
+    # The first is private there, and pyweb has the others on each session.
+    assert lacking == "ensureValid,inputMetadata,outputMetadata"
     assert in_node.startswith("UnsupportedError: outside a browser, pyweb runs only exports")
 
 

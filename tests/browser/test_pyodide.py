@@ -20,6 +20,17 @@ pytestmark = pytest.mark.xdist_group("pyodide")
 X = np.ones((1, 8), np.float32)
 CACHED = "async () => (await (await caches.open('pyweb-models-v1')).keys()).map(x => x.url)"
 
+LIBRARY = """
+    pyweb.install("webgpu")
+    await micropip.install("onnxruntime>=1.20")  # as a library's requirement would
+    import onnxruntime
+
+    def library(model):
+        session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+        assert session.get_providers()[0] == "WebGpuExecutionProvider"
+        return session.run(None, {"t0": [[1] * 8]})
+"""
+
 
 def chain(layers, width=8, seed=0):
     weights = {f"w{i}": noise(width, width, seed=seed + i) / width**0.5 for i in range(layers)}
@@ -83,7 +94,9 @@ def test_micropip_installs_the_built_wheel(browser, runtime_site, wheel, tmp_pat
         assert python(page, "import pyweb.host; 'the whole wheel'")
         python(page, f"session = pyweb.InferenceSession('{server}/model.onnx', device='webgpu')")
         got = output_of(page, "session.run(None, {'t0': [[1] * 8]})")
-    assert_close([got], reference(chain(2), {"t0": X}))
+        python(page, LIBRARY)
+        installed = output_of(page, f"library('{server}/model.onnx')")
+    assert_close([got, installed], reference(chain(2), {"t0": X}) * 2)
 
 
 @in_a_new_page(stack_switching=True)

@@ -1,9 +1,12 @@
 """ONNX's node cases on the desktop, and the command that reports on them."""
 
+import re
 from collections import Counter
+from datetime import date
 from fnmatch import filter as matching
 from xml.etree import ElementTree
 
+import numpy as np
 import onnx
 import pytest
 from pyweb.host.cli import main
@@ -42,11 +45,7 @@ def test_a_users_own_folders(tmp_path, monkeypatch, where):
     monkeypatch.chdir(tmp_path)
     x = noise(3)
     for name, expected in [("right", -x), ("<b>wrong", x)]:
-        data = tmp_path / "mine" / name / "test_data_set_0"
-        data.mkdir(parents=True)
-        onnx.save(model_of("y = Neg(x)", {"x": x}), data.parent / "model.onnx")
-        onnx.save_tensor(onnx.numpy_helper.from_array(x), data / "input_0.pb")
-        onnx.save_tensor(onnx.numpy_helper.from_array(expected), data / "output_0.pb")
+        write_case(tmp_path / "mine" / name, model_of("y = Neg(x)", {"x": x}), (x, expected))
     assert main(["conformance", "mine", "-k", "mine and not wrong"]) == 0
     assert main(["conformance", "mine", *where]) == 1
     suites = ElementTree.parse("conformance.xml").getroot()
@@ -57,3 +56,40 @@ def test_a_users_own_folders(tmp_path, monkeypatch, where):
             ("mine/right", 0),
         ]
     assert "&lt;b&gt;wrong" in (tmp_path / "conformance.html").read_text()
+
+
+def write_case(folder, model, *data_sets):
+    for number, (x, y) in enumerate(data_sets):
+        data = folder / f"test_data_set_{number}"
+        data.mkdir(parents=True)
+        onnx.save_tensor(onnx.numpy_helper.from_array(x), data / "input_0.pb")
+        onnx.save_tensor(onnx.numpy_helper.from_array(y), data / "output_0.pb")
+    onnx.save(model, folder / "model.onnx")
+
+
+def test_a_failure_is_located_and_stops_no_other_case(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    x = np.zeros(500, np.float32)
+    model, off = model_of("y = Neg(x)", {"x": x}), np.where(np.arange(500) == 321, 4.5, x)
+    write_case(tmp_path / "mine/test_bernoulli_sampler", model, (x, x), (x, np.float32(off)))
+    for name in ("right", "unreadable"):
+        write_case(tmp_path / "mine" / name, model, (x, x))
+    (tmp_path / "mine/unreadable/model.onnx").write_text("<html>")
+    assert main(["conformance", "mine/test_bernoulli_sampler"]) == 1
+    assert main(["conformance", "mine"]) == 1
+    printed, report = capsys.readouterr().out, (tmp_path / "conformance.html").read_text()
+    assert "1 passed" in printed
+    assert "2 failed" in printed
+    assert "conformance.html" in printed
+    assert date.today().isoformat() in report
+    for part in ("test_data_set_1", "y", "4.5"):
+        assert all(re.search(rf"\b{part}\b", text) for text in (printed, report))
+
+
+@pytest.mark.models
+def test_a_case_of_90_megabytes_runs_in_a_browser(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table, place = np.arange(22_500_000, dtype=np.int32), np.int64([22_000_001])
+    model = model_of("y = Gather(w, x)", {"x": place}, {"w": table})
+    write_case(tmp_path / "large", model, (place, table[place]))
+    assert main(["conformance", "large", "--browser", "chromium"]) == 0

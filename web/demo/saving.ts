@@ -14,9 +14,14 @@ export async function keepWhatIsUsed(): Promise<void> {
   // A forced reload bypasses a worker that is active.
   if (wasControlled || active) return;
   await controlled;
-  const loaded = performance.getEntriesByType("resource").map(({ name }) => name);
   const again = (url: string) => fetch(url).then((response) => response.blob());
-  await Promise.allSettled([location.href, ...loaded].map(again));
+  const now = performance.now();
+  // This also sees the files that were asked for before, and are still on their way.
+  new PerformanceObserver((entries) => {
+    const missed = entries.getEntries().filter(({ startTime }) => startTime < now);
+    void Promise.allSettled(missed.map(({ name }) => again(name)));
+  }).observe({ type: "resource", buffered: true });
+  await again(location.href);
 }
 
 /** Returns the size of each of the site's files, by its path. */

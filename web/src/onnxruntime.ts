@@ -11,6 +11,13 @@ export function registerBackend(..._unused: unknown[]): never {
   throw new UnsupportedError("pyweb takes no other backend.");
 }
 
+export const LoraAdapter = {
+  /** Throws: export a model with its adapter instead. */
+  async create(..._unused: unknown[]): Promise<never> {
+    throw new UnsupportedError("pyweb loads no LoRA adapters. Merge the adapter into the model.");
+  },
+};
+
 const nothing = (..._unused: unknown[]): void => {};
 export {
   nothing as TRACE,

@@ -29,7 +29,7 @@ function startWorker(): Worker {
 }
 
 /** Returns a `Python` whose worker starts at the first call, and again after it has failed. */
-function pythonInWorker(): Python {
+function pythonInWorker(onEnd: () => void): Python {
   let worker: Worker | undefined;
   return (call, progress) =>
     new Promise((resolve) => {
@@ -41,10 +41,8 @@ function pythonInWorker(): Python {
       };
       worker.onerror = (event) => {
         const reason = event.message ?? "does the page's security policy allow blob: workers?";
-        resolve({
-          error: { name: "Error", message: `the worker failed: ${reason}` },
-          isFatal: true,
-        });
+        onEnd();
+        resolve({ error: { name: "Error", message: `the worker failed: ${reason}` } });
         worker?.terminate();
         worker = undefined;
       };
@@ -109,5 +107,5 @@ function releaser(channel: Channel, target: number) {
     restarts === channel.restarts && channel.call({ method: "release", target }).catch(() => {});
 }
 
-export const toWorker = new Channel(pythonInWorker());
+export const toWorker: Channel = new Channel(pythonInWorker(() => toWorker.restarts++));
 export const onPage = new Channel(pythonOnThisThread(runtime));

@@ -41,9 +41,19 @@ function locator(runtime: string | RuntimeFiles): (name: string) => string {
   };
 }
 
+/** Replaces the URL of each script by its content. Its server need not know it for a script. */
+async function withScriptsFetched(runtime: string | RuntimeFiles): Promise<string | RuntimeFiles> {
+  if (typeof runtime === "string") return runtime;
+  const files = Object.entries(runtime).map(async ([name, file]) => {
+    const isFetched = name.endsWith(".mjs") && typeof file === "string";
+    return [name, isFetched ? await (await fetch(file)).blob() : file];
+  });
+  return Object.fromEntries(await Promise.all(files));
+}
+
 /** Starts Pyodide, and returns pyweb's function that answers calls. */
 async function boot(runtime: string | RuntimeFiles) {
-  const locate = locator(runtime);
+  const locate = locator(await withScriptsFetched(runtime));
   const load = (name: string) => import(/* @vite-ignore */ /* webpackIgnore: true */ locate(name));
   const [loader, module, lock] = await Promise.all([
     load("pyodide.mjs") as Promise<{ loadPyodide: typeof loadPyodide }>,
@@ -90,7 +100,9 @@ export function pythonOnThisThread(runtime: () => string | RuntimeFiles): Python
     try {
       return await handle(method, target, request, progress);
     } catch (error) {
-      return failure(`${error}`);
+      const isFatal = Object(error).pyodide_fatal_error === true;
+      if (isFatal) started = undefined;
+      return { ...failure(`${error}`), isFatal };
     }
   };
 }
