@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from pyweb.engine.engine import Engine
 from pyweb.plan.schema import HostNode
 
 
@@ -36,3 +37,12 @@ class Stats:
     readbacks: int = 0
     gpu_bytes: int = 0
     host_nodes: tuple[HostNode, ...] = ()
+
+    @staticmethod
+    def _of(engine: Engine) -> "Stats":
+        executor = engine.executor
+        return Stats(
+            **vars(executor.counts),
+            gpu_bytes=executor.replayer.buffers.bytes if executor.replayer else 0,
+            host_nodes=tuple(engine.host_nodes),
+        )

@@ -361,12 +361,7 @@ class InferenceSession:
 
     @property
     def stats(self) -> Stats:
-        executor = self._engine.executor
-        return Stats(
-            **vars(executor.counts),
-            gpu_bytes=executor.replayer.buffers.bytes if executor.replayer else 0,
-            host_nodes=tuple(self._engine.host_nodes),
-        )
+        return Stats._of(self._engine)
 
 
 def node_arg(value: ValueInfo) -> NodeArg:

@@ -26,6 +26,7 @@ from pyweb.ir import dims, dtypes
 from pyweb.ir import primitives as p
 from pyweb.ir.function import Function, HostCall
 from pyweb.ir.tensor import Tensor
+from pyweb.ir.traversal import rewrite
 from pyweb.ir.values import tensors_in
 from pyweb.kernels.core.target import Target
 from pyweb.plan import schema
@@ -86,6 +87,7 @@ def _lower(
         lowered = write_in_place(lowered, _overwritable(function, results))
     too_large: Collection[Tensor] = ()
     if must_split:
+        lowered = rewrite(lowered, _unordered)
         on_host = partition.host_work(lowered, target)
         lowered, too_large = split(lowered, target.max_binding, on_host=on_host)
     if must_split or on_host:
@@ -94,13 +96,15 @@ def _lower(
     return lowered, on_host
 
 
+def _unordered(x: Tensor) -> Tensor | None:
+    """Drops the inputs of a `Store` that only order the work. Tiles have an order of their own."""
+    return x.inputs[0] if isinstance(x.op, p.Store) and len(x.inputs) > 1 else None
+
+
 def _overwritable(function: Function, results: list[Tensor]) -> dict[int, int]:
     """Maps the place of each state's new content among the results to the number of its input."""
-    return {
-        results.index(x.after): x.before.input_number
-        for x in function.state
-        if not x.may_be_aliased
-    }
+    places = {x: place for place, x in enumerate(results)}
+    return {places[x.after]: x.before.input_number for x in function.state if not x.may_be_aliased}
 
 
 def _implicit_inputs(function: Function) -> Iterator[Stage]:
@@ -146,9 +150,16 @@ def _stages(
         else:
             computed.append(x)
     parts, handed = partition.divide(computed, on_host=on_host, read=read, numbers=numbers)
+    places = _overwritable(function, function.results) if len(parts) == 1 else {}
+    on_gpu = {
+        x.before.input_number for x in function.state if not partition.is_host_input(x.before)
+    }
+    state = {results[place]: number for place, number in places.items() if number in on_gpu}
     for part in parts:
         if part.on_gpu:
-            stages.append(gpu_stage(part, target, sizes=sizes, origins=function.origins))
+            stages.append(
+                gpu_stage(part, target, sizes=sizes, origins=function.origins, state=state)
+            )
         else:
             stages.append(host_stage(part, lambda x: describe(function.origins, x.origin)))
     return stages, arrays | handed

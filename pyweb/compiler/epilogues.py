@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from pyweb.ir.dims import same
 from pyweb.kernels.core.expr import Declined, Expr, Operand, Storage
@@ -10,12 +10,19 @@ from pyweb.kernels.core.step import MAX_INPUTS, Step
 from pyweb.kernels.pointwise import Pointwise
 
 
-def merge_epilogues(steps: Sequence[Step], outputs: Sequence[Storage]) -> list[Step]:
+def merge_epilogues(
+    steps: Sequence[Step], outputs: Sequence[Storage], *, apart: Container[Storage]
+) -> list[Step]:
+    """The steps whose outputs are `apart` stay as they are."""
     readers = Counter([*outputs, *(storage for step in steps for storage in step.inputs)])
     times = {step.output: time for time, step in enumerate(steps)}
     made: dict[Storage, Step] = {}
     for step in steps:
-        if isinstance(step.kernel, Pointwise) and not step.epilogue.has_loop:
+        if (
+            isinstance(step.kernel, Pointwise)
+            and not step.epilogue.has_loop
+            and step.output not in apart
+        ):
             own = {x for x in step.inputs if x.is_result and readers[x] == 1}
             # The latest kernel is tried first, because the others' results exist by then anyway.
             for storage in sorted(own, key=times.__getitem__, reverse=True):

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from pyweb.compiler.epilogues import merge_epilogues
+from pyweb.compiler.overwriting import overwrite, updates_among
 from pyweb.ir import dtypes
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import Shape, Size, same, same_shape
@@ -44,7 +45,8 @@ class Fusion:
     results: list[Storage]
 
 
-def fuse(outputs: Sequence[Tensor], target: Target) -> Fusion:
+def fuse(outputs: Sequence[Tensor], target: Target, *, state: Mapping[int, int]) -> Fusion:
+    """`state` maps the place of an output to the number of the input that it may overwrite."""
     order = walk(outputs, stop=_is_weight)
     inputs = {x: Storage(x.dtype, x.size) for x in order if isinstance(x.op, p.Input)}
     order = [x for x in order if x not in inputs]
@@ -59,7 +61,11 @@ def fuse(outputs: Sequence[Tensor], target: Target) -> Fusion:
             fuser.lower(tensor, is_shared=tensor in shared)
     builder = fuser.builder
     results = [builder.dense(fuser.operand(x), copy_weights=True).expr.storages[0] for x in outputs]
-    steps = merge_epilogues(builder.steps, results)
+    numbered = {x.input_number: storage for x, storage in inputs.items() if storage not in results}
+    old_of = {results[k]: numbered[number] for k, number in state.items() if number in numbered}
+    updates = updates_among(builder.steps, old_of)
+    steps = merge_epilogues(builder.steps, results, apart=updates)
+    steps = overwrite(steps, {new: old_of[new] for new in updates})
     return Fusion(steps=steps, inputs=inputs, weights=builder.weights.storages, results=results)
 
 

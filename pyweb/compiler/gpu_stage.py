@@ -13,6 +13,7 @@ from pyweb.compiler.recipes import weight_of
 from pyweb.compiler.size_writer import SizeWriter
 from pyweb.ir import dims
 from pyweb.ir.function import Origin
+from pyweb.ir.tensor import Tensor
 from pyweb.kernels.codegen.key import ProgramKey, program_key
 from pyweb.kernels.codegen.wgsl import render
 from pyweb.kernels.core.expr import Pick, Storage
@@ -26,13 +27,22 @@ class TooLarge(Exception):
 
 
 def gpu_stage(
-    part: Part, target: Target, *, sizes: SizeWriter, origins: Sequence[Origin]
+    part: Part,
+    target: Target,
+    *,
+    sizes: SizeWriter,
+    origins: Sequence[Origin],
+    state: Mapping[Tensor, int],
 ) -> GpuStage:
+    """`state` maps an output to the number of the input that it may overwrite."""
     tensors = legalize(share_out_rows([x.tensor for x in part.outputs], target))
     tensors = fuse_projections(tensors, target.max_binding)
-    fused = fuse(tensors, target)
+    kept = {k: x.tensor for k, x in enumerate(part.outputs) if not x.is_read}
+    fused = fuse(tensors, target, state={k: state[x] for k, x in kept.items() if x in state})
     steps, outputs = fused.steps, list(zip(part.outputs, fused.results, strict=True))
-    overwritten = {step.output: old for step in steps if (old := step.output.overwrites)}
+    overwritten = {
+        step.output: old for step in steps if (old := step.output.overwrites or step.overwrites)
+    }
     used = dict.fromkeys(
         [*fused.results, *overwritten.values(), *(y for x in steps for y in x.inputs)]
     )

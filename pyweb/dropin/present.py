@@ -16,7 +16,7 @@ from pyweb.api.device import Device, DeviceLike
 from pyweb.api.providers import WEBGPU
 from pyweb.dropin.options import note_calls
 from pyweb.dropin.patching import replace_attribute
-from pyweb.dropin.served import Opening, Served, notice
+from pyweb.dropin.served import Opening, Served, bind, notice
 from pyweb.errors import DeviceError
 
 
@@ -25,6 +25,7 @@ def take_over(
 ) -> None:
     real = onnxruntime.InferenceSession
     real_init, real_providers = real.__init__, onnxruntime.get_available_providers
+    real_init_binding = onnxruntime.IOBinding.__init__
     signature = inspect.signature(real_init)
 
     @functools.wraps(real_init)
@@ -42,10 +43,14 @@ def take_over(
             return session._serve(own, opening)  # type: ignore[no-any-return]
         opening.on_onnxruntime(session)
 
+    def init_binding(binding: Any, session: Any) -> None:
+        (bind if isinstance(session, Served) else real_init_binding)(binding, session)
+
     def providers() -> list[str]:
         return list(dict.fromkeys([*real_providers(), WEBGPU]))
 
     replace_attribute(real, "__init__", init, changes)
+    replace_attribute(onnxruntime.IOBinding, "__init__", init_binding, changes)
     replace_attribute(onnxruntime, "get_available_providers", providers, changes)
     note_calls(onnxruntime, changes)
 

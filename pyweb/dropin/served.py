@@ -168,7 +168,7 @@ class Served:
         return list(map(self._opening.onnxruntime.OrtValue.ortvalue_from_numpy, outputs))
 
     def io_binding(self) -> IOBinding:
-        return _Binding(self._pyweb, self._opening.onnxruntime.OrtValue)
+        return _served_binding(self._opening.onnxruntime.IOBinding)(self)  # type: ignore[no-any-return]
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
         feeds = {
@@ -204,9 +204,9 @@ for _name in _DELEGATED:
 class _Binding(IOBinding):
     """A binding that takes and gives onnxruntime's `OrtValue`s."""
 
-    def __init__(self, session: InferenceSession, their_class: Any) -> None:
-        super().__init__(session)
-        self._their_class = their_class
+    def __init__(self, session: Served) -> None:
+        super().__init__(session._pyweb)
+        self._their_class = session._opening.onnxruntime.OrtValue
 
     def bind_ortvalue_output(self, name: str, ortvalue: Any) -> None:
         shape: Sequence[int] = ortvalue.shape()
@@ -216,3 +216,14 @@ class _Binding(IOBinding):
 
     def get_outputs(self) -> list[Any]:
         return [self._their_class.ortvalue_from_numpy(x.numpy()) for x in super().get_outputs()]
+
+
+@functools.cache
+def _served_binding(real: type) -> type:
+    return type(real.__name__, (_Binding, real), {})
+
+
+def bind(binding: Any, session: Served) -> None:
+    """Makes a new object of onnxruntime's `IOBinding` one for a session that pyweb serves."""
+    binding.__class__ = _served_binding(session._opening.onnxruntime.IOBinding)
+    binding.__init__(session)

@@ -13,7 +13,7 @@ from pyweb.engine.feeds import Interface
 from pyweb.engine.planning import Names, Planner, refuse_host_work
 from pyweb.engine.supplier import ModelSupplier
 from pyweb.frontend.decoder import Decoder, Results
-from pyweb.frontend.model import FixedAxes, Model, load_graph
+from pyweb.frontend.model import FixedAxes, Graph, Model, load_graph
 from pyweb.ir.dtypes import Array
 from pyweb.ir.function import Callee
 from pyweb.kernels.catalog import with_variants
@@ -68,6 +68,19 @@ class Engine:
         for_numpy: bool | None = None,
     ) -> "Engine":
         """With `for_numpy` false and no `programs`, it plans for a GPU that is elsewhere."""
+        graph = await load_graph(source, settings.fixed_axes, settings.initializers)
+        return await Engine.of(source, graph, programs, settings, for_numpy=for_numpy)
+
+    @staticmethod
+    async def of(
+        source: Source,
+        graph: Graph,
+        programs: ProgramCache | None,
+        settings: Settings,
+        *,
+        for_numpy: bool | None = None,
+    ) -> "Engine":
+        """Does what `open` does, for a graph that has been read from the source."""
         prepare = functools.partial(
             Model.prepare,
             name=source.name,
@@ -76,9 +89,7 @@ class Engine:
             ahead_of_time=settings.ahead_of_time,
             widen=settings.float32_activations,
         )
-        model = await wait(
-            prepare, await load_graph(source, settings.fixed_axes, settings.initializers)
-        )
+        model = await wait(prepare, graph)
         source.release()
         if settings.strict:
             on_cpu = [] if programs else ['the device is "cpu"']

@@ -18,7 +18,7 @@ from pyweb.ir.tensor import OperandError, Tensor, as_tensor, constant, make, siz
 _RESERVED = ("", "ai.onnx", "ai.onnx.ml")
 
 
-class _StandardOperators:
+class StandardOperators:
     """ONNX's operators at the newest opset, as methods. `outputs=n` asks for a list of several."""
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
@@ -63,7 +63,7 @@ def register_composite(domain: str, name: str, function: Callable[..., Any]) -> 
     """Registers a function `(op, *inputs, **attributes)` that calls standard operators."""
 
     def build(*inputs: Any, **attributes: Any) -> Any:
-        made = function(_StandardOperators(), *inputs, **attributes)
+        made = function(StandardOperators(), *inputs, **attributes)
         outputs = list(made) if isinstance(made, list | tuple) else [made]
         if not all(isinstance(x, Tensor) for x in outputs):
             raise OperandError("it must return what op's methods gave")

@@ -14,6 +14,7 @@ from pyweb.frontend.passes import optimize
 from pyweb.frontend.passes.channel_blocks import resolve_channel_blocks
 from pyweb.frontend.passes.dead_code import prune
 from pyweb.frontend.passes.functions import inline_functions
+from pyweb.frontend.passes.gradients import attach_differentiated
 from pyweb.frontend.reader.model import read_model
 from pyweb.frontend.tracer import Entry, digest
 from pyweb.ir import dtypes
@@ -22,7 +23,7 @@ from pyweb.ir.function import Callee, Origin
 from pyweb.ir.inputs import Declaration, Declared
 from pyweb.sources.source import Source
 
-__all__ = ["FixedAxes", "Model", "ValueInfo", "load_graph"]
+__all__ = ["FixedAxes", "Graph", "Model", "ValueInfo", "load_graph"]
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ class FixedAxes:
 
 async def load_graph(source: Source, fixed: FixedAxes, initializers: Mapping[str, Array]) -> Graph:
     """Reads the nodes that the outputs need, as the model spells them."""
-    graph = resolve_channel_blocks(prune(inline_functions(await read_model(source, initializers))))
+    read = inline_functions(await read_model(source, initializers))
+    graph = resolve_channel_blocks(prune(attach_differentiated(read)))
     sizes = dict(fixed.by_name)
 
     def with_fixed_axes(value: ValueInfo) -> ValueInfo:
@@ -90,6 +92,12 @@ class Model:
         graph = Graph(tuple(inputs), tuple(outputs), nodes=(), constants={}, about=about)
         options = TraceOptions(weights=WeightNames({}), for_numpy=False, widen=False)
         return Model(graph, graph, options)
+
+    @staticmethod
+    def as_spelled(graph: Graph, inputs: Sequence[ValueInfo]) -> "Model":
+        """Returns a model that can be looked at, and not traced, with only these inputs."""
+        graph = dataclasses.replace(graph, inputs=tuple(inputs))
+        return dataclasses.replace(Model.without_nodes((), (), {}), original=graph, graph=graph)
 
     @property
     def inputs(self) -> list[ValueInfo]:

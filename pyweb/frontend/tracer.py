@@ -95,6 +95,7 @@ class _Tracer:
     def __init__(self, entry: Entry, examples: Mapping[str, Any], guards: dims.Guards) -> None:
         self.inputs = Inputs(symbolic=not entry.block.options.for_numpy)
         self.is_ahead_of_time = entry.block.options.ahead_of_time
+        self.is_differentiating = False
         self._entry, self._block, self._examples = entry, entry.block, examples
         self._guards = guards
         self._computed: dict[str, Value] = {}
@@ -159,6 +160,10 @@ class _Tracer:
         for node in graph.nodes:
             values |= self._build(node, [values.get(name) for name in node.inputs], is_nested=True)
         return [values[value.name] for value in graph.outputs]
+
+    def node_of(self, origin: int | None) -> str:
+        op_type, name = ("", "") if origin is None else self._origins[origin].nodes[-1]
+        return f"{op_type} node {name!r}" if op_type else "the model"
 
     def entropy(self) -> tuple[Tensor, int]:
         self._draws += 1

@@ -52,6 +52,12 @@ def stored(x: Tensor, resident: bool = False) -> Tensor:
     return make(p.Store(resident), [x], x.shape, x.dtype)
 
 
+def together(*tensors: Tensor) -> list[Tensor]:
+    """Returns the tensors such that whichever is needed first has all of them computed."""
+    each = list(map(stored, tensors))
+    return [make(p.Store(), [x, *each], x.shape, x.dtype) for x in each]
+
+
 def eq(a: TensorLike, b: TensorLike) -> Tensor:
     return apply("eq", a, b)
 

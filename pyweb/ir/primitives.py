@@ -129,6 +129,7 @@ class Store(Primitive):
     """The identity. Its input is computed once, and is not fused into what follows.
 
     `resident` keeps a constant as it is in GPU memory: what follows is then computed in every run.
+    Any further inputs only order the work: they are computed along with the first.
     """
 
     resident: bool = False
@@ -461,6 +462,29 @@ class LinearAttention(Primitive):
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         return recurrences.linear_attention(self, *map(_wide, inputs))
+
+
+@dataclass(frozen=True, eq=False)
+class LinearRecurrence(Primitive):
+    """Takes T linear steps of a state (a, b), and returns all of its values, [T + 1, 2, B, H].
+
+    Its inputs are the first state [2, B, H], what each step first adds to a [T, B, H], factors
+    [T, B, G + 2, 2, H] and, unless G is 0, weights [G, H, H]. Each pair of factors gives an
+    elementwise linear form of a and b. The last two are the next a and b. The others are multiplied
+    by their weights, and added to the next a. Gradients flow back through a `Recurrence` so.
+    """
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        first, added, factors, *weights = inputs
+        states = [first]
+        for more, own in zip(added, factors, strict=True):
+            forms = (
+                own[:, :, 0] * (states[-1][0] + more)[:, None]
+                + own[:, :, 1] * states[-1][1][:, None]
+            )
+            fed_back = np.tensordot(forms[:, :-2], weights[0], 2) if weights else 0
+            states.append(np.stack([forms[:, -2] + fed_back, forms[:, -1]]))
+        return np.stack(states)
 
 
 @dataclass(frozen=True, eq=False)

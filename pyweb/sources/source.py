@@ -54,6 +54,11 @@ class Source(ABC):
         """The bytes that have been fetched so far."""
         return sum(blob.size for blob in self._blobs.values())
 
+    @property
+    def locations(self) -> list[str]:
+        """Those of the external data files that have been fetched."""
+        return [location for location in self._blobs if location is not None]
+
     def files(self) -> list[MappedFile]:
         """Returns the files on disk that have been opened so far."""
         return [blob for blob in self._blobs.values() if isinstance(blob, MappedFile)]

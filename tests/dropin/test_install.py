@@ -70,7 +70,7 @@ def test_onnxruntimes_values_options_and_bindings_work(insisting):
     session = InferenceSession(DATA, options)
     assert session.get_inputs()[0].shape == [2, 3]
     (y,) = session.run_with_ort_values(None, {"x": value(X)})
-    binding, into, also = session.io_binding(), np.zeros_like(X), value(np.zeros_like(X))
+    binding, into, also = onnxruntime.IOBinding(session), np.zeros_like(X), value(np.zeros_like(X))
     binding.bind_input("x", "cpu", 0, np.float32, X.shape, X.ctypes.data)
     binding.bind_output("y", "cpu", 0, np.float32, X.shape, into.ctypes.data)
     session.run_with_iobinding(binding)

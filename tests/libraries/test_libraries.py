@@ -1,6 +1,7 @@
 """Libraries that import onnxruntime, unchanged, with and without `pyweb.install`."""
 
 import numpy as np
+import onnxruntime
 import pytest
 from huggingface_hub import hf_hub_download
 
@@ -40,12 +41,13 @@ def test_fastembed(on_both):
     assert_close(*on_both(lambda: list(TextEmbedding(name).embed(SENTENCES))), 1e-4)
 
 
-def test_sentence_transformers(on_both, exported):
+def test_sentence_transformers(on_both):
     from sentence_transformers import SentenceTransformer
 
-    folder = str(exported("sentence-transformers/all-MiniLM-L6-v2"))
-    work = lambda: SentenceTransformer(folder, backend="onnx").encode(SENTENCES)  # noqa: E731
-    assert_close(*on_both(work), 1e-4)
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    assert_close(
+        *on_both(lambda: SentenceTransformer(name, backend="onnx").encode(SENTENCES)), 1e-4
+    )
 
 
 @pytest.mark.parametrize("use_io_binding", [False, True])
@@ -67,7 +69,7 @@ def test_optimum_classifies(on_both, exported, use_io_binding):
     ("task", "name"),
     [
         ("text-generation", "distilbert/distilgpt2"),
-        ("text2text-generation", "google/flan-t5-small"),
+        ("text2text-generation", "google-t5/t5-small"),
     ],
 )
 def test_optimum_generates(on_both, exported, task, name):
@@ -98,12 +100,21 @@ def test_kokoro(on_both, tmp_path):
     model, voices = tmp_path / "model.onnx", tmp_path / "voices.npz"
     model.write_bytes(with_exact_zeros(hf_hub_download(KOKORO, "onnx/model.onnx")))
     np.savez(voices, seeded=np.tile(noise(1, 256) / 10, (510, 1, 1)))
-    ours, theirs = on_both(
-        lambda: Kokoro(str(model), str(voices)).create(SAID, "seeded", trim=False)[0]
-    )
-    assert ours.shape == theirs.shape
-    print("log-mel distance", distance := abs(log_mel(ours) - log_mel(theirs)).mean())
-    assert distance < 0.33  # as far as onnxruntime's optimization levels are apart
+
+    def spectrum(kokoro):
+        return log_mel(kokoro.create(SAID, "seeded", trim=False)[0])
+
+    ours, _ = on_both(lambda: spectrum(Kokoro(str(model), str(voices))))
+    theirs = []
+    for level in onnxruntime.GraphOptimizationLevel.__members__.values():
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = level
+        session = onnxruntime.InferenceSession(model, options)
+        theirs.append(spectrum(Kokoro.from_session(session, str(voices))))
+    nearest = min(abs(ours - x).mean() for x in theirs)
+    apart = max(abs(a - b).mean() for a in theirs for b in theirs)
+    print("log-mel distance", nearest, "and of onnxruntime from itself", apart)
+    assert nearest <= apart
 
 
 def test_onnx_asr(on_both, exported, tmp_path):

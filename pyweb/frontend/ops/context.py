@@ -14,6 +14,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn, Protocol, cast
 
+from pyweb.errors import UnsupportedError
 from pyweb.frontend.graph import INTERNAL, Graph, Node, ValueInfo
 from pyweb.ir import dims, dtypes
 from pyweb.ir import primitives as p
@@ -22,11 +23,13 @@ from pyweb.ir.dtypes import Array
 from pyweb.ir.evaluate import evaluate
 from pyweb.ir.float_sizes import whole_numbers
 from pyweb.ir.function import HostFunction
-from pyweb.ir.functions import stored
+from pyweb.ir.functions import stack, stored
 from pyweb.ir.inputs import Inputs
 from pyweb.ir.tensor import SMALL, Tensor, as_tensor, make
 from pyweb.ir.traversal import is_constant, walk
-from pyweb.ir.values import OpenItems, Slices, Value
+from pyweb.ir.values import Nothing, OpenItems, Slices, Value
+
+_MOST_UNROLLED = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +76,10 @@ Request = ReadRequest | SequenceRequest | BranchRequest | LoopRequest | HostRequ
 class Tracer(Protocol):
     inputs: Inputs
     is_ahead_of_time: bool
+    is_differentiating: bool  # if so, no float may pass from one function to the next
+
+    def node_of(self, origin: int | None) -> str:
+        """Returns the node that a tensor of this origin belongs to, for a message."""
 
     def answer(self) -> Any:
         """Counts a question of the current node, and returns its answer, or None if it has none."""
@@ -122,6 +129,8 @@ def _ask(request: Request) -> list[Any]:
 
 def settled(read: Tensor, *kept: Tensor) -> list[Tensor]:
     """Returns the tensors once computed: the first on the host, and the others where they are."""
+    if tracer().is_differentiating:
+        return [*_ask(ReadRequest(read)), *kept]
     return _ask(ReadRequest(read, kept))
 
 
@@ -162,6 +171,8 @@ def loop(
 
     After no turn at all, a stack is `Nothing`.
     """
+    if tracer().is_differentiating:
+        return _unrolled(body, count, condition, states)
     captured = tuple(map(_resident_if_large, body.captured))
     return _ask(
         LoopRequest(
@@ -172,6 +183,26 @@ def loop(
             captured=captured,
         )
     )
+
+
+def _unrolled(
+    body: Body, count: Tensor | None, condition: Tensor | None, states: Sequence[Value]
+) -> list[Any]:
+    """Does what `loop` does, by tracing every turn in place."""
+    turns = _MOST_UNROLLED + 1 if count is None else int(known_size(count))
+    going: Any = as_tensor(True, dtypes.BOOL) if condition is None else condition
+    carried, entries = list(map(as_listed, states)), list[Any]()
+    while len(entries) < turns and (condition is None or branch(going)):
+        if len(entries) == _MOST_UNROLLED:
+            raise UnsupportedError(f"a gradient passes through at most {_MOST_UNROLLED} turns")
+        going, *results = body(as_tensor(len(entries), dtypes.INT64), going, *carried)
+        carried = results[: len(carried)]
+        entries.append(results[len(carried) :])
+    stacks = range(len(body.graph.outputs) - 1 - len(carried))
+    return [
+        *carried,
+        *(stack([x[i] for x in entries], 0) if entries else Nothing() for i in stacks),
+    ]
 
 
 def recur(

@@ -149,6 +149,8 @@ def build(node: Node, inputs: Sequence[Value | None]) -> dict[str, Value]:
         arguments = _arguments(operator, node, inputs)
         result = operator.function(*arguments.args, **arguments.kwargs)
     except (OperandError, Error) as error:
+        if node.op_type == "Traced":  # it is no node of the model's, and those have been named
+            raise
         raise type(error)(f"{node.originals[-1]}: {str(error).rstrip('.')}.") from None
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         given = ", ".join(

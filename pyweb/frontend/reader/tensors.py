@@ -45,7 +45,7 @@ async def read_weight(message: Message, source: Source) -> Array | LazyArray:
         dtype = dtypes.from_code(message.integer(TensorProto.DATA_TYPE))
         shape = _checked_shape(message.integers(TensorProto.DIMS))
         count = math.prod(shape)
-        needed = -(-count * (dtype.packed or dtype.bits) // 8)  # bytes, rounded up
+        needed = _stored_size(count, dtype)
         raw = None if dtype is dtypes.STRING else await _raw_data(message, needed, source)
         if isinstance(raw, Extent):
             blob, start, end = raw
@@ -156,3 +156,14 @@ async def read_sparse_tensor(message: Message, source: Source) -> Array:
         name = message.message(SparseTensorProto.VALUES).text(TensorProto.NAME)
         raise ModelError(f"sparse tensor {name!r}: {error}.") from None
     return dense
+
+
+async def stored_bytes(message: Message, source: Source) -> Extent:
+    """Returns where the bytes of a valid tensor with external data lie."""
+    dtype = dtypes.from_code(message.integer(TensorProto.DATA_TYPE))
+    count = math.prod(_checked_shape(message.integers(TensorProto.DIMS)))
+    return await _external_data(message, _stored_size(count, dtype), source)
+
+
+def _stored_size(count: int, dtype: DType) -> int:
+    return -(-count * (dtype.packed or dtype.bits) // 8)

@@ -1,7 +1,7 @@
 """Protocol Buffers' wire format, read in place: byte fields are views, never copies."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -119,6 +119,15 @@ async def skim(whole: Extent, path: Sequence[int]) -> "Message":
         fields.setdefault(number, []).append(value)
         at = extent.end
     return Message(fields)
+
+
+async def fields_in(message: Extent) -> AsyncIterator[tuple[int, Extent, Extent]]:
+    """Yields each field of a valid message: its number, all of its bytes, and its payload."""
+    blob, at, last = message
+    while at < last:
+        number, _, start, end = _field(await blob.read(at, min(at + _LONGEST_HEADER, last)), 0)
+        yield number, Extent(blob, at, at + end), Extent(blob, at + start, at + end)
+        at += end
 
 
 class Message:

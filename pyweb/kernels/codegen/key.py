@@ -88,6 +88,7 @@ class ProgramKey:
     epilogue: Epilogue
     inputs: tuple[BufferType, ...]
     output: BufferType
+    reads_output: bool  # as if it were one more input
     uniforms: int
     reports_faults: bool
     features: tuple[str, ...]
@@ -107,6 +108,7 @@ class _KeyBuilder:
     def __init__(self, step: Step, choice: Choice, faults: list[Pick]) -> None:
         self.uniforms: list[Size] = []
         self._inputs = step.inputs
+        self._read = [*step.inputs, step.overwrites]
         self._step = step
         self._choice = choice
         self._faults = faults
@@ -133,6 +135,7 @@ class _KeyBuilder:
             epilogue=epilogue,
             inputs=tuple(BufferType(x.dtype, x.bits, x in self._vectors) for x in self._inputs),
             output=BufferType(step.output.dtype, step.output.bits, step.stores_quads),
+            reads_output=step.overwrites is not None,
             uniforms=len(self.uniforms),
             reports_faults=any(x.extents for x in (epilogue.formula, *operands.values())),
             features=choice.features,
@@ -193,7 +196,7 @@ class _KeyBuilder:
             picks.append((self._term(pick.size), self._digits(pick.modes), code))
             if not pick.clamped:
                 self._faults.append(pick)
-        binding = self._inputs.index(part.storage) if part.storage else 0
+        binding = self._read.index(part.storage) if part.storage else 0
         address = self._address(part.layout, access)
         return Instruction(
             part.op, part.dtype, args, address=address, binding=binding, picks=tuple(picks)

@@ -55,6 +55,7 @@ def _text(key: ProgramKey) -> str:
         "parts/bindings.wgsl",
         inputs=[_described(x, reads_halves="f16" in key.features) for x in key.inputs],
         output=_described(key.output),
+        reads_output=key.reads_output,
         uniforms=key.uniforms,
         reports_faults=key.reports_faults,
     )

@@ -44,7 +44,8 @@ class Step:
     """`kernel` computes a result for each element of `shape`; `epilogue` turns it into the output.
 
     The output is dense, with its axes nested in `order`. The template knows the `operands` by their
-    names. `origins` are those of the tensors that the step computes.
+    names. `origins` are those of the tensors that the step computes. A step that `overwrites` a
+    storage has its buffer as the output, and reads it through that.
     """
 
     kernel: Kernel
@@ -54,11 +55,13 @@ class Step:
     epilogue: Expr
     output: Storage
     origins: frozenset[int]
+    overwrites: Storage | None = None
 
     @property
     def inputs(self) -> list[Storage]:
         exprs = [*(operand.expr for operand in self.operands.values()), self.epilogue]
-        return list(dict.fromkeys(storage for expr in exprs for storage in expr.storages))
+        read = dict.fromkeys(storage for expr in exprs for storage in expr.storages)
+        return [storage for storage in read if storage is not self.overwrites]
 
     @property
     def output_layout(self) -> Layout:

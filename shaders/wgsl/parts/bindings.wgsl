@@ -50,6 +50,10 @@ fn read{{ i }}_quad(at: u32) -> {{ b.quad }} {
   {% endif %}
 {% endfor %}
 
+{% if reads_output %}
+fn read{{ inputs | length }}(at: u32) -> {{ output.register }} { return output[at >> 2u][at & 3u]; }
+fn read{{ inputs | length }}_quad(at: u32) -> {{ output.quad }} { return output[at >> 2u]; }
+{% endif %}
 {% if output.vector %}
 fn write_quad(at: u32, v: {{ output.quad }}) {
   {% if output.bits == 32 %}

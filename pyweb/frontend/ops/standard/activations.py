@@ -6,6 +6,7 @@ from pyweb.frontend.ops.registry import one_of, op, wide
 from pyweb.ir import dtypes
 from pyweb.ir.functions import clip, where, widened
 from pyweb.ir.tensor import Tensor, TensorLike, apply
+from pyweb.library import recurrent
 
 
 @op("Relu")
@@ -57,7 +58,7 @@ def hard_swish(x: Tensor) -> Tensor:
 
 @op("Softplus")
 def softplus(x: Tensor) -> Tensor:
-    return relu(x) + apply("log1p", apply("exp", -abs(x)))
+    return recurrent.softplus(x)
 
 
 @op("Softsign")

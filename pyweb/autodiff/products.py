@@ -1,0 +1,32 @@
+"""The gradient of a matrix product."""
+
+from collections.abc import Sequence
+
+from pyweb.autodiff.reverse import rule, summed_to
+from pyweb.ir import functions as f
+from pyweb.ir import primitives as p
+from pyweb.ir.dims import prod, same
+from pyweb.ir.tensor import Tensor
+
+
+def _transposed(matrix: Tensor) -> Tensor:
+    """Returns a transpose. One of quantized weights is widened in each run, and never kept."""
+    flipped = matrix.move(-1, -2)
+    if isinstance(matrix.op, p.Dequantize):
+        return f.gather(flipped, f.iota(flipped.shape[0], live=True), clamped=True)
+    return flipped
+
+
+@rule(p.MatMul)
+def matmul(y: Tensor, op: p.MatMul, gradient: Tensor) -> Sequence[Tensor | None]:
+    a, b = y.inputs
+    by_a = None if a.is_constant else summed_to(f.matmul(gradient, _transposed(b)), a.shape)
+    if b.is_constant:
+        return [by_a]
+    if all(same(size, 1) for size in b.shape[:-2]):  # one product then sums over the batch too
+        rows = prod(y.shape[:-1])
+        a, gradient = a.reshape(rows, a.shape[-1]), gradient.reshape(rows, y.shape[-1])
+        if isinstance(b.op, p.Permute):  # its gradient is then computed in the layout that it has
+            return [by_a, f.matmul(gradient.move(0, 1), a).move(0, 1).reshape(*b.shape)]
+        return [by_a, f.matmul(a.move(0, 1), gradient).reshape(*b.shape)]
+    return [by_a, summed_to(f.matmul(a.move(-1, -2), gradient), b.shape)]

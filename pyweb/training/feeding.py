@@ -1,0 +1,71 @@
+"""Checks a batch, and fills in the inputs that a language model needs only for generating."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pyweb.api.values import OrtValue
+from pyweb.engine.feeds import Interface, as_array
+from pyweb.errors import InputError, UnsupportedError
+from pyweb.frontend.decoder import Decoder
+from pyweb.frontend.model import Model
+from pyweb.runtime.arrays import DeviceArray
+
+_MADE_UP_SIZES = (2, 32)  # of a dynamic first axis, and of any other
+
+
+class Feeder:
+    """`model` has the user's inputs. `labels` counts the arrays that the loss takes, if it is set."""
+
+    def __init__(self, model: Model, *, labels: int | None) -> None:
+        self.interface, self._inputs, self._labels = Interface(model), model.inputs, labels
+        self._decoder: Decoder | None = None
+        with contextlib.suppress(UnsupportedError):
+            self._decoder = Decoder.find(model)
+
+    def feeds(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        if isinstance(given, Mapping):
+            given = {k: x._value if isinstance(x, OrtValue) else x for k, x in given.items()}
+            given = self._without_a_past(given) | given
+        return self.interface.feeds(given)
+
+    def labels(self, given: Any) -> list[Any]:
+        arrays = [] if given is None else list(given) if isinstance(given, tuple) else [given]
+        if self._labels not in (None, len(arrays)):
+            wanted = "one array of labels" if self._labels else "no labels, being an output"
+            raise InputError(f"this loss takes {wanted}.")
+        return list(map(_label_array, arrays))
+
+    def made_up(self) -> dict[str, Any]:
+        """Returns inputs of ones. Only their types and ranks matter."""
+        arrays: dict[str, Any] = {}
+        for x in self._inputs:
+            shape = [
+                n if isinstance(n, int) else _MADE_UP_SIZES[bool(i)]
+                for i, n in enumerate(x.shape or ())
+            ]
+            ones = np.ones(shape, x.dtype.numpy if x.dtype else np.float32)
+            arrays[x.name] = [ones] if "seq" in x.containers else ones
+        return arrays | self._without_a_past(arrays)
+
+    def _without_a_past(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        decoder, shape = self._decoder, np.shape(given.get("input_ids", ()))
+        if not decoder or not decoder.takes_pasts or len(shape) != 2 or not all(shape):
+            return {}
+        feeds = decoder.feeds(np.zeros(shape, np.int64), [0] * shape[0])  # type: ignore[arg-type]
+        feeds = {name: feeds[name] for name in decoder.inputs if name != "input_ids"}
+        return feeds | {
+            x.past: np.zeros((shape[0], x.heads, 0, x.width), x.dtype.numpy) for x in decoder.cache
+        }
+
+
+def _label_array(given: Any) -> Any:
+    value = given._value if isinstance(given, OrtValue) else given
+    if isinstance(value, DeviceArray):
+        return value
+    array = as_array("the labels", value)
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"the labels are {array.dtype}. Pass numbers.")
+    return array.astype(np.int64 if array.dtype.kind in "iu" else np.float32)
