@@ -94,6 +94,12 @@ class Model:
         return Model(graph, graph, options)
 
     @staticmethod
+    def empty(*, for_numpy: bool) -> "Model":
+        """Returns a model with nothing in it, for an engine that runs only Python's functions."""
+        model = Model.without_nodes((), (), {})
+        return dataclasses.replace(model, options=dataclasses.replace(model.options, for_numpy=for_numpy))
+
+    @staticmethod
     def as_spelled(graph: Graph, inputs: Sequence[ValueInfo]) -> "Model":
         """Returns a model that can be looked at, and not traced, with only these inputs."""
         graph = dataclasses.replace(graph, inputs=tuple(inputs))
