@@ -9,10 +9,10 @@ import argparse
 import dataclasses
 import functools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
@@ -28,6 +28,10 @@ from .graphs import SUITE
 from .models import MODELS, RealModel
 from .offline.driver import CHIPS
 from .stepwise import STEPWISE
+from .training import command as training
+from .training.networks import TASKS
+
+T = TypeVar("T")
 
 # A model, as bytes or by its location, and its feeds. None takes the feeds from the flags.
 Workload = tuple[bytes | str, dict[str, Any] | None]
@@ -38,6 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--models", action="store_true", help="time the real models in place of the suite")
     add("--language", action="store_true", help="time SmolLM2's prompt and decoding instead")
+    add("--training", action="store_true", help="time training steps beside tinygrad's instead")
     add("--cold", action="store_true", help="also time the first result, in new processes")
     add("--fetch", action="store_true", help="only fetch or export the real models into the cache")
     add(
@@ -70,12 +75,21 @@ def _select_workloads(arguments: argparse.Namespace) -> dict[str, Callable[[], W
         cases |= STEPWISE
     if arguments.models or arguments.fetch:
         cases = {name: functools.partial(_real_workload, model) for name, model in MODELS.items()}
-    if not any(arguments.k in name for name in cases):
-        raise pyweb.InputError(f"no case is called {arguments.k!r}. There are {list(cases)}.")
-    return {name: build for name, build in cases.items() if arguments.k in name}
+    return _containing(arguments.k, cases)
+
+
+def _containing(text: str, cases: Mapping[str, T]) -> dict[str, T]:
+    if not any(text in name for name in cases):
+        raise pyweb.InputError(f"no case is called {text!r}. There are {list(cases)}.")
+    return {name: case for name, case in cases.items() if text in name}
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    if arguments.offline:
+        _refuse(arguments, ("adapter", "browser", "chart", "cold"), beside="--offline")
+    if arguments.training:
+        _training(arguments)
+        return 0
     workloads = _select_workloads(arguments)
     if arguments.fetch:
         for build in workloads.values():
@@ -111,22 +125,49 @@ def _given_workload(
     return session, str(Inspector(session).model_path()), feeds_for(session, arguments)
 
 
-def _offline(builders: dict[str, Callable[[], Workload]], arguments: argparse.Namespace) -> None:
-    from .offline import compare, report
+def _training(arguments: argparse.Namespace) -> None:
+    if arguments.model:
+        raise pyweb.InputError("--training times its own networks, and takes no model.")
+    flags = ("models", "language", "cold", "fetch", "browser", "chart")
+    _refuse(arguments, flags, beside="--training")
+    _check_targets(arguments, sources=[])
+    tasks = {name: build() for name, build in _containing(arguments.k, TASKS).items()}
+    if arguments.offline:
+        from .offline.compare import compile_training
 
-    _refuse(arguments, ("adapter", "browser", "chart", "cold"), beside="--offline")
+        options = session_options(arguments)
+        _on_each_chip(lambda chip: compile_training(chip, tasks, options), arguments)
+    else:
+        with needing("training-bench"):
+            training.execute(tasks, arguments)
+
+
+def _offline(builders: dict[str, Callable[[], Workload]], arguments: argparse.Namespace) -> None:
+    from .offline import compare
+
     workloads = {}
     for name, build in {} if arguments.language else builders.items():
         model, feeds = build()
         if feeds is None:
             _session, model, feeds = _given_workload(model, arguments)
         workloads[name] = model, feeds
-    options, repeats, outcomes = session_options(arguments), arguments.repeats, []
-    for chip in arguments.chip or list(CHIPS)[:2]:
+    options, repeats = session_options(arguments), arguments.repeats
+
+    def measure(chip: str) -> Any:
         if arguments.language:
-            outcomes.append(compare.compare_language_model(chip, options, repeats=repeats))
-        else:
-            outcomes.append(compare.compare(chip, workloads, options, repeats=repeats))
+            return compare.compare_language_model(chip, options, repeats=repeats)
+        return compare.compare(chip, workloads, options, repeats=repeats)
+
+    _on_each_chip(measure, arguments)
+
+
+def _on_each_chip(measure: Callable[[str], Any], arguments: argparse.Namespace) -> None:
+    """Prints what a function measures on the stub driver, and writes it as JSON if asked."""
+    from .offline import report
+
+    outcomes = []
+    for chip in arguments.chip or list(CHIPS)[:2]:
+        outcomes.append(measure(chip))
         print(outcomes[-1], end="\n\n")
     print(report.NOTICE)
     if arguments.json:

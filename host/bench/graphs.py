@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 Workload = tuple[bytes, dict[str, Any]]
 
 
-class _GraphBuilder:
+class GraphBuilder:
     """Builds a model and its feeds. Each method adds to it, and returns a value's name."""
 
     def __init__(self) -> None:
@@ -49,10 +49,29 @@ class _GraphBuilder:
         return self("Conv", x, weights, bias, group=group, pads=pads, strides=strides)
 
     def attention(self, q: str, k_transposed: str, v: str, *, depth: int) -> str:
-        scale = self.constant(np.array(math.sqrt(depth), np.float32))
+        scale = self("Constant", value_float=math.sqrt(depth))
         return self(
             "MatMul", self("Softmax", self("Div", self("MatMul", q, k_transposed), scale)), v
         )
+
+    def encoder_layer(self, x: str, shape: tuple[int, int, int], *, heads: int) -> str:
+        """Adds one of BERT's layers, for an `x` of the shape [batch, tokens, width]."""
+        batch, tokens, width = shape
+        split = self.constant(np.array([batch, tokens, heads, width // heads], np.int64))
+        q, k_transposed, v = (
+            self("Transpose", self("Reshape", self.linear(x, width, width), split), perm=order)
+            for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
+        )
+        mixed = self.attention(q, k_transposed, v, depth=width // heads)
+        mixed = self("Transpose", mixed, perm=[0, 2, 1, 3])
+        mixed = self("Reshape", mixed, self.constant(np.array(shape, np.int64)))
+        x = self.norm(self("Add", x, self.linear(mixed, width, width)), width)
+        hidden = self("Gelu", self.linear(x, width, 4 * width))
+        return self.norm(self("Add", x, self.linear(hidden, 4 * width, width)), width)
+
+    def norm(self, x: str, width: int) -> str:
+        scale = self.constant(np.ones(width, np.float32))
+        return self("LayerNormalization", x, scale, self.weight(width))
 
     def finish(self, output: str) -> Workload:
         value = helper.make_tensor_value_info
@@ -64,49 +83,36 @@ class _GraphBuilder:
 
 
 def _matmul(m: int, k: int, n: int) -> Workload:
-    g = _GraphBuilder()
+    g = GraphBuilder()
     return g.finish(g("MatMul", g.input(m, k), g.weight(k, n, fan_in=k)))
 
 
 def _conv(image: Sequence[int], weights: Sequence[int]) -> Workload:
-    g = _GraphBuilder()
+    g = GraphBuilder()
     return g.finish(g.conv(g.input(*image), weights, group=image[1] // weights[1]))
 
 
 def _unary(op_type: str, *shape: int, **attributes: Any) -> Workload:
-    g = _GraphBuilder()
+    g = GraphBuilder()
     return g.finish(g(op_type, g.input(*shape), **attributes))
 
 
 def _attention(tokens: int) -> Workload:
-    g = _GraphBuilder()
+    g = GraphBuilder()
     q, k, v = (g.input(1, 8, tokens, 64) for _ in range(3))
     return g.finish(g.attention(q, g("Transpose", k, perm=[0, 1, 3, 2]), v, depth=64))
 
 
 def _bert(layers: int = 6, tokens: int = 128, width: int = 384, heads: int = 12) -> Workload:
-    g = _GraphBuilder()
-    split_shape = g.constant(np.array([1, tokens, heads, width // heads], np.int64))
-    joined_shape = g.constant(np.array([1, tokens, width], np.int64))
-    ones = g.constant(np.ones(width, np.float32))
+    g = GraphBuilder()
     x = g.input(1, tokens, width)
     for _ in range(layers):
-        q, k_transposed, v = (
-            g("Transpose", g("Reshape", g.linear(x, width, width), split_shape), perm=order)
-            for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
-        )
-        mixed = g(
-            "Transpose", g.attention(q, k_transposed, v, depth=width // heads), perm=[0, 2, 1, 3]
-        )
-        x = g("Add", x, g.linear(g("Reshape", mixed, joined_shape), width, width))
-        x = g("LayerNormalization", x, ones, g.weight(width))
-        x = g("Add", x, g.linear(g("Gelu", g.linear(x, width, 4 * width)), 4 * width, width))
-        x = g("LayerNormalization", x, ones, g.weight(width))
+        x = g.encoder_layer(x, (1, tokens, width), heads=heads)
     return g.finish(x)
 
 
 def _resnet(stages: Sequence[int] = (3, 4, 6, 3)) -> Workload:
-    g = _GraphBuilder()
+    g = GraphBuilder()
     x = g("Relu", g.conv(g.input(1, 3, 224, 224), (64, 3, 7, 7), stride=2))
     x, channels = g("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4), 64
     for stage, blocks in enumerate(stages):

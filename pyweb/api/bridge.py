@@ -14,15 +14,16 @@ import js
 import numpy as np
 from pyodide.ffi import jsnull, to_js
 
-import pyweb
 from pyweb.api.exporting import Exporter
 from pyweb.api.inspection import Inspector
-from pyweb.api.options import TUNING_FILE, settings_of
+from pyweb.api.options import TUNING_FILE, GraphOptimizationLevel, SessionOptions, settings_of
+from pyweb.api.session import InferenceSession
 from pyweb.diagnostics import tuning_file
 from pyweb.diagnostics.explain import KernelReport
 from pyweb.engine import description
 from pyweb.engine.engine import Engine
 from pyweb.engine.remote import RemotePlanner
+from pyweb.errors import Error, InputError
 from pyweb.frontend.decoder import Candidates
 from pyweb.ir import dtypes
 from pyweb.ir.inputs import OnDevice
@@ -34,10 +35,10 @@ _MOST_MADE_UP = 2**28  # bytes of one input
 
 class _Model:
     def __init__(
-        self, source: BrowserSource, options: pyweb.SessionOptions, planner: RemotePlanner
+        self, source: BrowserSource, options: SessionOptions, planner: RemotePlanner
     ) -> None:
         self.source, self.options, self.planner = source, options, planner
-        self.session: pyweb.InferenceSession | None = None  # which the inspector times
+        self.session: InferenceSession | None = None  # which the inspector times
 
     def feeds(self, request: Any) -> dict[str, Any]:
         """Returns the inspector's made-up inputs, which are too large to be made on the page."""
@@ -48,7 +49,7 @@ class _Model:
         interface = self.planner.engine.interface
         dtype = interface.input(name).dtype or dtypes.FLOAT32
         if (size := math.prod(shape) * dtype.numpy.itemsize * max(items, 1)) > _MOST_MADE_UP:
-            raise pyweb.InputError(
+            raise InputError(
                 f"input {name!r} would take {size // 10**6:,} MB, and the inspector makes up at"
                 f" most {_MOST_MADE_UP // 10**6}. Choose smaller sizes."
             )
@@ -72,7 +73,7 @@ async def handle(method: str, number: int, request: Any, progress: Any) -> Any:
         answer: dict[str, Any] = {"value": value}
     except MemoryError:
         answer = {"error": {"name": "OutOfMemoryError", "message": "Python has no memory left."}}
-    except pyweb.Error as error:
+    except Error as error:
         answer = {"error": {"name": type(error).__name__, "message": str(error)}}
     return to_js(answer, dict_converter=js.Object.fromEntries, create_pyproxies=False)
 
@@ -102,13 +103,13 @@ def _given(value: Any) -> Any:
 
 
 async def _open(number: int, request: Any, progress: Any) -> str:
-    options = pyweb.SessionOptions()
+    options = SessionOptions()
     for key, value in request.entries:
         options.add_session_config_entry(key, value)
     for name, size in request.freeDimensions:
         options.add_free_dimension_override_by_name(name, size)
     if not request.rewrites:
-        options.graph_optimization_level = pyweb.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.graph_optimization_level = GraphOptimizationLevel.ORT_DISABLE_ALL
     external = {file.path: file.data for file in request.externalData}
     source = BrowserSource(request.model, progress, external)
     target = await _target(getattr(request, "target", None), options)
@@ -124,7 +125,7 @@ async def _open(number: int, request: Any, progress: Any) -> str:
     return json.dumps(described | {"downloads": source.versions()})
 
 
-async def _target(adapter: Any, options: pyweb.SessionOptions) -> Target:
+async def _target(adapter: Any, options: SessionOptions) -> Target:
     if adapter is None:
         return NUMPY
     place = options._entries.get(TUNING_FILE)
@@ -180,7 +181,7 @@ async def _call(model: _Model, request: Any) -> Any:
 async def _inspect(model: _Model, request: Any) -> Any:
     if not model.session:
         source: Any = model.source
-        model.session = await pyweb.InferenceSession.create(source, model.options, device="webgpu")
+        model.session = await InferenceSession.create(source, model.options, device="webgpu")
     inspector, feeds = Inspector(model.session), model.feeds(request)
     found, costs = await inspector.explain_async(feeds), await inspector.profile_async(feeds)
 

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-import pyweb
 from pyweb._waiting import IN_BROWSER
+from pyweb.api.options import SessionOptions
+from pyweb.api.session import InferenceSession
+from pyweb.errors import Error
 
 # The "outputs" of each run and whether any work was "on_host"; or an "error" and its "run".
 Answer = dict[str, Any]
@@ -45,18 +47,18 @@ async def run_cases(request: str, models: Iterable[Any]) -> str:
 async def _run(case: dict[str, Any], model: Any) -> Answer:
     outputs, session = [], None
     try:
-        options = pyweb.SessionOptions()
+        options = SessionOptions()
         options.add_session_config_entry("pyweb.variants", case["variants"])
         if IN_BROWSER:
             from pyweb.sources.browser import BrowserSource
 
             model = BrowserSource(model, None)
-        with await pyweb.InferenceSession.create(model, options, device=case["device"]) as session:
+        with await InferenceSession.create(model, options, device=case["device"]) as session:
             for feeds in case["feeds"]:
                 decoded = {name: decode(x) for name, x in feeds.items()}
                 outputs.append(encode(await session.run_async(None, decoded)))
             return {"outputs": outputs, "on_host": bool(session.stats.host_nodes)}
     except Exception as error:  # a case that breaks pyweb itself is a result like any other
-        kind = "" if isinstance(error, pyweb.Error) else "unexpected "
+        kind = "" if isinstance(error, Error) else "unexpected "
         run = None if session is None else len(outputs)
         return {"error": f"{kind}{type(error).__name__}: {error}", "run": run}

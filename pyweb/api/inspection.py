@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pyweb._waiting import block
+from pyweb.api.device import Device
 from pyweb.api.session import InferenceSession
 from pyweb.devices.protocol import Adapter
 from pyweb.diagnostics.ceilings import Ceilings, ceilings
@@ -17,7 +18,7 @@ from pyweb.diagnostics.profile import Cost, profile
 from pyweb.diagnostics.timeline import Timeline
 from pyweb.diagnostics.tuner import Trial
 
-__all__ = ["Inspector", "Timeline", "Trial", "adapters"]
+__all__ = ["Inspector", "KernelReport", "Timeline", "Trial", "adapters", "compile_kernel"]
 
 Feeds = Mapping[str, Any]
 
@@ -27,6 +28,11 @@ def adapters() -> list[Adapter]:
     from pyweb.devices import native
 
     return native.adapters()
+
+
+def compile_kernel(device: Device, kernel: KernelReport) -> None:
+    """Has the driver compile one dispatch's program, unless it has already."""
+    block(device._programs.get([kernel.program]))
 
 
 class Inspector:
@@ -56,11 +62,6 @@ class Inspector:
 
     async def explain_async(self, feeds: Feeds) -> Explanation:
         return await explain(self._engine, feeds)
-
-    def compile(self, kernel: KernelReport) -> None:
-        """Has the driver compile one dispatch's program, unless it has already."""
-        assert self._session.device
-        block(self._session.device._programs.get([kernel.program]))
 
     def profile(self, feeds: Feeds, *, repeats: int, timeline: Timeline) -> list[Cost] | None:
         return block(profile(self._engine, feeds, repeats=repeats, timeline=timeline))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pyweb.engine.engine import Engine
-from pyweb.plan.schema import Cause, Dispatch, GpuStage, HostNode, Program
+from pyweb.plan.schema import Cause, Dispatch, GpuStage, HostNode, Plan, Program
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +58,11 @@ class Explanation:
 
 async def explain(engine: Engine, feeds: Mapping[str, Any]) -> Explanation:
     """Plans the model. It is only run if its data decides what follows."""
-    plans = await engine.plans_for(feeds)
+    return explanation_of(engine, await engine.plans_for(feeds))
+
+
+def explanation_of(engine: Engine, plans: Mapping[Plan, list[int]]) -> Explanation:
+    """Describes the plans that a run goes through, each with its registers."""
     stages = {stage: registers for plan, registers in plans.items() for stage in plan.gpu_stages}
     weights = {weight.name: weight.size for stage in stages for weight in stage.weights}
     live = [

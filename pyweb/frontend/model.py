@@ -97,7 +97,9 @@ class Model:
     def empty(*, for_numpy: bool) -> "Model":
         """Returns a model with nothing in it, for an engine that runs only Python's functions."""
         model = Model.without_nodes((), (), {})
-        return dataclasses.replace(model, options=dataclasses.replace(model.options, for_numpy=for_numpy))
+        return dataclasses.replace(
+            model, options=dataclasses.replace(model.options, for_numpy=for_numpy)
+        )
 
     @staticmethod
     def as_spelled(graph: Graph, inputs: Sequence[ValueInfo]) -> "Model":

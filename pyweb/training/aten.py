@@ -46,11 +46,11 @@ def _floats(x: Any) -> Any:
 
 
 def _unary(name: str) -> Callable[..., Tensor]:
-    return lambda x: getattr(op, name)(x if name in ("Abs", "Neg", "Sign") else _floats(x))  # type: ignore[no-any-return]
+    return lambda x: getattr(op, name)(x if name in ("Abs", "Neg", "Sign") else _floats(x))
 
 
 def _binary(name: str) -> Callable[..., Tensor]:
-    return lambda a, b: getattr(op, name)(*_promoted(a, b))  # type: ignore[no-any-return]
+    return lambda a, b: getattr(op, name)(*_promoted(a, b))
 
 
 _UNARY = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsInf IsNaN Log Neg"
@@ -77,7 +77,9 @@ OPERATORS |= {
     "gelu": lambda x, approximate="none": op.Gelu(x, approximate=approximate),
     "leaky_relu": lambda x, slope=0.01: f.where(x > 0, x, x * slope),
     "hardtanh": lambda x, low=-1.0, high=1.0: f.clip(x, low, high),
-    "elu": lambda x, alpha=1, scale=1, inner=1: scale * f.where(x > 0, x, alpha * apply("expm1", x * inner)),
+    "elu": lambda x, alpha=1, scale=1, inner=1: (
+        scale * f.where(x > 0, x, alpha * apply("expm1", x * inner))
+    ),
     "clamp": lambda x, min=None, max=None: op.Clip(x, min, max),
     "where": lambda condition, a, b: f.where(condition, *_promoted(a, b)),
     "copy": lambda x, source, non_blocking=False: source.expand(*x.shape),
@@ -89,7 +91,9 @@ OPERATORS |= {
     "randn": lambda shape, **_: op.RandomNormalLike(f.full(shape, 0, dtypes.FLOAT32)),
     "rand_like": lambda x, **_: op.RandomUniformLike(x),
     "randn_like": lambda x, **_: op.RandomNormalLike(x),
-    "native_dropout": lambda x, ratio, train: op.Dropout(x, ratio, np.array(train is not False), outputs=2),
+    "native_dropout": lambda x, ratio, train: op.Dropout(
+        x, ratio, np.array(train is not False), outputs=2
+    ),
     "sym_size": lambda x, axis: x.shape[axis],
     "sym_numel": lambda x: x.size,
     "permute": lambda x, order: x.permute(*map(x.axis, order)),
@@ -97,17 +101,23 @@ OPERATORS |= {
     "flip": lambda x, axes: functools.reduce(Tensor.flip, axes, x),
     "select": lambda x, axis, at: x.entry(axis, at + x.shape[axis] if at < 0 else at),
     "cat": lambda parts, axis=0: f.concat(_promoted(*parts), axis),
-    "split_with_sizes": lambda x, sizes, axis=0: op.Split(x, sizes, axis=axis, outputs=len(sizes)) if len(sizes) > 1 else [x],
+    "split_with_sizes": lambda x, sizes, axis=0: (
+        op.Split(x, sizes, axis=axis, outputs=len(sizes)) if len(sizes) > 1 else [x]
+    ),
     "repeat": lambda x, times: op.Tile(x.reshape(*[1] * (len(times) - x.rank), *x.shape), times),
     "mm": f.matmul,
     "bmm": f.matmul,
-    "addmm": lambda c, a, b, beta=1, alpha=1: _scaled("add", c if beta == 1 else beta * c, f.matmul(a, b), alpha),
+    "addmm": lambda c, a, b, beta=1, alpha=1: _scaled(
+        "add", c if beta == 1 else beta * c, f.matmul(a, b), alpha
+    ),
     "_softmax": lambda x, axis, _: f.softmax(x, [axis]),
     "_log_softmax": lambda x, axis, _: f.softmax(x, [axis], log=True),
     "cumsum": lambda x, axis, **_: op.CumSum(_summable(x), np.array(axis)),
     "argmax": lambda x, axis=None, keep=False: _place("ArgMax", x, axis, keep),
     "argmin": lambda x, axis=None, keep=False: _place("ArgMin", x, axis, keep),
-    "topk": lambda x, k, axis=-1, largest=True, _=True: op.TopK(x, [k], axis=axis, largest=largest, outputs=2),
+    "topk": lambda x, k, axis=-1, largest=True, _=True: op.TopK(
+        x, [k], axis=axis, largest=largest, outputs=2
+    ),
     "embedding": lambda table, at, *_: f.gather(table, at),
     "index_select": lambda x, axis, at: f.take(x, at, x.axis(axis)),
     "gather": lambda x, axis, at, **_: op.GatherElements(x, at, axis=axis),
@@ -132,7 +142,7 @@ def div(a: Any, b: Any, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode is None:
         return apply("div", _floats(a), _floats(b))
     rest = apply("mod" if rounding_mode == "floor" else "fmod", a, b)
-    return (a - rest) / b
+    return apply("div", a - rest, b)
 
 
 @aten("arange")
@@ -140,7 +150,9 @@ def arange(*bounds: Any, **_: Any) -> Tensor:
     start, end, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     is_whole = not any(isinstance(x, float) for x in bounds)
     count = -((start - end) // step) if is_whole else math.ceil((end - start) / step)
-    return f.iota(count, live=True).cast(dtypes.INT64 if is_whole else dtypes.FLOAT32) * step + start
+    return (
+        f.iota(count, live=True).cast(dtypes.INT64 if is_whole else dtypes.FLOAT32) * step + start
+    )
 
 
 @aten("view", "_unsafe_view", "reshape")
@@ -176,7 +188,9 @@ def slice_(x: Tensor, axis: int = 0, start: Any = None, end: Any = None, step: i
 @aten("slice_scatter")
 def slice_scatter(x: Tensor, part: Tensor, *where: Any) -> Tensor:
     (spread,) = pullback(lambda y: slice_(y, *where), [_floats(x)], _floats(part))
-    (marks,) = pullback(lambda y: slice_(y, *where), [_floats(x)], f.full(part.shape, 1, _floats(x).dtype))
+    (marks,) = pullback(
+        lambda y: slice_(y, *where), [_floats(x)], f.full(part.shape, 1, _floats(x).dtype)
+    )
     return f.where(marks > 0, spread.cast(x.dtype), x)
 
 
@@ -238,7 +252,9 @@ OPERATORS |= {name: _extreme(name) for name in ("max", "min")}
 
 
 @aten("var_mean")
-def var_mean(x: Tensor, dim: Any = None, *, correction: float | None = None, keepdim: bool = False) -> list[Tensor]:
+def var_mean(
+    x: Tensor, dim: Any = None, *, correction: float | None = None, keepdim: bool = False
+) -> list[Tensor]:
     axes = _axes(x, dim)
     centred, count = x - f.mean(x, axes), prod(x.shape[axis] for axis in axes)
     squares = OPERATORS["sum"](centred * centred, axes, keepdim)
@@ -263,31 +279,47 @@ def index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     if any(at.dtype is dtypes.BOOL for at in given.values()):
         raise UnsupportedError("indexing by a mask is not supported")
     axes = list(given)
-    picked = f.gather(x.permute(*axes, *(i for i in range(x.rank) if i not in given)), *given.values())
+    picked = f.gather(
+        x.permute(*axes, *(i for i in range(x.rank) if i not in given)), *given.values()
+    )
     if axes != list(range(axes[0], axes[-1] + 1)):
         return picked
     count = len(broadcast(*(at.shape for at in given.values())))
-    return picked.permute(*range(count, count + axes[0]), *range(count), *range(count + axes[0], picked.rank))
+    return picked.permute(
+        *range(count, count + axes[0]), *range(count), *range(count + axes[0], picked.rank)
+    )
 
 
 @aten("index_put", "_unsafe_index_put")
-def index_put(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False) -> Any:
+def index_put(
+    x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
+) -> Any:
     mask = indices[0]
     if len(indices) == 1 and mask is not None and mask.dtype is dtypes.BOOL and values.rank == 0:
-        return f.where(mask.reshape(*mask.shape, *[1] * (x.rank - mask.rank)), x + values if accumulate else values, x)
+        return f.where(
+            mask.reshape(*mask.shape, *[1] * (x.rank - mask.rank)),
+            x + values if accumulate else values,
+            x,
+        )
     shape = index(x, indices).shape
     if accumulate and x.dtype.is_float:
         return x + pullback(lambda y: index(y, indices), [x], values.expand(*shape))[0]
     places = index(f.iota(x.size, live=True).reshape(*x.shape), indices).reshape(prod(shape))
     updates = values.expand(*shape).reshape(prod(shape))
-    return _scatter(x.reshape(x.size), 0, places, updates, "add" if accumulate else "none").reshape(*x.shape)
+    return _scatter(x.reshape(x.size), 0, places, updates, "add" if accumulate else "none").reshape(
+        *x.shape
+    )
 
 
-def pullback(function: Callable[..., Tensor], inputs: Sequence[Tensor], gradient: Tensor) -> list[Tensor]:
+def pullback(
+    function: Callable[..., Tensor], inputs: Sequence[Tensor], gradient: Tensor
+) -> list[Tensor]:
     """Returns the gradients of a function's inputs."""
     variables = list(map(autodiff.variable, inputs))
     found = autodiff.vjp([function(*variables)], [gradient], variables)
-    return [f.full(x.shape, 0, x.dtype) if g is None else g for g, x in zip(found, inputs, strict=True)]
+    return [
+        f.full(x.shape, 0, x.dtype) if g is None else g for g, x in zip(found, inputs, strict=True)
+    ]
 
 
 def _each(values: Sequence[int] | int, count: int) -> tuple[int, ...]:
@@ -298,7 +330,9 @@ def _each(values: Sequence[int] | int, count: int) -> tuple[int, ...]:
 @aten("convolution")
 def convolution(x: Tensor, w: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
     strides, pads, dilations, is_transposed, extra, groups = settings
-    strides, pads, dilations, extra = (_each(y, x.rank - 2) for y in (strides, pads, dilations, extra))
+    strides, pads, dilations, extra = (
+        _each(y, x.rank - 2) for y in (strides, pads, dilations, extra)
+    )
     window = p.Window(tuple(map(int, w.shape[2:])), strides, dilations, before=pads, after=pads)
     if is_transposed:
         axes = zip(x.shape[2:], strides, window.spans, pads, extra, strict=True)
@@ -310,7 +344,9 @@ def convolution(x: Tensor, w: Tensor, bias: Tensor | None, *settings: Any) -> Te
 
 
 @aten("convolution_backward")
-def convolution_backward(gradient: Tensor, x: Tensor, w: Tensor, _: Any, *settings: Any) -> list[Tensor | None]:
+def convolution_backward(
+    gradient: Tensor, x: Tensor, w: Tensor, _: Any, *settings: Any
+) -> list[Tensor | None]:
     found = pullback(lambda a, b: convolution(a, b, None, *settings[:-1]), [x, w], gradient)
     found.append(OPERATORS["sum"](gradient, [0, *range(2, gradient.rank)]))
     return [y if is_wanted else None for y, is_wanted in zip(found, settings[-1], strict=True)]
@@ -322,7 +358,14 @@ def _pooling(kernel: Any, strides: Any, pads: Any, ceil_mode: bool) -> dict[str,
 
 
 @aten("max_pool2d_with_indices")
-def max_pool(x: Tensor, kernel: Any, strides: Any = (), pads: Any = 0, dilations: Any = 1, ceil_mode: bool = False) -> list[Tensor]:
+def max_pool(
+    x: Tensor,
+    kernel: Any,
+    strides: Any = (),
+    pads: Any = 0,
+    dilations: Any = 1,
+    ceil_mode: bool = False,
+) -> list[Tensor]:
     settings = _pooling(kernel, strides, pads, ceil_mode)
     y, places = op.MaxPool(x, dilations=_each(dilations, 2), outputs=2, **settings)
     return [y, (places.cast(dtypes.INT32) % (x.shape[2] * x.shape[3]))]
@@ -334,10 +377,20 @@ def max_pool_backward(gradient: Tensor, x: Tensor, *settings: Any) -> Tensor:
 
 
 @aten("avg_pool2d")
-def average_pool(x: Tensor, kernel: Any, strides: Any = (), pads: Any = 0, ceil_mode: bool = False, counts_pads: bool = True, divisor: None = None) -> Any:
+def average_pool(
+    x: Tensor,
+    kernel: Any,
+    strides: Any = (),
+    pads: Any = 0,
+    ceil_mode: bool = False,
+    counts_pads: bool = True,
+    divisor: None = None,
+) -> Any:
     if divisor:
         raise UnsupportedError("divisor_override is not supported")
-    return op.AveragePool(x, count_include_pad=int(counts_pads), **_pooling(kernel, strides, pads, ceil_mode))
+    return op.AveragePool(
+        x, count_include_pad=int(counts_pads), **_pooling(kernel, strides, pads, ceil_mode)
+    )
 
 
 @aten("_adaptive_avg_pool2d")
@@ -352,6 +405,10 @@ def adaptive_average_pool(x: Tensor, sizes: Sequence[Size]) -> Tensor:
 
 
 OPERATORS |= {
-    "avg_pool2d_backward": lambda g, x, *rest: pullback(lambda y: average_pool(y, *rest), [x], g)[0],
-    "_adaptive_avg_pool2d_backward": lambda g, x: pullback(lambda y: adaptive_average_pool(y, g.shape[-2:]), [x], g)[0],
+    "avg_pool2d_backward": lambda g, x, *rest: pullback(lambda y: average_pool(y, *rest), [x], g)[
+        0
+    ],
+    "_adaptive_avg_pool2d_backward": lambda g, x: pullback(
+        lambda y: adaptive_average_pool(y, g.shape[-2:]), [x], g
+    )[0],
 }

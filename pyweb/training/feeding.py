@@ -17,7 +17,7 @@ _MADE_UP_SIZES = (2, 32)  # of a dynamic first axis, and of any other
 
 
 class Feeder:
-    """`model` has the user's inputs. `labels` counts the arrays that the loss takes, if it is set."""
+    """`model` has the user's inputs. `labels`, if set, counts the arrays that the loss takes."""
 
     def __init__(self, model: Model, *, labels: int | None) -> None:
         self.interface, self._inputs, self._labels = Interface(model), model.inputs, labels

@@ -53,6 +53,14 @@ class Programs:
             given.append(master.cast(dtypes.BFLOAT16) if array.dtype.names else master)
         return call.model(*call.feeds, *given, as_tensor(training, dtypes.BOOL))
 
+    def predictions(self, call: Call) -> list[Any]:
+        """Returns the model's own outputs. Those that it declares as float16 are narrowed."""
+        declared = zip(self.trainable.outputs, self.outputs(call, training=False), strict=False)
+        return [
+            x.cast(dtypes.FLOAT16) if info.dtype is dtypes.FLOAT16 and isinstance(x, Tensor) else x
+            for info, x in declared
+        ]
+
     def loss_and_statistics(self, call: Call, *, training: bool) -> list[Tensor]:
         output, *statistics = self.outputs(call, training=training)[len(self.trainable.outputs) :]
         loss = self.loss(f.widened(output), *call.labels)

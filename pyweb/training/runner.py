@@ -67,13 +67,17 @@ class Runner:
         """Runs one of the programs. `draw` has the two words that its random numbers come from."""
         if isinstance(counts := self.state[COUNTS], DeviceArray):
             transfer.check_alive(counts)
+        self.engine.executor.entropy = itertools.repeat(draw)
+        return await self.engine.execute(*self.call(kind, feeds, labels, rate=rate))
+
+    def call(
+        self, kind: str, feeds: Mapping[str, Any], labels: Sequence[Any], *, rate: float
+    ) -> tuple[Callee, dict[str, Any]]:
+        """Returns one of the programs, and all that it is fed."""
         if (kind, len(labels)) not in self._entries:
             self._entries[kind, len(labels)] = self._entry(kind, len(labels))
-        self.engine.executor.entropy = itertools.repeat(draw)
-        values = self._values(feeds, labels, rate) | {
-            private_name(k): x for k, x in self.state.items()
-        }
-        return await self.engine.execute(self._entries[kind, len(labels)], values)
+        state = {private_name(name): x for name, x in self.state.items()}
+        return self._entries[kind, len(labels)], self._values(feeds, labels, rate) | state
 
     @staticmethod
     def _values(feeds: Mapping[str, Any], labels: Sequence[Any], rate: float) -> dict[str, Any]:
@@ -84,9 +88,7 @@ class Runner:
         programs, weights = self.programs, self.programs.trainable.weights
         if kind == "outputs":
             count = len(programs.trainable.outputs)
-            return self._traced(
-                kind, labels, lambda x: programs.outputs(x, training=False)[:count], on_host=count
-            )
+            return self._traced(kind, labels, programs.predictions, on_host=count)
         if kind == "loss":
             return self._traced(
                 kind,

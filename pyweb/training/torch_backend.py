@@ -61,7 +61,9 @@ def _dtype(own: torch.dtype) -> DType:
 
 def _array(x: torch.Tensor) -> Array:
     x, dtype = x.detach().cpu(), _dtype(x.dtype)
-    return np.asarray(x.view(torch.int16).numpy().view(dtype.numpy) if dtype.is_foreign else x.numpy())
+    return np.asarray(
+        x.view(torch.int16).numpy().view(dtype.numpy) if dtype.is_foreign else x.numpy()
+    )
 
 
 def _tensor(array: Array, dtype: torch.dtype) -> torch.Tensor:
@@ -87,11 +89,15 @@ class _Compiled:
     def __init__(self, graph: torch.fx.GraphModule, engine: Engine, saved_from: int | None) -> None:
         self._graph, self._engine = graph, engine
         calls = graph.graph.find_nodes(op="output")[0], *graph.graph.nodes
-        if lacking := sorted({str(x.target) for x in calls if x.op == "call_function" and not _function_of(x)}):
+        if lacking := sorted(
+            {str(x.target) for x in calls if x.op == "call_function" and not _function_of(x)}
+        ):
             raise UnsupportedError(f"pyweb's backend for PyTorch lacks the operators {lacking}.")
         self._inputs = list(graph.graph.find_nodes(op="placeholder"))
         self._outputs = list(calls[0].args[0])
-        computed = [(i, x) for i, x in enumerate(self._outputs) if x is not None and x not in self._inputs]
+        computed = [
+            (i, x) for i, x in enumerate(self._outputs) if x is not None and x not in self._inputs
+        ]
         tensors = [(i, x) for i, x in computed if isinstance(x.meta.get("val"), torch.Tensor)]
         self._kept = {i: x for i, x in tensors if saved_from is not None and i >= saved_from}
         self._read = {i: x for i, x in computed if i not in self._kept}
@@ -139,11 +145,19 @@ class _Compiled:
         # PyTorch's own generator decides the random numbers, so `manual_seed` works.
         self._engine.executor.entropy = map(_draw, itertools.repeat(2))
         results = block(self._engine.execute(self._entry, feeds))
-        outputs = [given[self._inputs.index(x)] if x in self._inputs else None for x in self._outputs]
+        outputs = [
+            given[self._inputs.index(x)] if x in self._inputs else None for x in self._outputs
+        ]
         for (place, node), result in zip(self._read.items(), results, strict=False):
             example = node.meta["val"]
-            outputs[place] = _laid_out(_tensor(result, example.dtype), example) if isinstance(example, torch.Tensor) else int(result[0])
-        for (place, node), result in zip(self._kept.items(), results[len(self._read) :], strict=True):
+            outputs[place] = (
+                _laid_out(_tensor(result, example.dtype), example)
+                if isinstance(example, torch.Tensor)
+                else int(result[0])
+            )
+        for (place, node), result in zip(
+            self._kept.items(), results[len(self._read) :], strict=True
+        ):
             outputs[place] = _token(result, node.meta["val"].dtype)
         return outputs
 
@@ -165,7 +179,12 @@ def _laid_out(x: torch.Tensor, example: torch.Tensor) -> torch.Tensor:
     return x.permute(order).contiguous().permute([order.index(axis) for axis in range(x.ndim)])
 
 
-def backend(graph: torch.fx.GraphModule, examples: Sequence[Any], *, options: Mapping[str, Any] | None = None) -> Any:
+def backend(
+    graph: torch.fx.GraphModule,
+    examples: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+) -> Any:
     """`options` may have a "device", as a session takes it, and "session_options"."""
     if unknown := sorted((options or {}).keys() - {"device", "session_options"}):
         raise InputError(f'pyweb takes the options "device" and "session_options", not {unknown}.')
@@ -181,9 +200,13 @@ def backend(graph: torch.fx.GraphModule, examples: Sequence[Any], *, options: Ma
         programs = device._programs if device else None
         model = Model.empty(for_numpy=device is None)
         saved_from = forward_outputs[-1] if saves and device else None
-        return make_boxed_func(_Compiled(graph, Engine(Memory(b""), model, programs, settings), saved_from))
+        return make_boxed_func(
+            _Compiled(graph, Engine(Memory(b""), model, programs, settings), saved_from)
+        )
 
-    spelled_out = get_decompositions([getattr(torch.ops.aten, name) for name in _SPELLED_OUT.split()])
+    spelled_out = get_decompositions(
+        [getattr(torch.ops.aten, name) for name in _SPELLED_OUT.split()]
+    )
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
         return aot_autograd(
             fw_compiler=functools.partial(compile_graph, saves=True),

@@ -148,7 +148,7 @@ class Trainer:
         self._fingerprint = ""
 
     async def _run(
-        self, kind: str, feeds: Feeds, labels: Sequence[Any], rate: float = 0
+        self, kind: str, feeds: Feeds, labels: Sequence[Any], *, rate: float = 0
     ) -> list[Any]:
         draw = np.array([self._steps % 2**32, self._seed % 2**32], np.uint32)
         return await self._runner.run(kind, self._feeder.feeds(feeds), labels, rate=rate, draw=draw)
@@ -161,7 +161,7 @@ class Trainer:
         accumulate = self._runner.programs.accumulate
         kind = "accumulate" if (self._steps + 1) % accumulate else "update"
         rate = self.optimizer._rate(self._steps // accumulate)
-        (status,) = await self._run(kind, feeds, self._feeder.labels(labels), rate)
+        (status,) = await self._run(kind, feeds, self._feeder.labels(labels), rate=rate)
         self._steps += 1
         return Loss(status, step=self._steps, counts=self._runner.engine.executor.counts)
 

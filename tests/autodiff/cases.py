@@ -15,10 +15,11 @@ class Case(NamedTuple):
     torch: str
     arrays: dict
     opset: int = 21
+    is_slope: bool = True  # of a session's result, which it is not at a kink or in training mode
 
     def model(self):
         """Returns the graph with all arrays as initializers, and a weighted sum as `loss`."""
-        body = f"{self.body} p = Mul(y, weighting) loss = ReduceSum <keepdims = 0> (p)"
+        body = f"{self.body} terms = Mul(y, weighting) loss = ReduceSum <keepdims = 0> (terms)"
         feeds = {"weighting": noise(1)}
         return model_of(body, feeds, self.arrays, ["loss", "y"], {"weighting": None}, self.opset)
 
@@ -27,13 +28,15 @@ class Case(NamedTuple):
         return [name for name, x in self.arrays.items() if len(name) == 1 and x.dtype.kind == "f"]
 
 
-def _case(body, torch, opset=21, **arrays):
+def _case(body, torch, opset=21, is_slope=True, **arrays):
     """A tuple stands for noise of that shape. A float of a longer name is no variable."""
     made = {
         name: noise(*x, seed=seed) if isinstance(x, tuple) else np.asarray(x)
         for seed, (name, x) in enumerate(arrays.items())
     }
-    return Case(body if " = " in body.partition("<")[0] else f"y = {body}", torch, made, opset)
+    return Case(
+        body if " = " in body.partition("<")[0] else f"y = {body}", torch, made, opset, is_slope
+    )
 
 
 X, POSITIVE, SMALL = (3, 5), abs(noise(3, 5)) + 0.3, np.tanh(noise(3, 5)) * 0.9
@@ -72,7 +75,8 @@ _UNARY = {
 _BINARY = {"Add": "a + b", "Sub": "a - b", "Mul": "a * b", "Div": "a / b", "Pow": "a ** b"}
 _BINARY |= {"Max": "a.maximum(b)", "Min": "a.minimum(b)", "Mean": "(a + b) / 2"}
 _BINARY |= {"Mod <fmod = 1>": "a.fmod(b)"}
-_LAYER = "torch._VF.{}(x, {}, [y for d in range({}) for y in weights(w, r, b, d)], True, 1, 0., True, {}, False)[0]"
+_LAYER = """torch._VF.{}(x, {}, [y for d in range({}) for y in weights(w, r, b, d)],
+    True, 1, 0., True, {}, False)[0]"""
 
 
 def _recurrent(name, gates, directions, attributes=""):
@@ -80,7 +84,8 @@ def _recurrent(name, gates, directions, attributes=""):
     direction = "bidirectional" if is_both else "forward"
     state = "(h, c)" if name == "LSTM" else "h"
     body = f"""o = {name} <hidden_size = {size}, direction = "{direction}"{attributes}>
-        (x, w, r, b, , {state.strip("()")}) t = Transpose <perm = [0, 2, 1, 3]> (o) y = Reshape(t, flat)"""
+        (x, w, r, b, , {state.strip("()")})
+        t = Transpose <perm = [0, 2, 1, 3]> (o) y = Reshape(t, flat)"""
     kernel = {"RNN": "rnn_tanh"}.get(name, name.lower())
     states = dict.fromkeys("hc"[: 1 + (name == "LSTM")], (directions, 3, size))
     return _case(
@@ -103,7 +108,7 @@ CASES = [
     _case("Acosh(x)", "x.acosh()", x=POSITIVE + 1),
     _case("Softplus(x)", "F.softplus(x)", x=np.float32([0, 200, -200])),
     _case("Elu(x)", "F.elu(x)", x=np.float32([200, -200, 1])),
-    _case("Relu(x)", "x.relu()", x=np.float32([0, 1, -1])),
+    _case("Relu(x)", "x.relu()", is_slope=False, x=np.float32([0, 1, -1])),
     _case(
         "ReduceProd(x, one)", "x.prod(1, True)", x=np.float32([[0, 2, 3], [0, 0, 4]]), one=ints(1)
     ),
@@ -182,6 +187,7 @@ CASES = [
     _case(
         "BatchNormalization(x, a, b, mean, spread)",
         "F.batch_norm(x, None, None, a, b, True)",
+        is_slope=False,
         x=IMAGE,
         a=(4,),
         b=(4,),
@@ -267,7 +273,8 @@ CASES = [
     _recurrent("LSTM", 4, 2),
     _case(
         """s = ReduceSum <keepdims = 0> (x) k = Greater(s, far) e = Exp(x) y = If(k) <
-            then_branch = t () => (u) { u = Neg(e) }, else_branch = f () => (v) { v = Mul(e, x) }>""",
+            then_branch = t () => (u) { u = Neg(e) },
+            else_branch = f () => (v) { v = Mul(e, x) }>""",
         "x.exp() * x",
         x=X,
         far=np.float32(99),

@@ -1,4 +1,7 @@
-"""Gradients beside central differences of `onnx.reference` in float64, and the Gradient operator."""
+"""Gradients beside central differences of a forward run in float64, and the Gradient operator.
+
+The forward run is NumPy's, since `onnx.reference` rounds erf and the norms to float32.
+"""
 
 import numpy as np
 import pytest
@@ -9,7 +12,7 @@ from pyweb.autodiff import attention
 from pyweb.training import Trainer
 from tests.autodiff.cases import CASES, Case, random_case
 from tests.autodiff.checks import assert_gradients_close, slope_along, weighted_gradients
-from tests.graphs import FAMILIES, assert_close, model_of, noise, reference, session_of
+from tests.graphs import FAMILIES, assert_close, model_of, noise, session_of
 from tests.recurrent_layers import recurrent
 
 
@@ -19,16 +22,18 @@ def check_slopes(case, family):
 
     def loss(arrays):
         model = model_of(case.body, {}, wide | arrays, opset=case.opset)
-        return (reference(model, {})[0] * weighting).sum()
+        return (session_of(model, device="cpu").run(None, {})[0] * weighting).sum()
 
-    largest = max(np.linalg.norm(x) for x in got.values())
+    largest = float(max(np.linalg.norm(x) for x in got.values()))
     for name, gradient in got.items():
         direction = noise(*gradient.shape, dtype=float, seed=7)
         wanted = slope_along(loss, {name: wide[name]}, {name: direction}, step=1e-6)
-        assert (gradient * direction).sum() == pytest.approx(wanted, abs=1e-4 * largest), name
+        assert (gradient * direction).sum() == pytest.approx(float(wanted), abs=1e-4 * largest), (
+            name
+        )
 
 
-SWEEP = [*CASES, *map(random_case, range(100, 110))]
+SWEEP = [*(x for x in CASES if x.is_slope), *map(random_case, range(100, 110))]
 
 
 @pytest.mark.parametrize("number", range(len(SWEEP)), ids=lambda i: SWEEP[i].torch[:50])

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import re
 import shutil
 from contextlib import closing
 
@@ -18,7 +19,7 @@ from wheel.wheelfile import WheelFile
 from pyweb.api.cases import decode, encode
 from tests.browser.apps import offline_page
 from tests.browser.notebooks import open_notebook, run_all, run_cell
-from tests.graphs import assert_close, model_of, noise, session_of
+from tests.graphs import assert_close, model_of, noise, ort, session_of
 
 pytestmark = pytest.mark.xdist_group("site")
 
@@ -76,6 +77,26 @@ def test_the_photo_notebook_shows_a_picture_and_a_chart(demo_page, demo):
     assert "image/png" in outputs
     assert "<svg" in outputs
     assert "Egyptian cat 9" in outputs
+
+
+def test_the_fine_tuning_notebook_learns_and_its_model_downloads(demo_page, demo, site_folder):
+    open_notebook(demo_page, demo, "fine-tuning")
+    outputs = run_all(demo_page)
+    first, last = map(float, re.findall(r"went from ([\d.]+) to (\d+\.\d+)", outputs)[0])
+    assert last < first / 4
+    assert "<polyline" in outputs
+    assert "repairs: The lid is cracked" in outputs
+    printed, _ = run_cell(demo_page, "print((await embed(['hello']))[0].tolist())")
+    with demo_page.expect_download() as download:
+        demo_page.get_by_role("link", name="Download tuned.onnx").click()
+    ids = np.array([[101, 7592, 102]], np.int64)
+    feeds = {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": 0 * ids}
+    tuned, original = (
+        ort(path, feeds)[0][0].sum(0).astype(float)
+        for path in (download.value.path(), site_folder / "models/minilm/model.onnx")
+    )
+    assert_close([np.array(json.loads(printed))], [tuned / np.linalg.norm(tuned)], 1e-4)
+    assert abs(tuned - original).max() > 0.01
 
 
 def _stand_in(folder, name, module):

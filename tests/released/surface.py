@@ -16,21 +16,22 @@ from pyweb.host.cli import main
 
 import pyweb
 import pyweb.backend
+import pyweb.training
 
 # The special methods that callers use through syntax or through a library.
 PROTOCOLS = [
     *("__enter__", "__exit__", "__aenter__", "__aexit__"),
     *("__iter__", "__next__", "__aiter__", "__anext__"),
-    *("__array__", "_repr_html_"),
+    *("__array__", "_repr_html_", "__float__", "__await__"),
 ]
 # Callers only receive these. Their constructors take private objects, and so are private too.
-NOT_CONSTRUCTED = ["BatchGeneration", "Generation", "Installation"]
+NOT_CONSTRUCTED = ["BatchGeneration", "Generation", "Installation", "Loss"]
 
 
 def public_surface():
     """Returns the lines for the Python API, the config entries and the commands."""
     lines = []
-    for module in (pyweb, pyweb.backend):
+    for module in (pyweb, pyweb.backend, pyweb.training):
         for name in sorted(module.__all__):
             lines += describe(f"{module.__name__}.{name}", getattr(module, name))
     return [*lines, *describe_config_entries(), *describe_parser(command_parser())]

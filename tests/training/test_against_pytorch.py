@@ -65,7 +65,9 @@ def test_gradients_and_fifty_steps(torch, models, tmp_path, name):
     trainer.export(tmp_path / "tuned.onnx")
     assert_close(trainer.predict(batch[0])[:1], [model.eval()(x).detach().numpy()], 5e-3)
     if name != "resnet":  # whose file has its batch norms in training mode
-        assert_close(ort(tmp_path / "tuned.onnx", {"x": x.numpy()}), trainer.predict(batch[0]), 1e-4)
+        assert_close(
+            ort(tmp_path / "tuned.onnx", {"x": x.numpy()}), trainer.predict(batch[0]), 1e-4
+        )
 
 
 def test_sgd_with_all_its_options(torch, models, tmp_path):
@@ -108,7 +110,9 @@ def test_torch_compile_drops_out_by_pytorchs_seed_and_names_what_it_lacks(torch)
 
 def test_two_processes_train_as_one():
     torchrun = [Path(sys.executable).with_name("torchrun"), "--master-addr", "127.0.0.1"]
-    printed = [run(*torchrun, "--nproc-per-node", n, ROOT / "examples/distributed.py") for n in "12"]
+    printed = [
+        run(*torchrun, "--nproc-per-node", n, ROOT / "examples/distributed.py") for n in "12"
+    ]
     losses = list(map(float, re.findall(r"is (\d\.\d+)", "".join(printed))))
     assert losses == pytest.approx([losses[0]] * 3, abs=1e-4)
     assert losses[0] < 0.1

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
@@ -89,7 +90,7 @@ def test_accumulating_equals_one_large_batch():
 def test_a_step_is_one_plan_with_flat_memory_and_no_readback():
     trainer = trainer_of()
     for size in (40, 7, 13):
-        trainer.step(*batch(size))
+        loss = trainer.step(*batch(size))
     before = trainer.stats
     for size in range(2, 40):
         trainer.optimizer.lr *= 0.9
@@ -115,7 +116,7 @@ def test_a_loss_that_is_not_finite_skips_its_update(accumulate):
 @pytest.mark.parametrize("label", [3, -1, 2**40])
 def test_a_label_out_of_range_changes_nothing(label):
     trainer = trainer_of()
-    with pytest.raises(pyweb.InputError, match="range|32 bits"):
+    with pytest.raises(pyweb.InputError, match=r"range|32 bits"):
         float(trainer.step(FEEDS, ints(0, 1, label, 0, 1)))
     assert_same(trainer.weights(), WEIGHTS)
 
@@ -135,7 +136,9 @@ def test_dropout_and_batch_norm_have_two_modes(tmp_path):
 
 
 def test_float16_weights_add_up_updates_that_they_could_not_hold(tmp_path):
-    trainer = trainer_of(mlp(dtype=np.float16), "head.bias", loss="y", optimizer=SGD(3e-6))
+    model = mlp(dtype=np.float16)
+    model.graph.output[0].type.tensor_type.elem_type = TensorProto.FLOAT16
+    trainer = trainer_of(model, "head.bias", loss="y", optimizer=SGD(3e-6))
     feeds, start = batch(dtype=np.float16)[0], trainer.weights()["head.bias"]
     assert (np.float16(start - 1e-6) == start).all()
     trainer.fit([feeds] * 300)
@@ -157,7 +160,6 @@ ROUNDED = "q = QuantizeLinear(a, step) h = DequantizeLinear(q, step)"
         ({"output": "z"}, "no output 'z'"),
         ({"accumulate": 0}, "at least 1"),
         ({"model": mlp("[steps] h = Floor(a)")}, "'steps'.* has no gradient"),
-        ({"model": mlp("[signs] h = Sign(a)")}, "'signs'.* has no gradient"),
         (
             {"model": mlp(ROUNDED, {"step": np.float32(0.1)}), "train": "body.*"},
             "QuantizeLinear.* has no gradient",
@@ -197,7 +199,8 @@ def test_a_convnet_learns_digits(tmp_path):
     x, held_out, labels, answers = train_test_split(images, digits.target, random_state=0)
     body = """a = Conv <pads = [1, 1, 1, 1]> (x, w1) b = Relu(a)
         c = Conv <pads = [1, 1, 1, 1]> (b, w2) d = Relu(c)
-        e = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (d) f = Flatten(e) y = Gemm(f, w3, b3)"""
+        e = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (d)
+        f = Flatten(e) y = Gemm(f, w3, b3)"""
     weights = {"w1": noise(8, 1, 3, 3) / 3, "w2": noise(16, 8, 3, 3) / 8, "w3": noise(256, 10) / 16}
     model = model_of(body, {"x": x}, weights | {"b3": noise(10) / 9}, axes={"x": ["n", 1, 8, 8]})
     trainer = trainer_of(model, optimizer=AdamW(5e-3))

@@ -32,14 +32,21 @@ def build(name):
         config = transformers.ResNetConfig(
             embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1], layer_type="basic", num_labels=5
         )
-        model, x = Logits(transformers.ResNetForImageClassification(config)), torch.randn(4, 3, 32, 32)
+        model, x = (
+            Logits(transformers.ResNetForImageClassification(config)),
+            torch.randn(4, 3, 32, 32),
+        )
     elif name == "bert":
         still = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
         config = transformers.BertConfig(**sizes, **still, num_attention_heads=4, num_labels=5)
         model = Logits(transformers.BertForSequenceClassification(config))
     elif name == "llama":
         config = transformers.LlamaConfig(**sizes, num_attention_heads=4, num_key_value_heads=2)
-        model, labels = Logits(transformers.LlamaForCausalLM(config), use_cache=False), x.roll(-1, 1)
+        causal = torch.full((1, 1, 9, 9), -torch.inf).triu(1)
+        model = Logits(
+            transformers.LlamaForCausalLM(config), attention_mask=causal, use_cache=False
+        )
+        labels = x.roll(-1, 1)
         labels[:, -1] = -100
     else:
         model = Recurrent()

@@ -13,9 +13,10 @@ import pyweb
 
 from .. import language
 from ..measure import Timing
+from ..training.networks import Task
 from .driver import CHIPS
 from .report import kernel_table, summary_table
-from .worker import CompiledKernel, compile_kernels, on_stub, time_runs, time_tokens
+from .worker import CompiledKernel, compile_kernels, compile_steps, on_stub, time_runs, time_tokens
 
 Workloads = Mapping[str, tuple[bytes | str, dict[str, Any]]]
 
@@ -61,6 +62,14 @@ def compare_language_model(
     }
     times = {token: on_stub(chip, partial(time_tokens, folder, options, repeats))}
     return ChipOutcome(chip=chip, kernels=kernels_on(chip, workloads, options), host_times=times)
+
+
+def compile_training(
+    chip: str, tasks: Mapping[str, Task], options: pyweb.SessionOptions
+) -> ChipOutcome:
+    """Returns the dispatches of each task's step."""
+    kernels = on_stub(chip, partial(compile_steps, tasks, options), debug="asm,shaderstats")
+    return ChipOutcome(chip=chip, kernels=kernels, host_times={})
 
 
 def _step_feeds(path: Path, *, past: int, new: int) -> dict[str, Any]:

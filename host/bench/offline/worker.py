@@ -9,15 +9,18 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pyweb
-from pyweb.api.inspection import Inspector
+from pyweb.api.inspection import Inspector, KernelReport, compile_kernel
+from pyweb.training import Trainer
+from pyweb.training.inspection import explain_step
 
 from ..measure import Run, Timing, time_in_turn
+from ..training.networks import Task
 from .driver import environment
 from .machine_code import MachineCode, parse
 
@@ -76,21 +79,40 @@ def compile_kernels(
     device, codes, found = pyweb.Device(), dict[str, MachineCode](), {}
     for name, (model, feeds) in workloads.items():
         inspector = Inspector(pyweb.InferenceSession(model, options, device=device))
-        kernels = inspector.explain(feeds).kernels
-        for x in kernels:
-            if x.wgsl not in codes:
-                codes[x.wgsl] = parse(_logged(inspector.compile, x))
-        found[name] = [
-            CompiledKernel(
-                name=x.name,
-                reason=x.reason,
-                workgroups=x.workgroups,
-                operations=x.operations,
-                code=codes[x.wgsl],
-            )
-            for x in kernels
-        ]
+        found[name] = _compiled(inspector.explain(feeds).kernels, device, codes)
     return found
+
+
+def compile_steps(
+    tasks: Mapping[str, Task], options: pyweb.SessionOptions
+) -> dict[str, list[CompiledKernel]]:
+    """Returns the dispatches of each task's training step, as `compile_kernels` does."""
+    device, codes, found = pyweb.Device(), dict[str, MachineCode](), {}
+    for name, task in tasks.items():
+        trainer = Trainer(task.model, train="*", device=device, options=options)
+        found[name] = _compiled(
+            explain_step(trainer, task.feeds, task.labels).kernels, device, codes
+        )
+    return found
+
+
+def _compiled(
+    kernels: Sequence[KernelReport], device: pyweb.Device, codes: dict[str, MachineCode]
+) -> list[CompiledKernel]:
+    """`codes` remembers programs by their source, since the driver logs each only once."""
+    for x in kernels:
+        if x.wgsl not in codes:
+            codes[x.wgsl] = parse(_logged(compile_kernel, device, x))
+    return [
+        CompiledKernel(
+            name=x.name,
+            reason=x.reason,
+            workgroups=x.workgroups,
+            operations=x.operations,
+            code=codes[x.wgsl],
+        )
+        for x in kernels
+    ]
 
 
 def _processor_time(call: Callable[..., object], *arguments: object) -> Run:

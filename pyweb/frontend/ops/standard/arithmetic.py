@@ -89,7 +89,8 @@ def reciprocal(x: Tensor) -> Tensor:
 @op("Sign")
 def sign(x: Tensor) -> Tensor:
     one = full((), 1, x.dtype)
-    return where(x > 0, one, where(x < 0, -one, x))
+    rest = apply("floor", x) if x.dtype.is_float else x  # a zero or NaN, with the slope 0
+    return where(x > 0, one, where(x < 0, -one, rest))
 
 
 @op("IsInf")

@@ -1,0 +1,1 @@
+"""Times a training step beside tinygrad's, on one adapter."""
