@@ -60,9 +60,13 @@ def fuse(outputs: Sequence[Tensor], target: Target, *, state: Mapping[int, int])
         if not tensor.is_constant:
             fuser.lower(tensor, is_shared=tensor in shared)
     builder = fuser.builder
-    results = [builder.dense(fuser.operand(x), copy_weights=True).expr.storages[0] for x in outputs]
-    numbered = {x.input_number: storage for x, storage in inputs.items() if storage not in results}
-    old_of = {results[k]: numbered[number] for k, number in state.items() if number in numbered}
+    numbered = {x.input_number: storage for x, storage in inputs.items()}
+    olds = {place: numbered[number] for place, number in state.items() if number in numbered}
+    results = []
+    for place, x in enumerate(map(fuser.operand, outputs)):
+        is_update = olds.get(place) in x.expr.storages
+        results.append(builder.dense(x, copy_weights=True, pointwise=is_update).expr.storages[0])
+    old_of = {results[place]: old for place, old in olds.items() if old not in results}
     updates = updates_among(builder.steps, old_of)
     steps = merge_epilogues(builder.steps, results, apart=updates)
     steps = overwrite(steps, {new: old_of[new] for new in updates})

@@ -41,7 +41,10 @@ def gpu_stage(
     fused = fuse(tensors, target, state={k: state[x] for k, x in kept.items() if x in state})
     steps, outputs = fused.steps, list(zip(part.outputs, fused.results, strict=True))
     overwritten = {
-        step.output: old for step in steps if (old := step.output.overwrites or step.overwrites)
+        x.output: old
+        for step in steps
+        for x in (*step.others, step)
+        if (old := x.output.overwrites or x.overwrites)
     }
     used = dict.fromkeys(
         [*fused.results, *overwritten.values(), *(y for x in steps for y in x.inputs)]

@@ -98,11 +98,17 @@ class Builder:
         return self.dense(core, core.natural_order).expand(x.shape)
 
     def dense(
-        self, x: Operand, order: Sequence[int] | None = None, *, copy_weights: bool = False
+        self,
+        x: Operand,
+        order: Sequence[int] | None = None,
+        *,
+        copy_weights: bool = False,
+        pointwise: bool = False,
     ) -> Operand:
         """Returns `x` stored contiguously, its axes nested in `order`.
 
-        With `copy_weights`, a weight is copied, not shared.
+        With `copy_weights`, a weight is copied, not shared. With `pointwise`, no kernel for
+        transposing is used.
         """
         order = range(len(x.shape)) if order is None else order
         flat, layout = x.group(order), Layout.dense(x.shape, order)
@@ -111,7 +117,7 @@ class Builder:
         if storage and is_stored and not (copy_weights and storage.is_weight):
             return dataclasses.replace(Operand.of(storage, x.shape, layout), origins=x.origins)
         storage = Storage(x.expr.dtype, flat.shape[0])
-        step = transposing_step(flat, storage) or Step(
+        step = (None if pointwise else transposing_step(flat, storage)) or Step(
             kernel=Pointwise(),
             shape=flat.shape,
             order=(0,),

@@ -43,6 +43,7 @@ class Encoder:
             {
                 "wgsl": x.wgsl,
                 "inputs": x.inputs,
+                "updated": x.updated,
                 "reportsFaults": x.reports_faults,
                 "features": x.features,
             }
@@ -190,6 +191,7 @@ def decode_program(program: Json) -> Program:
     return Program(
         wgsl=program["wgsl"],
         inputs=program["inputs"],
+        updated=program["updated"],
         reports_faults=program["reportsFaults"],
         features=tuple(program["features"]),
     )

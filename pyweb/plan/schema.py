@@ -115,14 +115,16 @@ GRID_WIDTH = 32768  # more workgroups are folded into rows of this many
 class Program:
     """A compute shader. It binds uniforms, its output, `inputs` buffers, and any fault word.
 
-    `features` are the optional ones that it needs, by WGSL's names. If it has a user's kernel, that
-    is called `user_kernel`, and takes up the first `user_lines` lines.
+    It also writes the last `updated` of its inputs. `features` are the optional ones that it needs,
+    by WGSL's names. If it has a user's kernel, that is called `user_kernel`, and takes up the first
+    `user_lines` lines.
     """
 
     wgsl: str
     inputs: int
     reports_faults: bool
     features: tuple[str, ...]
+    updated: int = 0
     user_kernel: str | None = None
     user_lines: int = 0
 

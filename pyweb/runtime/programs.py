@@ -67,7 +67,8 @@ class ProgramCache:
 
 def _shader(program: Program) -> Shader:
     bindings: list[BindingType] = ["uniform", "storage"]
-    bindings += ["read-only-storage" for _ in range(program.inputs)]
+    bindings += ["read-only-storage" for _ in range(program.inputs - program.updated)]
+    bindings += ["storage" for _ in range(program.updated)]
     if program.reports_faults:
         bindings.append("storage")
     return Shader(program.wgsl, tuple(bindings), program.features)

@@ -6,7 +6,6 @@ from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 from pyweb.errors import InputError
-from pyweb.ir.functions import stored
 from pyweb.ir.tensor import Tensor, apply
 
 Rate = float | Callable[[int], float]
@@ -30,8 +29,11 @@ class Optimizer:
         """The names of the tensors that it keeps for each weight."""
         raise NotImplementedError
 
-    def _rule(self, rate: Tensor, count: Tensor) -> Update:
-        """Returns the update that has the number `count`, from 1 on."""
+    def _scalars(self, rate: Tensor, count: Tensor) -> list[Tensor]:
+        """Returns what all weights share in the update that has the number `count`, from 1 on."""
+        return [rate]
+
+    def _rule(self, scalars: Sequence[Tensor]) -> Update:
         raise NotImplementedError
 
     def _rate(self, update: int) -> float:
@@ -58,7 +60,9 @@ class SGD(Optimizer):
     def _slots(self) -> tuple[str, ...]:
         return ("velocity",) if self.momentum else ()
 
-    def _rule(self, rate: Tensor, count: Tensor) -> Update:
+    def _rule(self, scalars: Sequence[Tensor]) -> Update:
+        (rate,) = scalars
+
         def decayed(x: Tensor, gradient: Tensor) -> Tensor:
             return gradient + self.weight_decay * x if self.weight_decay else gradient
 
@@ -92,13 +96,15 @@ class AdamW(Optimizer):
     def _slots(self) -> tuple[str, ...]:
         return "first_moment", "second_moment"
 
-    def _rule(self, rate: Tensor, count: Tensor) -> Update:
-        (beta1, beta2), kept = self.betas, 1 - rate * self.weight_decay
+    def _scalars(self, rate: Tensor, count: Tensor) -> list[Tensor]:
         first_share, second_share = (
             -apply("expm1", count * math.log(max(beta, 1e-30))) for beta in self.betas
         )
         root = apply("sqrt", second_share)
-        step, eps = stored(rate * root / first_share), stored(self.eps * root)
+        return [1 - rate * self.weight_decay, rate * root / first_share, self.eps * root]
+
+    def _rule(self, scalars: Sequence[Tensor]) -> Update:
+        (beta1, beta2), (kept, step, eps) = self.betas, scalars
 
         def slots(x: Tensor, gradient: Tensor, old: Sequence[Tensor]) -> list[Tensor]:
             first = beta1 * old[0] + (1 - beta1) * gradient

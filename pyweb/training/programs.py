@@ -92,19 +92,19 @@ class Programs:
         new: dict[str, Tensor] = {}
         if self.accumulate > 1:
             gradients = {k: state[key(SUMS, k)] + x / self.accumulate for k, x in gradients.items()}
+        factor = None
         if self.clip is not None and updates:
             squares = [f.reduce("add", x * x, range(x.rank)).reshape() for x in gradients.values()]
             norm = apply("sqrt", sum(squares[1:], squares[0]))
             is_broken |= apply("isnan", norm) | f.eq(norm, math.inf)
-            factor = f.stored(apply("min", self.clip / (norm + 1e-6), 1))
-            gradients = {name: x * factor for name, x in gradients.items()}
+            factor = apply("min", self.clip / (norm + 1e-6), 1)
         problem = f.stored(
             f.where(is_outside, BAD_INDEX, is_broken.cast(dtypes.INT32) * NOT_FINITE)
         )
         made, skipped, spoiled = (state[COUNTS].entry(0, place) for place in range(3))
         spoiled = f.stored(apply("max", spoiled, problem))
         if updates:
-            new |= self._updated(call, gradients, count=made + 1, is_sound=f.eq(spoiled, 0))
+            new |= self._updated(call, gradients, count=made + 1, spoiled=spoiled, factor=factor)
             lost = apply("min", spoiled, 1)
             new[COUNTS] = f.stack([made + 1 - lost, skipped + lost, spoiled * 0], 0)
         else:
@@ -115,23 +115,35 @@ class Programs:
         return f.stack([loss, problem.cast(loss.dtype)], 0), new
 
     def _updated(
-        self, call: Call, gradients: Tensors, *, count: Tensor, is_sound: Tensor
+        self,
+        call: Call,
+        gradients: Tensors,
+        *,
+        count: Tensor,
+        spoiled: Tensor,
+        factor: Tensor | None,
     ) -> dict[str, Tensor]:
-        update, new = (
-            self.optimizer._rule(call.rate, count.cast(dtypes.FLOAT32)),
-            dict[str, Tensor](),
-        )
+        """Returns the new weights and slots. Gradients are first multiplied by `factor`."""
+        own = self.optimizer._scalars(call.rate, count.cast(dtypes.FLOAT32))
+        scalars = [
+            spoiled.cast(dtypes.FLOAT32),
+            as_tensor(1 if factor is None else factor, dtypes.FLOAT32),
+            *own,
+        ]
+        packed = f.stored(f.stack(scalars, 0))  # so that they take one binding
+        spoiled, scale, *own = (packed.entry(0, place) for place in range(len(scalars)))
+        update, is_sound, new = self.optimizer._rule(own), f.eq(spoiled, 0), dict[str, Tensor]()
         for name, gradient in gradients.items():
+            if factor is not None:
+                gradient = gradient * scale
             keys = [key(kind, name) for kind in ("weights", *self.optimizer._slots)]
             weight, *slots = (call.state[k] for k in keys)
-            # Each slot is updated in place, and the weight then reads the new ones.
-            slots = [
-                f.where(is_sound, a, b)
-                for a, b in zip(update.slots(weight, gradient, slots), slots, strict=True)
-            ]
-            weight = f.where(is_sound, update.weight(weight, gradient, slots), weight)
-            new |= dict(zip([*keys[1:], keys[0]], [*slots, weight], strict=True))
+            new_slots = update.slots(weight, gradient, slots)
+            changed = [update.weight(weight, gradient, new_slots), *new_slots]
+            new |= {
+                k: f.where(is_sound, x, call.state[k]) for k, x in zip(keys, changed, strict=True)
+            }
             if self.accumulate > 1:
                 old = call.state[key(SUMS, name)]
-                new[key(SUMS, name)] = f.where(count > 0, 0, old)  # zeros, written in place
+                new[key(SUMS, name)] = f.where(spoiled >= 0, 0, old)  # zeros, written in place
         return new

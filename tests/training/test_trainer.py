@@ -8,6 +8,7 @@ from sklearn.model_selection import train_test_split
 
 import pyweb
 from pyweb.training import SGD, AdamW, LoRA
+from pyweb.training.inspection import explain_step
 from tests.autodiff.checks import assert_gradients_close
 from tests.graphs import assert_close, ints, model_of, noise, ort
 from tests.training.models import (
@@ -100,6 +101,17 @@ def test_a_step_is_one_plan_with_flat_memory_and_no_readback():
     after = trainer.stats
     assert (after.plans_built, after.programs_compiled) == (1, before.programs_compiled)
     assert (after.gpu_bytes, after.readbacks) == (before.gpu_bytes, 1)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"clip": 1, "accumulate": 2}, {"optimizer": SGD(momentum=0.9, weight_decay=0.1)}],
+)
+def test_a_weight_and_its_slots_are_updated_in_one_dispatch(settings):
+    kernels = explain_step(trainer_of(**settings), FEEDS, LABELS).kernels
+    updated = [x.program.updated for x in kernels if x.program.updated]
+    slots = 1 if "optimizer" in settings else 2
+    assert updated == [slots] * len(WEIGHTS)
 
 
 @pytest.mark.parametrize("accumulate", [1, 2])

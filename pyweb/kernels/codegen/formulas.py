@@ -5,7 +5,7 @@ leading axes, and `x_one(base, i)` and `x_four(base, i)`, which read along the l
 sum. Every operand gets `x_quad(i0, i1, ...)`. The epilogue becomes `store(i0, i1, ..., result)`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -208,8 +208,11 @@ def operand_functions(name: str, formula: Formula) -> str:
     return "".join(functions)
 
 
-def store_function(store: Epilogue) -> str:
-    """Returns the WGSL of `store`, which applies the epilogue to a result and writes it."""
+def store_function(store: Epilogue, others: Mapping[int, Epilogue]) -> str:
+    """Returns the WGSL of `store`, which applies the epilogue to a result and writes it.
+
+    `others` has what it writes to the same quad of some inputs, by their numbers.
+    """
     formula, body = store.formula, _Body(store.lanes)
     values, places = body.evaluate(formula), body.places(store.address)
     parameters = _coordinates(formula)
@@ -223,4 +226,7 @@ def store_function(store: Epilogue) -> str:
     if store.limit is not None:
         for j in body.lanes[1:]:
             writes[j] = f"if (i{formula.rank - 1} + {j}u < {term(store.limit)}) {{ {writes[j]} }}"
+    for binding, other in others.items():
+        vector, values = quad(other.formula.instructions[-1].dtype), body.evaluate(other.formula)
+        writes.append(f"input{binding}[i0 >> 2u] = {vector}({', '.join(values)});")
     return body.function(f"store({', '.join(parameters)})", *writes)

@@ -86,6 +86,7 @@ class ProgramKey:
     sizes: tuple[tuple[str, Term], ...]
     operands: tuple[tuple[str, Formula], ...]
     epilogue: Epilogue
+    others: tuple[Epilogue, ...]  # each updates one of the last inputs
     inputs: tuple[BufferType, ...]
     output: BufferType
     reads_output: bool  # as if it were one more input
@@ -108,7 +109,8 @@ class _KeyBuilder:
     def __init__(self, step: Step, choice: Choice, faults: list[Pick]) -> None:
         self.uniforms: list[Size] = []
         self._inputs = step.inputs
-        self._read = [*step.inputs, step.overwrites]
+        self._bindings = {x: place for place, x in enumerate([*self._inputs, step.overwrites])}
+        self._bindings |= {x.overwrites: self._bindings[x.output] for x in step.others}
         self._step = step
         self._choice = choice
         self._faults = faults
@@ -116,23 +118,19 @@ class _KeyBuilder:
         self._vectors: set[Storage | None] = set()
 
     def build(self) -> ProgramKey:
-        step, choice, lanes = self._step, self._choice, self._step.kernel.lanes
+        step, choice = self._step, self._choice
         terms = [(name, self._extent(size)) for name, size in choice.sizes.items()]
         terms += [(name, self._uniform(size)) for name, size in choice.uniforms.items()]
         operands = {name: self._formula(x, lanes=4) for name, x in step.operands.items()}
-        is_ragged = lanes == 4 and not step.stores_quads
-        epilogue = Epilogue(
-            formula=self._formula(Operand(step.epilogue, step.shape), lanes),
-            address=self._address(step.output_layout, "vector" if step.stores_quads else "strided"),
-            lanes=lanes,
-            limit=self._extent(step.shape[-1]) if is_ragged else None,
-        )
+        *others, epilogue = map(self._epilogue, (*step.others, step))
+        self._vectors.update(x.output for x in step.others)
         return ProgramKey(
             template=choice.template,
             constants=tuple(choice.constants.items()),
             sizes=tuple(terms),
             operands=tuple(operands.items()),
             epilogue=epilogue,
+            others=tuple(others),
             inputs=tuple(BufferType(x.dtype, x.bits, x in self._vectors) for x in self._inputs),
             output=BufferType(step.output.dtype, step.output.bits, step.stores_quads),
             reads_output=step.overwrites is not None,
@@ -140,6 +138,16 @@ class _KeyBuilder:
             reports_faults=any(x.extents for x in (epilogue.formula, *operands.values())),
             features=choice.features,
             user_code=choice.user_code,
+        )
+
+    def _epilogue(self, step: Step) -> Epilogue:
+        lanes = step.kernel.lanes
+        is_ragged = lanes == 4 and not step.stores_quads
+        return Epilogue(
+            formula=self._formula(Operand(step.epilogue, step.shape), lanes),
+            address=self._address(step.output_layout, "vector" if step.stores_quads else "strided"),
+            lanes=lanes,
+            limit=self._extent(step.shape[-1]) if is_ragged else None,
         )
 
     def _uniform(self, size: Size, identity: Hashable = None) -> Uniform:
@@ -196,7 +204,7 @@ class _KeyBuilder:
             picks.append((self._term(pick.size), self._digits(pick.modes), code))
             if not pick.clamped:
                 self._faults.append(pick)
-        binding = self._read.index(part.storage) if part.storage else 0
+        binding = self._bindings[part.storage] if part.storage else 0
         address = self._address(part.layout, access)
         return Instruction(
             part.op, part.dtype, args, address=address, binding=binding, picks=tuple(picks)

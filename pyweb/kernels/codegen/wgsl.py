@@ -43,6 +43,7 @@ def render(key: ProgramKey) -> Program:
     return Program(
         wgsl=_text(key),
         inputs=len(key.inputs),
+        updated=len(key.others),
         reports_faults=key.reports_faults,
         features=key.features,
         user_kernel=user.name if user else None,
@@ -51,10 +52,12 @@ def render(key: ProgramKey) -> Program:
 
 
 def _text(key: ProgramKey) -> str:
+    updated = dict(enumerate(key.others, len(key.inputs) - len(key.others)))
     bindings = _templates.render_template(
         "parts/bindings.wgsl",
         inputs=[_described(x, reads_halves="f16" in key.features) for x in key.inputs],
         output=_described(key.output),
+        updated=list(updated),
         reads_output=key.reads_output,
         uniforms=key.uniforms,
         reports_faults=key.reports_faults,
@@ -65,7 +68,7 @@ def _text(key: ProgramKey) -> str:
     values |= {"operands": [name for name, _ in key.operands], "features": key.features}
     values |= {"sizes": [term(size) for _, size in key.sizes]}
     kernel = _templates.render_template(f"{key.template}.wgsl", **values)
-    text = "\n".join([bindings, *operands, store_function(key.epilogue), kernel])
+    text = "\n".join([bindings, *operands, store_function(key.epilogue, updated), kernel])
     if key.user_code:  # first, so that the compiler's line numbers are the user's
         text = f"{key.user_code.source}\n{text}"
     return "\n\n".join([text, *_called_by(text)])

@@ -202,4 +202,5 @@ def _strides(load: Expr) -> dict[int, int]:
         for layout in (part.layout for part in index.parts if part.layout):
             moves += [(axis, pick.modes) for axis, own in enumerate(layout.axes) if varies(own)]
     moves += enumerate(load.layout.axes if load.layout else ())
-    return {axis: max(map(abs, bounds(modes[-1].stride))) for axis, modes in moves if varies(modes)}
+    innermost = {axis: mode for axis, modes in moves for mode in modes if mode.moves}
+    return {axis: max(map(abs, bounds(mode.stride))) for axis, mode in innermost.items()}

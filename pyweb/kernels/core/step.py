@@ -33,7 +33,8 @@ class Kernel:
 
     def operations(self, step: Step) -> Size:
         """Returns the least arithmetic that a step stands for. A multiply-add counts as two."""
-        return prod(step.shape) * sum(part.op not in _FREE for part in step.epilogue.parts)
+        parts = (part for x in (*step.others, step) for part in x.epilogue.parts)
+        return prod(step.shape) * sum(part.op not in _FREE for part in parts)
 
     def elements_written(self, step: Step) -> Size:
         return prod(step.shape)
@@ -45,7 +46,8 @@ class Step:
 
     The output is dense, with its axes nested in `order`. The template knows the `operands` by their
     names. `origins` are those of the tensors that the step computes. A step that `overwrites` a
-    storage has its buffer as the output, and reads it through that.
+    storage has its buffer as the output, and reads it through that. Its dispatch may also compute
+    `others` of its kind and size. Each invocation reads for all of them before it writes.
     """
 
     kernel: Kernel
@@ -56,12 +58,16 @@ class Step:
     output: Storage
     origins: frozenset[int]
     overwrites: Storage | None = None
+    others: tuple[Step, ...] = ()
 
     @property
     def inputs(self) -> list[Storage]:
-        exprs = [*(operand.expr for operand in self.operands.values()), self.epilogue]
+        """All that is bound beside the output. The outputs of the others come last."""
+        steps = (*self.others, self)
+        exprs = [*(x.expr for x in self.operands.values()), *(x.epilogue for x in steps)]
         read = dict.fromkeys(storage for expr in exprs for storage in expr.storages)
-        return [storage for storage in read if storage is not self.overwrites]
+        written = {storage for x in steps for storage in (x.output, x.overwrites)}
+        return [x for x in read if x not in written] + [x.output for x in self.others]
 
     @property
     def output_layout(self) -> Layout:
@@ -77,7 +83,8 @@ class Step:
 
     def traffic(self) -> Size:
         """Returns the bytes moved if each buffer is read once. A gather reads what it yields."""
-        exprs = [(x.expr, x.shape) for x in self.operands.values()] + [(self.epilogue, self.shape)]
+        exprs = [(x.expr, x.shape) for x in self.operands.values()]
+        exprs += [(x.epilogue, x.shape) for x in (*self.others, self)]
         elements = {}
         for expr, shape in exprs:
             for load in expr.parts:

@@ -28,7 +28,7 @@ struct Uniforms {
 {% for b in inputs %}
 {% set i = loop.index0 %}
 
-@group(0) @binding({{ 2 + i }}) var<storage, read> input{{ i }}: array<{{ element(b) }}>;
+@group(0) @binding({{ 2 + i }}) var<storage, {{ "read_write" if i in updated else "read" }}> input{{ i }}: array<{{ element(b) }}>;
 fn read{{ i }}(at: u32) -> {{ b.register }} {
   {% if b.is_native_half %}
     return f32(input{{ i }}[at >> 2u][at & 3u]);

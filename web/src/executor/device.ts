@@ -55,10 +55,11 @@ export class Device {
   }
 
   /** Returns a program's pipeline. `onCompile` is called unless the device has it already. */
-  pipeline({ wgsl, inputs, reportsFaults, features }: Program, onCompile: () => void) {
+  pipeline({ wgsl, inputs, updated, reportsFaults, features }: Program, onCompile: () => void) {
     let pipeline = this.#programs.get(wgsl);
     if (!pipeline) {
       const bindings = ["uniform", "storage", ...Array(inputs).fill("read-only-storage")];
+      bindings.fill("storage", bindings.length - updated);
       if (reportsFaults) bindings.push("storage");
       pipeline = settled(this.gpu.compile([[wgsl, bindings, features]])).then(([only]) => only!);
       pipeline.catch(() => this.#programs.delete(wgsl));

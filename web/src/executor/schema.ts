@@ -24,6 +24,7 @@ export type Place = ["slot" | "array", number] | ["weight", string];
 export interface Program {
   wgsl: string;
   inputs: number;
+  updated: number;
   reportsFaults: boolean;
   features: string[];
 }
