@@ -10,10 +10,11 @@ import numpy as np
 import onnx
 import pytest
 from pyweb.host.bench.graphs import SUITE
-from pyweb.host.bench.offline.compare import kernels_on
+from pyweb.host.bench.offline.compare import compile_training, kernels_on
 from pyweb.host.bench.offline.driver import environment
 from pyweb.host.bench.offline.report import FULL, NOTICE, share_that_fills
 from pyweb.host.bench.offline.worker import on_stub
+from pyweb.host.bench.training.networks import TASKS
 from pyweb.host.cli import main
 
 import pyweb
@@ -78,6 +79,13 @@ def test_whole_models_fill_the_gpu_and_spill_nothing(chip):
     for name, kernels in compiled(chip, workloads).items():
         assert share_that_fills(kernels) >= 0.9, name
         assert not any(x.code.spills for x in kernels), name
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_training_spills_nothing(chip):
+    tasks = {name: make() for name, make in TASKS.items()}
+    for name, kernels in compile_training(chip, tasks, pyweb.SessionOptions()).kernels.items():
+        assert kernels and not any(x.code.spills for x in kernels), name
 
 
 def test_a_few_long_rows_are_shared_out():
