@@ -94,7 +94,7 @@ def test_torch_compile_trains_and_infers(torch, models, name):
     assert_close([np.array(got)], [np.array(wanted)], 1e-3)
     with torch.no_grad():
         assert_close([compiled.eval()(x).numpy()], [model.eval()(x).numpy()], 1e-3)
-    assert sys.modules["pyweb.training.torch_backend"]._saved == {}
+    assert sys.modules["pyweb.training.pytorch.backend"]._saved == {}
 
 
 def test_torch_compile_drops_out_by_pytorchs_seed_and_names_what_it_lacks(torch):

@@ -29,7 +29,7 @@ from pyweb.ir import dims, dtypes
 from pyweb.ir.dtypes import Array, DType
 from pyweb.ir.tensor import Tensor, constant, sizes
 from pyweb.sources.source import Memory
-from pyweb.training.aten import OPERATORS
+from pyweb.training.pytorch.table import OPERATORS
 
 _SPELLED_OUT = """native_layer_norm native_layer_norm_backward native_group_norm
     native_group_norm_backward native_batch_norm_backward _native_batch_norm_legit
