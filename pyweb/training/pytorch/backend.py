@@ -34,8 +34,8 @@ from pyweb.training.pytorch.table import OPERATORS
 _SPELLED_OUT = """native_layer_norm native_layer_norm_backward native_group_norm
     native_group_norm_backward native_batch_norm_backward _native_batch_norm_legit
     _native_batch_norm_legit_functional _native_batch_norm_legit_no_training
-    embedding_dense_backward upsample_nearest2d upsample_bilinear2d reflection_pad1d
-    reflection_pad2d replication_pad2d log2 log10 trunc empty_like"""
+    embedding_dense_backward upsample_nearest2d upsample_bilinear2d empty_like
+    linalg_vector_norm"""
 _ON_SIZES: Mapping[Any, Callable[..., Any]] = {
     torch.sym_max: dims.maximum,
     torch.sym_min: dims.minimum,

@@ -46,6 +46,8 @@ OPERATORS |= {
     "logical_or": lambda a, b: a.cast(dtypes.BOOL) | b.cast(dtypes.BOOL),
     "logical_not": lambda x: ~x.cast(dtypes.BOOL),
     "rsqrt": lambda x: 1 / apply("sqrt", floats(x)),
+    "log2": lambda x: apply("log", floats(x)) / math.log(2),
+    "log10": lambda x: apply("log", floats(x)) / math.log(10),
     "log1p": lambda x: apply("log1p", x),
     "expm1": lambda x: apply("expm1", x),
     "gelu": lambda x, approximate="none": op.Gelu(x, approximate=approximate),
@@ -54,13 +56,13 @@ OPERATORS |= {
     "elu": lambda x, alpha=1, scale=1, inner=1: (
         scale * f.where(x > 0, x, alpha * apply("expm1", x * inner))
     ),
-    "clamp": lambda x, min=None, max=None: op.Clip(x, min, max),
     "where": lambda condition, a, b: f.where(condition, *promoted(a, b)),
     "copy": lambda x, source, non_blocking=False: source.expand(*x.shape),
     "scalar_tensor": lambda value, **_: promoted(value)[0],
     "full": lambda shape, value, **_: promoted(value)[0].expand(*shape),
     "full_like": lambda x, value, **_: promoted(value)[0].expand(*x.shape),
     "empty": lambda shape, **_: f.full(shape, 0, dtypes.FLOAT32),
+    "empty_permuted": lambda shape, order, **_: f.full(shape, 0, dtypes.FLOAT32),
     "rand": lambda shape, **_: op.RandomUniformLike(f.full(shape, 0, dtypes.FLOAT32)),
     "randn": lambda shape, **_: op.RandomNormalLike(f.full(shape, 0, dtypes.FLOAT32)),
     "rand_like": lambda x, **_: op.RandomUniformLike(x),
@@ -74,6 +76,19 @@ OPERATORS |= {
 @aten("alias", "clone", "detach", "_to_copy", "lift_fresh_copy", "_assert_tensor_metadata")
 def same(x: Tensor, *_: Any, **__: Any) -> Tensor:
     return x
+
+
+@aten("clamp")
+def clamp(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    for function, bound in (("max", min), ("min", max)):
+        if bound is not None:
+            x = apply(function, *promoted(x, bound))
+    return x
+
+
+@aten("trunc")
+def trunc(x: Tensor) -> Tensor:
+    return f.where(x < 0, apply("ceil", x), apply("floor", x)) if x.dtype.is_float else x
 
 
 @aten("div")

@@ -27,6 +27,10 @@ OPERATORS |= {
     "_softmax": lambda x, axis, _: f.softmax(x, [axis]),
     "_log_softmax": lambda x, axis, _: f.softmax(x, [axis], log=True),
     "cumsum": lambda x, axis, **_: op.CumSum(summable(x), np.array(axis)),
+    "cumprod": lambda x, axis, **_: op.CumProd(summable(x), np.array(axis)),
+    "sort": lambda x, dim=-1, descending=False, stable=None: op.TopK(
+        x, [x.shape[dim]], axis=dim, largest=descending, outputs=2
+    ),
     "argmax": lambda x, axis=None, keep=False: _place("ArgMax", x, axis, keep),
     "argmin": lambda x, axis=None, keep=False: _place("ArgMin", x, axis, keep),
     "topk": lambda x, k, axis=-1, largest=True, _=True: op.TopK(

@@ -1,7 +1,8 @@
 """ATen's operators that view, join and pad tensors."""
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pyweb.ir import dims
@@ -11,6 +12,7 @@ from pyweb.ir.tensor import Tensor
 from pyweb.training.pytorch.table import (
     OPERATORS,
     aten,
+    backward_of,
     floats,
     listed_axes,
     op,
@@ -54,7 +56,7 @@ def squeeze(x: Tensor, axes: Any = None) -> Tensor:
 def slice_(x: Tensor, axis: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Tensor:
     size = x.shape[axis]
 
-    def within(at: Size | None, default: Size) -> Size:
+    def within(at: "Size | None", default: Size) -> Size:
         if at is None or (isinstance(at, int) and at > dims.MAX_SIZE):
             return default
         return dims.maximum(at + size, 0) if at < 0 else (size if at >= size else at)
@@ -81,5 +83,21 @@ def select_scatter(x: Tensor, part: Tensor, axis: int, at: int) -> Tensor:
 
 @aten("constant_pad_nd")
 def constant_pad(x: Tensor, pads: Sequence[Size], value: float = 0) -> Any:
+    return op.Pad(x, _before_and_after(x, pads), value)
+
+
+def _padding(mode: str) -> Callable[..., Any]:
+    return lambda x, pads: op.Pad(x, _before_and_after(x, pads), mode=mode)
+
+
+def _before_and_after(x: Tensor, pads: Sequence[Size]) -> list[Size]:
+    """Returns pads in ONNX's order. PyTorch has a pair for each axis, from the last one."""
     pads = [*pads, *[0] * (2 * x.rank - len(pads))]
-    return op.Pad(x, [*pads[-2::-2], *pads[::-2]], value)
+    return [*pads[-2::-2], *pads[::-2]]
+
+
+for _rank, (_name, _mode) in itertools.product(
+    (1, 2, 3), [("reflection", "reflect"), ("replication", "edge")]
+):
+    OPERATORS[f"{_name}_pad{_rank}d"] = _padding(_mode)
+    OPERATORS[f"{_name}_pad{_rank}d_backward"] = backward_of(_padding(_mode))

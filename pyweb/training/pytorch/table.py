@@ -60,3 +60,8 @@ def pullback(
     return [
         f.full(x.shape, 0, x.dtype) if g is None else g for g, x in zip(found, inputs, strict=True)
     ]
+
+
+def backward_of(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Returns ATen's operator `(gradient, x, *settings)` for the gradient of a function's `x`."""
+    return lambda gradient, x, *rest: pullback(lambda y: function(y, *rest), [x], gradient)[0]

@@ -13,6 +13,7 @@ from pyweb.library.conv_transpose import conv_transpose
 from pyweb.training.pytorch.table import (
     OPERATORS,
     aten,
+    backward_of,
     op,
     pullback,
 )
@@ -101,9 +102,7 @@ def adaptive_average_pool(x: Tensor, sizes: Sequence[Size]) -> Tensor:
 
 
 OPERATORS |= {
-    "avg_pool2d_backward": lambda g, x, *rest: pullback(lambda y: average_pool(y, *rest), [x], g)[
-        0
-    ],
+    "avg_pool2d_backward": backward_of(average_pool),
     "_adaptive_avg_pool2d_backward": lambda g, x: pullback(
         lambda y: adaptive_average_pool(y, g.shape[-2:]), [x], g
     )[0],
