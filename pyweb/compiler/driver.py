@@ -102,9 +102,13 @@ def _unordered(x: Tensor) -> Tensor | None:
 
 
 def _overwritable(function: Function, results: list[Tensor]) -> dict[int, int]:
-    """Maps the place of each state's new content among the results to the number of its input."""
+    """Maps the place of each state's new content among the results to the number of its input.
+
+    It leaves out a state whose old content is a result too.
+    """
     places = {x: place for place, x in enumerate(results)}
-    return {places[x.after]: x.before.input_number for x in function.state if not x.may_be_aliased}
+    free = (x for x in function.state if not x.may_be_aliased and x.before not in places)
+    return {places[x.after]: x.before.input_number for x in free}
 
 
 def _implicit_inputs(function: Function) -> Iterator[Stage]:

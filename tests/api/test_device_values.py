@@ -49,15 +49,47 @@ def test_a_kept_output_is_changed_by_nothing_later():
     assert_close([value.numpy() for value in outputs], [2 * X, X.T, X])
 
 
-def test_an_output_may_be_bound_to_its_input():
-    session, value = session_of(MODEL), on_gpu(X)
+@pytest.mark.parametrize("where", ["cpu", "cuda"])
+@pytest.mark.parametrize(
+    ("other", "of"),
+    [
+        ("Identity(x)", np.asarray),
+        ("Flatten <axis = 0> (x)", lambda x: x.reshape(1, -1)),
+        ("Transpose(x)", np.transpose),
+        ("Neg(x)", np.negative),
+    ],
+    ids=["itself", "reshaped", "transposed", "computed"],
+)
+def test_an_output_may_be_bound_to_its_input(other, of, where):
+    """Another output still sees the input's old content."""
+    model = model_of(f"y = Add(x, x) other = {other}", {"x": X}, None, ["y", "other"])
+    session, value = session_of(model), on_gpu(X)
     binding = session.io_binding()
     binding.bind_ortvalue_input("x", value)
     binding.bind_ortvalue_output("y", value)
-    binding.bind_output("same", "cuda")
+    binding.bind_output("other", where)
     for _ in range(3):
         session.run_with_iobinding(binding)
-    assert_close(binding.copy_outputs_to_cpu(), [8 * X, 4 * X])
+    assert_close(binding.copy_outputs_to_cpu(), [8 * X, of(4 * X)])
+
+
+@pytest.mark.parametrize(
+    ("second", "of"),
+    [("Identity(a)", lambda a, b: a), ("Sub(b, a)", lambda a, b: b - a)],
+    ids=["moved", "computed"],
+)
+def test_two_bound_inputs_read_each_others_old_content(second, of):
+    arrays = {"a": X, "b": noise(3, 5, seed=1)}
+    session = session_of(model_of(f"c = Add(a, b) d = {second}", arrays, None, ["c", "d"]))
+    binding, (a, b) = session.io_binding(), arrays.values()
+    for source, output in ("ac", "bd"):
+        value = on_gpu(arrays[source])
+        binding.bind_ortvalue_input(source, value)
+        binding.bind_ortvalue_output(output, value)
+    for _ in range(3):
+        session.run_with_iobinding(binding)
+        a, b = a + b, of(a, b)
+    assert_close(binding.copy_outputs_to_cpu(), [a, b])
 
 
 def test_an_applications_own_device_and_buffers():
