@@ -4,6 +4,7 @@ import json
 import re
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -100,7 +101,9 @@ def case_files(root: Path) -> Iterator[Path]:
     """Yields the files that `folder_cases` has read."""
     for folder in {path.parent for path in root.rglob("test_data_set_*")}:
         for model in folder.glob("[!.]*.onnx"):
-            yield from (model, *external_files(model))
+            yield model
+            with suppress(*_UNREADABLE):  # the case reports that
+                yield from external_files(model)
         yield from (folder / "data.json", *folder.glob("test_data_set_*/*.pb"))
 
 

@@ -33,7 +33,7 @@ def test_every_operator_and_attribute_since_opset_7_is_known():
         found = [x for x in OPERATORS.get((domain, name), ()) if x.since <= version]
         if not found or not schema.attributes.keys() <= found[0].signature.parameters.keys():
             lacking.append((name, version))
-    assert lacking == [("Gradient", 1)]
+    assert lacking == []
 
 
 @pytest.mark.parametrize(
