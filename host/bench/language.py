@@ -25,15 +25,21 @@ _DECODED_TOKENS = 16
 PROMPT = np.random.default_rng(0).integers(100, 20000, _PROMPT_TOKENS).tolist()
 
 
-def built(source: str | Path, precision: str, provider: str = "cpu", *, exact: bool = True) -> Path:
+def built(
+    source: str | Path,
+    precision: str,
+    provider: str = "cpu",
+    *,
+    exact: bool = True,
+    untied: bool = False,
+) -> Path:
     """Returns the cached folder that onnxruntime-genai builds from a folder or a hub repository.
 
-    An `exact` model does not permit its activations to be rounded.
+    An `exact` model does not permit its activations to be rounded. An `untied` one has a table of
+    embeddings of its own, in floats.
     """
-    folder = (
-        cache("models")
-        / f"{Path(source).name}-{precision}-{provider}{'' if exact else '-rounding'}"
-    )
+    traits = ("" if exact else "-rounding") + ("-untied" if untied else "")
+    folder = cache("models") / f"{Path(source).name}-{precision}-{provider}{traits}"
     if not folder.exists():
         with tempfile.TemporaryDirectory(dir=folder.parent) as work:
             new = Path(work, "new")
@@ -42,6 +48,7 @@ def built(source: str | Path, precision: str, provider: str = "cpu", *, exact: b
                 *("-i" if isinstance(source, Path) else "-m", source),
                 *("-p", precision, "-e", provider, "-o", new, "-c", Path(work, "hub")),
                 *("--extra_options", "hf_token=false"),
+                *(["shared_embeddings=false"] if untied else []),
             )
             if exact:
                 _remove_accuracy_level(new / "model.onnx")

@@ -69,6 +69,18 @@ def _manuals_config():
     return "// vite.config.js" + manual.partition("// vite.config.js")[2].partition("```")[0]
 
 
+def _smollm():
+    """onnxruntime-web's WebAssembly cannot gather from 4-bit weights, so its table is in floats.
+
+    transformers.js takes the width of an empty cache from the inputs, so they must declare it.
+    """
+    model = onnx.load(built(SMOLLM, "int4", untied=True) / "model.onnx")
+    for value in [*model.graph.input, *model.graph.output]:
+        if value.name.endswith((".key", ".value")):
+            value.type.tensor_type.shape.dim[3].dim_value = 64
+    return model
+
+
 def build(folder):
     """Writes the app, with the manual's config. It is built into `pyweb/` and into `peer/`."""
     install_package(folder, f"@huggingface/transformers@{VERSION}")
@@ -79,8 +91,7 @@ def build(folder):
             shutil.copyfile(
                 hf_hub_download(repository, file), folder / "public/models" / name / file
             )
-    smollm = onnx.load(built(SMOLLM, "int4") / "model.onnx")
-    onnx.save(smollm, folder / "public/models/smollm/onnx/model.onnx")
+    onnx.save(_smollm(), folder / "public/models/smollm/onnx/model.onnx")
     with wave.open(record(folder / "speech.wav")) as file:
         audio = np.frombuffer(file.readframes(file.getnframes()), np.int16) / 2**15
     (folder / "public/speech.json").write_text(json.dumps(audio.tolist()))
