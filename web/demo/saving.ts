@@ -33,9 +33,11 @@ export async function siteFiles(): Promise<Record<string, number>> {
 export async function keepEverything(report: (size: number) => void): Promise<void> {
   const cache = await caches.open(SITE_CACHE);
   const waiting = Object.entries(await siteFiles());
+  const folders = ROOT.pathname.split("/").slice(0, -1).map(decodeURIComponent);
   async function work(): Promise<void> {
     for (let file; (file = waiting.pop()); report(file[1])) {
-      const url = new URL(file[0].split("/").map(encodeURIComponent).join("/"), ROOT);
+      const names = [...folders, ...file[0].split("/")];
+      const url = new URL(names.map(encodeURIComponent).join("/"), ROOT);
       await cache.add(new Request(url, { cache: "no-store" }));
     }
   }

@@ -4,7 +4,11 @@
 {
   const SITE_CACHE = "pyweb-site-v1";
 
-  const keyOf = (url) => url.origin + url.pathname.replace(/\/$/, "/index.html");
+  // A name can be spelled in several ways, as with "@" or "%40". This is how saving.ts spells it.
+  const keyOf = (url) => {
+    const names = url.pathname.replace(/\/$/, "/index.html").split("/");
+    return url.origin + names.map(decodeURIComponent).map(encodeURIComponent).join("/");
+  };
 
   const keep = async (key, response) => {
     const cache = await caches.open(SITE_CACHE);
