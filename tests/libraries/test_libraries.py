@@ -1,15 +1,16 @@
 """Libraries that import onnxruntime, unchanged, with and without `pyweb.install`."""
 
 import numpy as np
-import onnxruntime
+import onnx
 import pytest
 from huggingface_hub import hf_hub_download
+from pyweb.host.protos import replace_nodes, with_outputs
 
 import pyweb
 from pyweb.dropin.served import Served
 from tests.graphs import assert_close, noise
 from tests.installing import ROOT
-from tests.speech import KOKORO, SAID, log_mel, record, with_exact_zeros
+from tests.speech import KOKORO, SAID, record
 
 pytestmark = pytest.mark.libraries
 SENTENCES = ["A graphics card runs thousands of threads.", "Let the dough rise.", "Yes"]
@@ -94,27 +95,27 @@ def test_piper(on_both):
 
 
 def test_kokoro(on_both, tmp_path):
-    """Its waveform is chaotic, so spectra are compared, as in test_real_models.py."""
+    """The phases of its harmonic source are chaotic, so both runs get the source of a third.
+
+    test_real_models.py covers that part of the model.
+    """
     from kokoro_onnx import Kokoro
 
-    model, voices = tmp_path / "model.onnx", tmp_path / "voices.npz"
-    model.write_bytes(with_exact_zeros(hf_hub_download(KOKORO, "onnx/model.onnx")))
+    model, voices = onnx.load(hf_hub_download(KOKORO, "onnx/model.onnx")), tmp_path / "voices.npz"
     np.savez(voices, seeded=np.tile(noise(1, 256) / 10, (510, 1, 1)))
+    path = tmp_path / "model.onnx"
 
-    def spectrum(kokoro):
-        return log_mel(kokoro.create(SAID, "seeded", trim=False)[0])
+    def speak(model):
+        onnx.save(model, path)
+        return Kokoro(str(path), str(voices)).create(SAID, "seeded", trim=False)[0]
 
-    ours, _ = on_both(lambda: spectrum(Kokoro(str(model), str(voices))))
-    theirs = []
-    for level in onnxruntime.GraphOptimizationLevel.__members__.values():
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = level
-        session = onnxruntime.InferenceSession(model, options)
-        theirs.append(spectrum(Kokoro.from_session(session, str(voices))))
-    nearest = min(abs(ours - x).mean() for x in theirs)
-    apart = max(abs(a - b).mean() for a in theirs for b in theirs)
-    print("log-mel distance", nearest, "and of onnxruntime from itself", apart)
-    assert nearest <= apart
+    unchanged = speak(model)
+    name = next(x.input[0] for x in model.graph.node if x.name.endswith("noise_convs.0/Conv"))
+    source = speak(with_outputs(model, [name])).reshape(1, 22, -1)  # 11 magnitudes and 11 phases
+    replace_nodes(model.graph, [x for x in model.graph.node if name not in x.output])
+    model.graph.initializer.append(onnx.numpy_helper.from_array(source, name))
+    ours, theirs = on_both(lambda: speak(model))
+    assert_close([ours, theirs], [unchanged, unchanged], 1e-4)
 
 
 def test_onnx_asr(on_both, exported, tmp_path):
