@@ -159,6 +159,19 @@ def test_float16_weights_add_up_updates_that_they_could_not_hold(tmp_path):
     assert_close(trainer.predict(feeds), ort(tmp_path / "tuned.onnx", feeds))
 
 
+def test_a_loop_whose_end_data_decides():
+    halving = """h = Loop("", yes, a) <body = g (int64 i, bool c, float[b, w] s) => (d, n) {
+        n = Mul(s, half) m = ReduceMax <keepdims = 0> (n) d = Greater(m, half) }>"""
+    model = mlp(halving, {"yes": np.array(True), "half": np.float32(0.5)})
+    trainer = trainer_of(model, train="body.bias", loss="y", optimizer=SGD(lr=1))
+    bias = WEIGHTS["body.bias"]
+    for x in (FEEDS["x"], FEEDS["x"] * 10, FEEDS["x"]):
+        trainer.step({"x": x})
+        largest = (x @ WEIGHTS["body.weight"] + bias).max()
+        bias = bias - WEIGHTS["head.weight"].mean(0) / 2 ** np.ceil(np.log2(2 * largest))
+        assert_close([trainer.weights()["body.bias"]], [np.float32(bias)])
+
+
 ROUNDED = "q = QuantizeLinear(a, step) h = DequantizeLinear(q, step)"
 
 
