@@ -6,6 +6,7 @@ import json
 import re
 import shutil
 from contextlib import closing
+from urllib.parse import urlsplit
 
 import numpy as np
 import onnx
@@ -19,6 +20,7 @@ from wheel.wheelfile import WheelFile
 from pyweb.api.cases import decode, encode
 from tests.browser.apps import offline_page
 from tests.browser.notebooks import open_notebook, run_all, run_cell
+from tests.browser.stand_in import page_on_a_stand_in
 from tests.graphs import assert_close, model_of, noise, ort, session_of
 
 pytestmark = pytest.mark.xdist_group("site")
@@ -108,8 +110,10 @@ def _stand_in(folder, name, module):
     return path, hashlib.sha256(path.read_bytes()).hexdigest()
 
 
-def test_packages_install_and_without_webgpu_no_model_is_downloaded(browser, site_folder, tmp_path):
-    """Local files stand in for Pyodide's CDN and for PyPI. Only their hashes differ."""
+def test_packages_install_and_without_webgpu_no_model_is_downloaded(
+    playwright, site_folder, tmp_path
+):
+    """A local server stands in for Pyodide's CDN and for PyPI. Only their hashes differ."""
     root = shutil.copytree(site_folder / "notebooks", tmp_path / "site/notebooks")
     pillow, pillow_hash = _stand_in(tmp_path, "pillow", "PIL")
     other, other_hash = _stand_in(tmp_path, "elsewhere", "elsewhere")
@@ -119,21 +123,11 @@ def test_packages_install_and_without_webgpu_no_model_is_downloaded(browser, sit
     (root / "static/pyodide/pyodide-lock.json").write_text(json.dumps(lock))
     listed = {"filename": other.name, "url": f"https://files.invalid/{other.name}"}
     index = {"name": "elsewhere", "files": [listed | {"hashes": {"sha256": other_hash}}]}
-    files = {lock["packages"]["pillow"]["file_name"]: pillow, listed["url"]: other}
-
-    def answer(route):
-        url, headers = route.request.url, {"Access-Control-Allow-Origin": "*"}
-        if url in files:
-            route.fulfill(path=files[url], headers=headers)
-        elif url.endswith("/simple/elsewhere/"):
-            kind = "application/vnd.pypi.simple.v1+json"
-            route.fulfill(body=json.dumps(index), content_type=kind, headers=headers)
-        else:
-            route.abort()
-
-    with serving(root.parent) as site, closing(browser.new_page()) as page:
+    wheels = {lock["packages"]["pillow"]["file_name"]: pillow, listed["url"]: other}
+    files = {urlsplit(url).path: ("application/zip", x.read_bytes()) for url, x in wheels.items()}
+    files["/simple/elsewhere/"] = "application/vnd.pypi.simple.v1+json", json.dumps(index).encode()
+    with serving(root.parent) as site, page_on_a_stand_in(playwright, files) as page:
         page.set_default_timeout(240_000)
-        page.context.route("https://**", answer)
         open_notebook(page, site, "first-model")
         assert run_cell(page, "from PIL import Image; print(Image)") == ("from pillow\n", [])
         assert run_cell(page, "%pip install elsewhere")[1] == []
