@@ -88,13 +88,11 @@ class _Compiled:
 
     def __init__(self, graph: torch.fx.GraphModule, engine: Engine, saved_from: int | None) -> None:
         self._graph, self._engine = graph, engine
-        calls = graph.graph.find_nodes(op="output")[0], *graph.graph.nodes
-        if lacking := sorted(
-            {str(x.target) for x in calls if x.op == "call_function" and not _function_of(x)}
-        ):
+        calls = (x for x in graph.graph.nodes if x.op == "call_function")
+        if lacking := sorted({str(x.target) for x in calls if not _function_of(x)}):
             raise UnsupportedError(f"pyweb's backend for PyTorch lacks the operators {lacking}.")
         self._inputs = list(graph.graph.find_nodes(op="placeholder"))
-        self._outputs = list(calls[0].args[0])
+        self._outputs = list(graph.graph.find_nodes(op="output")[0].args[0])
         computed = [
             (i, x) for i, x in enumerate(self._outputs) if x is not None and x not in self._inputs
         ]

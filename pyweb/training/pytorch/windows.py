@@ -68,11 +68,6 @@ def max_pool(
     return [y, (places.cast(dtypes.INT32) % (x.shape[2] * x.shape[3]))]
 
 
-@aten("max_pool2d_with_indices_backward")
-def max_pool_backward(gradient: Tensor, x: Tensor, *settings: Any) -> Tensor:
-    return pullback(lambda y: max_pool(y, *settings[:-1])[0], [x], gradient)[0]
-
-
 @aten("avg_pool2d")
 def average_pool(
     x: Tensor,
@@ -102,6 +97,8 @@ def adaptive_average_pool(x: Tensor, sizes: Sequence[Size]) -> Tensor:
 
 
 OPERATORS |= {
+    # Its last argument is the indices, which the gradient does not need.
+    "max_pool2d_with_indices_backward": backward_of(lambda x, *rest: max_pool(x, *rest[:-1])[0]),
     "avg_pool2d_backward": backward_of(average_pool),
     "_adaptive_avg_pool2d_backward": lambda g, x: pullback(
         lambda y: adaptive_average_pool(y, g.shape[-2:]), [x], g
