@@ -16,7 +16,7 @@ from wsgiref.simple_server import make_server
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 from pyweb.devices.protocol import count_shader
-from pyweb.runtime.supplier import PIECE
+from pyweb.executor.supplier import PIECE
 
 _PREFERENCES = ("dom.webgpu.enabled", "gfx.webgpu.ignore-blocklist")
 

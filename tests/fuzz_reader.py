@@ -10,7 +10,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(
-    include=["pyweb.frontend.reader", "pyweb.frontend.passes.functions"]
+    include=["pyweb.frontend.onnx.reader", "pyweb.frontend.onnx.passes.functions"]
 ):
     from tests.reading import SAMPLES, assert_read_as_by_onnx
 

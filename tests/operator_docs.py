@@ -10,8 +10,8 @@ from pyweb.host.conformance.judge import EXCEPTIONS, verdicts
 from pyweb.host.conformance.reports import summary
 from pyweb.host.conformance.runners import natively
 
-from pyweb.frontend.ops.refusals import way_out
-from pyweb.frontend.ops.registry import NEWEST_OPSET, OPERATORS
+from pyweb.frontend.onnx.ops.refusals import way_out
+from pyweb.frontend.onnx.ops.registry import NEWEST_OPSET, OPERATORS
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 HEAD = """# Operators

@@ -6,8 +6,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 import pyweb
 from pyweb._waiting import block
-from pyweb.frontend.passes.functions import inline_functions
-from pyweb.frontend.reader.model import read_model
+from pyweb.frontend.onnx.passes.functions import inline_functions
+from pyweb.frontend.onnx.reader.model import read_model
 from pyweb.sources.source import Memory
 
 _TEXTS = [

@@ -9,9 +9,9 @@ import numpy as np
 
 from pyweb.api.device import Device
 from pyweb.api.values import OrtValue, Where, checked_shape, element_type_of, is_gpu
-from pyweb.engine.engine import Engine
 from pyweb.errors import InputError
-from pyweb.runtime.arrays import DeviceArray
+from pyweb.executor.arrays import DeviceArray
+from pyweb.loader.engine import Engine
 
 
 class _Session(Protocol):

@@ -20,14 +20,14 @@ from pyweb.api.options import TUNING_FILE, GraphOptimizationLevel, SessionOption
 from pyweb.api.session import InferenceSession
 from pyweb.diagnostics import tuning_file
 from pyweb.diagnostics.explain import KernelReport
-from pyweb.engine import description
-from pyweb.engine.engine import Engine
-from pyweb.engine.remote import RemotePlanner
 from pyweb.errors import Error, InputError
-from pyweb.frontend.decoder import Candidates
+from pyweb.frontend.onnx.decoder import Candidates
 from pyweb.ir import dtypes
 from pyweb.ir.inputs import OnDevice
 from pyweb.kernels.core.target import NUMPY, Target
+from pyweb.loader import description
+from pyweb.loader.engine import Engine
+from pyweb.loader.remote import RemotePlanner
 from pyweb.sources.browser import BrowserSource
 
 _MOST_MADE_UP = 2**28  # bytes of one input

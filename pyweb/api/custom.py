@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from pyweb.api.values import element_type_of
-from pyweb.frontend.custom import register_composite, register_kernel
+from pyweb.frontend.onnx.custom import register_composite, register_kernel
 
 F = TypeVar("F", bound=Callable[..., Any])
 

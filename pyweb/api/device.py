@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from pyweb._waiting import IN_BROWSER, block
 from pyweb.devices.protocol import Gpu
 from pyweb.errors import DeviceError, InputError
-from pyweb.runtime.programs import ProgramCache
+from pyweb.executor.programs import ProgramCache
 
 
 def _implementation() -> ModuleType:

@@ -11,15 +11,15 @@ from pyweb.api.records import NodeArg
 from pyweb.api.session import InferenceSession, node_arg
 from pyweb.diagnostics import tuning_file
 from pyweb.diagnostics.agreement import distance, tolerance_for
-from pyweb.engine.engine import Engine
-from pyweb.engine.stored import is_export, what_it_takes
 from pyweb.errors import Error, InputError, ModelError
+from pyweb.executor.executor import entropy_source
 from pyweb.export.cover import HostWorkFound
 from pyweb.export.exporter import Exported, Feeds, export
 from pyweb.export.files import Write
 from pyweb.export.grid import Range
+from pyweb.loader.engine import Engine
+from pyweb.loader.stored import is_export, what_it_takes
 from pyweb.plan.stored import MANIFEST, parse_manifest, reading
-from pyweb.runtime.executor import entropy_source
 from pyweb.sources.locate import ModelLike, source_of
 from pyweb.sources.source import Source
 

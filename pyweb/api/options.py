@@ -7,10 +7,10 @@ from typing import Any
 
 from pyweb._logging import Log
 from pyweb.api.values import OrtValue, held
-from pyweb.engine.engine import Settings
 from pyweb.errors import InputError
-from pyweb.frontend.model import FixedAxes
+from pyweb.frontend.onnx.model import FixedAxes
 from pyweb.ir.dtypes import Array
+from pyweb.loader.engine import Settings
 
 VARIANTS = "pyweb.variants"
 FLOAT32 = "pyweb.float32_activations"

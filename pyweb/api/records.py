@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pyweb.engine.engine import Engine
+from pyweb.loader.engine import Engine
 from pyweb.plan.schema import HostNode
 
 

@@ -25,14 +25,14 @@ from pyweb.api.values import OrtValue
 from pyweb.diagnostics.check import Finding, check, on_numpy
 from pyweb.diagnostics.timeline import Timeline
 from pyweb.diagnostics.tuner import Tuner
-from pyweb.engine.engine import Engine
-from pyweb.engine.stored import StoredEngine, is_export
-from pyweb.engine.warmup import warm_up
 from pyweb.errors import InputError
-from pyweb.frontend.model import ValueInfo
+from pyweb.executor.arrays import DeviceArray
+from pyweb.executor.executor import Controls
+from pyweb.frontend.onnx.model import ValueInfo
 from pyweb.generation.stepper import Stepper
-from pyweb.runtime.arrays import DeviceArray
-from pyweb.runtime.executor import Controls
+from pyweb.loader.engine import Engine
+from pyweb.loader.stored import StoredEngine, is_export
+from pyweb.loader.warmup import warm_up
 from pyweb.sources.locate import ModelLike, source_of
 from pyweb.sources.source import Progress, Source
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from pyweb._waiting import block
 from pyweb.api.device import Device
-from pyweb.engine.feeds import as_array, own_dtype, public_dtype
 from pyweb.errors import InputError
+from pyweb.executor import transfer
+from pyweb.executor.arrays import DeviceArray
 from pyweb.ir import dtypes
 from pyweb.ir.dtypes import Array, DType
-from pyweb.runtime import transfer
-from pyweb.runtime.arrays import DeviceArray
+from pyweb.loader.feeds import as_array, own_dtype, public_dtype
 
 Where = str | Device
 _GPUS = ("webgpu", "cuda", "dml", "gpu")

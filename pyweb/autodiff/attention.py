@@ -7,7 +7,7 @@ so that no more than a fixed number of them ever exists.
 from collections.abc import Sequence
 
 from pyweb.autodiff.reverse import rule, summed_to
-from pyweb.ir import functions as f
+from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import Size, at_most_for_speed, prod, same
 from pyweb.ir.tensor import Tensor, apply

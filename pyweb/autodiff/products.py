@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pyweb.autodiff.reverse import rule, summed_to
-from pyweb.ir import functions as f
+from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import prod, same
 from pyweb.ir.tensor import Tensor

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from pyweb.autodiff.reverse import rule, variable, vjp, vjp_through
-from pyweb.ir import functions as f
+from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.tensor import Tensor, make
 from pyweb.library.recurrent import cell_step, unrolled_linear_attention, unrolled_recurrence

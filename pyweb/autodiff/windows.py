@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pyweb.autodiff.reverse import rule
 from pyweb.ir import dtypes
-from pyweb.ir import functions as f
+from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import Shape, at_most_for_speed, prod
 from pyweb.ir.tensor import Tensor

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from pyweb.compiler.windows import fits_a_kernel, with_smaller_windows
 from pyweb.ir import dtypes
-from pyweb.ir import functions as f
+from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import Size, ceil_div, passes_to_cover, prod
 from pyweb.ir.tensor import Tensor, apply

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pyweb.compiler.legalize import from_reductions, in_two_stages, row_length
-from pyweb.ir import functions as f
+from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import at_most_for_speed, prod
 from pyweb.ir.tensor import Tensor

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from pyweb.ir import dims
-from pyweb.ir import functions as f
+from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import Size, at_most_for_speed, prod, same
 from pyweb.ir.tensor import Tensor, set_origin

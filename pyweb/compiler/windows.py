@@ -7,7 +7,7 @@ import dataclasses
 import math
 from typing import NamedTuple
 
-from pyweb.ir import functions as f
+from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import Size, prod, same
 from pyweb.ir.tensor import Tensor, apply, replaced

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from pyweb.devices.protocol import Command, Gpu, Shader
 from pyweb.errors import DeviceError
+from pyweb.executor.buffers import create
+from pyweb.executor.timing import durations
 from pyweb.kernels.codegen.wgsl import standalone
-from pyweb.runtime.buffers import create
-from pyweb.runtime.timing import durations
 
 _FMA = {"chains": 3, "rounds": 32, "trips": 32}
 _RUNS = 6

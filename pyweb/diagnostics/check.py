@@ -11,9 +11,9 @@ from typing import Any, Literal
 import numpy as np
 
 from pyweb.diagnostics.agreement import distance, tolerance_for, tolerance_of
-from pyweb.engine.engine import Engine
+from pyweb.executor.executor import Controls
+from pyweb.loader.engine import Engine
 from pyweb.plan.schema import Dispatch
-from pyweb.runtime.executor import Controls
 
 Feeds = Mapping[str, Any]
 Reference = Callable[[Sequence[str], Feeds], Awaitable[list[Any]]]  # any of the model's values

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from pyweb.engine.engine import Engine
+from pyweb.loader.engine import Engine
 from pyweb.plan.schema import Cause, Dispatch, GpuStage, HostNode, Plan, Program
 
 

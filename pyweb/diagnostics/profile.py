@@ -9,10 +9,10 @@ from typing import Any
 
 from pyweb.diagnostics.explain import KernelReport
 from pyweb.diagnostics.timeline import Timeline
-from pyweb.engine.engine import Engine
+from pyweb.executor.executor import Controls
+from pyweb.executor.timing import Timing
+from pyweb.loader.engine import Engine
 from pyweb.plan.schema import Dispatch, GpuStage
-from pyweb.runtime.executor import Controls
-from pyweb.runtime.timing import Timing
 
 
 @dataclass(frozen=True, kw_only=True)

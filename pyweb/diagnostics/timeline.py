@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pyweb.errors import Error
-from pyweb.runtime.timing import Timing
+from pyweb.executor.timing import Timing
 
 _MOST_EVENTS = 10**6
 

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from pyweb._logging import INFO, WARNING
 from pyweb.diagnostics import tuning_file
 from pyweb.diagnostics.agreement import distance, tolerance_for, tolerance_of
-from pyweb.engine.engine import Engine
-from pyweb.engine.planning import Planner
 from pyweb.errors import DeviceError, DeviceLostError
+from pyweb.executor.executor import Controls
+from pyweb.loader.engine import Engine
+from pyweb.loader.planning import Planner
 from pyweb.plan.schema import Tunable
-from pyweb.runtime.executor import Controls
 
 _RUNS = 3  # the fastest counts; the first may include compiling
 _GAIN = 0.95  # what is no faster than this may be noise

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from pyweb.engine.feeds import public_dtype
 from pyweb.ir import dtypes
 from pyweb.ir.dtypes import DType
+from pyweb.loader.feeds import public_dtype
 
 
 def _dtype(ort_type: str) -> DType:

@@ -11,8 +11,6 @@ from typing import Any
 import numpy as np
 
 from pyweb._about import __version__
-from pyweb.engine import description
-from pyweb.engine.engine import Engine
 from pyweb.errors import InputError, UnsupportedError
 from pyweb.export.cover import LARGEST_BINDING, Cover, HostWorkFound
 from pyweb.export.exploring import Explored, explore
@@ -23,10 +21,12 @@ from pyweb.export.sketches import sketches_in
 from pyweb.export.space import LONGEST_CHUNK, Space, Variable, decoder_space, space_of, step_space
 from pyweb.export.variants import Variant, variants_of
 from pyweb.export.walker import Walker
-from pyweb.frontend.decoder import Decoder
+from pyweb.frontend.onnx.decoder import Decoder
 from pyweb.ir import dtypes
 from pyweb.ir.function import Callee
 from pyweb.kernels.core.target import Target
+from pyweb.loader import description
+from pyweb.loader.engine import Engine
 from pyweb.plan.encoding import Json
 from pyweb.plan.schema import Plan, Weight
 from pyweb.plan.stored import HEADER, MANIFEST

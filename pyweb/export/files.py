@@ -6,8 +6,8 @@ import json
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
-from pyweb.engine.supplier import ModelSupplier
 from pyweb.export.variants import Variant
+from pyweb.loader.supplier import ModelSupplier
 from pyweb.plan.encoding import Encoder, Json
 from pyweb.plan.schema import Plan, Weight
 

@@ -9,8 +9,8 @@ import numpy as np
 from pyweb.errors import InputError
 from pyweb.export.grid import Range
 from pyweb.export.sketches import Column, Sketch, example
-from pyweb.frontend.decoder import LENGTH, Decoder
-from pyweb.frontend.model import ValueInfo
+from pyweb.frontend.onnx.decoder import LENGTH, Decoder
+from pyweb.frontend.onnx.model import ValueInfo
 from pyweb.ir import dtypes
 from pyweb.ir.dtypes import Array
 

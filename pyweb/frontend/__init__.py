@@ -1,1 +1,1 @@
-"""All that knows ONNX: the reader, the passes, the operators and the tracer."""
+"""The producers of graphs, one folder for each kind of model."""

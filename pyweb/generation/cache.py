@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from pyweb.devices.protocol import Copy, Span
-from pyweb.engine.engine import Engine
 from pyweb.errors import DeviceLostError, OutOfMemoryError
-from pyweb.frontend.carried import CacheTensor
-from pyweb.frontend.decoder import Decoder
+from pyweb.executor import transfer
+from pyweb.executor.arrays import DeviceArray
+from pyweb.frontend.onnx.carried import CacheTensor
+from pyweb.frontend.onnx.decoder import Decoder
 from pyweb.ir.dtypes import DType
-from pyweb.runtime import transfer
-from pyweb.runtime.arrays import DeviceArray
+from pyweb.loader.engine import Engine
 
 _LEAST_CAPACITY = 128  # positions
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from pyweb.errors import InputError
-from pyweb.frontend.decoder import PENALTY, SEEN, Candidates, Results
+from pyweb.frontend.onnx.decoder import PENALTY, SEEN, Candidates, Results
 from pyweb.generation.sampling import Sampler
 from pyweb.ir.dtypes import Array
 

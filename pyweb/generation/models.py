@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from pyweb.engine.engine import Engine
 from pyweb.errors import InputError
-from pyweb.frontend.decoder import EMBEDS, Decoder, Results
+from pyweb.executor import transfer
+from pyweb.frontend.onnx.decoder import EMBEDS, Decoder, Results
 from pyweb.generation.cache import Cache
 from pyweb.generation.stepper import Stepper
-from pyweb.runtime import transfer
+from pyweb.loader.engine import Engine
 
 _STATE, _STATE_MASK = "encoder_hidden_states", "encoder_attention_mask"
 _UPLOADED_ONCE = 2**14  # bytes. A smaller input is sent with each step, and may decide shapes.

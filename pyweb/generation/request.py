@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from pyweb.engine.feeds import as_array
 from pyweb.errors import InputError, OutOfMemoryError
-from pyweb.frontend.decoder import EMBEDS
+from pyweb.frontend.onnx.decoder import EMBEDS
 from pyweb.generation.cache import Cache, check_cache_fits
 from pyweb.generation.models import Models
 from pyweb.generation.streams import EMBEDDED, Row
+from pyweb.loader.feeds import as_array
 
 
 def row_for(

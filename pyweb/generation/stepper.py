@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pyweb.engine.engine import Engine
-from pyweb.frontend.decoder import Decoder, Results
+from pyweb.frontend.onnx.decoder import Decoder, Results
 from pyweb.generation.cache import Cache
 from pyweb.ir.function import Callee
+from pyweb.loader.engine import Engine
 
 
 class Stepper:

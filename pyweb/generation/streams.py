@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from pyweb.errors import InputError
-from pyweb.frontend.decoder import EMBEDS
+from pyweb.frontend.onnx.decoder import EMBEDS
 from pyweb.generation.cache import Cache
 from pyweb.generation.choosing import Chooser
 from pyweb.generation.models import Models

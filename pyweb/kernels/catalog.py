@@ -10,15 +10,15 @@ from pyweb.ir.tensor import Tensor
 from pyweb.kernels import (
     attention,
     bisection,
-    cells,
     conv,
     custom,
-    greedy,
     linear_attention,
     linear_recurrence,
     matmul,
+    nms,
     pool,
     recurrence,
+    roi_align,
     rows,
     transpose,
     update,
@@ -43,8 +43,8 @@ LOWERINGS: Mapping[type[p.Primitive], Callable[[Builder, Tensor, Any], Operand]]
     p.Search: bisection.lower_search,
     bisection.MergePass: bisection.lower_merge,
     update.UpdateInPlace: update.lower,
-    p.Greedy: greedy.lower,
-    p.SampleCells: cells.lower,
+    p.Greedy: nms.lower,
+    p.SampleCells: roi_align.lower,
     p.Custom: custom.lower,
 }
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pyweb.ir import dtypes
-from pyweb.ir import functions as f
+from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import Size, at_most_for_speed, ceil_div, prod
 from pyweb.ir.tensor import Tensor

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pyweb.ir import functions
+from pyweb.ir import ops
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import Size, at_most_for_speed, ceil_div, prod
 from pyweb.ir.dtypes import FLOAT32
@@ -145,7 +145,7 @@ def launch(builder: Builder, tensor: Tensor, op: p.Conv, image: Operand) -> Stor
     shape = (_PLANES, tiles, channels)
     planes = builder.launch(ToPlanes(patches), tensor, shape=shape, operands={"a": image})
     transform = constant(np.kron(_OF_FILTERS, _OF_FILTERS).astype(np.float32))
-    filters = functions.matmul(transform, w.permute(2, 3, 1, 0).reshape(9, channels * outputs))
+    filters = ops.matmul(transform, w.permute(2, 3, 1, 0).reshape(9, channels * outputs))
     operands = {
         "a": Operand.of(planes, shape),
         "b": builder.weights.packed(filters.reshape(_PLANES, channels, outputs)),

@@ -7,7 +7,7 @@ interleaved (the sub-pixel form). No zero is inserted into the input.
 
 from collections.abc import Sequence
 
-from pyweb.ir import functions as f
+from pyweb.ir import ops as f
 from pyweb.ir.dims import Shape, Size, prod
 from pyweb.ir.primitives import Window
 from pyweb.ir.tensor import OperandError, Tensor, replaced

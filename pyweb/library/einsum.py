@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from pyweb.ir.dims import prod
-from pyweb.ir.functions import gather, iota, matmul, reduce
+from pyweb.ir.ops import gather, iota, matmul, reduce
 from pyweb.ir.tensor import OperandError, Tensor
 
 _ELLIPSIS_LABELS = "".join(map(chr, range(0x100, 0x140)))  # for its axes, from the last backwards

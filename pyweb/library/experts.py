@@ -9,7 +9,7 @@ product is float32 [tokens, k, N].
 """
 
 from pyweb.ir import dtypes
-from pyweb.ir import functions as f
+from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.tensor import OperandError, Tensor, apply
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from pyweb.ir.dims import Size, minimum, prod
 from pyweb.ir.dtypes import Array
-from pyweb.ir.functions import concat, matmul, pad
+from pyweb.ir.ops import concat, matmul, pad
 from pyweb.ir.tensor import OperandError, Tensor, constant
 
 _LARGEST_RADIX = 32

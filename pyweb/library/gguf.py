@@ -12,7 +12,7 @@ import numpy as np
 
 from pyweb.ir import dtypes
 from pyweb.ir.dtypes import DType
-from pyweb.ir.functions import concat, gather, iota, where
+from pyweb.ir.ops import concat, gather, iota, where
 from pyweb.ir.tensor import Tensor, apply, constant
 
 _NONLINEAR = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)

@@ -5,7 +5,7 @@ followed by the new state. `rate` and `step` are scalar tensors, so that they ca
 run under one plan. `l2` adds that multiple of the parameter to the gradient.
 """
 
-from pyweb.ir.functions import where
+from pyweb.ir.ops import where
 from pyweb.ir.tensor import Tensor, apply
 
 

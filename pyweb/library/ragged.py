@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from pyweb.ir import dtypes
-from pyweb.ir import functions as f
+from pyweb.ir import ops as f
 from pyweb.ir.dims import Size
 from pyweb.ir.tensor import OperandError, Tensor
 from pyweb.library.sort import count_at_most

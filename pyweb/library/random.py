@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from pyweb.ir import dtypes
 from pyweb.ir.dims import Shape, Size, prod
-from pyweb.ir.functions import iota, softmax
+from pyweb.ir.ops import iota, softmax
 from pyweb.ir.tensor import Tensor, apply
 from pyweb.library.scan import scan
 from pyweb.library.sort import count_at_most

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from pyweb.ir import functions as f
+from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.tensor import Tensor, apply
 

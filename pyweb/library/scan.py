@@ -8,7 +8,7 @@ only gathers and computes elementwise, and so is one kernel.
 from collections.abc import Callable
 
 from pyweb.ir.dims import passes_to_cover
-from pyweb.ir.functions import along, eq, iota, stored, take, where
+from pyweb.ir.ops import along, eq, iota, stored, take, where
 from pyweb.ir.tensor import Tensor
 
 Combine = Callable[[Tensor, Tensor], Tensor]

@@ -9,7 +9,7 @@ import functools
 
 from pyweb.ir import dtypes
 from pyweb.ir.dims import Size
-from pyweb.ir.functions import eq, gather, iota, take, where
+from pyweb.ir.ops import eq, gather, iota, take, where
 from pyweb.ir.tensor import Tensor, apply
 from pyweb.library.scan import scan
 from pyweb.library.sort import argsort, count_at_most

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from pyweb.ir import dims
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import Size, prod, same
-from pyweb.ir.functions import concat
+from pyweb.ir.ops import concat
 from pyweb.ir.tensor import Tensor, make, replaced, set_origin
 
 

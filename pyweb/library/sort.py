@@ -7,7 +7,7 @@ stable, which settles ties in top-k and lets a sort by several keys be a sort by
 from pyweb.ir import dtypes
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import Size, at_most_for_speed, prod
-from pyweb.ir.functions import full, iota, reduce, take, take_along, where, widened
+from pyweb.ir.ops import full, iota, reduce, take, take_along, where, widened
 from pyweb.ir.tensor import Tensor, apply, make
 
 _BLOCKS = (256, 32, 4)  # the lengths of the blocks that top-k may cut a row into

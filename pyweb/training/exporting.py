@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pyweb.frontend import writer
-from pyweb.frontend.adapters import scale_of
-from pyweb.frontend.trainable import Trainable
+from pyweb.frontend.onnx import writer
+from pyweb.frontend.onnx.adapters import scale_of
+from pyweb.frontend.onnx.trainable import Trainable
 from pyweb.ir import dtypes
 from pyweb.ir.dtypes import Array
 from pyweb.ir.primitives import LazyArray

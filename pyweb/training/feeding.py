@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from pyweb.api.values import OrtValue
-from pyweb.engine.feeds import Interface, as_array
 from pyweb.errors import InputError, UnsupportedError
-from pyweb.frontend.decoder import Decoder
-from pyweb.frontend.model import Model
-from pyweb.runtime.arrays import DeviceArray
+from pyweb.executor.arrays import DeviceArray
+from pyweb.frontend.onnx.decoder import Decoder
+from pyweb.frontend.onnx.model import Model
+from pyweb.loader.feeds import Interface, as_array
 
 _MADE_UP_SIZES = (2, 32)  # of a dynamic first axis, and of any other
 

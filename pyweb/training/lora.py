@@ -7,8 +7,8 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from pyweb.errors import InputError
-from pyweb.frontend.adapters import Adapter
-from pyweb.frontend.trainable import matching
+from pyweb.frontend.onnx.adapters import Adapter
+from pyweb.frontend.onnx.trainable import matching
 
 
 @dataclass(frozen=True)

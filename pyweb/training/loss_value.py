@@ -6,9 +6,9 @@ from typing import Any
 
 from pyweb._waiting import block
 from pyweb.errors import InputError
-from pyweb.runtime import transfer
-from pyweb.runtime.arrays import DeviceArray
-from pyweb.runtime.replay import Counts
+from pyweb.executor import transfer
+from pyweb.executor.arrays import DeviceArray
+from pyweb.executor.replay import Counts
 from pyweb.training.programs import BAD_INDEX
 
 

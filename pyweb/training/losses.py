@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pyweb.errors import InputError
-from pyweb.frontend.trainable import StandardOperators
+from pyweb.frontend.onnx.trainable import StandardOperators
 from pyweb.ir import dtypes
-from pyweb.ir import functions as f
+from pyweb.ir import ops as f
 from pyweb.ir.dims import Shape
 from pyweb.ir.tensor import Tensor, apply
 from pyweb.library.recurrent import softplus

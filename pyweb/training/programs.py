@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from pyweb import autodiff
-from pyweb.frontend.trainable import Trainable
+from pyweb.frontend.onnx.trainable import Trainable
 from pyweb.ir import dtypes
-from pyweb.ir import functions as f
+from pyweb.ir import ops as f
 from pyweb.ir.tensor import Tensor, apply, as_tensor
 from pyweb.training.indices import with_indices_checked
 from pyweb.training.losses import LossFunction

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from pyweb import autodiff
-from pyweb.engine.engine import Engine
 from pyweb.errors import InputError, ModelError, UnsupportedError
-from pyweb.frontend.model import ValueInfo
-from pyweb.frontend.trainable import private_name, traced_entry
+from pyweb.executor import transfer
+from pyweb.executor.arrays import DeviceArray
+from pyweb.frontend.onnx.model import ValueInfo
+from pyweb.frontend.onnx.trainable import private_name, traced_entry
 from pyweb.ir import dtypes
 from pyweb.ir.dtypes import Array
 from pyweb.ir.function import Branch, Callee
 from pyweb.ir.inputs import OnDevice
 from pyweb.ir.tensor import Tensor, as_tensor
-from pyweb.runtime import transfer
-from pyweb.runtime.arrays import DeviceArray
+from pyweb.loader.engine import Engine
 from pyweb.training.exporting import as_float32
 from pyweb.training.programs import COUNTS, SUMS, Call, Programs, key
 

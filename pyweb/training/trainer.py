@@ -14,11 +14,11 @@ from pyweb._waiting import block, give_way
 from pyweb.api.device import Device, DeviceLike, resolve
 from pyweb.api.options import SessionOptions, settings_of
 from pyweb.api.records import Stats
-from pyweb.engine.engine import Engine
 from pyweb.errors import InputError
-from pyweb.frontend.model import Model, load_graph
-from pyweb.frontend.trainable import Trainable
+from pyweb.frontend.onnx.model import Model, load_graph
+from pyweb.frontend.onnx.trainable import Trainable
 from pyweb.ir.dtypes import Array
+from pyweb.loader.engine import Engine
 from pyweb.sources.locate import ModelLike, source_of
 from pyweb.training import exporting, files, progress
 from pyweb.training.feeding import Feeder

@@ -7,8 +7,8 @@ import pytest
 
 import pyweb
 from pyweb.compiler.size_writer import SizeWriter
+from pyweb.executor import plan_cache, programs
 from pyweb.ir import dims
-from pyweb.runtime import plan_cache, programs
 from tests.graphs import FAMILIES, assert_close, ints, model_of, noise, reference, session_of
 
 LAYER = """

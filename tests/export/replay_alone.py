@@ -4,7 +4,7 @@ import pickle
 import sys
 from pathlib import Path
 
-FORBIDDEN = ("frontend", "compiler", "kernels", "library", "engine", "shaders", "ir.tensor")
+FORBIDDEN = ("frontend", "compiler", "kernels", "library", "loader", "shaders", "ir.tensor")
 
 
 def main(folder):
@@ -15,11 +15,11 @@ def main(folder):
 
     from pyweb._waiting import block
     from pyweb.devices.native import open_gpu
+    from pyweb.executor.executor import Executor
+    from pyweb.executor.plan_cache import PlanCache
+    from pyweb.executor.programs import ProgramCache
+    from pyweb.executor.supplier import StoredWeights
     from pyweb.plan.stored import StoredFiles, parse_manifest
-    from pyweb.runtime.executor import Executor
-    from pyweb.runtime.plan_cache import PlanCache
-    from pyweb.runtime.programs import ProgramCache
-    from pyweb.runtime.supplier import StoredWeights
 
     async def read(name):
         return memoryview((folder / name).read_bytes())

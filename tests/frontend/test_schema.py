@@ -3,7 +3,7 @@
 import onnx
 import pytest
 
-from pyweb.frontend.reader import schema
+from pyweb.frontend.onnx.reader import schema
 
 NESTED = {
     "TypeProto": [onnx.TypeProto.Tensor, onnx.TypeProto.Map],

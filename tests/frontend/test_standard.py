@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import pyweb
-from pyweb.frontend.ops.registry import OPERATORS
+from pyweb.frontend.onnx.ops.registry import OPERATORS
 from pyweb.ir import dtypes
 from tests.graphs import (
     assert_close,

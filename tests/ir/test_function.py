@@ -8,15 +8,15 @@ import pytest
 import pyweb
 from pyweb._waiting import block
 from pyweb.compiler import compile
-from pyweb.engine.supplier import ModelSupplier
+from pyweb.executor.executor import Executor
 from pyweb.ir import dims
-from pyweb.ir import functions as f
+from pyweb.ir import ops as f
 from pyweb.ir.function import Branch, Loop, Return, State
 from pyweb.ir.inputs import Declared, Inputs, OnDevice
 from pyweb.ir.tensor import constant
 from pyweb.ir.traversal import walk
 from pyweb.kernels.core.target import NUMPY, Target
-from pyweb.runtime.executor import Executor
+from pyweb.loader.supplier import ModelSupplier
 from pyweb.sources.source import Memory
 from tests.decoders import PROMPT, decoder, empty_pasts, step_feeds
 from tests.frontend.test_control_flow import BRANCH, COUNTED, SCALARS

@@ -1,8 +1,8 @@
 """Gets at a session's plans: as text, and in an executor that has no others."""
 
 from pyweb._waiting import block
-from pyweb.runtime.executor import Executor
-from pyweb.runtime.plan_cache import PlanCache
+from pyweb.executor.executor import Executor
+from pyweb.executor.plan_cache import PlanCache
 
 
 def plans_for(session, feeds):

@@ -11,7 +11,7 @@ import math
 from pyweb.compiler import legalize, windows
 from pyweb.compiler.splitting.grids import spans
 from pyweb.compiler.splitting.tiles import Tiles
-from pyweb.ir import functions as f
+from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.tensor import Tensor
 from pyweb.library.sort import argsort, count_at_most

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pyweb.compiler.splitting.grids import Box, all_of, changed, extents_of, shape_of
 from pyweb.compiler.windows import crop
-from pyweb.ir import functions as f
+from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.primitives import Extents
 from pyweb.ir.tensor import Tensor, make

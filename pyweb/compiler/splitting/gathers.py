@@ -11,7 +11,7 @@ import numpy as np
 
 from pyweb.compiler.splitting.grids import Box, Grid, all_of, extents_of, overlap, shape_of
 from pyweb.ir import dtypes
-from pyweb.ir import functions as f
+from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.dtypes import Array
 from pyweb.ir.evaluate import evaluate

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from pyweb.ir import functions as f
+from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.primitives import Extents
 from pyweb.ir.tensor import Tensor, make

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from pyweb.ir import functions as f
+from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import prod
 from pyweb.ir.tensor import Tensor, make

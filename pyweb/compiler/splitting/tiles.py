@@ -23,7 +23,7 @@ from pyweb.compiler.splitting.grids import (
     shifted,
     volume,
 )
-from pyweb.ir import functions as f
+from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.tensor import Tensor, make, set_origin
 

@@ -6,7 +6,7 @@ Conv variant reads one range of memory front to back.
 
 from dataclasses import dataclass
 
-from pyweb.ir import functions
+from pyweb.ir import ops
 from pyweb.ir.evaluate import fingerprint
 from pyweb.ir.primitives import Constant, Primitive
 from pyweb.ir.tensor import Tensor
@@ -50,7 +50,7 @@ class Weights:
         if not panels or columns + -columns % width > columns * _MOST_WASTE:
             width = columns + -columns % 4
         count = -(-columns // width)
-        padded = functions.pad(matrices, 2, 0, count * width - columns, value=0)
+        padded = ops.pad(matrices, 2, 0, count * width - columns, value=0)
         stored = padded.reshape(batch, depth, count, width).permute(0, 2, 1, 3)
         axes = (
             [Mode(batch, count * depth * width)],

@@ -21,15 +21,15 @@ from torch._dynamo.backends.common import aot_autograd
 from pyweb._waiting import block
 from pyweb.api.device import Device, resolve
 from pyweb.api.options import SessionOptions, settings_of
-from pyweb.engine.engine import Engine
 from pyweb.errors import InputError, UnsupportedError
-from pyweb.frontend.model import Model, ValueInfo
-from pyweb.frontend.trainable import traced_entry
+from pyweb.frontend.onnx.model import Model, ValueInfo
+from pyweb.frontend.onnx.trainable import traced_entry
+from pyweb.frontend.torch.table import OPERATORS
 from pyweb.ir import dims, dtypes
 from pyweb.ir.dtypes import Array, DType
 from pyweb.ir.tensor import Tensor, constant, sizes
+from pyweb.loader.engine import Engine
 from pyweb.sources.source import Memory
-from pyweb.training.pytorch.table import OPERATORS
 
 _SPELLED_OUT = """native_layer_norm native_layer_norm_backward native_group_norm
     native_group_norm_backward native_batch_norm_backward _native_batch_norm_legit

@@ -1,0 +1,379 @@
+"""Runs plans: the stages of each, and then its exit, which may lead to other plans."""
+
+import itertools
+import secrets
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pyweb._waiting import Mutex, give_way
+from pyweb.errors import Error, InputError, ModelError, OutOfMemoryError
+from pyweb.executor import sequences, transfer
+from pyweb.executor.arrays import DeviceArray, memory_of
+from pyweb.executor.plan_cache import Match, PlanCache
+from pyweb.executor.programs import ProgramCache
+from pyweb.executor.repeat import Repetition, SteadyBody, registers_by_turn, steady_body
+from pyweb.executor.replay import Counts, Replayer
+from pyweb.executor.supplier import Supplier
+from pyweb.executor.timing import Timing
+from pyweb.ir.dtypes import Array
+from pyweb.plan import schema
+from pyweb.plan.schema import Plan, Reference
+
+# Builds the plan of a name for some values. Equal planners must build equal plans.
+Planner = Callable[[str, Mapping[str, Any]], Awaitable[Plan]]
+
+_MOST_TURNS = 2**63
+_FEWEST_REPEATED = 2
+_TURNS_AT_A_TIME = 64  # before other tasks, and a cancellation, get their chance
+
+
+class Stopped(Error):
+    pass
+
+
+class NoPlan(InputError):
+    """Without a planner, no plan is right for some values."""
+
+
+def never() -> bool:
+    return False
+
+
+def entropy_source() -> Iterator[Array]:
+    """Returns what random operators hash: a count that starts at 0, and one random seed."""
+    seed = secrets.randbits(32)
+
+    def words(count: int) -> Array:
+        return np.array([count % 2**32, seed], np.uint32)
+
+    return map(words, itertools.count())  # unlike a generator, threads can share it
+
+
+@dataclass(kw_only=True)
+class Controls:
+    """What a caller may want of one run beside its outputs."""
+
+    should_stop: Callable[[], bool] = never  # asked before each plan
+    is_rehearsal: bool = False  # whether it must leave the session's random numbers as they are
+    timings: list[Timing] | None = None  # is filled with each dispatch's
+    plans: dict[Plan, list[int]] = field(default_factory=dict)  # those used, with their registers
+
+
+class Executor:
+    """The plans and the GPU memory of one model. Without `programs`, it has no GPU."""
+
+    def __init__(
+        self,
+        programs: ProgramCache | None,
+        supplier: Supplier,
+        *,
+        memory_limit: int | None = None,
+        plans: PlanCache | None = None,
+    ) -> None:
+        self.gpu = programs.gpu if programs else None
+        self.supplier = supplier
+        self.plans = plans or PlanCache()
+        self.counts = Counts()
+        self.parameters: dict[str, Any] = {}
+        self.entropy = entropy_source()
+        self._programs, self._memory_limit = programs, memory_limit
+        self._planning = Mutex()
+        self._closed = False
+        self.replayer = self._new_replayer()
+
+    def _new_replayer(self) -> Replayer | None:
+        if not self._programs:
+            return None
+        return Replayer(self._programs, self.supplier, self.counts, limit=self._memory_limit)
+
+    async def recover(self) -> None:
+        """Opens a lost device again. The next run then uploads the weights again."""
+        if not (self.gpu and self.replayer):
+            return
+        if self.gpu.is_lost:
+            await self.gpu.reopen()
+        if self.replayer.epoch is not self.gpu.epoch:
+            with self.gpu.exclusive():
+                if not self._closed and self.replayer.epoch is not self.gpu.epoch:
+                    self.replayer = self._new_replayer()
+
+    async def run(
+        self,
+        name: str,
+        values: Mapping[str, Any],
+        *,
+        planner: Planner | None = None,
+        controls: Controls | None = None,
+        targets: Sequence[DeviceArray | None] = (),
+    ) -> list[Any]:
+        """Returns the outputs of the plan of a name. `targets` are where they may be computed.
+
+        With a planner, values that no plan is best for get a new one. Without one, any plan that is
+        right for them serves.
+        """
+        await self.recover()
+        run = _Run(self, planner, controls or Controls())
+        try:
+            return await run.call(name, values, targets)
+        except (MemoryError, OutOfMemoryError) as error:
+            if run.replayer:
+                run.replayer.shrink()
+            if isinstance(error, OutOfMemoryError):
+                raise
+            raise OutOfMemoryError(f"the host has no memory left: {error}") from None
+        finally:
+            if run.replayer:
+                run.replayer.trim()
+
+    async def plan_for(
+        self, name: str, values: Mapping[str, Any], planner: Planner | None
+    ) -> Match:
+        self._check_open()
+        match = self.plans.find((name, planner), values)
+        if match and (match.is_best or not planner):
+            return match
+        if not planner:
+            raise NoPlan("none of the stored plans takes these inputs.")
+        return await self._planning.run(self._build, (name, planner), values)
+
+    async def _build(self, key: tuple[str, Planner], values: Mapping[str, Any]) -> Match:
+        """Builds a plan, unless a run that had its turn earlier has built it."""
+        match = self.plans.find(key, values)
+        if match and match.is_best:
+            return match
+        name, planner = key
+        plan = await planner(name, values)
+        self.counts.plans_built += 1
+        if self.plans.add(key, plan) and self.replayer:
+            self.replayer.retain({stage for kept in self.plans for stage in kept.gpu_stages})
+        match = self.plans.find(key, values)
+        assert match and match.is_best, "a plan holds for the values that it was built for"
+        return match
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise Error("the session is closed.")
+
+    def close(self) -> None:
+        self._closed = True
+        self.parameters.clear()
+        if self.replayer:
+            self.replayer.close()
+
+
+def _resolve(reference: Reference, arrays: Mapping[int, Any]) -> Any:
+    if isinstance(reference, tuple):
+        return [_resolve(item, arrays) for item in reference]
+    if isinstance(reference, schema.Extended):
+        return [*arrays[reference.array], *(arrays[item] for item in reference.items)]
+    return None if reference is None else arrays[reference]
+
+
+class _Run:
+    """One run. It stays with the replayer that it started on, whatever becomes of the device."""
+
+    def __init__(self, executor: Executor, planner: Planner | None, controls: Controls) -> None:
+        self.replayer = executor.replayer
+        self._executor, self._planner, self._controls = executor, planner, controls
+        self._buffers = self.replayer.buffers if self.replayer else None
+        self._bodies: dict[Plan, SteadyBody | None] = {}
+        self._entropy = entropy_source() if controls.is_rehearsal else executor.entropy
+
+    async def call(
+        self, name: str, values: Mapping[str, Any], targets: Sequence[DeviceArray | None] = ()
+    ) -> list[Any]:
+        """Calls the plan of a name, and returns its outputs."""
+        return await self._follow(await self._match(name, values), values, targets)
+
+    async def _match(self, name: str, values: Mapping[str, Any]) -> Match:
+        if self._controls.should_stop():
+            raise Stopped("the run was stopped, because RunOptions.terminate is set.")
+        match = await self._executor.plan_for(name, values, self._planner)
+        self._controls.plans[match.plan] = match.registers
+        return match
+
+    async def _follow(
+        self, match: Match, values: Mapping[str, Any], targets: Sequence[DeviceArray | None] = ()
+    ) -> list[Any]:
+        """Goes from plan to plan until one returns."""
+        drawn: list[Array] = []  # all plans of one call share one draw
+        while True:
+            plan, registers, arrays, _ = match
+            await self._stages(plan, registers, arrays, targets=targets, drawn=drawn)
+            exit = plan.exit
+            if isinstance(exit, schema.Return):
+                outputs = _returned(exit, arrays)
+                await self._read_lists(outputs[: exit.read])
+                return outputs
+            values = {key: values[key] for key in plan.passed_on}
+            values |= {key: _resolve(reference, arrays) for key, reference in plan.live.items()}
+            if isinstance(exit, schema.Branch):
+                name = exit.then if arrays[exit.condition].item() else exit.otherwise
+            else:
+                name, values[exit.result] = exit.next, await self._results(exit, arrays)
+            match = await self._match(name, values)
+
+    async def _stages(
+        self,
+        plan: Plan,
+        registers: list[int],
+        arrays: dict[int, Any],
+        *,
+        targets: Sequence[DeviceArray | None],
+        drawn: list[Array],
+    ) -> None:
+        """Runs a plan's stages, each of which adds to `arrays`."""
+        supplier, timings = self._executor.supplier, self._controls.timings
+        outputs = plan.exit.outputs if isinstance(plan.exit, schema.Return) else ()
+        wanted = {k: x for k, x in zip(outputs, targets, strict=False) if x and isinstance(k, int)}
+        for stage in plan.stages:
+            match stage:
+                case schema.GpuStage():
+                    assert self.replayer
+                    await self.replayer.run(
+                        stage, registers, arrays, targets=wanted, timings=timings
+                    )
+                case schema.HostStage():
+                    numbers = [number for number, _ in stage.results]
+                    arrays |= zip(numbers, await supplier.compute(stage, arrays), strict=True)
+                case schema.SizesStage():
+                    elements = np.array([registers[x] for x in stage.elements], np.int64)
+                    shape = [registers[axis] for axis in stage.shape]
+                    arrays[stage.array] = stage.dtype.encode(elements).reshape(shape)
+                case schema.ConstantStage():
+                    arrays[stage.array] = await supplier.array(stage.weight)
+                case schema.ParameterStage():
+                    arrays[stage.array] = await self._parameter(stage)
+                case schema.EntropyStage():
+                    drawn[:] = drawn or [next(self._entropy)]
+                    arrays[stage.array] = drawn[0]
+
+    async def _parameter(self, stage: schema.ParameterStage) -> Any:
+        parameters, gpu = self._executor.parameters, self._executor.gpu
+        if stage.name not in parameters:
+            initial = await self._executor.supplier.array(stage.initial)
+            is_uploaded = gpu is not None and not stage.on_host
+            parameters.setdefault(stage.name, transfer.copy(initial, gpu if is_uploaded else None))
+        if isinstance(parameters[stage.name], DeviceArray):
+            transfer.check_alive(parameters[stage.name])
+        return parameters[stage.name]
+
+    async def _results(
+        self, exit: schema.Jump | schema.Loop | schema.HostCall, arrays: dict[int, Any]
+    ) -> list[Any]:
+        """Returns what an exit hands to the next plan."""
+        if isinstance(exit, schema.Loop):
+            return await self._loop(exit, arrays)
+        try:
+            if isinstance(exit, schema.Jump):
+                return self._jump(exit.operation, *_resolve(exit.values, arrays))
+            arguments = _resolve(exit.arguments, arrays)
+            await self._read_lists(arguments)
+            return await self._executor.supplier.call(exit.work, arguments)
+        except (Error, ArithmeticError, LookupError, OSError, TypeError, ValueError) as error:
+            kind = type(error) if isinstance(error, Error) else InputError
+            raise kind(f"{exit.node}: {error}.") from error
+
+    def _jump(self, operation: str, *values: Any) -> list[Any]:
+        if operation == "at":
+            return [sequences.item_at(values[0], values[1].item())]
+        if operation == "pack":
+            items, axis, new_axis = values
+            return sequences.pack(
+                items, axis.item(), new_axis=new_axis.item(), buffers=self._buffers
+            )
+        return list(values)
+
+    async def _read_lists(self, values: list[Any]) -> None:
+        """Brings to the host the items of sequences, which a plan of any length cannot."""
+        for items in values:
+            if isinstance(items, list) and (
+                on_gpu := [x for x in items if isinstance(x, DeviceArray)]
+            ):
+                self._executor.counts.readbacks += 1
+                read = iter(await transfer.download_all(on_gpu))
+                items[:] = [next(read) if isinstance(x, DeviceArray) else x for x in items]
+
+    async def _loop(self, loop: schema.Loop, arrays: dict[int, Any]) -> list[Any]:
+        carried, captured = _resolve(loop.carried, arrays), _resolve(loop.captured, arrays)
+        going = np.array(True) if loop.condition is None else arrays[loop.condition]
+        count = _MOST_TURNS if loop.count is None else arrays[loop.count].item()
+        arrays.clear()  # so that the first carried values are freed once they are replaced
+        stacks: list[list[Any]] = [[] for _ in range(loop.stacks)]  # of blocks of entries
+        turn = 0
+        while turn < count and going.item():
+            inputs = [np.array(turn, np.int64), going, *carried, *captured]
+            values = dict(zip(loop.names, inputs, strict=True))
+            match = await self._match(loop.body, values)
+            if repetition := await self._repeat(loop, match, most=count - turn):
+                done, blocks = repetition.count, repetition.entries
+                carried = [repetition.carried.get(place, x) for place, x in enumerate(carried)]
+            else:
+                outputs = await self._follow(match, values)
+                going = going if loop.condition is None else outputs.pop(0)
+                carried, entries = outputs[: len(carried)], outputs[len(carried) :]
+                done, blocks = 1, [[_as_block(entry)] for entry in entries]
+            for stack, more in zip(stacks, blocks, strict=True):
+                stack += more
+            turn += done
+            if turn % _TURNS_AT_A_TIME < done:
+                await give_way()
+        return [*carried, *[await self._stack(loop, blocks) for blocks in stacks]]
+
+    async def _repeat(self, loop: schema.Loop, match: Match, *, most: int) -> Repetition | None:
+        """Runs the next turns at once, if the body is steady. A profile times them one by one."""
+        if not self.replayer or self._controls.timings is not None or most < _FEWEST_REPEATED:
+            return None
+        if match.plan not in self._bodies:
+            body = steady_body(loop, match.plan)
+            ends = (
+                body
+                and body.condition
+                and not await self._executor.supplier.array(body.condition.weight)
+            )
+            self._bodies[match.plan] = None if ends else body
+        body = self._bodies[match.plan]
+        turns = registers_by_turn(body, match, most) if body else []
+        if body and len(turns) >= _FEWEST_REPEATED:
+            return await self.replayer.repeat(body, match, turns)
+        return None
+
+    async def _stack(self, loop: schema.Loop, blocks: list[Any]) -> Any:
+        if not blocks:
+            return None
+        if (stack := sequences.concatenated(blocks, self._buffers)) is None:
+            (stack,) = await self.call(loop.stack, {"entries": blocks})
+        return stack
+
+
+def _as_block(entry: Any) -> Any:
+    if not isinstance(entry, np.ndarray | DeviceArray):
+        raise ModelError("a loop can stack only tensors, not sequences or optionals.")
+    return entry.reshape((1, *entry.shape))
+
+
+def _returned(exit: schema.Return, arrays: dict[int, Any]) -> list[Any]:
+    """Returns a plan's outputs, and writes the state that its kernels have not written in place."""
+    stale = [(a, b) for a, b in exit.state if memory_of(arrays[a]) != memory_of(arrays[b])]
+    if stale:
+        targets = [arrays[before] for before, _ in stale]
+        overwritten = set(map(memory_of, targets))
+        # An output, or another state's new content, may be the old content of a state.
+        used = {*_numbers_in(exit.outputs), *(after for _, after in stale)}
+        arrays |= {k: transfer.copy(arrays[k]) for k in used if memory_of(arrays[k]) in overwritten}
+        for target, (_, after) in zip(targets, stale, strict=True):
+            transfer.assign(target, arrays[after])
+    return list(_resolve(exit.outputs, arrays))
+
+
+def _numbers_in(reference: Reference) -> Iterator[int]:
+    if isinstance(reference, tuple):
+        for item in reference:
+            yield from _numbers_in(item)
+    elif isinstance(reference, schema.Extended):
+        yield from reference.items
+    elif reference is not None:
+        yield reference

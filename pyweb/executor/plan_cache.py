@@ -1,0 +1,125 @@
+"""Finds the plan that serves some values, among those of one name."""
+
+import itertools
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyweb.executor.arrays import DeviceArray
+from pyweb.ir import dtypes
+from pyweb.plan.schema import ArrayType, ListType, Plan, ValueType
+
+MAX_PLANS = 128
+
+
+class Match(NamedTuple):
+    """A plan that is right for some values, with the sizes that they give and their arrays.
+
+    `is_best` is false if the compiler would have chosen other tilings for them.
+    """
+
+    plan: Plan
+    registers: list[int]
+    arrays: dict[int, Any]
+    is_best: bool
+
+
+class _Entry:
+    def __init__(self, plan: Plan, used: int) -> None:
+        self.plan, self.used = plan, used
+        self._latest: tuple[list[int], list[int], bool] | None = None  # symbols, and what they gave
+
+    def match(self, values: Mapping[str, Any]) -> Match | None:
+        plan, arrays = self.plan, dict[int, Any]()
+        for name, kind in plan.inputs.items():
+            if not _bind(kind, values[name], arrays):
+                return None
+        if any(dtypes.to_bytes(arrays[number]) != data for number, data in plan.pinned):
+            return None
+        try:
+            symbols = [
+                int(arrays[number].flat[at]) if is_element else _axis(arrays[number], at)
+                for number, is_element, at in plan.sizes.symbols
+            ]
+        except IndexError:
+            return None
+        latest = self._latest
+        if latest is None or latest[0] != symbols:
+            if latest is None:
+                registers = plan.sizes.run(symbols)
+            else:
+                registers = plan.sizes.rerun(symbols, earlier=latest[0], registers=latest[1])
+            if registers is None:
+                return None
+            latest = self._latest = symbols, registers, plan.sizes.is_best_for(registers)
+        return Match(plan, latest[1], arrays, is_best=latest[2])
+
+
+def _bind(kind: ValueType, value: Any, arrays: dict[int, Any]) -> bool:
+    """Numbers the arrays in a value, and returns whether it is of a type that a plan takes."""
+    if isinstance(kind, ArrayType):
+        arrays[kind.array] = value
+        is_there = isinstance(value, np.ndarray if kind.on_host else DeviceArray)
+        return is_there and value.dtype == kind.dtype.numpy and len(value.shape) == kind.rank
+    if isinstance(kind, ListType):
+        arrays[kind.array] = value
+        return isinstance(value, list)
+    if kind is None:
+        return value is None
+    is_as_long = isinstance(value, list) and len(value) == len(kind)
+    return is_as_long and all(_bind(*pair, arrays) for pair in zip(kind, value, strict=True))
+
+
+def _axis(value: Any, position: int) -> int:
+    return len(value) if isinstance(value, list) else int(value.shape[position])
+
+
+class PlanCache:
+    """Plans by a key, such as their name. Beyond its capacity it forgets the least recently used.
+
+    `find` takes no lock, so a warm run never waits for planning. Calls of `add` must take turns.
+    """
+
+    def __init__(self, capacity: int | None = None) -> None:
+        self._capacity = capacity or MAX_PLANS
+        self._entries: dict[Hashable, tuple[_Entry, ...]] = {}
+        self._clock = itertools.count()
+
+    @staticmethod
+    def of(plans: Sequence[Plan]) -> "PlanCache":
+        """Returns a cache for an executor without a planner. An earlier plan is preferred."""
+        cache = PlanCache(capacity=len(plans))
+        for plan in plans:
+            cache._entries[plan.name, None] = (
+                *cache._entries.get((plan.name, None), ()),
+                _Entry(plan, 0),
+            )
+        return cache
+
+    def __iter__(self) -> Iterator[Plan]:
+        return (entry.plan for entries in list(self._entries.values()) for entry in entries)
+
+    def find(self, key: Hashable, values: Mapping[str, Any]) -> Match | None:
+        """Returns the plan that is best for the values, or else any that is right for them."""
+        right = None
+        for entry in self._entries.get(key, ()):
+            match = entry.match(values)
+            if match and match.is_best:
+                entry.used = next(self._clock)
+                return match
+            right = right or match
+        return right
+
+    def add(self, key: Hashable, plan: Plan) -> bool:
+        """Adds a plan, and returns whether another was forgotten for it."""
+        self._entries[key] = (_Entry(plan, next(self._clock)), *self._entries.get(key, ()))
+        everything = [(key, entry) for key, entries in self._entries.items() for entry in entries]
+        if len(everything) <= self._capacity:
+            return False
+        key, oldest = min(everything, key=lambda pair: pair[1].used)
+        if others := tuple(entry for entry in self._entries[key] if entry is not oldest):
+            self._entries[key] = others
+        else:
+            del self._entries[key]
+        return True

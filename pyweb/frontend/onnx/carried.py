@@ -1,0 +1,180 @@
+"""Recognises what a language model carries from step to step, by its names and its nodes."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from pyweb.errors import UnsupportedError
+from pyweb.frontend.onnx.graph import Graph, Node, ValueInfo, private_name
+from pyweb.ir.dtypes import DType
+
+_PAST = re.compile(r"past(?:_key_values)?(?P<rest>[._].*)")
+_TABLES = {  # the input that has a row for each position
+    ("com.microsoft", "GroupQueryAttention"): 7,
+    ("com.microsoft", "RotaryEmbedding"): 2,
+    ("com.microsoft", "MRotaryEmbedding"): 2,
+    ("", "RotaryEmbedding"): 1,
+}
+_KEEPS_WIDTH = ("Cast", "Clip", "Identity", "Mul")
+
+
+class CacheTensor(NamedTuple):
+    """One tensor of the cache, [1, heads, capacity, width], with the model's names for it."""
+
+    past: str
+    present: str
+    dtype: DType
+    heads: int
+    width: int
+
+    @property
+    def name(self) -> str:
+        """The wrapped graph's input for it."""
+        return private_name(self.past)
+
+    @property
+    def row_bytes(self) -> int:
+        return self.width * self.dtype.bits // 8
+
+
+class FixedState(NamedTuple):
+    """A tensor that starts as zeros and keeps its size, with the model's names for it.
+
+    It is the state of a recurrent layer, a convolution's last inputs, or a window's cache.
+    """
+
+    past: str
+    present: str
+    dtype: DType
+    shape: tuple[int, ...]
+
+    @property
+    def name(self) -> str:
+        """The wrapped graph's input for it."""
+        return private_name(self.past)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.bits // 8
+
+
+def is_past(name: str) -> bool:
+    return bool(_PAST.fullmatch(name))
+
+
+def is_cross(tensor: CacheTensor | FixedState) -> bool:
+    """Returns whether Optimum's name for a tensor says that it is computed from the encoder."""
+    return ".encoder." in tensor.past
+
+
+def carried_by(
+    inputs: Mapping[str, ValueInfo], outputs: Mapping[str, ValueInfo], graph: Graph
+) -> list[CacheTensor | FixedState]:
+    """Returns a model's pasts, or if it takes none, those that its presents are meant for."""
+    if pasts := [x for x in inputs.values() if is_past(x.name)]:
+        return [_carried(x, _present(x.name, outputs), graph) for x in pasts]
+    return [
+        _carried(replace(x, name=name.replace("present", "past_key_values", 1)), x, graph)
+        for name, x in outputs.items()
+        if name.startswith("present.")
+    ]
+
+
+def accepts_spare_room(graph: Graph, past: str) -> bool:
+    """Returns whether only GroupQueryAttention reads a past. It is told the length in use."""
+    for node in (x for x in graph.nodes if past in x.inputs):
+        if node.subgraphs and past not in node.inputs[: len(node.inputs) - node.captured]:
+            from_end = node.inputs.index(past) - len(node.inputs)
+            if all(accepts_spare_room(x, x.inputs[from_end].name) for x in node.subgraphs.values()):
+                continue
+        if (node.domain, node.op_type) != ("com.microsoft", "GroupQueryAttention"):
+            return False
+    return True
+
+
+def _present(past: str, outputs: Mapping[str, ValueInfo]) -> ValueInfo:
+    """Returns a past's output. One that is computed from the encoder may have none, and no name."""
+    names = [_PAST.sub(rf"{stem}\g<rest>", past) for stem in ("present", "present_key_values")]
+    found = next((outputs[name] for name in names if name in outputs), None)
+    if not found and ".encoder." not in past:
+        raise UnsupportedError(f"the model has the input {past!r}, but no output {names[0]!r}.")
+    return found or ValueInfo("")
+
+
+def _carried(past: ValueInfo, present: ValueInfo, graph: Graph) -> CacheTensor | FixedState:
+    """Returns what a past is, by its declared shape and the attention that reads it."""
+    shape = past.shape or ()
+    is_cache = len(shape) == 4 and (
+        not isinstance(shape[2], int) or past.name.endswith(("key", "value"))
+    )
+    dynamic = [axis for axis, size in enumerate(shape) if not isinstance(size, int)]
+    # The batch comes first, or after a window of states.
+    if past.dtype is None or not (is_cache or (shape and dynamic in ([], [0], [1]))):
+        raise UnsupportedError(
+            f"{past.name!r} is {past}, which is neither [batch, heads, length, width]"
+            " nor of a fixed size."
+        )
+    if not is_cache:
+        sizes = tuple(size if isinstance(size, int) else 1 for size in shape)
+        return FixedState(past.name, present.name, past.dtype, shape=sizes)
+    heads = _static_axis(past, 1) or _static_axis(present, 1)
+    width = _static_axis(past, 3) or _static_axis(present, 3) or _head_width(past.name, graph)
+    if heads is None or width is None:
+        raise UnsupportedError(
+            f"the heads of {past.name!r} ({past}) have no fixed number or width."
+        )
+    for node in _attention_nodes(past.name, graph):
+        if node.attributes.get("sliding_window_cache"):  # it evicts its own rows
+            window = max(node.attributes.get("local_window_size", 0), 0)
+            return FixedState(past.name, present.name, past.dtype, shape=(1, heads, window, width))
+    return CacheTensor(past.name, present.name, past.dtype, heads=heads, width=width)
+
+
+def _static_axis(value: ValueInfo, axis: int) -> int | None:
+    size = value.shape[axis] if value.shape and len(value.shape) == 4 else None
+    return size if isinstance(size, int) else None
+
+
+def _attention_nodes(past: str, graph: Graph) -> Iterator[Node]:
+    return (x for x in graph.nodes if x.op_type == "GroupQueryAttention" and past in x.inputs)
+
+
+def _head_width(past: str, graph: Graph) -> int | None:
+    """Returns the width that the product after the attention implies. genai declares none."""
+    for attention in _attention_nodes(past, graph):
+        results = {attention.outputs[0]}
+        for node in graph.nodes:
+            if results.isdisjoint(node.inputs):
+                continue
+            if node.op_type in _KEEPS_WIDTH:  # such as a gate on the attention's result
+                results.update(node.outputs)
+            elif depth := _product_depth(node, graph):
+                return int(depth // attention.attributes["num_heads"])
+    return None
+
+
+def _product_depth(node: Node, graph: Graph) -> int | None:
+    """Returns the length of the rows that a node multiplies by weights, if it is such a product."""
+    if node.op_type == "MatMulNBits":
+        return node.attributes.get("K")
+    if node.op_type != "MatMul" or len(node.inputs) != 2:
+        return None
+    weights = node.inputs[1]
+    for source in graph.nodes:
+        if source.op_type == "DequantizeLinear" and weights in source.outputs:
+            weights = source.inputs[0]
+    shape = graph.constants[weights].shape if weights in graph.constants else ()
+    return shape[0] if shape else None
+
+
+def context_of(graph: Graph) -> int | None:
+    """Returns the positions that the model has tables for, if it has any."""
+    places = ((x, _TABLES.get((x.domain, x.op_type), len(x.inputs))) for x in graph.nodes)
+    names = [name for x, place in places for name in x.inputs[place : place + 1]]
+    names += [
+        x.inputs[0] for x in graph.nodes if x.op_type == "Gather" and "position_ids" in x.inputs[1:]
+    ]
+    tables = (graph.constants[name] for name in names if name in graph.constants)
+    return min((table.shape[0] for table in tables if len(table.shape) == 2), default=None)

@@ -1,0 +1,113 @@
+"""Arithmetic, comparisons and logic."""
+
+import functools
+import math
+
+from pyweb.frontend.onnx.ops.registry import one_of, op
+from pyweb.ir import dtypes
+from pyweb.ir import primitives as p
+from pyweb.ir.ops import full, where, widened
+from pyweb.ir.tensor import Tensor, TensorLike, apply
+
+
+def _register_unary(name: str, function: str) -> None:
+    op(name)(lambda x: apply(function, x))
+
+
+def _register_binary(name: str, function: str) -> None:
+    op(name)(lambda a, b: apply(function, a, b))
+
+
+for _name in (
+    *("Abs", "Neg", "Exp", "Log", "Sqrt", "Sin", "Cos", "Tanh", "Sigmoid", "Erf"),
+    *("Floor", "Ceil", "Round", "IsNaN", "Not", "Atan", "Expm1", "Log1p"),
+):
+    _register_unary(_name, _name.lower())
+for _name in ("Add", "Sub", "Mul", "Div", "And", "Or", "Xor"):
+    _register_binary(_name, _name.lower())
+for _name in ("And", "Or", "Xor"):
+    _register_binary(f"Bitwise{_name}", _name.lower())
+_register_unary("BitwiseNot", "not")
+_register_binary("Equal", "eq")
+_register_binary("Less", "lt")
+_register_binary("LessOrEqual", "le")
+op("Where")(where)
+
+
+@op("Greater")
+def greater(a: Tensor, b: Tensor) -> Tensor:
+    return a > b
+
+
+@op("GreaterOrEqual")
+def greater_or_equal(a: Tensor, b: Tensor) -> Tensor:
+    return a >= b
+
+
+@op("Mod")
+def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    return apply("fmod" if fmod else "mod", a, b)
+
+
+@op("Pow")
+def power(x: Tensor, y: Tensor) -> Tensor:
+    # A small whole exponent becomes a product, which is exact and cheaper.
+    if isinstance(y.op, p.Constant) and y.rank == 0 and y.dtype.decode(y.op.array) in (1, 2, 3):
+        return functools.reduce(Tensor.__mul__, [x] * int(y.dtype.decode(y.op.array)))
+    if y.dtype.is_float and not x.dtype.is_float:
+        return apply("pow", x.cast(y.dtype), y).cast(x.dtype)
+    return apply("pow", widened(x), y.cast(widened(x).dtype)).cast(x.dtype)
+
+
+def _fold(function: str, first: Tensor, *others: Tensor) -> Tensor:
+    return functools.reduce(lambda a, b: apply(function, a, b), others, first)
+
+
+op("Min")(functools.partial(_fold, "min"))
+op("Max")(functools.partial(_fold, "max"))
+op("Sum")(functools.partial(_fold, "add"))
+
+
+@op("Mean")
+def mean(first: Tensor, *others: Tensor) -> Tensor:
+    return (_fold("add", *map(widened, (first, *others))) / (1 + len(others))).cast(first.dtype)
+
+
+@op("Clip")
+def clip(x: Tensor, min: "TensorLike | None" = None, max: "TensorLike | None" = None) -> Tensor:
+    for function, bound in (("max", min), ("min", max)):
+        if bound is not None:
+            x = apply(function, x, bound.reshape() if isinstance(bound, Tensor) else bound)
+    return x
+
+
+@op("Reciprocal")
+def reciprocal(x: Tensor) -> Tensor:
+    return 1 / x
+
+
+@op("Sign")
+def sign(x: Tensor) -> Tensor:
+    one = full((), 1, x.dtype)
+    rest = apply("floor", x) if x.dtype.is_float else x  # a zero or NaN, with the slope 0
+    return where(x > 0, one, where(x < 0, -one, rest))
+
+
+@op("IsInf")
+def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    found = full(x.shape, False, dtypes.BOOL)
+    for wanted, infinity in ((detect_negative, -math.inf), (detect_positive, math.inf)):
+        if wanted:
+            found = found | apply("eq", x, infinity)
+    return found
+
+
+@op("BitShift")
+def bit_shift(x: Tensor, count: Tensor, *, direction: str) -> Tensor:
+    one_of("direction", direction, "LEFT", "RIGHT")
+    return apply("shl" if direction == "LEFT" else "shr", x, count)
+
+
+@op("Identity")
+def identity(x: Tensor) -> Tensor:
+    return x

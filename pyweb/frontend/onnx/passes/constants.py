@@ -1,0 +1,51 @@
+"""A node whose inputs are all constant becomes a constant, and Identity nodes are bypassed.
+
+Only small results are computed here. A node that derives a large tensor from weights stays, and is
+computed once, while its result is uploaded.
+"""
+
+import dataclasses
+
+from pyweb.errors import InputError, ModelError
+from pyweb.frontend.onnx.graph import Graph, Node
+from pyweb.frontend.onnx.ops.context import NotTracing
+from pyweb.frontend.onnx.ops.registry import build
+from pyweb.ir.primitives import Constant
+from pyweb.ir.tensor import OperandError, Tensor, constant
+
+
+def fold_constants(graph: Graph) -> Graph:
+    constants = dict(graph.constants)
+    known = {name: constant(array) for name, array in graph.fixed().items()}
+    outputs = {value.name for value in graph.outputs}
+    aliases: dict[str, str] = {}
+    nodes = []
+    for node in graph.nodes:
+        if not aliases.keys().isdisjoint(node.inputs):
+            node = dataclasses.replace(node, inputs=tuple(aliases.get(x, x) for x in node.inputs))
+        is_identity = (node.domain, node.op_type) == ("", "Identity") and len(node.inputs) == 1
+        if is_identity and node.inputs[0] and outputs.isdisjoint(node.outputs):
+            aliases[node.outputs[0]] = node.inputs[0]
+            continue
+        if all(name in known for name in node.inputs if name) and (
+            results := _try_build(node, known)
+        ):
+            known |= results
+            arrays = {k: x.op.array for k, x in results.items() if isinstance(x.op, Constant)}
+            if len(arrays) == len(results):
+                constants |= arrays
+                continue
+        nodes.append(node)
+    return dataclasses.replace(graph, nodes=tuple(nodes), constants=constants)
+
+
+def _try_build(node: Node, known: dict[str, Tensor]) -> dict[str, Tensor] | None:
+    """Returns a constant node's outputs, or None if it needs a run or yields more than tensors."""
+    try:
+        results = build(node, [known.get(name) for name in node.inputs])
+    except NotTracing:
+        return None
+    except (OperandError, InputError) as error:
+        raise ModelError(str(error)) from None
+    tensors = {name: x for name, x in results.items() if isinstance(x, Tensor)}
+    return tensors if len(tensors) == len(results) else None

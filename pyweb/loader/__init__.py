@@ -1,0 +1,1 @@
+"""Loads a model: joins it to the compiler and the executor, and checks its feeds."""

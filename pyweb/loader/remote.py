@@ -1,0 +1,89 @@
+"""`RemotePlanner`: compiles a model, and does its host work, for an executor in JavaScript."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any
+
+from pyweb.errors import InputError
+from pyweb.frontend.onnx.decoder import PENALTY, SEEN, Candidates
+from pyweb.ir.dtypes import Array
+from pyweb.ir.function import Callee
+from pyweb.kernels.core.target import Target
+from pyweb.loader import description
+from pyweb.loader.engine import Engine
+from pyweb.plan.encoding import Encoder, Json
+from pyweb.plan.schema import HostStage, Plan, Weight
+
+_CHUNK = 256  # of a prompt, in tokens
+
+
+class RemotePlanner:
+    """It keeps every plan that it has sent, since that keeps the callees that the plan names."""
+
+    def __init__(self, engine: Engine, target: Target) -> None:
+        self.engine = engine
+        self._planner = engine.planner_for(target)
+        self._entries: list[Callee] = []
+        self._plans: list[Plan] = []
+        self._weights: dict[str, Weight] = {}
+        self._host_stages: list[HostStage] = []
+
+    def entry(self, fed: Sequence[str], outputs: Sequence[str]) -> str:
+        """Returns the name of the plans that compute some outputs."""
+        return self._kept(self.engine.entry(dict.fromkeys(fed), outputs)).name
+
+    def decoder(self) -> Json:
+        decoder = self.engine.find_decoder()
+        prompt, token = (
+            self._kept(decoder.entry(one_token=x, results="both")) for x in (False, True)
+        )
+        described = description.of_decoder(decoder, prompt=prompt, token=token, chunk=_CHUNK)
+        return described | {
+            "extras": list(map(description.of_value, decoder.extras.values())),
+            "cross": [
+                {"past": x.past, "type": x.dtype.name, "shape": (1, x.heads, 0, x.width)}
+                for x in decoder.cross
+            ],
+            "givesCross": all(x.present for x in decoder.cross),
+            "lacksPasts": not decoder.takes_pasts,
+        }
+
+    def step(
+        self, *, one_token: bool, gives_cross: bool, candidates: Candidates | None
+    ) -> list[str]:
+        """Returns the name of the plans for a step, and those of the inputs for a penalty."""
+        entry = self.engine.find_decoder().entry(
+            one_token=one_token, results=candidates or "both", gives_cross=gives_cross
+        )
+        return [self._kept(entry).name, SEEN, PENALTY]
+
+    async def plan(self, name: str, examples: Mapping[str, Any]) -> Json:
+        """Returns a new plan, with its programs."""
+        plan = await self._planner(name, examples)
+        self._plans.append(plan)
+        self._weights |= {x.name: x for stage in plan.gpu_stages for x in stage.weights}
+        constants = await self.engine.supplier.constants_of([plan])
+        encoder = Encoder(constants=constants, number_host_stage=self._number, describes=True)
+        return encoder.plan(plan) | {"programs": encoder.programs()}
+
+    def pieces(self, weight: str) -> AsyncIterator[memoryview]:
+        return self.engine.supplier.pieces(self._weights[weight])
+
+    async def compute(self, number: int, inputs: Sequence[Array]) -> list[Array]:
+        stage = self._host_stages[number]
+        return await self.engine.supplier.compute(
+            stage, dict(zip(stage.inputs, inputs, strict=True))
+        )
+
+    async def call(self, work: str, arguments: Sequence[Any]) -> list[Any]:
+        try:
+            return await self.engine.supplier.call(work, arguments)
+        except (ArithmeticError, LookupError, OSError, TypeError, ValueError) as error:
+            raise InputError(str(error)) from error
+
+    def _kept(self, entry: Callee) -> Callee:
+        self._entries.append(self.engine.register(entry))
+        return self._entries[-1]
+
+    def _number(self, stage: HostStage) -> int:
+        self._host_stages.append(stage)
+        return len(self._host_stages) - 1
