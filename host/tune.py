@@ -4,6 +4,7 @@ Sessions use the file through --tuning, or the config entry pyweb.tuning_file.
 """
 
 import argparse
+from collections.abc import Mapping
 from pathlib import Path
 
 from tqdm import tqdm
@@ -51,15 +52,28 @@ def execute(arguments: argparse.Namespace) -> None:
         feeds = feeds_for(session, arguments)
         winners = Inspector(session).tune(feeds, report, alias=arguments.alias)
     if winners is None:
-        raise pyweb.Error(f"tuning needs timestamp queries, and {target!r} to be a tuning file.")
+        raise pyweb.Error(
+            f"nothing was stored. Tuning needs timestamp queries, and {target!r} to be a tuning"
+            " file that can be written."
+        )
     rows = []
     for key in (key for key in trials if key in winners):
         times = {x.tiling: f"{(x.nanoseconds or 0) / 1e6:.3f}" for x in trials[key]}
         rows.append((key, times[trials[key][0].tiling], winners[key], times[winners[key]]))
     if rows:
         print(table(rows, ["kernel, and the rules' tiling", "ms", "chosen", "ms"]), end="\n\n")
-    print(printable(f"{len(rows)} kernels were tuned into {target}."))
+        print(printable(f"{len(rows)} kernels were tuned into {target}."))
+    else:
+        print(printable(f"Nothing new was stored in {target}: {_why_nothing(trials, winners)}."))
     for x in (x for tried in trials.values() for x in tried if x.nanoseconds is None):
         print(printable(f"{x.tiling} failed or gave another result, and was left out: {x.key}"))
-    if left := min((tried[-1].left for tried in trials.values()), default=0):
+    if rows and (left := min(tried[-1].left for tried in trials.values())):
         print(f"The budget ended with {left} trials left. Run it again to go on.")
+
+
+def _why_nothing(trials: Mapping[str, list[Trial]], winners: Mapping[str, str]) -> str:
+    if trials:
+        return "the time ran out before any kernel was tried in full. Raise --seconds"
+    if winners:
+        return "the file already has every kernel that could be tuned"
+    return "no kernel of this model has other tilings that could be timed"

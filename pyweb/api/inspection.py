@@ -91,10 +91,10 @@ class Inspector:
     def tune(
         self, feeds: Feeds, report: Callable[[Trial], None], *, alias: str | None
     ) -> Mapping[str, str] | None:
-        """Returns the winners, or None if it cannot tune. They are also stored under `alias`."""
+        """Returns the winners, or None if it cannot tune or store. They also go under `alias`."""
         if not (self._tuner.seconds and self._tuner.path):
             return None
         block(self._tuner.tune(feeds, report))
         if alias:
             self._tuner.save(alias)
-        return self._tuner.winners
+        return self._tuner.winners if self._tuner.path else None

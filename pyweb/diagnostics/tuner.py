@@ -79,10 +79,11 @@ class Tuner:
 
     def save(self, adapter: str) -> None:
         try:
-            if self.path:
+            if self.path and self.winners:
                 tuning_file.add(self.path, adapter, self.winners)
         except (OSError, ValueError) as error:
             tuning_file.warn(str(self.path), f"it cannot be written: {error}")
+            self.path = None
 
     def _log(self, trial: Trial) -> None:
         self._engine.settings.log(INFO, "tuning %s as %s: %s ns; %d trials left", *trial)
@@ -99,10 +100,10 @@ class Tuner:
         for tunable in new:
             best, least = tunable.candidates[0], _GAIN * times[tunable]
             for tiling in tunable.candidates:
-                if time.perf_counter() > deadline:
-                    return found  # a kernel that was not tried in full is left for another time
                 taken: int | None = times[tunable]
                 if tiling != tunable.candidates[0]:
+                    if time.perf_counter() > deadline:
+                        return found  # a kernel that was not tried in full is left for later
                     taken = await self._try(feeds, tunable, tiling, wanted=wanted)
                 left -= 1
                 report(Trial(tunable.key, tiling, nanoseconds=taken, left=left))

@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import onnx
 import pytest
@@ -10,7 +12,8 @@ from pyweb.host.cli import main
 
 import pyweb
 from pyweb.devices.native.gpu import NativeGpu
-from tests.graphs import assert_close, explain, model_of, noise, reference, session_of
+from tests.graphs import assert_close, explain, kernels_of, model_of, noise, reference, session_of
+from tests.kernel_cases import block_weights
 from tests.planting import planted
 
 FEEDS = {"x": noise(40, 32)}
@@ -146,3 +149,41 @@ def test_rehearsals_leave_seeded_numbers_as_they_are():
     for session in (warm, checked, tuned):
         for expected in draws:
             assert_close(session.run(None, FEEDS), expected)
+
+
+def test_an_entry_for_one_row_leaves_the_kernel_for_many_alone():
+    attributes, (b, s) = block_weights(256, 64)
+    attributes = attributes.replace(">", ", accuracy_level = 4>")
+    body, many = f"y = com.microsoft.MatMulNBits {attributes} (a, b, s)", {"a": noise(128, 256)}
+    model = model_of(body, many, {"b": b, "s": s}, axes={"a": ["n", 256]})
+    options = {"tuning_file": "tuning.json", "variants": "hardware"}
+    opened(model, **options, tuning_seconds="600").run(None, {"a": noise(1, 256)})
+    assert len(stored()[pyweb.Device().name]) == 1
+    assert kernels_of(opened(model, **options), many) == ["round/int8", "matmul/int8"]
+
+
+def test_an_entry_for_few_keys_leaves_the_kernel_for_many_alone():
+    def feeds(keys):
+        return {"q": noise(3, 2, 8), "kt": noise(3, 8, keys), "v": noise(3, keys, 8)}
+
+    body = "p = MatMul(q, kt) w = Softmax(p) y = MatMul(w, v)"
+    model = model_of(body, feeds(9), axes={"kt": [3, 8, "n"], "v": [3, "n", 8]})
+    options = {"tuning_file": "tuning.json", "variants": "hardware"}
+    opened(model, **options, tuning_seconds="600").run(None, feeds(9))
+    assert any(key.startswith("attention") for key in stored()[pyweb.Device().name])
+    assert "attention/merge" in kernels_of(opened(model, **options), feeds(4500))
+
+
+def test_the_command_says_when_it_stored_nothing(capsys, monkeypatch):
+    clock = SimpleNamespace(perf_counter=itertools.count().__next__)  # a second a trial
+    monkeypatch.setattr("pyweb.diagnostics.tuner.time", clock)
+    onnx.save(model_of("y = Relu(x)", FEEDS), "plain.onnx")
+    Path("full.json").write_text(VERSION_1.replace("ADAPTER", pyweb.Device().name))
+    for arguments, reason in [
+        ("plain.onnx --as other", "no kernel of this model"),
+        ("model.onnx --seconds 1", "the time ran out"),
+        ("model.onnx -o full.json --variants hardware", "the file already has"),
+    ]:
+        assert main(["tune", *arguments.split()]) == 0
+        assert re.fullmatch(f"Nothing new was stored in .*: {reason}.*\n", capsys.readouterr().out)
+    assert not Path("pyweb-tuning.json").exists()

@@ -59,8 +59,15 @@ def tuned_or(
 
 
 def is_tuned(step: Step, target: Target) -> bool:
-    """Returns whether the tuning file has a tiling for a step, so that it must stay as it is."""
-    return any(key.startswith(f"{_work_of(step)}, ") for key in target.tuned)
+    """Returns whether the tuning file has a tiling for exactly this step, so that it must stay.
+
+    An entry with a symbolic size was measured at some other size, where the kernel that would
+    replace this step may not have applied. It does not count.
+    """
+    if not target.tuned or "?" in _work_of(step):
+        return False
+    tunable = step.kernel.choose(step, target).tunable
+    return tunable is not None and tunable.key in target.tuned
 
 
 def spelled_sizes(shape: Shape) -> list[str]:
