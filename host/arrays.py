@@ -13,7 +13,7 @@ import onnx
 
 import pyweb
 
-from .targets import drafting
+from .targets import drafting_target
 
 Arrays = dict[str, Any]
 
@@ -179,7 +179,7 @@ def write_npz(path: Path, arrays: Arrays) -> None:
 
     `np.savez` will not do: it takes an array called "file" for its own argument.
     """
-    with drafting(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+    with drafting_target(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, _storable(array))

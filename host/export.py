@@ -5,8 +5,6 @@ Where there is an adapter, the export is then run at several sizes beside the mo
 
 import argparse
 import hashlib
-import os
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -14,6 +12,7 @@ from typing import Any
 from tqdm import tqdm
 
 import pyweb
+from pyweb._files import draft_folder, exclusively, replace_file
 from pyweb.api.exporting import (
     MANIFEST,
     Exported,
@@ -69,7 +68,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     target: Path = arguments.output
-    earlier, options = _earlier_export(target), session_options(arguments)
+    _earlier_export(target)  # to refuse a wrong folder before the slow work
+    options = session_options(arguments)
     exporter = Exporter.open(arguments.model, options)
     ranges = dict(arguments.dim)
 
@@ -81,8 +81,7 @@ def execute(arguments: argparse.Namespace) -> None:
     is_new = not target.exists()
     target.mkdir(parents=True, exist_ok=True)
     try:
-        with tempfile.TemporaryDirectory(prefix=".draft-", dir=target) as folder:
-            draft = Path(folder)
+        with draft_folder(target) as draft:
             with tqdm(desc="compiling", unit=" plans", leave=False, disable=None) as bar:
                 exported = exporter.write(
                     lambda name, data: (draft / name).write_bytes(data),
@@ -96,7 +95,8 @@ def execute(arguments: argparse.Namespace) -> None:
                     f"the values of {names} decide shapes. Give a sample with -i."
                 )
             verdict = "" if arguments.no_check else _check(draft, exported, arguments)
-            _move_into_place(draft, target, earlier)
+            with exclusively(target):
+                _move_into_place(draft, target, _earlier_export(target))
     finally:
         if is_new and not any(target.iterdir()):
             target.rmdir()
@@ -167,9 +167,7 @@ def _move_into_place(draft: Path, target: Path, earlier: dict[str, Any] | None) 
         if path.exists() and hashlib.sha256(path.read_bytes()).hexdigest() != written.get(name):
             (draft / name).unlink()
     for path in sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST):
-        with path.open("r+b") as file:
-            os.fsync(file.fileno())
-        path.replace(target / path.name)
+        replace_file(target / path.name, path)
     stale = set(_hashed_files(earlier)) - set(_hashed_files(manifest))
     for path in target.iterdir():
         if path.name in stale and path.name.startswith(("plans-", "weights-")):

@@ -2,7 +2,6 @@
 
 import json
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ import onnx
 
 import pyweb
 from pyweb._cache import cache
+from pyweb._files import draft_folder
 
 from ..tools import call
 from . import peer
@@ -41,7 +41,7 @@ def built(
     traits = ("" if exact else "-rounding") + ("-untied" if untied else "")
     folder = cache("models") / f"{Path(source).name}-{precision}-{provider}{traits}"
     if not folder.exists():
-        with tempfile.TemporaryDirectory(dir=folder.parent) as work:
+        with draft_folder(folder.parent) as work:
             new = Path(work, "new")
             call(
                 *(sys.executable, "-m", "onnxruntime_genai.models.builder"),

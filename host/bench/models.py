@@ -1,7 +1,6 @@
 """The real models that pyweb is measured on, fetched or exported into a cache."""
 
 import shutil
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 
 from pyweb._cache import cache
+from pyweb._files import drafting
 
 Feeds = dict[str, Any]
 
@@ -31,15 +31,13 @@ class RealModel:
         """Returns the model's path in the cache, after downloading or exporting it if need be."""
         path = cache("models") / (f"{self.name}-dynamo.onnx" if dynamo else f"{self.name}.onnx")
         if not path.exists():
-            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-                written = Path(folder, path.name)
+            with drafting(path) as written:
                 if isinstance(self.source, tuple):
                     shutil.copyfile(hf_hub_download(*self.source), written)
                 else:
                     export(
                         self.source, self.feeds(), self.dynamic_axes, path=written, dynamo=dynamo
                     )
-                written.replace(path)
         return path
 
 

@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError
 from tqdm import tqdm
 
 import pyweb
+from pyweb._files import replace_file
 from pyweb.api.inspection import Inspector
 
 from ..arrays import flattened, read_feeds
@@ -27,7 +28,7 @@ from ..options import (
     open_session,
 )
 from ..protos import loaded, with_outputs
-from ..targets import check_target, deliver, drafting, looks_like_a_model
+from ..targets import check_target, drafting_target, looks_like_a_model
 from ..text import SOFTWARE_NOTICE, printable, table
 
 _LARGEST_FILE = 2**31 - 2**24  # in bytes: what Protocol Buffers can write, less a margin
@@ -115,13 +116,13 @@ def _save(model: onnx.ModelProto, target: Path) -> int:
     if is_large and target.exists() and not target.is_file():
         raise pyweb.InputError(f"the model needs two files, so it cannot go to {str(target)!r}.")
     weights = _external_data_path(target)
-    with drafting(target) as draft:
+    with drafting_target(target) as draft:
         onnx.save(
             model, draft, format="protobuf", save_as_external_data=is_large, location=weights.name
         )
         size = _total_size(list(draft.parent.iterdir()))
         if is_large:
-            deliver(draft.with_name(weights.name), weights)
+            replace_file(weights, draft.with_name(weights.name))
     return size
 
 

@@ -3,10 +3,10 @@
 import argparse
 import json
 import re
-import tempfile
 from pathlib import Path
 
 import pyweb
+from pyweb._files import draft_folder, replacing
 
 from ..targets import looks_like_a_model
 from .demo import chat_files, write_demo
@@ -41,8 +41,7 @@ def execute(arguments: argparse.Namespace) -> None:
     target: Path = arguments.folder
     earlier, chat = _earlier_entries(target), chat_files(arguments.chat)
     target.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.resolve().parent) as folder:
-        new = Path(folder)
+    with draft_folder(target.resolve().parent) as new:
         if arguments.runtime_only:
             write_runtime(new, precompile=arguments.precompile)
         else:
@@ -67,7 +66,8 @@ def _move_into_place(new: Path, target: Path, earlier: list[str]) -> None:
     (new / "old").mkdir()
     for name in earlier:
         (target / name).rename(new / "old" / name)
-    (target / _MANIFEST).write_text(json.dumps(manifest), "utf-8")
+    with replacing(target / _MANIFEST) as file:
+        file.write(json.dumps(manifest).encode())
     for name in names:
         (new / name).rename(target / name)
 

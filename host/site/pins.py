@@ -7,7 +7,6 @@ import hashlib
 import json
 import sys
 import tarfile
-import tempfile
 import zipfile
 from collections.abc import Callable, Iterable
 from importlib.resources import files
@@ -15,6 +14,7 @@ from pathlib import Path
 
 import pyweb
 from pyweb._cache import cache
+from pyweb._files import drafting
 
 from ..tools import call
 
@@ -29,11 +29,10 @@ def _cached_download(name: str, digest: str, download: Callable[[Path], object])
 
     cached = cache("downloads") / name
     if not matches(cached):
-        with tempfile.TemporaryDirectory(dir=cached.parent) as folder:
-            download(Path(folder))
-            if not matches(Path(folder, name)):
+        with drafting(cached) as draft:
+            download(draft.parent)
+            if not matches(draft):
                 raise pyweb.Error(f"the download of {name} does not have the pinned hash.")
-            Path(folder, name).replace(cached)
     return cached
 
 

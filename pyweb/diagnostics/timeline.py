@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from pyweb._files import exclusively, replacing
 from pyweb.errors import Error
 from pyweb.executor.timing import Timing
 
@@ -50,9 +51,13 @@ class Timeline:
     def save(self, stem: str) -> str:
         """Writes the trace under a name that no file has yet, and returns its path."""
         paths = (Path(f"{stem}_{n}.json" if n else f"{stem}.json") for n in itertools.count())
-        path = next(path for path in paths if not path.exists())
+        path = next(paths)
         try:
-            path.write_text(self.text(), "utf-8")
+            with exclusively(path.parent):
+                while path.exists():
+                    path = next(paths)
+                with replacing(path) as file:
+                    file.write(self.text().encode())
         except OSError as error:
             raise Error(
                 f"the profile cannot be written to {str(path)!r}: {error.strerror}."

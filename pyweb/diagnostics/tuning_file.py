@@ -1,12 +1,11 @@
 """Tunings as JSON: {"format": "pyweb-tuning", "version": 1, "adapters": {name: {key: tiling}}}."""
 
 import json
-import shutil
-import tempfile
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
+from pyweb._files import destination, exclusively, replacing
 from pyweb.errors import ModelError
 from pyweb.sources.locate import source_of
 
@@ -58,13 +57,9 @@ def warn(place: str, reason: str) -> None:
 
 
 def add(path: Path, adapter: str, entries: Mapping[str, str]) -> None:
-    """Adds entries to a file. It keeps all others, and never leaves half a file."""
-    path = path.resolve()  # so that a link stays a link
-    adapters = _parsed(path.read_bytes()) if path.exists() else {}
-    adapters[adapter] = adapters.get(adapter, {}) | dict(entries)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        new = Path(folder, "new")
-        new.write_text(json.dumps(_HEADER | {"adapters": adapters}, indent=1) + "\n", "utf-8")
-        if path.exists():
-            shutil.copymode(path, new)
-        new.replace(path)
+    """Adds entries to a file. It keeps all others, also those that are being added elsewhere."""
+    with exclusively(destination(path).parent):
+        adapters = _parsed(path.read_bytes()) if path.exists() else {}
+        adapters[adapter] = adapters.get(adapter, {}) | dict(entries)
+        with replacing(path) as file:
+            file.write(json.dumps(_HEADER | {"adapters": adapters}, indent=1).encode() + b"\n")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pyweb._files import replacing
 from pyweb.frontend.onnx import writer
 from pyweb.frontend.onnx.adapters import scale_of
 from pyweb.frontend.onnx.trainable import Trainable
@@ -12,7 +13,7 @@ from pyweb.ir import dtypes
 from pyweb.ir.dtypes import Array
 from pyweb.ir.primitives import LazyArray
 from pyweb.sources.source import Source
-from pyweb.training.files import check_is_not_the_model, replacing
+from pyweb.training.files import check_is_not_the_model
 
 
 async def as_float32(array: Array | LazyArray) -> Array:

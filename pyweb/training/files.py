@@ -1,16 +1,14 @@
-"""Checkpoints, which are safetensors files, and writing a file without ever leaving half of it."""
+"""Checkpoints, which are safetensors files."""
 
 import hashlib
 import json
 import math
-import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
+from pyweb._files import replacing
 from pyweb.errors import InputError, ModelError
 from pyweb.ir.dtypes import Array
 from pyweb.sources.source import Source
@@ -18,21 +16,6 @@ from pyweb.sources.source import Source
 HEADER = {"format": "pyweb-checkpoint", "version": "1"}
 _TYPES = {"F32": "<f4", "I32": "<i4"}
 _HASHED_AT_ONCE = 2**23
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Yields a new file, which takes the place of `path` once it is whole."""
-    path = path.resolve()  # a link is written through
-    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
-    try:
-        with draft.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def check_is_not_the_model(path: Path, source: Source) -> None:

@@ -86,7 +86,7 @@ def test_an_export_that_is_wrong_or_is_killed_leaves_the_old_one(monkeypatch, ca
     assert main(["export", "b.onnx", "-o", "out"]) == 1
     assert "the export's 'y' differs from the session's" in capsys.readouterr().err
     with subprocess.Popen([*COMMAND, "b.onnx", "-o", "out"]) as process:
-        while not list(Path("out").glob(".draft-*/plans-*")):
+        while not list(Path("out").glob(".draft-*/*/plans-*")):
             time.sleep(0.002)
         process.send_signal(signal.SIGKILL)
     assert contents() == good
