@@ -21,10 +21,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple, TypeAlias
+from numbers import Integral, Real
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 from pyweb.ir.origins import current_origin
 
+T = TypeVar("T")
 Monomial = tuple[int, ...]  # indices into Scope.atoms, descending
 Terms = dict[Monomial, int]
 Size: TypeAlias = "int | Dim"
@@ -170,7 +172,7 @@ class Dim:
 
     def __add__(self, other: Size) -> Size:
         if not isinstance(other, int | Dim):
-            return NotImplemented
+            return _with_number(operator.add, self, other)
         if (which := key(other)) not in self._sums:
             terms = dict(self.terms)
             for monomial, coefficient in _terms(other).items():
@@ -180,7 +182,7 @@ class Dim:
 
     def __mul__(self, other: Size) -> Size:
         if not isinstance(other, int | Dim):
-            return NotImplemented
+            return _with_number(operator.mul, self, other)
         if (which := key(other)) not in self._products:
             terms: Terms = {}
             for left, a in self.terms.items():
@@ -197,6 +199,8 @@ class Dim:
         return self * -1
 
     def __sub__(self, other: Size) -> Size:
+        if not isinstance(other, int | Dim):
+            return _with_number(operator.sub, self, other)
         return self + -other
 
     def __rsub__(self, other: Size) -> Size:
@@ -206,33 +210,63 @@ class Dim:
         return self if self >= 0 else -self
 
     def __floordiv__(self, other: Size) -> Size:
+        if not isinstance(other, int | Dim):
+            return _with_number(operator.floordiv, self, other)
         return _floor_div(self, other, self.scope)
 
     def __rfloordiv__(self, other: Size) -> Size:
+        if not isinstance(other, int | Dim):
+            return other // int(self)
         return _floor_div(other, self, self.scope)
 
     def __mod__(self, other: Size) -> Size:
+        if not isinstance(other, int | Dim):
+            return _with_number(operator.mod, self, other)
         return self - self // other * other
 
     def __rmod__(self, other: Size) -> Size:
         return other - other // self * self
 
+    def __truediv__(self, other: Any) -> Any:
+        return _with_number(operator.truediv, self, other)
+
+    def __rtruediv__(self, other: float) -> float:
+        return other / int(self)
+
+    def __pow__(self, other: Any) -> Any:
+        if isinstance(other, Dim | int) and other >= 0:
+            return prod([self] * int(other))
+        return _with_number(operator.pow, self, other)
+
+    def __rpow__(self, other: float) -> Any:
+        return other ** int(self)
+
     def __eq__(self, other: object) -> bool:
-        return _is_zero(self - other) if isinstance(other, int | Dim) else NotImplemented
+        if not isinstance(other, int | Dim):
+            return _with_number(operator.eq, self, other)
+        return _is_zero(self - other)
 
     def __bool__(self) -> bool:
         return not _is_zero(self)
 
     def __ge__(self, other: Size) -> bool:
+        if not isinstance(other, int | Dim):
+            return _with_number(operator.ge, self, other)
         return _is_nonnegative(self - other)
 
     def __le__(self, other: Size) -> bool:
+        if not isinstance(other, int | Dim):
+            return _with_number(operator.le, self, other)
         return _is_nonnegative(other - self)
 
     def __gt__(self, other: Size) -> bool:
+        if not isinstance(other, int | Dim):
+            return _with_number(operator.gt, self, other)
         return _is_nonnegative(self - other - 1)
 
     def __lt__(self, other: Size) -> bool:
+        if not isinstance(other, int | Dim):
+            return _with_number(operator.lt, self, other)
         return _is_nonnegative(other - self - 1)
 
     def __index__(self) -> int:
@@ -241,6 +275,18 @@ class Dim:
         return self.value
 
     __hash__ = None  # type: ignore[assignment]
+
+
+def _with_number(function: Callable[[Any, Any], T], size: Dim, other: object) -> T:
+    """Computes what a polynomial cannot express, such as `0.5 * n`, by fixing the size's value.
+
+    An operand that is no number, such as a tensor, gets to apply its own reflected operator.
+    """
+    if not isinstance(other, Real | Dim):
+        return cast(T, NotImplemented)
+    if isinstance(other, Integral) and function not in (operator.truediv, operator.pow):
+        return function(size, int(other))  # one of NumPy's integers
+    return function(int(size), int(other) if isinstance(other, Integral | Dim) else other)
 
 
 def _terms(size: Size) -> Terms:

@@ -5,12 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.tensor import Tensor, apply
-
-
-def softplus(x: Tensor) -> Tensor:
-    """Returns log(1 + eˣ) without overflow, in a form whose slope is right at zero too."""
-    return f.where(x > 0, x, 0) + apply("log1p", apply("exp", f.where(x > 0, -x, x)))
-
+from pyweb.library.activations import softplus
 
 _ACTIVATIONS: Mapping[str, Callable[[Tensor, float, float], Tensor]] = {
     "relu": lambda x, alpha, beta: apply("max", x, 0),

@@ -5,11 +5,12 @@ eight times as many inputs as before, so an axis of n elements takes ceil(log8 n
 only gathers and computes elementwise, and so is one kernel.
 """
 
+import functools
 from collections.abc import Callable
 
 from pyweb.ir.dims import passes_to_cover
-from pyweb.ir.ops import along, eq, iota, stored, take, where
-from pyweb.ir.tensor import Tensor
+from pyweb.ir.ops import along, eq, identity_of, iota, pad, stored, take, where, widened
+from pyweb.ir.tensor import Tensor, apply
 
 Combine = Callable[[Tensor, Tensor], Tensor]
 
@@ -37,3 +38,17 @@ def scan(x: Tensor, axis: int, combine: Combine, *, keys: Tensor | None = None) 
             total = where(along(in_segment, axis, x.rank), combine(earlier, total), total)
         x, reach = stored(total), reach * _RADIX
     return x
+
+
+def cumulative(
+    function: str, x: Tensor, axis: int, *, exclusive: bool = False, reverse: bool = False
+) -> Tensor:
+    """Returns the running sums ("add") or products ("mul") along an axis."""
+    if x.is_empty:
+        return x
+    y = widened(x).flip(axis) if reverse else widened(x)
+    y = scan(y, axis, functools.partial(apply, function))
+    if exclusive:
+        shifted = pad(y, axis, before=1, after=0, value=identity_of(function, y.dtype))
+        y = shifted.narrow(axis, 0, x.shape[axis])
+    return (y.flip(axis) if reverse else y).cast(x.dtype)

@@ -7,8 +7,8 @@ stable, which settles ties in top-k and lets a sort by several keys be a sort by
 from pyweb.ir import dtypes
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import Size, at_most_for_speed, prod
-from pyweb.ir.ops import full, iota, reduce, take, take_along, where, widened
-from pyweb.ir.tensor import Tensor, apply, make
+from pyweb.ir.ops import along, full, iota, reduce, take, take_along, where, widened
+from pyweb.ir.tensor import OperandError, Tensor, apply, make
 
 _BLOCKS = (256, 32, 4)  # the lengths of the blocks that top-k may cut a row into
 _SHORT_ROW = 256  # up to here, the dispatches of three sorts cost more than the work of one
@@ -101,3 +101,18 @@ def count_at_most(keys: Tensor, queries: Tensor) -> Tensor:
     keys, rows = _as_matrix(keys), _as_matrix(queries)
     counts = make(p.Search(), [keys, rows], shape=rows.shape, dtype=dtypes.INT32)
     return counts.reshape(*queries.shape)
+
+
+def index_of_extreme(extreme: str, x: Tensor, axis: int, *, last: bool = False) -> Tensor:
+    """Returns the int64 index of the "max" or "min" along an axis, which is kept with size 1.
+
+    As in NumPy, NaN is both the largest and the smallest value.
+    """
+    size = x.shape[axis]
+    if size == 0:
+        raise OperandError(f"axis {axis} of {x} has no element to choose")
+    hits = apply("eq", x, reduce(extreme, x, [axis]))
+    if x.dtype.is_float:
+        hits = hits | apply("isnan", x)
+    places = where(hits, along(iota(size), axis, x.rank), -1 if last else size)
+    return reduce("max" if last else "min", places, [axis]).cast(dtypes.INT64)

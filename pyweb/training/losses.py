@@ -9,7 +9,7 @@ from pyweb.ir import dtypes
 from pyweb.ir import ops as f
 from pyweb.ir.dims import Shape
 from pyweb.ir.tensor import Tensor, apply
-from pyweb.library.recurrent import softplus
+from pyweb.library.activations import softplus
 
 IGNORED = -100
 

@@ -17,6 +17,7 @@ from pyweb.frontend.torch.table import (
 from pyweb.ir import dtypes
 from pyweb.ir import ops as f
 from pyweb.ir.tensor import Tensor, apply
+from pyweb.library import activations, elementary
 
 
 def _unary(name: str) -> Callable[..., Tensor]:
@@ -48,9 +49,10 @@ OPERATORS |= {
     "rsqrt": lambda x: 1 / apply("sqrt", floats(x)),
     "log2": lambda x: apply("log", floats(x)) / math.log(2),
     "log10": lambda x: apply("log", floats(x)) / math.log(10),
+    "trunc": elementary.trunc,
     "log1p": lambda x: apply("log1p", x),
     "expm1": lambda x: apply("expm1", x),
-    "gelu": lambda x, approximate="none": op.Gelu(x, approximate=approximate),
+    "gelu": lambda x, approximate="none": activations.gelu(x, approximate=approximate),
     "leaky_relu": lambda x, slope=0.01: f.where(x > 0, x, x * slope),
     "hardtanh": lambda x, low=-1.0, high=1.0: f.clip(x, low, high),
     "elu": lambda x, alpha=1, scale=1, inner=1: (
@@ -84,11 +86,6 @@ def clamp(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
         if bound is not None:
             x = apply(function, *promoted(x, bound))
     return x
-
-
-@aten("trunc")
-def trunc(x: Tensor) -> Tensor:
-    return f.where(x < 0, apply("ceil", x), apply("floor", x)) if x.dtype.is_float else x
 
 
 @aten("div")

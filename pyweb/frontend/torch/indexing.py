@@ -13,7 +13,8 @@ from pyweb.frontend.torch.table import (
 from pyweb.ir import dtypes
 from pyweb.ir import ops as f
 from pyweb.ir.dims import prod
-from pyweb.ir.tensor import Tensor, broadcast
+from pyweb.ir.tensor import Tensor
+from pyweb.library.indexing import picked
 
 OPERATORS |= {
     "embedding": lambda table, at, *_: f.gather(table, at),
@@ -37,16 +38,7 @@ def index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     given = {axis: at for axis, at in enumerate(indices) if at is not None}
     if any(at.dtype is dtypes.BOOL for at in given.values()):
         raise UnsupportedError("indexing by a mask is not supported")
-    axes = list(given)
-    picked = f.gather(
-        x.permute(*axes, *(i for i in range(x.rank) if i not in given)), *given.values()
-    )
-    if axes != list(range(axes[0], axes[-1] + 1)):
-        return picked
-    count = len(broadcast(*(at.shape for at in given.values())))
-    return picked.permute(
-        *range(count, count + axes[0]), *range(count), *range(count + axes[0], picked.rank)
-    )
+    return picked(x, given)
 
 
 @aten("index_put", "_unsafe_index_put")

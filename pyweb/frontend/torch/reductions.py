@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from pyweb.frontend.torch.table import (
     OPERATORS,
     aten,
@@ -17,6 +15,7 @@ from pyweb.ir import dtypes
 from pyweb.ir import ops as f
 from pyweb.ir.dims import prod
 from pyweb.ir.tensor import Tensor, as_tensor
+from pyweb.library.scan import cumulative
 
 OPERATORS |= {
     "mm": f.matmul,
@@ -26,8 +25,8 @@ OPERATORS |= {
     ),
     "_softmax": lambda x, axis, _: f.softmax(x, [axis]),
     "_log_softmax": lambda x, axis, _: f.softmax(x, [axis], log=True),
-    "cumsum": lambda x, axis, **_: op.CumSum(summable(x), np.array(axis)),
-    "cumprod": lambda x, axis, **_: op.CumProd(summable(x), np.array(axis)),
+    "cumsum": lambda x, axis, **_: cumulative("add", summable(x), x.axis(axis)),
+    "cumprod": lambda x, axis, **_: cumulative("mul", summable(x), x.axis(axis)),
     "sort": lambda x, dim=-1, descending=False, stable=None: op.TopK(
         x, [x.shape[dim]], axis=dim, largest=descending, outputs=2
     ),

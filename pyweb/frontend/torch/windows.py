@@ -8,7 +8,6 @@ from pyweb.frontend.torch.table import (
     OPERATORS,
     aten,
     backward_of,
-    op,
     pullback,
 )
 from pyweb.ir import dtypes
@@ -16,7 +15,7 @@ from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import Dim, Size
 from pyweb.ir.tensor import Tensor
-from pyweb.library.conv_transpose import conv_transpose
+from pyweb.library import windows
 
 
 def _each(values: Sequence[int] | int, count: int) -> tuple[int, ...]:
@@ -32,12 +31,8 @@ def convolution(x: Tensor, w: Tensor, bias: Tensor | None, *settings: Any) -> Te
     )
     window = p.Window(tuple(map(int, w.shape[2:])), strides, dilations, before=pads, after=pads)
     if is_transposed:
-        axes = zip(x.shape[2:], strides, window.spans, pads, extra, strict=True)
-        sizes = [(n - 1) * stride + span - 2 * pad + more for n, stride, span, pad, more in axes]
-        y = conv_transpose(x, w, window, sizes=sizes, groups=int(groups))
-    else:
-        y = f.conv(x, w, window, int(groups))
-    return y if bias is None else y + f.along(bias, 1, y.rank)
+        return windows.transposed_convolution(x, w, bias, window, extra=extra, groups=int(groups))
+    return windows.convolution(x, w, bias, window, groups=int(groups))
 
 
 @aten("convolution_backward")
@@ -49,9 +44,14 @@ def convolution_backward(
     return [y if is_wanted else None for y, is_wanted in zip(found, settings[-1], strict=True)]
 
 
-def _pooling(kernel: Any, strides: Any, pads: Any, ceil_mode: bool) -> dict[str, Any]:
-    sizes = {"kernel_shape": _each(kernel, 2), "strides": _each(strides or kernel, 2)}
-    return {**sizes, "pads": _each(pads, 2) * 2, "ceil_mode": int(ceil_mode)}
+def _window(x: Tensor, kernel: Any, strides: Any, pads: Any, dilations: Any = 1) -> p.Window:
+    return windows.window_over(
+        x,
+        _each(kernel, 2),
+        strides=_each(strides or kernel, 2),
+        dilations=_each(dilations, 2),
+        pads=_each(pads, 2) * 2,
+    )
 
 
 @aten("max_pool2d_with_indices")
@@ -63,8 +63,10 @@ def max_pool(
     dilations: Any = 1,
     ceil_mode: bool = False,
 ) -> list[Tensor]:
-    settings = _pooling(kernel, strides, pads, ceil_mode)
-    y, places = op.MaxPool(x, dilations=_each(dilations, 2), outputs=2, **settings)
+    window = _window(x, kernel, strides, pads, dilations)
+    window = windows.for_pooling(x, window, ceil_mode=ceil_mode)
+    y = windows.max_pool(x, window)
+    places = windows.max_indices(x, y, window, column_major=False)
     return [y, (places.cast(dtypes.INT32) % (x.shape[2] * x.shape[3]))]
 
 
@@ -80,9 +82,8 @@ def average_pool(
 ) -> Any:
     if divisor:
         raise UnsupportedError("divisor_override is not supported")
-    return op.AveragePool(
-        x, count_include_pad=int(counts_pads), **_pooling(kernel, strides, pads, ceil_mode)
-    )
+    window = _window(x, kernel, strides, pads)
+    return windows.average_pool(x, window, ceil_mode=ceil_mode, count_padding=counts_pads)
 
 
 @aten("_adaptive_avg_pool2d")

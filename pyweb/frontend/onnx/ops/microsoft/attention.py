@@ -9,14 +9,7 @@ import numpy as np
 
 from pyweb.frontend.onnx.ops.context import known_size
 from pyweb.frontend.onnx.ops.microsoft.fused import microsoft
-from pyweb.frontend.onnx.ops.standard.attention import (
-    attend,
-    capped_scores,
-    merge_heads,
-    relative_positions,
-    rotary_embedding,
-    split_heads,
-)
+from pyweb.frontend.onnx.ops.standard.attention import rotary_embedding
 from pyweb.ir import dtypes
 from pyweb.ir.dims import Size
 from pyweb.ir.ops import (
@@ -32,6 +25,13 @@ from pyweb.ir.ops import (
     widened,
 )
 from pyweb.ir.tensor import OperandError, Tensor, apply, constant
+from pyweb.library.attention import (
+    attend,
+    capped_scores,
+    merge_heads,
+    relative_positions,
+    split_heads,
+)
 
 Triple = tuple[Tensor, Tensor, Tensor]
 

@@ -7,19 +7,19 @@ from pyweb.frontend.onnx.ops.context import known_size
 from pyweb.frontend.onnx.ops.microsoft.cache_formats import CacheFormat
 from pyweb.frontend.onnx.ops.microsoft.fused import microsoft
 from pyweb.frontend.onnx.ops.registry import one_of
-from pyweb.frontend.onnx.ops.standard.attention import (
+from pyweb.frontend.onnx.ops.standard.attention import rotary_embedding
+from pyweb.frontend.onnx.ops.standard.normalization import rms_normalization
+from pyweb.ir import dims, dtypes
+from pyweb.ir import ops as f
+from pyweb.ir.tensor import OperandError, Tensor, apply, replaced
+from pyweb.library.attention import (
     attend,
     attention_weights,
     capped_scores,
     merge_heads,
     relative_positions,
-    rotary_embedding,
     split_heads,
 )
-from pyweb.frontend.onnx.ops.standard.normalization import rms_normalization
-from pyweb.ir import dims, dtypes
-from pyweb.ir import ops as f
-from pyweb.ir.tensor import OperandError, Tensor, apply, replaced
 from pyweb.library.scatter import scatter
 from pyweb.library.sort import count_at_most
 

@@ -11,12 +11,12 @@ from pyweb.frontend.onnx.ops.microsoft.fused import microsoft
 from pyweb.frontend.onnx.ops.microsoft.quantized import matmul_integer_to_float
 from pyweb.frontend.onnx.ops.registry import one_of
 from pyweb.frontend.onnx.ops.standard.activations import gelu
-from pyweb.frontend.onnx.ops.standard.attention import merge_heads, split_heads
 from pyweb.frontend.onnx.ops.standard.normalization import layer_normalization
 from pyweb.frontend.onnx.ops.standard.quantization import dequantize, quantize, resident
 from pyweb.ir import dtypes
 from pyweb.ir.ops import along, iota, softmax, where
 from pyweb.ir.tensor import OperandError, Tensor
+from pyweb.library.attention import merge_heads, split_heads
 
 _BY_COLUMNS, _BY_ROWS = 0, 1
 _MASKED_SCORE = -10000.0

@@ -6,16 +6,11 @@ from pyweb.frontend.onnx.ops.microsoft.cache_formats import CacheFormat
 from pyweb.frontend.onnx.ops.microsoft.decoding import grouped_heads
 from pyweb.frontend.onnx.ops.microsoft.fused import microsoft
 from pyweb.frontend.onnx.ops.registry import one_of
-from pyweb.frontend.onnx.ops.standard.attention import (
-    attend,
-    merge_heads,
-    relative_positions,
-    rotary_embedding,
-    split_heads,
-)
+from pyweb.frontend.onnx.ops.standard.attention import rotary_embedding
 from pyweb.frontend.onnx.ops.standard.normalization import rms_normalization
 from pyweb.ir import ops as f
 from pyweb.ir.tensor import OperandError, Tensor
+from pyweb.library.attention import attend, merge_heads, relative_positions, split_heads
 from pyweb.library.ragged import Ragged
 from pyweb.library.scatter import scatter
 

@@ -1,12 +1,10 @@
 """Activation functions."""
 
-import math
-
 from pyweb.frontend.onnx.ops.registry import one_of, op, wide
 from pyweb.ir import dtypes
-from pyweb.ir.ops import clip, where, widened
+from pyweb.ir.ops import clip, where
 from pyweb.ir.tensor import Tensor, TensorLike, apply
-from pyweb.library import recurrent
+from pyweb.library import activations
 
 
 @op("Relu")
@@ -58,7 +56,7 @@ def hard_swish(x: Tensor) -> Tensor:
 
 @op("Softplus")
 def softplus(x: Tensor) -> Tensor:
-    return recurrent.softplus(x)
+    return activations.softplus(x)
 
 
 @op("Softsign")
@@ -79,11 +77,7 @@ def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 @op("Gelu")
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     one_of("approximate", approximate, "none", "tanh")
-    if approximate == "none":
-        return apply("gelu", x)
-    # (1 + tanh(y)) / 2 is sigmoid(2y), which does not cancel for negative y.
-    w = widened(x)
-    return (w * apply("sigmoid", math.sqrt(8 / math.pi) * (w + 0.044715 * w * w * w))).cast(x.dtype)
+    return activations.gelu(x, approximate=approximate)
 
 
 @op("Shrink")

@@ -5,9 +5,9 @@ import math
 
 from pyweb.frontend.onnx.ops.registry import one_of, op
 from pyweb.ir import dtypes
-from pyweb.ir import primitives as p
 from pyweb.ir.ops import full, where, widened
 from pyweb.ir.tensor import Tensor, TensorLike, apply
+from pyweb.library import elementary
 
 
 def _register_unary(name: str, function: str) -> None:
@@ -32,6 +32,8 @@ _register_binary("Equal", "eq")
 _register_binary("Less", "lt")
 _register_binary("LessOrEqual", "le")
 op("Where")(where)
+op("Pow")(elementary.power)
+op("Sign")(elementary.sign)
 
 
 @op("Greater")
@@ -47,16 +49,6 @@ def greater_or_equal(a: Tensor, b: Tensor) -> Tensor:
 @op("Mod")
 def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     return apply("fmod" if fmod else "mod", a, b)
-
-
-@op("Pow")
-def power(x: Tensor, y: Tensor) -> Tensor:
-    # A small whole exponent becomes a product, which is exact and cheaper.
-    if isinstance(y.op, p.Constant) and y.rank == 0 and y.dtype.decode(y.op.array) in (1, 2, 3):
-        return functools.reduce(Tensor.__mul__, [x] * int(y.dtype.decode(y.op.array)))
-    if y.dtype.is_float and not x.dtype.is_float:
-        return apply("pow", x.cast(y.dtype), y).cast(x.dtype)
-    return apply("pow", widened(x), y.cast(widened(x).dtype)).cast(x.dtype)
 
 
 def _fold(function: str, first: Tensor, *others: Tensor) -> Tensor:
@@ -84,13 +76,6 @@ def clip(x: Tensor, min: "TensorLike | None" = None, max: "TensorLike | None" = 
 @op("Reciprocal")
 def reciprocal(x: Tensor) -> Tensor:
     return 1 / x
-
-
-@op("Sign")
-def sign(x: Tensor) -> Tensor:
-    one = full((), 1, x.dtype)
-    rest = apply("floor", x) if x.dtype.is_float else x  # a zero or NaN, with the slope 0
-    return where(x > 0, one, where(x < 0, -one, rest))
 
 
 @op("IsInf")

@@ -8,7 +8,8 @@ from pyweb.ir import dtypes
 from pyweb.ir.dims import prod
 from pyweb.ir.ops import along, mean, normalize, pool, reduce, softmax, where, widened
 from pyweb.ir.primitives import Window
-from pyweb.ir.tensor import OperandError, Tensor, apply
+from pyweb.ir.tensor import Tensor, apply
+from pyweb.library import norms
 
 
 def softmax_axes(x: Tensor, axis: int, *, flatten: bool) -> range:
@@ -48,8 +49,7 @@ def layer_normalization(
     outputs: int,
 ) -> list[Tensor]:
     axes = range(x.axis(axis), x.rank)
-    y = normalize(x, axes, epsilon) * scale
-    results = [y if bias is None else y + bias]
+    results = [norms.layer_norm(x, scale, bias, axes=axes, epsilon=epsilon)]
     if outputs > 1:
         stashed = x.cast(dtypes.from_code(stash_type))
         average = mean(stashed, axes)
@@ -62,21 +62,14 @@ def layer_normalization(
 def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
-    unit = normalize(x, range(x.axis(axis), x.rank), epsilon, centre=False)
-    return unit.cast(scale.dtype) * scale
-
-
-def _channel_affine(x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-    if scale.size != x.shape[1] or bias.size != x.shape[1]:
-        raise OperandError(f"the scale {scale} and bias {bias} do not suit the channels of {x}")
-    return x * along(scale, 1, x.rank) + along(bias, 1, x.rank)
+    return norms.rms_norm(x, scale, axes=range(x.axis(axis), x.rank), epsilon=epsilon)
 
 
 @op("InstanceNormalization")
 def instance_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
 ) -> Tensor:
-    return _channel_affine(normalize(x, range(2, x.rank), epsilon), scale, bias)
+    return norms.channel_affine(normalize(x, range(2, x.rank), epsilon), scale, bias)
 
 
 @op("GroupNormalization", since=18)
@@ -89,39 +82,7 @@ def group_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Tensor:
-    n, channels, *rest = x.shape
-    groups = x.reshape(n, num_groups, channels // num_groups, *rest)
-    unit = normalize(groups, range(2, groups.rank), epsilon)
-    if scale.size == num_groups:  # as opset 18 has it
-        return _channel_affine(unit, scale, bias).reshape(*x.shape)
-    return _channel_affine(unit.reshape(*x.shape), scale, bias)
-
-
-def _batch_norm(
-    x: Tensor, parameters: Sequence[Tensor], *, epsilon: float, momentum: float, training: bool
-) -> list[Tensor]:
-    """Normalizes each channel by `parameters`: its scale, bias, mean and variance.
-
-    Training uses the batch's own statistics. It also returns the new running mean and variance, and
-    the batch's mean and inverse deviation.
-    """
-    scale, bias, average, variance = parameters
-    precise = widened(x) if x.rank > 1 else widened(x).reshape(x.size, 1)
-    others, statistics = [0, *range(2, precise.rank)], []
-    if training:
-        old_average, old_variance = average, variance
-        average = mean(precise, others)
-        variance = mean((precise - average) * (precise - average), others).reshape(scale.size)
-        statistics = [
-            old * momentum + new.reshape(old.size).cast(old.dtype) * (1 - momentum)
-            for old, new in ((old_average, average), (old_variance, variance))
-        ]
-        saved = (average.reshape(scale.size), 1 / apply("sqrt", variance + epsilon))
-        statistics += [y.cast(old_average.dtype) for y in saved]
-    centred = precise - along(average.cast(precise.dtype), 1, precise.rank)
-    factor = _batch_norm_factor(scale, variance, epsilon=epsilon, dtype=precise.dtype)
-    y = _channel_affine(centred, factor, bias.cast(precise.dtype)).cast(x.dtype).reshape(*x.shape)
-    return [y, *statistics]
+    return norms.group_norm(x, scale, bias, groups=num_groups, epsilon=epsilon)
 
 
 @op("BatchNormalization", since=14, outputs=3)
@@ -137,7 +98,9 @@ def batch_normalization(
     training_mode: int = 0,
 ) -> list[Tensor]:
     parameters, training = (scale, bias, average, variance), bool(training_mode)
-    return _batch_norm(x, parameters, epsilon=epsilon, momentum=momentum, training=training)[:3]
+    return norms.batch_norm(x, parameters, epsilon=epsilon, momentum=momentum, training=training)[
+        :3
+    ]
 
 
 @op("BatchNormalization", since=7, outputs=5)
@@ -159,16 +122,10 @@ def batch_normalization_before_14(
     """
     samples = x if spatial else x.reshape(x.shape[0], scale.size)
     flat = [y.reshape(y.size) for y in (scale, bias, average, variance)]
-    y, *statistics = _batch_norm(
+    y, *statistics = norms.batch_norm(
         samples, flat, epsilon=epsilon, momentum=momentum, training=outputs > 1
     )
     return [y.reshape(*x.shape), *(z.reshape(*average.shape) for z in statistics)]
-
-
-def _batch_norm_factor(
-    scale: Tensor, variance: Tensor, *, epsilon: float, dtype: dtypes.DType
-) -> Tensor:
-    return scale.cast(dtype) / apply("sqrt", variance.cast(dtype) + epsilon)
 
 
 @op("FoldBatchNorm", domain=INTERNAL, outputs=2)
@@ -183,7 +140,7 @@ def fold_batch_norm(
     epsilon: float,
 ) -> list[Tensor]:
     """Returns the weights and bias of a convolution that also does the batch norm after it."""
-    factor = _batch_norm_factor(scale, variance, epsilon=epsilon, dtype=w.dtype)
+    factor = norms.batch_norm_factor(scale, variance, epsilon=epsilon, dtype=w.dtype)
     offset = -average.cast(w.dtype) if bias is None else bias - average.cast(w.dtype)
     return [w * along(factor, 0, w.rank), offset * factor + shift.cast(w.dtype)]
 

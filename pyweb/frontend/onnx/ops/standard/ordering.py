@@ -1,7 +1,6 @@
 """Operators that scan, sort or select."""
 
 import functools
-import math
 
 from pyweb.frontend.onnx.ops.context import known, known_size, settled
 from pyweb.frontend.onnx.ops.registry import op, wide
@@ -10,17 +9,14 @@ from pyweb.ir.dims import minimum, prod
 from pyweb.ir.ops import (
     concat,
     eq,
-    identity_of,
     iota,
-    pad,
     reduce,
     stack,
     take,
-    where,
-    widened,
 )
 from pyweb.ir.tensor import OperandError, Tensor, apply, sizes
-from pyweb.library.scan import scan
+from pyweb.library.elementary import log_add_exp
+from pyweb.library.scan import cumulative, scan
 from pyweb.library.sort import argsort, count_at_most, lexsort, top_k
 
 
@@ -29,29 +25,17 @@ def _cumulative(
 ) -> Tensor:
     """Implements CumSum and CumProd, whose `function` is "add" or "mul"."""
     place = x.axis(known(axis).item())
-    if x.is_empty:
-        return x
-    y = widened(x).flip(place) if reverse else widened(x)
-    y = scan(y, place, functools.partial(apply, function))
-    if exclusive:
-        shifted = pad(y, place, before=1, after=0, value=identity_of(function, y.dtype))
-        y = shifted.narrow(place, 0, x.shape[place])
-    return (y.flip(place) if reverse else y).cast(x.dtype)
+    return cumulative(function, x, place, exclusive=bool(exclusive), reverse=bool(reverse))
 
 
 op("CumSum")(functools.partial(_cumulative, "add"))
 op("CumProd")(functools.partial(_cumulative, "mul"))
 
 
-def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
-    top = apply("max", a, b)
-    return where(abs(top) < math.inf, top + apply("log1p", apply("exp", -abs(a - b))), top)
-
-
 @op("LogCumSumExp")
 @wide
 def log_cum_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
-    return scan(x, x.axis(axis), _log_add_exp)
+    return scan(x, x.axis(axis), log_add_exp)
 
 
 @op("TopK", outputs=2)

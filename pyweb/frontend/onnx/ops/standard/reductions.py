@@ -9,7 +9,8 @@ from pyweb.frontend.onnx.ops.registry import op
 from pyweb.ir import dtypes
 from pyweb.ir.dims import prod
 from pyweb.ir.ops import along, iota, mean, reduce, where, widened
-from pyweb.ir.tensor import OperandError, Tensor, apply
+from pyweb.ir.tensor import Tensor, apply
+from pyweb.library.sort import index_of_extreme
 
 Fold = Callable[[Tensor, list[int]], Tensor]
 
@@ -86,19 +87,9 @@ def reduce_log_sum_exp(x: Tensor, axes: list[int]) -> Tensor:
 def arg_extreme(
     extreme: str, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Tensor:
-    """Returns the int64 index of the "max" or "min" along an axis: ArgMax and ArgMin.
-
-    As in NumPy, NaN is both the largest and the smallest value.
-    """
+    """Returns the int64 index of the "max" or "min" along an axis: ArgMax and ArgMin."""
     axis = x.axis(axis)
-    size = x.shape[axis]
-    if size == 0:
-        raise OperandError(f"axis {axis} of {x} has no element to choose")
-    hits = apply("eq", x, reduce(extreme, x, [axis]))
-    if x.dtype.is_float:
-        hits = hits | apply("isnan", x)
-    places = where(hits, along(iota(size), axis, x.rank), -1 if select_last_index else size)
-    found = reduce("max" if select_last_index else "min", places, [axis]).cast(dtypes.INT64)
+    found = index_of_extreme(extreme, x, axis, last=bool(select_last_index))
     return found if keepdims else _squeeze(found, [axis])
 
 

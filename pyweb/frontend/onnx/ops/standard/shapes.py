@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pyweb.frontend.onnx.ops.context import known_ints, known_sizes
 from pyweb.frontend.onnx.ops.registry import one_of, op
 from pyweb.ir import ops
-from pyweb.ir.dims import Size, ceil_div, prod, same
-from pyweb.ir.ops import clip, iota, take
-from pyweb.ir.tensor import OperandError, Tensor, TensorLike, apply
+from pyweb.ir.dims import ceil_div, prod, same
+from pyweb.ir.tensor import OperandError, Tensor, TensorLike
+from pyweb.library.indexing import extended, sliced
 
 Ints = Tensor | Sequence[int]
 
@@ -82,12 +82,6 @@ def split(
     return [x.narrow(axis, sum(counts[:i]), count) for i, count in enumerate(counts)]
 
 
-def _clamp_index(index: Size, size: Size, *, low: Size, high: Size) -> Size:
-    """Returns a slice's bound counted from the front, and clamped to [low, high]."""
-    index = index + size if index < 0 else index
-    return low if index < low else high if index > high else index
-
-
 @op("Slice")
 def slice_(
     x: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
@@ -96,17 +90,7 @@ def slice_(
     chosen = range(len(firsts)) if axes is None else known_ints(axes)
     strides = [1] * len(firsts) if steps is None else known_ints(steps)
     for axis, start, end, step in zip(map(x.axis, chosen), firsts, lasts, strides, strict=True):
-        size = x.shape[axis]
-        if step > 0:
-            start = _clamp_index(start, size, low=0, high=size)
-            end = _clamp_index(end, size, low=0, high=size)
-            count = ceil_div(end - start, step)
-        else:
-            start = _clamp_index(start, size, low=0, high=size - 1)
-            end = _clamp_index(end, size, low=-1, high=size - 1)
-            count = ceil_div(start - end, -step)
-        count = count if size > 0 and count > 0 else 0
-        x = x.narrow(axis, start, count, step=1 if same(count, 1) else step)
+        x = sliced(x, axis, start, end, step)
     return x
 
 
@@ -134,17 +118,8 @@ def pad(
         size = x.shape[axis] - head - tail
         x = x.narrow(axis, head, size)
         if mode != "constant" and not same(before + after, 0):
-            x = take(x, _source_index(iota(before + size + after) - before, size, mode), axis)
+            x = extended(x, axis, before=before, after=after, mode=mode)
     return x
-
-
-def _source_index(index: Tensor, size: Size, mode: str) -> Tensor:
-    """Maps indices that may lie outside an axis to the elements that the padding repeats."""
-    if mode == "wrap":
-        return apply("mod", index, size)
-    if mode == "edge" or size == 1:
-        return clip(index, 0, size - 1)
-    return (size - 1) - abs(apply("mod", index, 2 * size - 2) - (size - 1))
 
 
 @op("DepthToSpace")

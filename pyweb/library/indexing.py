@@ -1,0 +1,59 @@
+"""Slices, indexing by arrays, and padding with an axis's own elements, as NumPy defines them."""
+
+from collections.abc import Mapping
+
+from pyweb.ir import ops as f
+from pyweb.ir.dims import Size, ceil_div, same
+from pyweb.ir.ops import clip
+from pyweb.ir.tensor import Tensor, apply, broadcast
+
+
+def sliced(x: Tensor, axis: int, start: Size, end: Size, step: int) -> Tensor:
+    """Returns `start:end:step` of an axis. Bounds may be negative, or lie outside the axis."""
+    size = x.shape[axis]
+    if step > 0:
+        start = _clamp_index(start, size, low=0, high=size)
+        end = _clamp_index(end, size, low=0, high=size)
+        count = ceil_div(end - start, step)
+    else:
+        start = _clamp_index(start, size, low=0, high=size - 1)
+        end = _clamp_index(end, size, low=-1, high=size - 1)
+        count = ceil_div(start - end, -step)
+    count = count if size > 0 and count > 0 else 0
+    return x.narrow(axis, start, count, step=1 if same(count, 1) else step)
+
+
+def picked(x: Tensor, indices: Mapping[int, Tensor], *, in_front: bool = False) -> Tensor:
+    """Indexes some axes, in ascending order, by integer tensors that broadcast together.
+
+    Their shape takes the place of those axes if these are neighbours. Otherwise, and with
+    `in_front`, it comes first.
+    """
+    axes = list(indices)
+    others = (axis for axis in range(x.rank) if axis not in indices)
+    y = f.gather(x.permute(*axes, *others), *indices.values())
+    if in_front or axes != list(range(axes[0], axes[-1] + 1)):
+        return y
+    count = len(broadcast(*(index.shape for index in indices.values())))
+    return y.permute(*range(count, count + axes[0]), *range(count), *range(count + axes[0], y.rank))
+
+
+def extended(x: Tensor, axis: int, *, before: Size, after: Size, mode: str) -> Tensor:
+    """Pads an axis in the mode "edge", "reflect" or "wrap"."""
+    size = x.shape[axis]
+    return f.take(x, _source_index(f.iota(before + size + after) - before, size, mode), axis)
+
+
+def _clamp_index(index: Size, size: Size, *, low: Size, high: Size) -> Size:
+    """Returns a slice's bound counted from the front, and clamped to [low, high]."""
+    index = index + size if index < 0 else index
+    return low if index < low else high if index > high else index
+
+
+def _source_index(index: Tensor, size: Size, mode: str) -> Tensor:
+    """Maps indices that may lie outside an axis to the elements that the padding repeats."""
+    if mode == "wrap":
+        return apply("mod", index, size)
+    if mode == "edge" or size == 1:
+        return clip(index, 0, size - 1)
+    return (size - 1) - abs(apply("mod", index, 2 * size - 2) - (size - 1))
