@@ -1,8 +1,10 @@
 # Every target installs what it needs: Python packages into .venv, and Debian packages with apt.
 BIN := .venv/bin
 OLDER := .browsers/older/usr/lib/chromium/chromium
+NEWER_MESA := .mesa/share/vulkan/icd.d/lvp_icd.$(shell uname -m).json
+ON_DAWN := PYWEB_BACKEND=dawn VK_ICD_FILENAMES=$(abspath $(NEWER_MESA))
 
-.PHONY: run demo test lint conformance operators bench models test-models test-libraries test-lowest runtime adapter
+.PHONY: run demo test test-dawn lint conformance operators bench models test-models test-libraries test-lowest runtime adapter
 
 run: .venv/extra-examples adapter
 	$(BIN)/python examples/search.py
@@ -11,8 +13,13 @@ demo: .venv/extra-browser
 	$(BIN)/pyweb site site
 	$(BIN)/pyweb serve site
 
-test: lint adapter $(OLDER)
+test: lint test-dawn adapter $(OLDER)
 	$(BIN)/pytest -q -n 2 --dist loadgroup
+
+# What depends on the backend, again on Dawn, with a driver that has matrix units.
+test-dawn: .venv/extra-test $(NEWER_MESA)
+	$(ON_DAWN) $(BIN)/pytest -q -n 2 -m "not wgpu" tests/dawn tests/kernels/test_kernels.py \
+		tests/executor/test_watchdogs.py tests/executor/test_processes.py tests/executor/test_fork.py
 
 lint: .venv/extra-test node_modules
 	npm run --silent lint
@@ -69,3 +76,6 @@ adapter: .venv/extra-examples
 
 $(OLDER):
 	scripts/older-chromium .browsers/older
+
+$(NEWER_MESA):
+	scripts/newer-mesa .mesa

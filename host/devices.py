@@ -15,9 +15,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> None:
     best = pyweb.Device()
     rows = [
-        (x.name, "software" if x.is_software else "hardware", x.backend, x.driver)
+        (x.name, "software" if x.is_software else "hardware", x.backend, x.driver, x.library)
         for x in adapters()
     ]
-    print(table(rows, ["adapter", "kind", "backend", "driver"]))
+    print(table(rows, ["adapter", "kind", "backend", "driver", "through"]))
     if best.is_software:
         print(f"\n{SOFTWARE_NOTICE}")

@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures  # its pools cannot be imported once the main thread has ended
 from contextlib import contextmanager
 from contextvars import Context, ContextVar, copy_context
 from typing import Any, TypeVar, cast
@@ -132,7 +132,7 @@ class Mutex:
         if _blocking.get():
             with self._threads:
                 return await work(*args)
-        thread = ThreadPoolExecutor(max_workers=1)
+        thread = futures.ThreadPoolExecutor(max_workers=1)
         try:
             return await asyncio.wrap_future(thread.submit(lambda: block(self.run(work, *args))))
         finally:

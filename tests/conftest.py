@@ -1,9 +1,12 @@
 import functools
+import os
 import signal
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+
+os.environ.setdefault("PYWEB_BACKEND", "wgpu")  # `make test-dawn` takes the other
 
 
 class Files(SimpleHTTPRequestHandler):

@@ -17,7 +17,7 @@ async function times(work) {
 async function measure(deviceSource, countShader, piece) {
   await new Promise((resolve) => setTimeout(resolve, START_UP_MS));
   // oxlint-disable-next-line no-eval -- as Pyodide loads it
-  const gpu = await globalThis.eval(deviceSource).open(countShader);
+  const gpu = await globalThis.eval(deviceSource).open(countShader, {});
   const [buffer, readback] = [gpu.createBuffer(piece, "storage"), gpu.createBuffer(16, "readback")];
   const upload = (data) => () => {
     gpu.device.queue.writeBuffer(buffer, 0, data);

@@ -14,8 +14,12 @@ export interface AdapterChoice extends GPURequestAdapterOptions {
 }
 
 export class Gpu {
-  static open(countShader: string, choice?: AdapterChoice): Promise<Gpu | undefined>;
-  constructor(device: GPUDevice, countShader: string);
+  static open(
+    countShader: string,
+    features: object,
+    choice?: AdapterChoice,
+  ): Promise<Gpu | undefined>;
+  constructor(device: GPUDevice, countShader: string, features: object);
   readonly device: GPUDevice;
   readonly name: string;
   readonly isSoftware: boolean;

@@ -8,11 +8,7 @@ const COMPUTE = 4;
 // These spell dot4I8Packed out, at twice the cost of floats. See dot_products.py.
 const WITHOUT_DOT4 = /apple|metal|\b(gcn-\d|rdna-1|gen-([789]|11)|kepler|maxwell)\b/i;
 const MOST_QUERIES = 4096; // in a set
-const DIRECTIVES = {
-  f16: "enable f16; ",
-  subgroups: "enable subgroups; ",
-  dot4: "requires packed_4x8_integer_dot_product; ",
-};
+const LARGEST_SUBGROUP = 64;
 const isCopy = (command) => command.length === 3;
 const fail = (name, message) => Object.assign(new Error(message), { name });
 
@@ -25,7 +21,17 @@ function nudge(device, promise) {
   return promise.finally(() => clearInterval(timer));
 }
 
+/** Returns the features of an adapter's matrix units, as features.py spells them. */
+const matrixFeatures = (info) =>
+  [...info.subgroupMatrixConfigs].flatMap((x) =>
+    [0, LARGEST_SUBGROUP].map((least) => {
+      const subgroup = Math.max(x.maxSubgroupSize ?? info.subgroupMaxSize, least);
+      return `matrix:${x.componentType}:${x.resultComponentType}:${x.M}x${x.N}x${x.K}:${subgroup}`;
+    }),
+  );
+
 export class Gpu {
+  #known; // the optional features, from features.json
   // WebGPU reports most errors later. Each is kept until the next readback, which throws it.
   #checks = [];
   #lost = null;
@@ -36,7 +42,7 @@ export class Gpu {
   #submitted = 0;
   #excused = 0; // submissions up to this one may have been dropped for an error that was thrown
 
-  static async open(countShader, choice = {}) {
+  static async open(countShader, known, choice = {}) {
     const { powerPreference = "high-performance", forceFallbackAdapter } = choice;
     const adapter =
       choice.adapter ??
@@ -45,22 +51,23 @@ export class Gpu {
     const { maxBufferSize, maxStorageBufferBindingSize } = adapter.limits;
     const device = await adapter.requestDevice({
       requiredLimits: { maxBufferSize, maxStorageBufferBindingSize },
-      requiredFeatures: ["timestamp-query", "shader-f16", "subgroups"].filter((name) =>
-        adapter.features.has(name),
+      requiredFeatures: ["timestamp-query", ...Object.values(known).map((x) => x.webgpu)].filter(
+        (name) => adapter.features.has(name),
       ),
     });
-    return new Gpu(device, countShader);
+    return new Gpu(device, countShader, known);
   }
 
-  constructor(device, countShader) {
+  constructor(device, countShader, known) {
     const info = device.adapterInfo;
     this.device = device;
     this.name = info.description || `${info.vendor} ${info.architecture}`.trim() || "WebGPU";
     this.isSoftware = info.isFallbackAdapter || /swiftshader|llvmpipe/i.test(this.name);
     this.canTime = device.features.has("timestamp-query");
-    this.features = [...device.features]
-      .map((name) => name.replace("shader-", ""))
-      .filter((name) => name === "f16" || name === "subgroups");
+    this.#known = known;
+    this.features = Object.keys(known)
+      .filter((name) => device.features.has(known[name].webgpu))
+      .flatMap((name) => (name === "matrix" ? matrixFeatures(info) : name));
     // Firefox and Safari keep the architecture to themselves.
     const { gpu, platform } = globalThis.navigator ?? {};
     const isSlow =
@@ -161,7 +168,8 @@ export class Gpu {
 
   compile(shaders) {
     const programs = shaders.map(async ([source, bindings, features]) => {
-      const code = features.map((name) => DIRECTIVES[name]).join("") + source;
+      const directives = features.map((name) => this.#known[name.split(":")[0]].directive);
+      const code = [...directives, source].join(" ");
       const [group, layout] = this.#layout(bindings);
       const module = this.#checked("validation", () => this.device.createShaderModule({ code }));
       const pipeline = await this.device.createComputePipelineAsync({

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from js import JSON
 from pyodide.ffi import JsException, to_js
 
 from pyweb._javascript import load_module
 from pyweb._waiting import promised
+from pyweb.devices import features
 from pyweb.devices.protocol import (
     Adapter,
     BindGroup,
@@ -26,6 +28,7 @@ from pyweb.devices.protocol import (
 from pyweb.errors import DeviceError, DeviceLostError, OutOfMemoryError
 
 _Gpu = load_module("pyweb.devices").Gpu
+_RESOURCES = count_shader().source, JSON.parse(features.TEXT)
 
 
 async def _call(start: Any, *args: Any) -> Any:
@@ -42,7 +45,7 @@ async def _call(start: Any, *args: Any) -> Any:
 
 
 async def open_gpu(wanted: str | None) -> "BrowserGpu":
-    opened = await _call(_Gpu.open, count_shader().source)
+    opened = await _call(_Gpu.open, *_RESOURCES)
     if opened is None:
         raise DeviceError(
             "no WebGPU adapter was found. Use a browser with WebGPU, on https or localhost."
@@ -56,7 +59,7 @@ async def open_gpu(wanted: str | None) -> "BrowserGpu":
 def wrap(device: Any) -> "BrowserGpu":
     if not hasattr(device, "createComputePipelineAsync"):
         raise DeviceError(f"a {type(device).__name__} is not a GPUDevice.")
-    return BrowserGpu(_Gpu.new(device, count_shader().source), is_own=False)
+    return BrowserGpu(_Gpu.new(device, *_RESOURCES), is_own=False)
 
 
 class BrowserGpu:
@@ -81,7 +84,7 @@ class BrowserGpu:
     async def reopen(self) -> None:
         if not self._is_own:
             raise DeviceLostError("the application's device was lost. Wrap a new one.")
-        if (opened := await _call(_Gpu.open, count_shader().source)) is None:
+        if (opened := await _call(_Gpu.open, *_RESOURCES)) is None:
             raise DeviceLostError("the device was lost, and the browser offers no other.")
         if self.is_lost:
             self._use(opened)

@@ -1,7 +1,7 @@
 """Tells which GPUs multiply four int8 in one instruction.
 
 WebGPU does not say. On the others a driver spells `dot4I8Packed` out, at twice the cost of floats.
-Those are Apple's and old ones, so they are the ones listed.
+Those are Apple's, old ones, and any on Direct3D through the compiler FXC. They are the ones listed.
 """
 
 import re
@@ -14,7 +14,7 @@ _AMD_WITHOUT = (
     range(0x9830, 0x9900),  # Kabini to Stoney Ridge
 )
 _NAMED_WITHOUT = re.compile(
-    r"apple|metal"
+    r"apple|metal|D3D12"
     r"|\b(gcn-\d|rdna-1|gen-([789]|11)|kepler|maxwell)\b"  # architectures; browser.js has them too
     r"|\bHD Graphics|UHD Graphics P?6|Iris\S* (Plus|Pro|Graphics)"
     r"|GeForce GTX? [679]\d\d",

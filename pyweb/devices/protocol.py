@@ -23,6 +23,7 @@ class Adapter:
     backend: str
     driver: str
     is_software: bool
+    library: str = ""  # "wgpu" or "Dawn", on the desktop
 
 
 class Span(NamedTuple):
@@ -36,7 +37,7 @@ class Span(NamedTuple):
 class Shader(NamedTuple):
     source: str
     bindings: tuple[BindingType, ...]
-    features: tuple[str, ...] = ()  # optional ones that it uses, by WGSL's names
+    features: tuple[str, ...] = ()  # optional ones that it uses, from `features.py`
 
 
 class Copy(NamedTuple):
@@ -73,7 +74,7 @@ class Gpu(Protocol):
     max_binding: int  # bytes
     max_buffer: int
     can_time: bool
-    features: frozenset[str]  # of "f16", "subgroups" and "dot4"
+    features: frozenset[str]  # see `features.py`
     epoch: object  # another after each reopening; buffers and programs belong to one
     is_lost: bool
 

@@ -73,17 +73,15 @@ def test_slices_of_every_size_and_of_passes_give_the_same_result(family, monkeyp
 
 
 class Aborting:
-    """wgpu-native, with a driver that drops one command buffer and says nothing, as Metal may."""
+    """A backend's `submit`, on a driver that drops a command buffer in silence, as Metal may."""
 
-    def __init__(self, library, *, after):
-        self._library, self._left = library, after
+    def __init__(self, gpu, *, after):
+        self._submit, self._left = gpu._backend.submit, after
+        self._nothing = gpu._device.create_command_encoder().finish()
 
-    def __getattr__(self, name):
-        return getattr(self._library, name)
-
-    def wgpuQueueSubmitForIndex(self, handle, count, commands):
+    def __call__(self, handle, commands):
         self._left -= 1
-        return self._library.wgpuQueueSubmitForIndex(handle, count * (self._left != -1), commands)
+        return self._submit(handle, self._nothing._internal if self._left == -1 else commands)
 
 
 @pytest.mark.parametrize("stays_on_the_gpu", [False, True])
@@ -92,7 +90,8 @@ def test_an_aborted_submission_never_gives_the_last_outputs(dropped, stays_on_th
     session, other = session_of(DEEP, device=pyweb.Device()), {"t0": noise(3, 16, seed=1)}
     session.run_with_ort_values(None, FEEDS)
     session.run(None, FEEDS)
-    monkeypatch.setattr(queue, "lib", Aborting(queue.lib, after=dropped))
+    gpu = session.device._gpu
+    monkeypatch.setattr(gpu._backend, "submit", Aborting(gpu, after=dropped))
     with pytest.raises(pyweb.DeviceLostError, match="did not finish"):
         if stays_on_the_gpu:
             session.run_with_ort_values(None, other)[0].numpy()
@@ -115,7 +114,8 @@ with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
 """
 
 
-def test_a_reset_that_the_driver_reports_ends_the_process_as_the_manual_says(tmp_path):
+@pytest.mark.wgpu
+def test_on_wgpu_a_reset_ends_the_process_as_the_manual_says(tmp_path):
     """Mesa's drivers lose their device when a wait takes longer than MESA_VK_MAX_TIMEOUT."""
     model = model_of("y = MatMul(a, b)", {"a": noise(256, 1024)}, {"b": noise(1024, 1024)})
     onnx.save(model, path := tmp_path / "model.onnx")

@@ -1,4 +1,4 @@
-"""The device protocol on wgpu-py."""
+"""The device protocol on the desktop, through wgpu or Dawn."""
 
 from pyweb.devices.native.opening import adapters, open_gpu, wrap
 

@@ -1,22 +1,25 @@
-"""Turns wgpu's errors into pyweb's."""
+"""Turns a backend's errors into pyweb's."""
 
-import wgpu
-
-from pyweb.devices.native import forking
+from pyweb.devices.native import exiting, forking
+from pyweb.devices.native.backend import Backend
 from pyweb.errors import DeviceError, DeviceLostError, OutOfMemoryError
 
 
 class Translated:
     """Translates the errors of a block, and remembers a loss. A forked child cannot enter."""
 
-    lost = False
+    def __init__(self, backend: Backend) -> None:
+        self.lost = False
+        self._errors = backend.wgpu.GPUError, backend.wgpu.GPUPipelineError, RuntimeError
 
     def __enter__(self) -> None:
         forking.check_not_inherited()
+        exiting.enter()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        exiting.leave()
         self.lost |= isinstance(error, DeviceLostError)
-        if not isinstance(error, wgpu.GPUError | wgpu.GPUPipelineError | RuntimeError):
+        if not isinstance(error, self._errors):
             return
         reason = " ".join(str(error).split())
         if isinstance(error, MemoryError) or "not enough memory" in reason.lower():

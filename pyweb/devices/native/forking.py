@@ -8,8 +8,7 @@ import ctypes
 import functools
 import os
 
-import wgpu
-
+from pyweb.devices.native.backend import Backend
 from pyweb.errors import DeviceError
 
 _is_inherited = False
@@ -30,16 +29,16 @@ def check_not_inherited() -> None:
 
 
 @functools.cache
-def watch() -> None:
+def watch(backend: Backend) -> None:
     """Arranges for all later forks to leave the driver alone. Call it before the driver starts."""
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_disown)
+        os.register_at_fork(after_in_child=functools.partial(_disown, backend))
 
 
-def _disown() -> None:
+def _disown(backend: Backend) -> None:
     global _is_inherited
     _is_inherited = True
-    for kind in (wgpu.GPUObjectBase, wgpu.GPUAdapter):
+    for kind in (backend.wgpu.GPUObjectBase, backend.wgpu.GPUAdapter):
         kind.__del__ = lambda _: None
     # Mesa's exit handlers join threads that the child does not have. The C library runs the latest
     # handler first, so this one ends the process before them, once Python has shut down.

@@ -1,19 +1,18 @@
-"""`NativeGpu`: the device protocol on a device of wgpu-py."""
+"""`NativeGpu`: the device protocol on a device of wgpu or Dawn."""
 
-import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
-import wgpu
 
 from pyweb._waiting import wait
 from pyweb.devices.dot_products import has_dot4
 from pyweb.devices.native import forking
+from pyweb.devices.native.backend import Backend
 from pyweb.devices.native.errors import Translated
+from pyweb.devices.native.parallel import map_on_all_cores
 from pyweb.devices.native.queue import Queue, Receipt, Stamps
 from pyweb.devices.protocol import (
     Adapter,
@@ -36,37 +35,39 @@ _USAGES = {
     "uniform": "UNIFORM|COPY_DST",
     "readback": "MAP_READ|COPY_DST",
 }
-OPTIONAL_FEATURES = {"shader-f16": "f16", "subgroup": "subgroups"}
-_STORAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
 _COUNT_BYTES = 4
 
 
-def described(adapter: Any) -> Adapter:
+def described(backend: Backend, adapter: Any) -> Adapter:
     info = adapter.info
     software = info["adapter_type"] == "CPU"
-    return Adapter(info["device"], info["backend_type"], info["description"], software)
+    return Adapter(
+        info["device"], info["backend_type"], info["description"], software, backend.NAME
+    )
 
 
 class NativeGpu:
     """A `protocol.Gpu` on the desktop. `reopen` opens another device after a loss."""
 
-    def __init__(self, device: Any, reopen: Callable[[], Any] | None = None) -> None:
+    def __init__(
+        self, backend: Backend, device: Any, reopen: Callable[[], Any] | None = None
+    ) -> None:
         # wgpu-native aborts if a buffer is destroyed between finishing and submitting commands.
         self._lock = threading.RLock()
-        self._open = reopen
+        self._backend, self._open = backend, reopen
         self._use(device)
 
     def _use(self, device: Any) -> None:
-        self.adapter = described(device.adapter)
+        self.adapter = described(self._backend, device.adapter)
         self.can_time = "timestamp-query" in device.features
-        features = {name for x, name in OPTIONAL_FEATURES.items() if x in device.features}
+        features = self._backend.features_of(device)
         ids = {name: device.adapter.info[name] for name in ("vendor_id", "device_id")}
         if has_dot4(f"{self.adapter.name} {self.adapter.backend}", **ids):
             features.add("dot4")
         self.features = frozenset(features)
         self.epoch = object()
         self._device = device
-        self._translated = Translated()
+        self._translated = Translated(self._backend)
         limits = self._device.limits
         self.max_buffer: int = limits["max-buffer-size"]
         self.max_binding: int = min(
@@ -76,7 +77,7 @@ class NativeGpu:
         pipeline = self._compile(count_shader())
         completed = Span(self.create_buffer(_COUNT_BYTES, "storage"), 0, _COUNT_BYTES)
         count = Command(pipeline, self.bind(pipeline, [completed]), x=1, y=1)
-        self._queue = Queue(device, count=count, completed=completed)
+        self._queue = Queue(self._backend, device, count=count, completed=completed)
 
     @property
     def is_lost(self) -> bool:
@@ -107,10 +108,12 @@ class NativeGpu:
             buffer.destroy()
 
     def abandon(self, buffer: Buffer) -> None:
-        """Does nothing: wgpu-py frees a buffer with its last reference, once it is not in use."""
+        """Does nothing: a buffer is freed with its last reference, once it is not in use."""
 
     def size_of(self, buffer: Buffer) -> int | None:
-        fits = isinstance(buffer, wgpu.GPUBuffer) and buffer.usage & _STORAGE == _STORAGE
+        wgpu = self._backend.wgpu
+        needed = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
+        fits = isinstance(buffer, wgpu.GPUBuffer) and buffer.usage & needed == needed
         return int(buffer.size) if fits else None
 
     def write(self, buffer: Buffer, offset: int, data: memoryview) -> None:
@@ -127,32 +130,21 @@ class NativeGpu:
             queue.wait_for(receipt)
 
     async def compile(self, shaders: Sequence[Shader]) -> list[Pipeline]:
-        return await wait(self._compile_all, shaders)
-
-    def _compile_all(self, shaders: Sequence[Shader]) -> list[Pipeline]:
-        """Compiles on all cores. Drivers release Python's lock meanwhile."""
-        threads = ThreadPoolExecutor(os.cpu_count())
-        try:
-            return list(threads.map(self._compile, shaders))
-        finally:
-            threads.shutdown(cancel_futures=True)
+        return await wait(map_on_all_cores, self._compile, shaders)
 
     def _compile(self, shader: Shader) -> Pipeline:
         device, (source, bindings, features) = self._device, shader
-        # naga needs no such line for the other features.
-        source = "enable f16; " * ("f16" in features) + source
         with self._translated:  # without the lock, which would stall the runs of other threads
             if bindings not in self._layouts:
                 entries = [
-                    {"binding": place, "visibility": "COMPUTE", "buffer": {"type": access}}
-                    for place, access in enumerate(bindings)
+                    {"binding": index, "visibility": "COMPUTE", "buffer": {"type": access}}
+                    for index, access in enumerate(bindings)
                 ]
                 group = device.create_bind_group_layout(entries=entries)
                 whole = device.create_pipeline_layout(bind_group_layouts=[group])
                 self._layouts.setdefault(bindings, (group, whole))
             group, whole = self._layouts[bindings]
-            stage = {"module": device.create_shader_module(code=source), "entry_point": "main"}
-            return device.create_compute_pipeline(layout=whole, compute=stage), group
+            return self._backend.create_pipeline(device, whole, source, features), group
 
     def bind(self, pipeline: Pipeline, spans: Sequence[Span]) -> BindGroup:
         entries = [{"binding": i, "resource": span._asdict()} for i, span in enumerate(spans)]

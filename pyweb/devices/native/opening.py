@@ -1,19 +1,18 @@
 """Finds adapters, and opens a device on one."""
 
-import functools
 import sys
 from typing import Any
 
-import wgpu
-
 from pyweb._waiting import wait
 from pyweb.devices.native import forking
+from pyweb.devices.native.backend import Backend, backend_of, candidates
 from pyweb.devices.native.errors import Translated
-from pyweb.devices.native.gpu import OPTIONAL_FEATURES, NativeGpu, described
+from pyweb.devices.native.gpu import NativeGpu, described
+from pyweb.devices.native.notices import without_notices
 from pyweb.devices.protocol import Adapter
 from pyweb.errors import DeviceError
 
-# wgpu-py would grant whatever the adapter has. Asking for WebGPU's defaults means that what runs
+# A backend would grant whatever the adapter has. Asking for WebGPU's defaults means that what runs
 # here also runs in a browser. Only the size of a buffer is left at the adapter's limit.
 _DEFAULT_LIMITS = {
     "max-storage-buffers-per-shader-stage": 8,
@@ -26,52 +25,75 @@ _DEFAULT_LIMITS = {
     "min-uniform-buffer-offset-alignment": 256,
 }
 _PREFERRED = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
+_APIS = ("Vulkan", "Metal", "D3D12")
 _ADVICE = {
     "linux": "Install your GPU's Vulkan driver, or a software one:"
     " apt install libvulkan1 mesa-vulkan-drivers.",
-    "win32": "Update your GPU's driver to one with Direct3D 12 or Vulkan.",
+    "win32": "Update your GPU's driver to one with Vulkan or Direct3D 12.",
     "darwin": "WebGPU needs Metal, which a virtual machine may not offer.",
 }
 
 
-def _found() -> list[Any]:
-    """Returns the adapters, best first. OpenGL only repeats one that Vulkan serves better."""
+def _rank(adapter: Any) -> tuple[int, bool]:
+    """Vulkan comes before Direct3D, whose shaders both backends compile with the slow FXC."""
+    kind = adapter.info["adapter_type"]
+    rank = _PREFERRED.index(kind if kind in _PREFERRED else "Unknown")
+    return rank, adapter.info["backend_type"] != "Vulkan"
+
+
+def _adapters_of(backend: Backend) -> list[Any]:
+    """Returns a backend's adapters, best first. OpenGL and Direct3D 11 only repeat one."""
+    forking.watch(backend)
+    with Translated(backend), without_notices():
+        found = backend.wgpu.gpu.enumerate_adapters_sync()
+    return sorted((x for x in found if x.info["backend_type"] in _APIS), key=_rank)
+
+
+def _found() -> tuple[Backend, list[Any]]:
+    """Returns the first backend that has a hardware adapter, or else any, with its adapters.
+
+    Dawn refuses some old drivers that wgpu takes.
+    """
     forking.check_not_inherited()
-    forking.watch()
-    found = [a for a in wgpu.gpu.enumerate_adapters_sync() if "GL" not in a.info["backend_type"]]
-    ranks = {kind: rank for rank, kind in enumerate(_PREFERRED)}
-    return sorted(found, key=lambda a: ranks.get(a.info["adapter_type"], ranks["Unknown"]))
+    without_hardware = []
+    for backend in candidates():
+        found = _adapters_of(backend)
+        if found and found[0].info["adapter_type"] != "CPU":
+            return backend, found
+        without_hardware.append((backend, found))
+    return max(without_hardware, key=lambda x: bool(x[1]))
 
 
 def adapters() -> list[Adapter]:
-    return list(map(described, _found()))
+    backend, found = _found()
+    return [described(backend, adapter) for adapter in found]
 
 
 async def open_gpu(wanted: str | None) -> NativeGpu:
     """Opens the best adapter, or the best whose name and backend contain some text."""
-    open_device = functools.partial(_open, wanted)
-    return await wait(lambda: NativeGpu(open_device(), reopen=open_device))
+    return await wait(_open_gpu, wanted)
+
+
+def _open_gpu(wanted: str | None) -> NativeGpu:
+    backend, found = _found()
+    device = _open(backend, found, wanted)
+    return NativeGpu(backend, device, reopen=lambda: _open(backend, _adapters_of(backend), wanted))
 
 
 def wrap(device: Any) -> NativeGpu:
-    if not isinstance(device, wgpu.GPUDevice):
-        raise DeviceError(f"a {type(device).__name__} is not a wgpu.GPUDevice.")
     forking.check_not_inherited()
-    forking.watch()
-    return NativeGpu(device)
+    backend = backend_of(device)
+    forking.watch(backend)
+    return NativeGpu(backend, device)
 
 
-def _open(wanted: str | None) -> Any:
-    found = _found()
+def _open(backend: Backend, found: list[Any], wanted: str | None) -> Any:
     if not found:
         advice = _ADVICE.get(sys.platform, _ADVICE["linux"])
         raise DeviceError(f"no WebGPU adapter was found. {advice}")
-    names = [f"{adapter.name} ({adapter.backend})" for adapter in map(described, found)]
+    names = [f"{x.info['device']} ({x.info['backend_type']})" for x in found]
     for adapter, name in zip(found, names, strict=True):
         if (wanted or "").casefold() in name.casefold():
-            with Translated():
-                features = list({"timestamp-query", *OPTIONAL_FEATURES} & adapter.features)
-                return adapter.request_device_sync(
-                    required_features=features, required_limits=_DEFAULT_LIMITS
-                )
+            with Translated(backend):
+                return backend.open_device(adapter, _DEFAULT_LIMITS)
     raise DeviceError(f"no adapter is called {wanted!r}. There is {', '.join(names)}.")

@@ -1,6 +1,7 @@
 // A WebGPU device with its compiled programs, which all of its sessions share.
 
 import countShader from "../../../pyweb/devices/count.wgsl";
+import optionalFeatures from "../../../pyweb/devices/features.json" with { type: "json" };
 import {
   type AdapterChoice,
   Gpu,
@@ -43,14 +44,18 @@ export class Device {
     const device = await asked?.catch(() => undefined);
     if (device && !device.gpu.isLost) return device;
     if (shared === asked) {
-      shared = settled(Gpu.open(countShader, choice)).then((gpu) => gpu && new Device(gpu));
+      shared = settled(Gpu.open(countShader, optionalFeatures, choice)).then(
+        (gpu) => gpu && new Device(gpu),
+      );
     }
     return shared;
   }
 
   static wrap(own: object): Device {
     if (!("createComputePipelineAsync" in own)) throw new DeviceError("`device` is no GPUDevice.");
-    if (!wrapped.has(own)) wrapped.set(own, new Device(new Gpu(own as GPUDevice, countShader)));
+    if (!wrapped.has(own)) {
+      wrapped.set(own, new Device(new Gpu(own as GPUDevice, countShader, optionalFeatures)));
+    }
     return wrapped.get(own)!;
   }
 
