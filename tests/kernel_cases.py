@@ -157,14 +157,6 @@ def _for_hardware():
         yield KernelCase("reduce/workgroup", about, f"y = {op}", long, constants, is_forced=False)
 
 
-def _winograds():
-    kernel = "conv/winograd"
-    yield _conv(kernel, "ragged", "pads = [1, 2, 0, 1]", (2, 13, 10, 6), (35, 13, 3, 3))
-    yield _conv(kernel, "one pixel", "group = 1", (1, 3, 3, 3), (2, 3, 3, 3))
-    same, axes = 'auto_pad = "SAME_LOWER"', {"x": ["n", 8, "h", "w"]}
-    yield _conv(kernel, "dynamic", same, (2, 8, 8, 13), (5, 8, 3, 3), axes=axes)
-
-
 def _conv(kernel, about, attributes, image, weights, dtype=np.float32, axes=None):
     body = f"c = Conv <{attributes}> (x, w, b) y = Relu(c)"
     constants = {"w": noise(*weights, dtype=dtype), "b": noise(weights[0], dtype=dtype)}
@@ -292,7 +284,6 @@ KERNEL_CASES = [
     *(case for v in ("tiled", "split", "registers") for case in _attentions(f"attention/{v}")),
     *(case for v in ("workgroup", "serial") for case in _rows(v)),
     *_for_hardware(),
-    *_winograds(),
     *_recurrences(),
     *_others(),
 ]

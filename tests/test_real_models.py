@@ -32,12 +32,6 @@ def cosines(a, b):
     return (a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
 
 
-def bytes_of_dense_3x3_weights(path):
-    shapes = [x.dims for x in onnx.load(path).graph.initializer]
-    return sum(4 * np.prod(shape) for shape in shapes if shape[2:] == [3, 3] and shape[1] > 1)
-
-
-DIRECT_CONV = {"software": "registers", "hardware": "tiled"}
 FIRST_FOUR = ["minilm", "resnet-50", "mobilenet-v2", "wav2vec2"]
 
 
@@ -60,11 +54,7 @@ def test_right_lean_and_wholly_on_the_gpu(name, family):
     assert_right(session, path, feeds)
     assert (session.stats.host_nodes, session.stats.readbacks) == ((), 1)
     assert_lean(session, feeds)
-    # Winograd alone may widen weights: it keeps 6×6 values for each 3×3.
-    direct = session_of(path, f"{family}, conv={DIRECT_CONV[family]}")
-    most = 1.02 * path.stat().st_size
-    assert explain(direct, feeds).weight_bytes <= most
-    assert explain(session, feeds).weight_bytes <= most + 3 * bytes_of_dense_3x3_weights(path)
+    assert explain(session, feeds).weight_bytes <= 1.02 * path.stat().st_size
 
 
 @pytest.mark.parametrize("family", FAMILIES)

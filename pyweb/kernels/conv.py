@@ -1,8 +1,7 @@
 """Conv of an image `a` with filters `b` [groups, taps × channels in, channels out].
 
 A dense or grouped Conv is a product whose rows are windows. One whose window is a single pixel is
-a MatMul, and one with a single input channel in each group has the depthwise kernel. A large 3×3
-one goes through `winograd`.
+a MatMul, and one with a single input channel in each group has the depthwise kernel.
 """
 
 import math
@@ -11,12 +10,10 @@ from dataclasses import dataclass
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import Shape, Size, prod, same
 from pyweb.ir.tensor import Tensor
-from pyweb.kernels import winograd
-from pyweb.kernels.builder import Builder, result_of, step_for
+from pyweb.kernels.builder import Builder, result_of
 from pyweb.kernels.core.expr import Operand
 from pyweb.kernels.core.step import Choice, Kernel, Step
 from pyweb.kernels.core.target import Target
-from pyweb.kernels.core.tiling import is_tuned
 from pyweb.kernels.matmul import MatMul
 from pyweb.kernels.products import general_variant, product_choice, product_tiling
 from pyweb.kernels.window import channels_last, image_of, per_channel_choice, window_variables
@@ -29,7 +26,7 @@ class Conv(Kernel):
     """Computes [pixels, groups, channels out], from `channels` input channels in each group."""
 
     name = "conv"
-    variants = ("tiled", "registers", "winograd")
+    variants = ("tiled", "registers")
 
     window: p.Window
     channels: Size
@@ -89,11 +86,7 @@ def lower(builder: Builder, tensor: Tensor, op: p.Conv) -> Operand:
         kernel, shape = MatMul(), (1, pixels, outputs)
     else:
         kernel, shape = Conv(op.window, channels), (pixels, op.groups, outputs // op.groups)
-    step = step_for(kernel, tensor, shape=shape, operands={"a": a, "b": b})
-    if not is_tuned(step, builder.target) and winograd.suits(tensor, op, builder.target):
-        storage = winograd.launch(builder, tensor, op, a)
-    else:
-        storage = builder.add(step)
+    storage = builder.launch(kernel, tensor, shape=shape, operands={"a": a, "b": b})
     return result_of(tensor, storage, channels_last(x.rank))
 
 

@@ -68,8 +68,6 @@ _GEMV_TILINGS = tuple(ProductTiling("gemv", _SIMD, n, rows_per_thread=1) for n i
 def general_variant(step: Step, target: Target) -> tuple[str, str]:
     """Returns the variant for a product of many rows, and the reason for it."""
     family = "registers" if target.software else "tiled"
-    if target.forced.get(step.kernel.name) == "winograd":  # which does not suit this Conv
-        return family, target.family_reason
     return forced_or(step, target, family, target.family_reason)
 
 

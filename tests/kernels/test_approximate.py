@@ -8,7 +8,6 @@ from pyweb.devices.dot_products import has_dot4
 from tests.graphs import (
     FAMILIES,
     assert_close,
-    explain,
     kernels_of,
     model_of,
     noise,
@@ -58,8 +57,9 @@ def test_other_products_keep_their_rows_in_float(level, rows, variants):
     ("description", "ids", "expected"),
     [
         ("NVIDIA GeForce RTX 3060 Vulkan", (0x10DE, 0x2503), True),
-        ("NVIDIA GeForce GTX 1060 D3D12", (0x10DE, 0x1C03), True),
-        ("NVIDIA GeForce GTX 970 D3D12", (0x10DE, 0x13C2), False),
+        ("NVIDIA GeForce GTX 1060 Vulkan", (0x10DE, 0x1C03), True),
+        ("NVIDIA GeForce GTX 1060 D3D12", (0x10DE, 0x1C03), False),
+        ("NVIDIA GeForce GTX 970 Vulkan", (0x10DE, 0x13C2), False),
         ("AMD Radeon RX 6800 Vulkan", (0x1002, 0x73BF), True),
         ("AMD Radeon Graphics Vulkan", (0x1002, 0x1636), False),
         ("Intel(R) Iris(R) Xe Graphics Vulkan", (0x8086, 0x9A49), True),
@@ -95,37 +95,20 @@ def test_fast_float16_is_opted_into_and_its_error_does_not_grow_with_depth(body,
     assert errors["0"] < 3e-4 < errors["1"] < 1.5e-3
 
 
-CONV = "y = Conv <pads = [1, 1, 1, 1]> (x, w)"
-
-
 @pytest.mark.parametrize("family", FAMILIES)
-def test_winograd_is_chosen_for_many_channels_and_pixels_and_keeps_the_tolerance(family):
-    w = noise(128, 128, 3, 3)
-    model = model_of(CONV, {"x": noise(1)}, {"w": w}, axes={"x": [1, 128, "h", "w"]})
-    session = session_of(model, family)
-    for size, is_chosen in [(37, True), (4, False), (30, True)]:
-        feeds = {"x": np.maximum(noise(1, 128, size, size + 1), 0)}
-        assert ("conv/winograd" in kernels_of(session, feeds)) == is_chosen
-        assert_close(session.run(None, feeds), ort(model, feeds))
-    assert session.stats.plans_built == 2
-
-
-def test_winograd_is_left_out_where_it_is_not_wanted_or_cannot_serve():
-    feeds, constants = {"x": noise(1, 128, 32, 32)}, {"w": noise(128, 128, 3, 3)}
-    assert "conv/tiled" in kernels_of(
-        session_of(model_of(CONV, feeds, constants), "conv=tiled"), feeds
+@pytest.mark.parametrize("pixel", [np.nan, np.inf, 1e7])
+def test_an_output_of_a_convolution_depends_only_on_its_own_window(family, pixel):
+    x = noise(1, 128, 32, 32)
+    x[..., 16:, :] = 0
+    model = model_of(
+        "y = Conv <pads = [1, 1, 1, 1]> (x, w)", {"x": x}, {"w": noise(128, 128, 3, 3)}
     )
-    strided = model_of("y = Conv <strides = [2, 2]> (x, w)", feeds, constants)
-    session = session_of(strided, "conv=winograd")
-    assert "winograd" not in [x.variant for x in explain(session, feeds).kernels]
-    assert_close(session.run(None, feeds), ort(strided, feeds))
-
-
-def test_winograd_spreads_an_infinity_only_over_its_tiles():
-    feeds = {"x": noise(1, 8, 16, 16)}
-    feeds["x"][0, 3, 5, 4] = np.inf
-    model = model_of(CONV, feeds, {"w": noise(8, 8, 3, 3)})
-    (ours,), (theirs,) = session_of(model, "conv=winograd").run(None, feeds), ort(model, feeds)
-    assert not np.isfinite(ours[~np.isfinite(theirs)]).any()
-    ours[..., 4:8, :8] = theirs[..., 4:8, :8] = 0
-    assert_close([ours], [theirs])
+    session = session_of(model, family)
+    (plain,) = session.run(None, {"x": x})
+    assert_close([plain], ort(model, {"x": x}))
+    assert not plain[..., 17:, :].any()
+    x[0, 0, 7, 7] = pixel
+    (changed,) = session.run(None, {"x": x})
+    seen = np.zeros(plain.shape, bool)
+    seen[..., 6:9, 6:9] = True
+    np.testing.assert_array_equal(changed != plain, seen)
