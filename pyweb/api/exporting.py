@@ -7,6 +7,7 @@ from typing import Any
 
 from pyweb._waiting import block
 from pyweb.api.options import TUNING_FILE, SessionOptions, settings_of
+from pyweb.api.producers import read_graph
 from pyweb.api.records import NodeArg
 from pyweb.api.session import InferenceSession, node_arg
 from pyweb.diagnostics import tuning_file
@@ -17,6 +18,7 @@ from pyweb.export.cover import HostWorkFound
 from pyweb.export.exporter import Exported, Feeds, export
 from pyweb.export.files import Write
 from pyweb.export.grid import Range
+from pyweb.frontend.graph import Graph, Mode
 from pyweb.loader.engine import Engine
 from pyweb.loader.stored import is_export, what_it_takes
 from pyweb.plan.stored import MANIFEST, parse_manifest, reading
@@ -44,27 +46,30 @@ class Exporter:
     _tunings: Mapping[str, Mapping[str, str]]
 
     @staticmethod
-    async def create(model: ModelLike | Source, options: SessionOptions) -> "Exporter":
-        source, place = source_of(model, None), options._entries.get(TUNING_FILE)
-        if await is_export(source):
+    async def create(model: ModelLike | Source | Graph, options: SessionOptions) -> "Exporter":
+        source = model if isinstance(model, Graph) else source_of(model, None)
+        if isinstance(source, Source) and await is_export(source):
             raise InputError(f"{source.name} is an export already. Name the ONNX model.")
+        place = options._entries.get(TUNING_FILE)
         tunings = await tuning_file.read(place) if place else {}
         if tunings is None:
             raise ModelError(f"the tuning file {place!r} cannot be used.")
-        settings = replace(settings_of(options), ahead_of_time=True)
-        return Exporter(await Engine.open(source, None, settings, for_numpy=False), tunings)
+        settings = settings_of(options)
+        graph = await read_graph(source, settings)
+        return Exporter(Engine.of(graph, None, settings, Mode(ahead_of_time=True)), tunings)
 
     @staticmethod
-    def open(model: ModelLike, options: SessionOptions) -> "Exporter":
+    def open(model: ModelLike | Graph, options: SessionOptions) -> "Exporter":
         return block(Exporter.create(model, options))
 
     @property
     def inputs(self) -> list[NodeArg]:
-        return list(map(node_arg, self._engine.model.inputs))
+        return list(map(node_arg, self._engine.signature.inputs))
 
     @property
     def model_files(self) -> list[Path]:
-        return [file.path for file in self._engine.source.files()]
+        source = self._engine.plans.source
+        return [file.path for file in source.files()] if source else []
 
     def write(self, write: Write, **arguments: Any) -> Exported:
         return block(self.write_async(write, **arguments))

@@ -8,9 +8,8 @@ from typing import Any
 from pyweb._logging import Log
 from pyweb.api.values import OrtValue, held
 from pyweb.errors import InputError
-from pyweb.frontend.onnx.model import FixedAxes
 from pyweb.ir.dtypes import Array
-from pyweb.loader.engine import Settings
+from pyweb.loader.settings import Settings
 
 VARIANTS = "pyweb.variants"
 FLOAT32 = "pyweb.float32_activations"
@@ -131,7 +130,8 @@ class RunOptions:
 def settings_of(options: SessionOptions) -> Settings:
     return Settings(
         variants=options._entries.get(VARIANTS, ""),
-        fixed_axes=FixedAxes(options._by_name, options._by_denotation),
+        sizes_by_name=options._by_name,
+        sizes_by_denotation=options._by_denotation,
         initializers=options._initializers,
         rewrites=bool(options.graph_optimization_level),
         float32_activations=options._entries.get(FLOAT32) == "1",

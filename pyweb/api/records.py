@@ -1,6 +1,9 @@
 """What a session tells about its model and its work."""
 
+import copy
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from pyweb.loader.engine import Engine
 from pyweb.plan.schema import HostNode
@@ -25,6 +28,12 @@ class ModelMetadata:
     version: int
     custom_metadata_map: dict[str, str]
 
+    @staticmethod
+    def _of(metadata: Mapping[str, Any]) -> "ModelMetadata":
+        texts = ("producer_name", "graph_name", "domain", "description", "graph_description")
+        blank: dict[str, Any] = dict.fromkeys(texts, "") | {"version": 0, "custom_metadata_map": {}}
+        return ModelMetadata(**blank | copy.deepcopy(dict(metadata)))
+
 
 @dataclass(frozen=True)
 class Stats:
@@ -44,5 +53,5 @@ class Stats:
         return Stats(
             **vars(executor.counts),
             gpu_bytes=executor.replayer.buffers.bytes if executor.replayer else 0,
-            host_nodes=tuple(engine.host_nodes),
+            host_nodes=tuple(engine.plans.host_nodes),
         )

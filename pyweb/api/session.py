@@ -19,6 +19,7 @@ from pyweb.api.options import (
     SessionOptions,
     settings_of,
 )
+from pyweb.api.producers import open_engine
 from pyweb.api.providers import Providers
 from pyweb.api.records import ModelMetadata, NodeArg, Stats
 from pyweb.api.values import OrtValue
@@ -28,10 +29,9 @@ from pyweb.diagnostics.tuner import Tuner
 from pyweb.errors import InputError
 from pyweb.executor.arrays import DeviceArray
 from pyweb.executor.executor import Controls
-from pyweb.frontend.onnx.model import ValueInfo
+from pyweb.frontend.graph import Graph, ValueInfo
 from pyweb.generation.stepper import Stepper
-from pyweb.loader.engine import Engine
-from pyweb.loader.stored import StoredEngine, is_export
+from pyweb.loader.planning import Compiler
 from pyweb.loader.warmup import warm_up
 from pyweb.sources.locate import ModelLike, source_of
 from pyweb.sources.source import Progress, Source
@@ -97,7 +97,7 @@ class InferenceSession:
 
     async def _open(
         self,
-        model: ModelLike | Source,
+        model: ModelLike | Source | Graph,
         options: SessionOptions | None,
         providers: tuple[Providers | None, Sequence[Mapping[str, Any]] | None],
         *,
@@ -118,11 +118,10 @@ class InferenceSession:
         self._timeline = Timeline() if options.enable_profiling else None
         if self._wanted != device:
             _providers.warn_about_numpy()
-        source = source_of(model, progress)
+        self._model = model if isinstance(model, Graph) else source_of(model, progress)
         self._device = await resolve(self._wanted)
         programs = self._device._programs if self._device else None
-        kind = StoredEngine if await is_export(source) else Engine
-        self._engine = await kind.open(source, programs, settings)
+        self._engine = await open_engine(self._model, programs, settings)
         self._stepper = Stepper(self._engine)
         seconds = float(entries.get(TUNING_SECONDS, 0))
         self._tuner = await Tuner.open(self._engine, entries.get(TUNING_FILE), seconds)
@@ -277,16 +276,16 @@ class InferenceSession:
 
     def get_inputs(self) -> list[NodeArg]:
         """Returns the inputs that must be fed."""
-        return list(map(node_arg, self._engine.model.inputs))
+        return list(map(node_arg, self._engine.signature.inputs))
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return list(map(node_arg, self._engine.model.overridable_initializers))
+        return list(map(node_arg, self._engine.signature.overridable))
 
     def get_outputs(self) -> list[NodeArg]:
-        return list(map(node_arg, self._engine.model.outputs))
+        return list(map(node_arg, self._engine.signature.outputs))
 
     def get_modelmeta(self) -> ModelMetadata:
-        return ModelMetadata(**copy.deepcopy(self._engine.model.graph.about))
+        return ModelMetadata._of(self._engine.signature.metadata)
 
     def get_providers(self) -> list[str]:
         return [_providers.WEBGPU, _providers.CPU] if self._device else [_providers.CPU]
@@ -306,7 +305,7 @@ class InferenceSession:
         device: DeviceLike = self._wanted if isinstance(self._wanted, Device) else "auto"
         device = "auto" if _providers.choose(providers, provider_options).on_cpu else device
         chosen, strict = (providers, provider_options), engine.settings.strict
-        block(self._open(engine.source, self._options, chosen, device=device, strict=strict))
+        block(self._open(self._model, self._options, chosen, device=device, strict=strict))
 
     def enable_fallback(self) -> None:
         """Has no effect: a run that fails is never tried again on another device."""
@@ -327,7 +326,7 @@ class InferenceSession:
         self.close()
 
     def _repr_html_(self) -> str:
-        model, stats = self._engine.model, self.stats
+        model, stats = self._engine.signature, self.stats
         rows: list[tuple[str, object, object]] = [
             *(("input", x.name, x) for x in model.inputs),
             *(("output", x.name, x) for x in model.outputs),
@@ -338,7 +337,9 @@ class InferenceSession:
         if self._device:
             rows += [("on the host", f"{x.op_type} {x.name}", x.reason) for x in stats.host_nodes]
         where = self._device.name if self._device else "the CPU"
-        return display.table(f"{model.node_count} nodes on {where}", rows)
+        plans = self._engine.plans
+        what = f"{plans.graph.node_count} nodes" if isinstance(plans, Compiler) else "an export"
+        return display.table(f"{what} on {where}", rows)
 
     @property
     def _model_path(self) -> str | None:

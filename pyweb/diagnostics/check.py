@@ -52,14 +52,14 @@ def on_numpy(engine: Engine, *, widen: bool = False, rewrites: bool = False) -> 
     """Returns a reference that runs nodes one by one: the model's own, unless with `rewrites`."""
 
     async def reference(names: Sequence[str], feeds: Feeds) -> list[Any]:
-        return await engine.reference(names, widen=widen, rewrites=rewrites).run(None, feeds)
+        return await engine.reference(names, widen=widen, rewrites=rewrites).run(names, feeds)
 
     return reference
 
 
 async def _a_rewrite_mends(engine: Engine, feeds: Feeds, reference: Reference) -> bool:
     """Returns whether a rewrite gives a number where the model's own nodes give NaN or infinity."""
-    names = engine.model.rewritten_values()
+    names = engine.compiler.graph.rewritten_values()
     if not names:
         return False
     spelled = await reference(names, feeds)
@@ -76,7 +76,9 @@ async def _places(engine: Engine, feeds: Feeds) -> dict[str, Dispatch | None]:
     ending_in = {name: x for x in dispatches for name in x.origins[-1].outputs}
     wanted = {*ending_in, *engine.interface.outputs(None)}
     return {
-        name: ending_in.get(name) for name in engine.model.observable_values() if name in wanted
+        name: ending_in.get(name)
+        for name in engine.compiler.graph.observable_values()
+        if name in wanted
     }
 
 
@@ -128,7 +130,7 @@ async def _first_finding(
     for name in names:
         if name in overflows or (wrong and is_off(ours[name], theirs[name])):
             dispatch = places.get(name)
-            origin = engine.model.observable_values().get(name)
+            origin = engine.compiler.graph.observable_values().get(name)
             nodes = dispatch.nodes if dispatch else origin.nodes if origin else ()
             return Finding(
                 kind="overflows" if name in overflows else "diverges",

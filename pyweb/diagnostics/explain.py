@@ -71,7 +71,7 @@ def explanation_of(engine: Engine, plans: Mapping[Plan, list[int]]) -> Explanati
         for dispatch in stage.dispatches
     ]
     return Explanation(
-        model_nodes=engine.model.node_count,
+        model_nodes=engine.compiler.graph.node_count,
         kernels=[
             KernelReport.of(stage, x, stages[stage]) for stage in stages for x in stage.dispatches
         ],

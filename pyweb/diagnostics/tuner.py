@@ -39,7 +39,7 @@ class Tuner:
     @staticmethod
     async def open(engine: Engine, place: str | None, seconds: float) -> "Tuner":
         """Returns a tuner, having given the engine what the file at `place` has for its adapter."""
-        if not engine.gpu:
+        if not (engine.gpu and (engine.plans.planner or seconds)):  # an export is tuned already
             return Tuner(engine, None, 0)
         if seconds and not engine.gpu.can_time:
             engine.settings.log(WARNING, "the adapter has no timestamp queries to tune with.")
@@ -50,14 +50,15 @@ class Tuner:
             if adapters is None:
                 path = None
             elif name in adapters:
-                engine.planner = engine.planner_with(adapters[name])
+                engine.compiler.tune(adapters[name])
             elif not seconds:
                 tuning_file.warn(place, f"it is for {list(adapters)}, not for {name!r}")
         return Tuner(engine, path, seconds)
 
     @property
     def winners(self) -> Mapping[str, str]:
-        return self._engine.planner.target.tuned
+        planner = self._engine.plans.planner
+        return planner.target.tuned if planner else {}
 
     async def tune(
         self, feeds: Mapping[str, Any], report: Callable[[Trial], None] | None = None
@@ -74,7 +75,7 @@ class Tuner:
         finally:
             self.seconds = budget - (time.perf_counter() - start)
         if found and engine.gpu:
-            engine.planner = engine.planner_with({**self.winners, **found})
+            engine.compiler.tune({**self.winners, **found})
             self.save(engine.gpu.adapter.name)
 
     def save(self, adapter: str) -> None:
@@ -93,7 +94,7 @@ class Tuner:
     ) -> dict[str, str]:
         """Returns the fastest tiling of each kernel that was tried in full before the deadline."""
         known = self.winners
-        wanted, times = await self._time(feeds, self._engine.planner)
+        wanted, times = await self._time(feeds, self._engine.compiler.planner)
         new = [x for x, _ in times.most_common() if x.key not in known and x.candidates[1:]]
         left = sum(len(x.candidates) for x in new)
         found: dict[str, str] = {}
@@ -116,7 +117,7 @@ class Tuner:
         self, feeds: Mapping[str, Any], tunable: Tunable, tiling: str, *, wanted: list[Any]
     ) -> int | None:
         """Returns a kernel's time with a tiling, or None if it fails or changes the outputs."""
-        planner = self._engine.planner_with({**self.winners, tunable.key: tiling})
+        planner = self._engine.compiler.planner_with({**self.winners, tunable.key: tiling})
         try:
             got, times = await self._time(feeds, planner)
         except DeviceLostError:

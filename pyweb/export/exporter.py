@@ -21,6 +21,7 @@ from pyweb.export.sketches import sketches_in
 from pyweb.export.space import LONGEST_CHUNK, Space, Variable, decoder_space, space_of, step_space
 from pyweb.export.variants import Variant, variants_of
 from pyweb.export.walker import Walker
+from pyweb.frontend.graph import Mode
 from pyweb.frontend.onnx.decoder import Decoder
 from pyweb.ir import dtypes
 from pyweb.ir.function import Callee
@@ -65,7 +66,7 @@ async def export(
 
     A language model needs no `samples`. `report` is called for each plan that is compiled.
     """
-    model, decoder = engine.model, _decoder_of(engine)
+    model, decoder = engine.signature, _decoder_of(engine)
     if decoder:
         spaces = [decoder_space(decoder, ranges)]
     else:
@@ -85,13 +86,13 @@ async def export(
         )
         for name in ("hardware", "software")
     }
-    supplier, runs = engine.supplier, families["hardware"].runs
+    supplier, runs = engine.compiler.supplier, families["hardware"].runs
     scripts = script_files(model.inputs, model.outputs)
     manifest = HEADER | {
         "producer": f"pyweb {__version__}",
         "inputs": list(map(description.of_value, model.inputs)),
         "outputs": list(map(description.of_value, model.outputs)),
-        "metadata": model.graph.about,
+        "metadata": dict(model.metadata),
         "ranges": _ranges(runs),
         "fixed": [[name, _listed(x)] for run in runs for name, x in run.fixed.items()],
         "entry": entry.name,
@@ -112,7 +113,7 @@ async def export(
 
 def _decoder_of(engine: Engine) -> Decoder | None:
     with contextlib.suppress(UnsupportedError):
-        decoder = Decoder.find(engine.model)
+        decoder = engine.plans.decoder()
         if decoder.stands_alone and "num_logits_to_keep" not in decoder.inputs:
             return decoder
     return None
@@ -133,7 +134,9 @@ def _steps(decoder: Decoder, space: Space) -> tuple[dict[Callee, Space], Json]:
     decoder = dataclasses.replace(decoder, context=min(filter(None, limits), default=None))
     chunk = min(new.high or LONGEST_CHUNK, LONGEST_CHUNK)
     most_past = decoder.context and decoder.context - 1
-    prompt, token = (decoder.entry(one_token=x, results="both") for x in (False, True))
+    prompt, token = (
+        decoder.entry(Mode(ahead_of_time=True), one_token=x, results="both") for x in (False, True)
+    )
     steps = {
         prompt: step_space(decoder, most_new=chunk, most_past=most_past),
         token: step_space(decoder, most_new=1, most_past=most_past),
@@ -155,13 +158,13 @@ def _family(
     entries = [*steps.items(), *runs]
     cover = Cover(target=target, callees={x.name: x for x, _ in entries}, report=report)
     new_walker = functools.partial(
-        Walker, cover=cover, evaluate=engine.supplier.array_at_hand, constants={}
+        Walker, cover=cover, evaluate=engine.compiler.supplier.array_at_hand, constants={}
     )
     try:
         explored = [explore(entry.name, space, new_walker) for entry, space in entries]
     except HostWorkFound as found:
         reasons = [f"{x.op_type} node {x.name!r}: {x.reason}" for x in found.nodes]
-        listed = "; ".join(dict.fromkeys([*reasons, *engine.model.evident_host_work()]))
+        listed = "; ".join(dict.fromkeys([*reasons, *engine.compiler.graph.evident_host_work()]))
         raise UnsupportedError(f"an export has no Python, which these need: {listed}.") from found
     return _Family(
         variants=variants_of(cover, {plan for x in explored for plan in x.plans}, tunings),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from pyweb.export.variants import Variant
-from pyweb.loader.supplier import ModelSupplier
+from pyweb.loader.supplier import GraphSupplier
 from pyweb.plan.encoding import Encoder, Json
 from pyweb.plan.schema import Plan, Weight
 
@@ -31,7 +31,7 @@ def gpu_weights(plans: Iterable[Plan]) -> dict[str, Weight]:
 
 
 async def write_plans(
-    write: Write, variants: Sequence[Variant], *, usual: Collection[Plan], supplier: ModelSupplier
+    write: Write, variants: Sequence[Variant], *, usual: Collection[Plan], supplier: GraphSupplier
 ) -> Json:
     """Writes the plans of one family, and returns the file's entry for `model.json`."""
     encoder = Encoder(constants=await supplier.constants_of(x.plan for x in variants))
@@ -46,7 +46,7 @@ async def write_plans(
 
 
 async def write_shards(
-    write: Write, groups: Iterable[Iterable[Weight]], supplier: ModelSupplier
+    write: Write, groups: Iterable[Iterable[Weight]], supplier: GraphSupplier
 ) -> list[Json]:
     """Writes weights, and returns the shards' entries. Each group starts a shard of its own."""
     shards: list[Json] = []

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from importlib.resources import files
 
-from pyweb.frontend.onnx.model import ValueInfo
+from pyweb.frontend.graph import ValueInfo
 
 PAGE = ("index.html", "page.js", "page.css")
 

@@ -9,8 +9,8 @@ import numpy as np
 from pyweb.errors import InputError
 from pyweb.export.grid import Range
 from pyweb.export.sketches import Column, Sketch, example
+from pyweb.frontend.graph import ValueInfo
 from pyweb.frontend.onnx.decoder import LENGTH, Decoder
-from pyweb.frontend.onnx.model import ValueInfo
 from pyweb.ir import dtypes
 from pyweb.ir.dtypes import Array
 
@@ -135,7 +135,7 @@ def _size_at(sample: Mapping[str, Any], place: tuple[str, int | None]) -> int:
 
 def decoder_space(decoder: Decoder, ranges: Mapping[str, Range]) -> Space:
     """Returns the inputs of a language model's plain run. All follow from three sizes."""
-    declared = {x.name: x for x in decoder.model.inputs}
+    declared = {x.name: x for x in decoder.model.signature.inputs}
 
     def variable(name: str, axis: int, *, low: int, sample: int) -> Variable:
         size = (declared[name].shape or [None] * 3)[axis]

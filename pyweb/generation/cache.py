@@ -17,6 +17,7 @@ from pyweb.frontend.onnx.carried import CacheTensor
 from pyweb.frontend.onnx.decoder import Decoder
 from pyweb.ir.dtypes import DType
 from pyweb.loader.engine import Engine
+from pyweb.loader.planning import Compiler
 
 _LEAST_CAPACITY = 128  # positions
 
@@ -39,7 +40,8 @@ def check_cache_fits(engine: Engine, decoder: Decoder, positions: int, rows: int
             f"{problem}, and {max(sizes):,} of them in one tensor, but the device binds at most"
             f" {engine.gpu.max_binding:,}. {cure}"
         )
-    arrays, limit = engine.model.options.weights.arrays.values(), engine.settings.memory_limit
+    plans, limit = engine.plans, engine.settings.memory_limit
+    arrays = plans.graph.weights.values() if isinstance(plans, Compiler) else ()
     weights = sum(math.prod(x.shape) * x.dtype.itemsize for x in arrays)
     if limit is not None and weights + sum(sizes) > limit:
         raise OutOfMemoryError(

@@ -57,7 +57,7 @@ class Models:
             )
         if self.encoder and _STATE not in needed:
             raise InputError(f"the decoder takes no {_STATE}, and so needs no encoder.")
-        encoded = [x.name for x in self.encoder.model.inputs] if self.encoder else []
+        encoded = [x.name for x in self.encoder.signature.inputs] if self.encoder else []
         if unknown := [name for name in feeds if name not in {*needed, *encoded}]:
             raise InputError(
                 f"feeds has {unknown}, but only {sorted({*needed, *encoded})} can be fed."
@@ -77,7 +77,7 @@ class Models:
         needed = {*self.first.decoder.extras, *self.later.decoder.extras} - {EMBEDS}
         given, gpu = dict(feeds), self.later.engine.gpu
         if self.encoder:
-            names = [x.name for x in self.encoder.model.inputs]
+            names = [x.name for x in self.encoder.signature.inputs]
             own = {name: feeds[name] for name in names if name in feeds}
             if "attention_mask" in names and "attention_mask" not in own:
                 own["attention_mask"] = np.ones(np.shape(own[names[0]])[:2], np.int64)
@@ -104,7 +104,7 @@ class Models:
         """Does what `Stepper.step` does. It embeds the tokens, unless `given` has that."""
         stepper = self.later if any(cache.lengths) else self.first
         if self.embedder and EMBEDS not in given:
-            ids = {self.embedder.model.inputs[0].name: np.array(tokens, np.int64)}
+            ids = {self.embedder.signature.inputs[0].name: np.array(tokens, np.int64)}
             given = {**given, EMBEDS: self.checked(EMBEDS, await _first_output(self.embedder, ids))}
         return await stepper.step(cache, tokens, results=results, given=given)
 
@@ -115,5 +115,5 @@ def _layout(decoder: Decoder) -> set[object]:
 
 async def _first_output(engine: Engine, feeds: Mapping[str, Any]) -> Any:
     """Runs a model, and leaves the result where it is computed."""
-    name = engine.model.outputs[0].name
+    name = engine.signature.outputs[0].name
     return (await engine.run([name], feeds, kept={name: None} if engine.gpu else {}))[0]

@@ -8,8 +8,8 @@ import numpy as np
 
 from pyweb.frontend.onnx.decoder import Decoder, Results
 from pyweb.generation.cache import Cache
-from pyweb.ir.function import Callee
-from pyweb.loader.engine import Engine
+from pyweb.loader.engine import Engine, Entry
+from pyweb.loader.stored import Export
 
 
 class Stepper:
@@ -17,11 +17,11 @@ class Stepper:
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self._entries: dict[object, tuple[Callee, int]] = {}
+        self._entries: dict[object, tuple[Entry, int]] = {}
 
     @functools.cached_property
     def decoder(self) -> Decoder:
-        return self.engine.find_decoder()
+        return self.engine.plans.decoder()
 
     async def step(
         self,
@@ -35,12 +35,19 @@ class Stepper:
 
         `given` are extra inputs of this step alone.
         """
-        await self.engine.recover()  # a device that was lost is opened before the cache is made
+        await (
+            self.engine.executor.recover()
+        )  # a device that was lost is opened before the cache is made
         decoder, count = self.decoder, len(tokens[0])
         gives_cross = bool(decoder.cross) and not any(cache.lengths)
         kind = {"one_token": count == 1, "is_batch": len(tokens) > 1, "gives_cross": gives_cross}
         if (key := (results, *kind.values())) not in self._entries:
-            self._entries[key] = self.engine.step_entry(decoder, results=results, **kind)
+            if isinstance(plans := self.engine.plans, Export):
+                name = plans.manifest["decoder"]["token" if count == 1 else "prompt"]
+                self._entries[key] = name, int(results != "token")
+            else:
+                mode = self.engine.compiler.mode
+                self._entries[key] = decoder.entry(mode, results=results, **kind), 0
         feeds = decoder.feeds(tokens, cache.lengths) | cache.with_room(count)
         feeds |= {k: x for k, x in cache.extras.items() if k in decoder.extras} | dict(given)
         if decoder.takes_pasts:

@@ -15,6 +15,7 @@ from pyweb.devices.protocol import Gpu
 from pyweb.errors import InputError
 from pyweb.executor import transfer
 from pyweb.executor.arrays import DeviceArray, leaves, memory_of
+from pyweb.frontend.graph import Call
 from pyweb.ir import dtypes
 
 
@@ -49,6 +50,12 @@ class OutputBinding:
         if kept:
             binding._place_kept_outputs()
         return binding
+
+    @property
+    def call(self) -> Call:
+        return Call(
+            fed=tuple(self.feeds), on_host=self.on_host, on_device=self.on_device, state=self.state
+        )
 
     def _place_kept_outputs(self) -> None:
         bound = {name: x for name, x in self.kept.items() if x}

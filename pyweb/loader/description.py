@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from pyweb.frontend.graph import ValueInfo
 from pyweb.frontend.onnx.carried import CacheTensor, FixedState
 from pyweb.frontend.onnx.decoder import LENGTH, Decoder
-from pyweb.frontend.onnx.model import Model, ValueInfo
 from pyweb.ir import dtypes
 from pyweb.ir.function import Callee
 
@@ -51,9 +51,9 @@ def of_decoder(decoder: Decoder, *, prompt: Callee, token: Callee, chunk: int) -
     }
 
 
-def to_decoder(described: Json, model: Model) -> Decoder:
+def to_decoder(described: Json) -> Decoder:
     return Decoder(
-        model=model,
+        model=None,  # type: ignore[arg-type]
         inputs={x["name"]: to_value(x) for x in described["inputs"]},
         cache=tuple(
             CacheTensor(

@@ -1,163 +1,140 @@
 """`Engine`: one loaded model, with its plans and its memory on one device."""
 
+import contextlib
 import dataclasses
-import functools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any, Protocol
 
-from pyweb._logging import Log
-from pyweb._waiting import wait
+from pyweb.errors import UnsupportedError
 from pyweb.executor.arrays import DeviceArray
-from pyweb.executor.executor import Controls, Executor
-from pyweb.executor.plan_cache import Match
+from pyweb.executor.executor import Controls, Executor, NoPlan
+from pyweb.executor.plan_cache import Match, PlanCache
 from pyweb.executor.programs import ProgramCache
-from pyweb.frontend.onnx.decoder import Decoder, Results
-from pyweb.frontend.onnx.model import FixedAxes, Graph, Model, load_graph
-from pyweb.ir.dtypes import Array
+from pyweb.executor.supplier import Supplier
+from pyweb.frontend.graph import Call, Graph, Mode, Signature
+from pyweb.frontend.onnx.decoder import Decoder
+from pyweb.frontend.onnx.model import Model, read_nodes
 from pyweb.ir.function import Callee
-from pyweb.kernels.catalog import with_variants
-from pyweb.kernels.core.target import NUMPY, Target
 from pyweb.loader.binding import OutputBinding
 from pyweb.loader.feeds import Interface
-from pyweb.loader.planning import Names, Planner, refuse_host_work
-from pyweb.loader.supplier import ModelSupplier
+from pyweb.loader.planning import Compiler, Planner
+from pyweb.loader.settings import Settings
+from pyweb.loader.stored import Export
 from pyweb.plan.schema import HostNode, Plan, Return
 from pyweb.sources.source import Source
 
-_KEPT_ENTRIES = 32  # combinations of fed inputs and wanted outputs
+Entry = Callee | str  # a function to trace, or the name of plans that are stored
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    variants: str = ""
-    strict: bool = False
-    rewrites: bool = True
-    float32_activations: bool = False
-    fast_float16: bool = False
-    fixed_axes: FixedAxes = field(default_factory=FixedAxes)
-    initializers: Mapping[str, Array] = field(default_factory=dict)  # in place of the model's
-    memory_limit: int | None = None
-    ahead_of_time: bool = False  # whether it is traced for an export
-    log: Log = field(default_factory=Log)
+class PlanSource(Protocol):
+    """Where an engine's plans come from: a `Compiler` with a graph, or an `Export`."""
+
+    signature: Signature
+    source: Source | None
+    host_nodes: dict[HostNode, None]
+
+    @property
+    def supplier(self) -> Supplier: ...
+
+    @property
+    def planner(self) -> Planner | None:
+        """Builds the plans that a run finds missing."""
+
+    def stored_plans(self) -> PlanCache | None:
+        """Returns the plans that exist before any run."""
+
+    def register(self, entry: Entry) -> Entry:
+        """Returns the entry that its name stands for. The caller keeps it while it runs."""
+
+    async def accepted(self, feeds: dict[str, Any]) -> dict[str, Any]:
+        """Returns a caller's checked feeds as the plans take them."""
+
+    def entry_for(self, call: Call) -> tuple[Entry, Sequence[int] | None]:
+        """Returns the entry for a call, and which of its outputs are wanted, unless all are."""
+
+    def decoder(self) -> Decoder: ...
 
 
 class Engine:
-    """Without `programs`, the model runs on NumPy."""
+    """Runs a model's plans on a device. Without `programs`, they run on NumPy."""
 
     def __init__(
-        self, source: Source, model: Model, programs: ProgramCache | None, settings: Settings
+        self, plans: PlanSource, programs: ProgramCache | None, settings: Settings
     ) -> None:
-        self.source, self.model, self.settings = source, model, settings
+        self.plans, self.settings, self.signature = plans, settings, plans.signature
         self.gpu = programs.gpu if programs else None
-        self.interface = Interface(model)
-        self.host_nodes: dict[HostNode, None] = {}
-        self._names = Names()
-        self.supplier = ModelSupplier(source, model.options.weights.arrays, self._names.work)
-        self.executor = Executor(programs, self.supplier, memory_limit=settings.memory_limit)
-        self._entry = functools.lru_cache(_KEPT_ENTRIES)(functools.partial(_entry, model))
-        self._epoch = self.gpu.epoch if self.gpu else None
-        self.planner = self.planner_with({})
+        self.interface = Interface(plans.signature)
+        self.executor = Executor(
+            programs, plans.supplier, memory_limit=settings.memory_limit, plans=plans.stored_plans()
+        )
+
+    @staticmethod
+    def of(
+        graph: Graph, programs: ProgramCache | None, settings: Settings, mode: Mode | None = None
+    ) -> "Engine":
+        """Returns an engine that compiles a graph on demand.
+
+        With a `mode` that is not for NumPy and no `programs`, it plans for a GPU that is elsewhere.
+        """
+        gpu, mode = programs and programs.gpu, mode or Mode(for_numpy=programs is None)
+        return Engine(Compiler(graph, gpu, settings, mode), programs, settings)
 
     @staticmethod
     async def open(
-        source: Source,
-        programs: ProgramCache | None,
-        settings: Settings,
-        *,
-        for_numpy: bool | None = None,
+        source: Source, programs: None, settings: Settings, *, for_numpy: bool
     ) -> "Engine":
-        """With `for_numpy` false and no `programs`, it plans for a GPU that is elsewhere."""
-        graph = await load_graph(source, settings.fixed_axes, settings.initializers)
-        return await Engine.of(source, graph, programs, settings, for_numpy=for_numpy)
-
-    @staticmethod
-    async def of(
-        source: Source,
-        graph: Graph,
-        programs: ProgramCache | None,
-        settings: Settings,
-        *,
-        for_numpy: bool | None = None,
-    ) -> "Engine":
-        """Does what `open` does, for a graph that has been read from the source."""
-        prepare = functools.partial(
-            Model.prepare,
-            name=source.name,
-            rewrites=settings.rewrites,
-            for_numpy=programs is None if for_numpy is None else for_numpy,
-            ahead_of_time=settings.ahead_of_time,
-            widen=settings.float32_activations,
+        """Opens an ONNX model for `api.bridge`."""
+        nodes = await read_nodes(
+            source,
+            sizes_by_name=settings.sizes_by_name,
+            sizes_by_denotation=settings.sizes_by_denotation,
+            initializers=settings.initializers,
         )
-        model = await wait(prepare, graph)
-        source.release()
-        if settings.strict:
-            on_cpu = [] if programs else ['the device is "cpu"']
-            refuse_host_work([*on_cpu, *model.evident_host_work()])
-        return Engine(source, model, programs, settings)
-
-    def planner_with(self, tuned: Mapping[str, str]) -> Planner:
-        """Returns a planner for the device as it is now, that prefers the tuned tilings."""
-        target = NUMPY
-        if self.gpu:
-            target = Target(
-                software=self.gpu.adapter.is_software,
-                max_binding=self.gpu.max_binding,
-                features=self.gpu.features,
-                fast_float16=self.settings.fast_float16,
-                tuned=tuned,
-            )
-        return self.planner_for(target)
-
-    def planner_for(self, target: Target) -> Planner:
-        return Planner(
-            target=with_variants(target, self.settings.variants),
-            names=self._names,
-            source=self.source,
-            strict=self.settings.strict,
-            log=self.settings.log,
-            host_nodes=self.host_nodes,
+        model = Model.prepare(
+            nodes, source=source, rewrites=settings.rewrites, widen=settings.float32_activations
         )
+        return Engine.of(model, programs, settings, Mode(for_numpy=for_numpy))
 
-    async def recover(self) -> None:
-        """Opens a lost device again. It may be another adapter, so planning starts afresh."""
-        await self.executor.recover()
-        if self.gpu and self._epoch is not (epoch := self.gpu.epoch):
-            self.planner = self.planner_with(self.planner.target.tuned)
-            self._epoch = epoch
+    @property
+    def model(self) -> Any:
+        signature = self.signature
+        return SimpleNamespace(**vars(signature), overridable_initializers=signature.overridable)
+
+    @property
+    def compiler(self) -> Compiler:
+        """The way to all that needs the graph: new plans, inner values, tuning."""
+        if not isinstance(self.plans, Compiler):
+            raise UnsupportedError("an export only runs. For this, open the ONNX model.")
+        return self.plans
+
+    @property
+    def source(self) -> Source:
+        if not self.plans.source:
+            raise UnsupportedError("this model was not read from a file.")
+        return self.plans.source
 
     def entry(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> Callee:
-        """Returns the callee that computes any of the model's values for the host."""
-        return self._entry(tuple(feeds), tuple(outputs), (), ())
-
-    def find_decoder(self) -> Decoder:
-        return Decoder.find(self.model)
-
-    def step_entry(
-        self, decoder: Decoder, *, one_token: bool, results: Results, **options: bool
-    ) -> tuple[Callee, int]:
-        """Returns `Decoder.entry`'s callee, and the first of its outputs that is wanted."""
-        return decoder.entry(one_token=one_token, results=results, **options), 0
-
-    def register(self, callee: Callee) -> Callee:
-        """Lets planners find a callee by its name, for as long as the result is kept."""
-        return self._names.register(callee)
+        """Returns the callee that computes any of the graph's values for the host."""
+        return self.compiler.entry(Call(fed=tuple(feeds), on_host=tuple(outputs)))
 
     async def execute(
         self,
-        entry: Callee,
+        entry: Entry,
         feeds: Mapping[str, Any],
         *,
         controls: Controls | None = None,
         planner: Planner | None = None,
         targets: Sequence[DeviceArray | None] = (),
     ) -> list[Any]:
-        """Runs a callee on feeds that have been checked."""
-        await self.recover()
-        entry = self._names.register(entry)
-        return await self.executor.run(
-            entry.name, feeds, planner=planner or self.planner, controls=controls, targets=targets
-        )
+        """Runs an entry on feeds that have been checked."""
+        await self.executor.recover()
+        entry = self.plans.register(entry)
+        planner = planner or self.plans.planner
+        with self._explaining(feeds):
+            return await self.executor.run(
+                name_of(entry), feeds, planner=planner, controls=controls, targets=targets
+            )
 
     async def run(
         self,
@@ -172,19 +149,23 @@ class Engine:
 
         Those in `kept` stay on the GPU: in the array that is given, or else in a new one.
         """
-        outputs, feeds = self.interface.outputs(names), self.interface.feeds(given)
+        outputs = self.interface.outputs(names)
+        feeds = await self.plans.accepted(self.interface.feeds(given))
         binding = await OutputBinding.create(self.gpu, feeds, outputs, kept=kept or {})
-        entry = self._entry(tuple(feeds), binding.on_host, binding.on_device, binding.state)
+        entry, wanted = self.plans.entry_for(binding.call)
+        targets = binding.targets if wanted is None else ()
         results = await self.execute(
-            entry, binding.feeds, controls=controls, planner=planner, targets=binding.targets
+            entry, binding.feeds, controls=controls, planner=planner, targets=targets
         )
+        results = results if wanted is None else [results[index] for index in wanted]
         return list(map(self.interface.to_public, outputs, binding.finish(results)))
 
-    async def first_plan(self, entry: Callee, feeds: Mapping[str, Any]) -> Match:
+    async def first_plan(self, entry: Entry, feeds: Mapping[str, Any]) -> Match:
         """Returns the plan that a run would start with, without running it."""
-        await self.recover()
-        entry = self._names.register(entry)
-        return await self.executor.plan_for(entry.name, feeds, self.planner)
+        await self.executor.recover()
+        entry = self.plans.register(entry)
+        with self._explaining(feeds):
+            return await self.executor.plan_for(name_of(entry), feeds, self.plans.planner)
 
     async def plans_for(self, given: Mapping[str, Any]) -> dict[Plan, list[int]]:
         """Returns the plans that a run goes through, in order, each with its registers.
@@ -201,16 +182,18 @@ class Engine:
         return controls.plans
 
     def reference(self, outputs: Sequence[str], *, widen: bool, rewrites: bool) -> "Engine":
-        """Returns an engine that computes any of the model's values, on NumPy."""
-        model = self.model.as_reference(outputs, widen=widen, rewrites=rewrites)
-        return Engine(self.source, model, None, dataclasses.replace(self.settings, strict=False))
+        """Returns an engine that computes any of the graph's values, on NumPy."""
+        graph = self.compiler.graph.as_reference(outputs, widen=widen, rewrites=rewrites)
+        return Engine.of(graph, None, dataclasses.replace(self.settings, strict=False))
+
+    @contextlib.contextmanager
+    def _explaining(self, feeds: Mapping[str, Any]) -> Iterator[None]:
+        try:
+            yield
+        except NoPlan:
+            assert isinstance(self.plans, Export)
+            raise self.plans.refusal(feeds) from None
 
 
-def _entry(
-    model: Model,
-    fed: tuple[str, ...],
-    on_host: tuple[str, ...],
-    on_device: tuple[str, ...],
-    state: tuple[tuple[str, str], ...],
-) -> Callee:
-    return model.entry(fed, on_host=on_host, on_device=on_device, state=dict(state))
+def name_of(entry: Entry) -> str:
+    return entry if isinstance(entry, str) else entry.name

@@ -11,7 +11,7 @@ import numpy as np
 from pyweb._waiting import IN_BROWSER
 from pyweb.errors import InputError
 from pyweb.executor.arrays import DeviceArray
-from pyweb.frontend.onnx.model import Model, ValueInfo
+from pyweb.frontend.graph import Signature, ValueInfo
 from pyweb.ir import dtypes
 from pyweb.ir.dtypes import Array, DType
 
@@ -25,12 +25,14 @@ def _unknown(role: str, name: object, known: Collection[str]) -> InputError:
 class Interface:
     """Checks names and arrays against a model's inputs and outputs."""
 
-    def __init__(self, model: Model) -> None:
-        self._inputs = {value.name: value for value in model.graph.inputs}
-        self._outputs = {value.name: value for value in model.outputs}
-        self._all = tuple(value.name for value in model.outputs)
-        self._optional = {x.name: None for x in model.inputs if x.containers[:1] == ("optional",)}
-        self._needed = {x.name for x in model.inputs} - self._optional.keys()
+    def __init__(self, signature: Signature) -> None:
+        self._inputs = {value.name: value for value in (*signature.inputs, *signature.overridable)}
+        self._outputs = {value.name: value for value in signature.outputs}
+        self._all = tuple(value.name for value in signature.outputs)
+        self._optional = {
+            x.name: None for x in signature.inputs if x.containers[:1] == ("optional",)
+        }
+        self._needed = {x.name for x in signature.inputs} - self._optional.keys()
 
     def input(self, name: str) -> ValueInfo:
         if name not in self._inputs:

@@ -1,6 +1,7 @@
-"""Builds the plans that a run finds missing, by tracing a callee and compiling its function."""
+"""`Compiler`: builds the plans that a run finds missing, by tracing a graph and compiling it."""
 
 import contextvars
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -10,13 +11,19 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from pyweb._logging import INFO, WARNING, Log
 from pyweb.compiler import compile
+from pyweb.devices.protocol import Gpu
 from pyweb.errors import UnsupportedError
+from pyweb.frontend.graph import Call, Graph, Mode
+from pyweb.frontend.onnx.decoder import Decoder
 from pyweb.ir.function import Callee, HostCall, HostWork
-from pyweb.kernels.core.target import Target
+from pyweb.kernels.catalog import with_variants
+from pyweb.kernels.core.target import NUMPY, Target
+from pyweb.loader.settings import Settings
+from pyweb.loader.supplier import GraphSupplier
 from pyweb.plan.schema import HostNode, Plan
-from pyweb.sources.source import Source
 
 _MANY_PLANS = 8
+_KEPT_ENTRIES = 32  # combinations of fed inputs and wanted outputs
 
 
 class Names:
@@ -47,7 +54,8 @@ class Planner:
 
     target: Target
     names: Names
-    source: Source
+    graph_name: str
+    supplier: GraphSupplier
     strict: bool
     log: Log
     host_nodes: dict[HostNode, None]
@@ -55,14 +63,14 @@ class Planner:
 
     async def __call__(self, name: str, values: Mapping[str, Any]) -> Plan:
         # In a context of its own, so that an interrupt cannot leave a tracer or an origin set.
-        self.source.announce("planning")
+        self.supplier.announce("planning")
         try:
             return contextvars.copy_context().run(self._build, name, values)
         finally:
-            self.source.announce("")
+            self.supplier.announce("")
 
     def _build(self, name: str, values: Mapping[str, Any]) -> Plan:
-        self.source.check()
+        self.supplier.check()
         function = self.names.callees[name].trace(values)
         plan = compile(function, self.target)
         if self.strict:
@@ -70,7 +78,7 @@ class Planner:
         work = [function.exit.work] if isinstance(function.exit, HostCall) else []
         self.names.keep_for(plan, function.exit.callees, work)
         self.host_nodes.update(dict.fromkeys(plan.host_nodes))
-        self.log(INFO, "built plan %s of %s", name, self.source.name)
+        self.log(INFO, "built plan %s of %s", name, self.graph_name)
         self._warn_if_unsettled(plan)
         return plan
 
@@ -82,4 +90,76 @@ class Planner:
         self._built[place] += 1
         if self._built[place] == _MANY_PLANS:
             message = "%s keeps being planned, as %s needs to know %s. See pyweb explain."
-            self.log(WARNING, message, self.source.name, *plan.pins[0])
+            self.log(WARNING, message, self.graph_name, *plan.pins[0])
+
+
+def target_of(gpu: Gpu | None, settings: Settings, tuned: Mapping[str, str]) -> Target:
+    if not gpu:
+        return NUMPY
+    return Target(
+        software=gpu.adapter.is_software,
+        max_binding=gpu.max_binding,
+        features=gpu.features,
+        fast_float16=settings.fast_float16,
+        tuned=tuned,
+    )
+
+
+class Compiler:
+    """An `engine.PlanSource` that compiles a graph on demand, for a GPU or else for NumPy."""
+
+    def __init__(self, graph: Graph, gpu: Gpu | None, settings: Settings, mode: Mode) -> None:
+        if settings.strict:
+            on_cpu = [] if gpu else ['the device is "cpu"']
+            refuse_host_work([*on_cpu, *graph.evident_host_work()])
+        self.graph, self.signature, self.source = graph, graph.signature, graph.source
+        self.mode, self._gpu, self._settings = mode, gpu, settings
+        self.host_nodes: dict[HostNode, None] = {}
+        self._names = Names()
+        self.supplier = GraphSupplier(graph.source, graph.weights, self._names.work)
+        self.entry = functools.lru_cache(_KEPT_ENTRIES)(functools.partial(graph.entry, mode=mode))
+        self.tune({})
+
+    @property
+    def planner(self) -> Planner:
+        """A device that was lost and opened again may be another adapter, with other plans."""
+        if self._gpu and self._epoch is not self._gpu.epoch:
+            self.tune(self._planner.target.tuned)
+        return self._planner
+
+    def tune(self, tuned: Mapping[str, str]) -> None:
+        """Plans afresh from now on, and prefers these tilings."""
+        epoch = self._gpu and self._gpu.epoch
+        self._planner = self.planner_with(tuned)
+        self._epoch = epoch
+
+    def planner_with(self, tuned: Mapping[str, str]) -> Planner:
+        """Returns a planner for the device as it is now, that prefers the tuned tilings."""
+        return self.planner_for(target_of(self._gpu, self._settings, tuned))
+
+    def planner_for(self, target: Target) -> Planner:
+        return Planner(
+            target=with_variants(target, self._settings.variants),
+            names=self._names,
+            graph_name=self.graph.name,
+            supplier=self.supplier,
+            strict=self._settings.strict,
+            log=self._settings.log,
+            host_nodes=self.host_nodes,
+        )
+
+    def stored_plans(self) -> None:
+        return None
+
+    def register(self, entry: Callee | str) -> Callee:
+        assert not isinstance(entry, str)
+        return self._names.register(entry)
+
+    async def accepted(self, feeds: dict[str, Any]) -> dict[str, Any]:
+        return feeds
+
+    def entry_for(self, call: Call) -> tuple[Callee, None]:
+        return self.entry(call), None
+
+    def decoder(self) -> Decoder:
+        return self.graph.decoder()

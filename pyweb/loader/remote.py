@@ -21,7 +21,7 @@ class RemotePlanner:
 
     def __init__(self, engine: Engine, target: Target) -> None:
         self.engine = engine
-        self._planner = engine.planner_for(target)
+        self._planner = engine.compiler.planner_for(target)
         self._entries: list[Callee] = []
         self._plans: list[Plan] = []
         self._weights: dict[str, Weight] = {}
@@ -32,9 +32,10 @@ class RemotePlanner:
         return self._kept(self.engine.entry(dict.fromkeys(fed), outputs)).name
 
     def decoder(self) -> Json:
-        decoder = self.engine.find_decoder()
+        decoder = self.engine.plans.decoder()
         prompt, token = (
-            self._kept(decoder.entry(one_token=x, results="both")) for x in (False, True)
+            self._kept(decoder.entry(self.engine.compiler.mode, one_token=x, results="both"))
+            for x in (False, True)
         )
         described = description.of_decoder(decoder, prompt=prompt, token=token, chunk=_CHUNK)
         return described | {
@@ -51,8 +52,11 @@ class RemotePlanner:
         self, *, one_token: bool, gives_cross: bool, candidates: Candidates | None
     ) -> list[str]:
         """Returns the name of the plans for a step, and those of the inputs for a penalty."""
-        entry = self.engine.find_decoder().entry(
-            one_token=one_token, results=candidates or "both", gives_cross=gives_cross
+        entry = self.engine.plans.decoder().entry(
+            self.engine.compiler.mode,
+            one_token=one_token,
+            results=candidates or "both",
+            gives_cross=gives_cross,
         )
         return [self._kept(entry).name, SEEN, PENALTY]
 
@@ -61,27 +65,27 @@ class RemotePlanner:
         plan = await self._planner(name, examples)
         self._plans.append(plan)
         self._weights |= {x.name: x for stage in plan.gpu_stages for x in stage.weights}
-        constants = await self.engine.supplier.constants_of([plan])
+        constants = await self.engine.compiler.supplier.constants_of([plan])
         encoder = Encoder(constants=constants, number_host_stage=self._number, describes=True)
         return encoder.plan(plan) | {"programs": encoder.programs()}
 
     def pieces(self, weight: str) -> AsyncIterator[memoryview]:
-        return self.engine.supplier.pieces(self._weights[weight])
+        return self.engine.compiler.supplier.pieces(self._weights[weight])
 
     async def compute(self, number: int, inputs: Sequence[Array]) -> list[Array]:
         stage = self._host_stages[number]
-        return await self.engine.supplier.compute(
+        return await self.engine.compiler.supplier.compute(
             stage, dict(zip(stage.inputs, inputs, strict=True))
         )
 
     async def call(self, work: str, arguments: Sequence[Any]) -> list[Any]:
         try:
-            return await self.engine.supplier.call(work, arguments)
+            return await self.engine.compiler.supplier.call(work, arguments)
         except (ArithmeticError, LookupError, OSError, TypeError, ValueError) as error:
             raise InputError(str(error)) from error
 
     def _kept(self, entry: Callee) -> Callee:
-        self._entries.append(self.engine.register(entry))
+        self._entries.append(self.engine.compiler.register(entry))
         return self._entries[-1]
 
     def _number(self, stage: HostStage) -> int:

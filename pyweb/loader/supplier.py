@@ -1,4 +1,4 @@
-"""Supplies what a session's plans name, from its model: weights, and work for NumPy or Python."""
+"""Supplies what a session's plans name, from its graph: weights, and work for NumPy or Python."""
 
 from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, Sequence
 from typing import Any
@@ -19,12 +19,12 @@ from pyweb.plan.schema import ConstantStage, HostStage, Instruction, Plan, Weigh
 from pyweb.sources.source import Source
 
 
-class ModelSupplier:
-    """A `runtime.supplier.Supplier`. `arrays` are the model's constants, as plans name them."""
+class GraphSupplier:
+    """A `Supplier`. `arrays` are the graph's weights, as plans name them."""
 
     def __init__(
         self,
-        source: Source,
+        source: Source | None,
         arrays: Mapping[str, Array | p.LazyArray],
         work: Mapping[str, HostWork],
     ) -> None:
@@ -32,22 +32,29 @@ class ModelSupplier:
         self._stages: WeakKeyDictionary[HostStage, list[Tensor]] = WeakKeyDictionary()
 
     async def pieces(self, weight: Weight) -> AsyncIterator[memoryview]:
-        self._source.check()
+        self.check()
         tensor = self._tensors(weight.recipe)[-1]
         async for piece in _pieces(tensor):
             if weight.bits < 8:
                 piece = next(pieces_of(dtypes.packed(np.frombuffer(piece, np.uint8), weight.bits)))
             yield piece
-            self._source.release()  # the pages of the file that have been read
+            if self._source:
+                self._source.release()  # the pages of the file that have been read
 
     async def array(self, weight: Weight) -> Array:
-        self._source.check()
+        self.check()
         tensor = self._tensors(weight.recipe)[-1]
         is_at_hand = isinstance(tensor.op, p.Constant)
         return np.array(evaluate([tensor])[0] if is_at_hand else await _computed(tensor), order="C")
 
     def announce(self, text: str) -> None:
-        self._source.announce(text)
+        if self._source:
+            self._source.announce(text)
+
+    def check(self) -> None:
+        """Raises if the weights' files have changed since they were opened."""
+        if self._source:
+            self._source.check()
 
     async def constants_of(self, plans: Iterable[Plan]) -> dict[str, bytes]:
         """Returns the bytes of the plans' constant stages, by the names of their weights."""
@@ -62,7 +69,7 @@ class ModelSupplier:
         return None if is_deferred else np.asarray(evaluate(tensors[-1:])[0])
 
     async def compute(self, stage: HostStage, arrays: Mapping[int, Any]) -> list[Array]:
-        self._source.check()
+        self.check()
         if stage not in self._stages:
             self._stages[stage] = self._tensors(stage.instructions)
         tensors = self._stages[stage]

@@ -7,6 +7,7 @@ import numpy as np
 
 from pyweb.errors import InputError
 from pyweb.executor.executor import Controls, Stopped
+from pyweb.frontend.graph import Call
 from pyweb.ir import dtypes
 from pyweb.loader.engine import Engine
 from pyweb.loader.feeds import public_dtype
@@ -20,8 +21,8 @@ async def warm_up(engine: Engine, shapes: Mapping[str, Sequence[int]]) -> None:
     feeds = {}
     for name in shapes:
         engine.interface.input(name)
-    overridden = [x for x in engine.model.overridable_initializers if x.name in shapes]
-    for x in (*engine.model.inputs, *overridden):
+    overridden = [x for x in engine.signature.overridable if x.name in shapes]
+    for x in (*engine.signature.inputs, *overridden):
         shape = shapes.get(x.name, x.shape)
         if x.containers or x.dtype is None:
             raise InputError(f"input {x.name!r} is no tensor. Warm the session with a real run.")
@@ -30,8 +31,9 @@ async def warm_up(engine: Engine, shapes: Mapping[str, Sequence[int]]) -> None:
         dtype = public_dtype(x.dtype) if x.dtype.is_foreign else x.dtype.numpy
         sizes = [int(size or 0) for size in shape]
         feeds[x.name] = np.zeros(sizes, str if x.dtype is dtypes.STRING else dtype)
-    feeds = engine.interface.feeds(feeds)
-    entry = engine.entry(feeds, engine.interface.outputs(None))
+    feeds = await engine.plans.accepted(engine.interface.feeds(feeds))
+    call = Call(fed=tuple(feeds), on_host=engine.interface.outputs(None))
+    entry, _ = engine.plans.entry_for(call)
     await engine.first_plan(entry, feeds)  # shapes that the model cannot take are an error
     controls = Controls(is_rehearsal=True)
     controls.should_stop = lambda: bool(controls.plans)

@@ -10,7 +10,7 @@ from pyweb.api.values import OrtValue
 from pyweb.errors import InputError, UnsupportedError
 from pyweb.executor.arrays import DeviceArray
 from pyweb.frontend.onnx.decoder import Decoder
-from pyweb.frontend.onnx.model import Model
+from pyweb.frontend.onnx.model import Nodes, signature_of
 from pyweb.loader.feeds import Interface, as_array
 
 _MADE_UP_SIZES = (2, 32)  # of a dynamic first axis, and of any other
@@ -19,8 +19,9 @@ _MADE_UP_SIZES = (2, 32)  # of a dynamic first axis, and of any other
 class Feeder:
     """`model` has the user's inputs. `labels`, if set, counts the arrays that the loss takes."""
 
-    def __init__(self, model: Model, *, labels: int | None) -> None:
-        self.interface, self._inputs, self._labels = Interface(model), model.inputs, labels
+    def __init__(self, model: Nodes, *, labels: int | None) -> None:
+        self.interface = Interface(signature_of(model))
+        self._inputs, self._labels = model.inputs, labels
         self._decoder: Decoder | None = None
         with contextlib.suppress(UnsupportedError):
             self._decoder = Decoder.find(model)

@@ -11,8 +11,8 @@ from pyweb import autodiff
 from pyweb.errors import InputError, ModelError, UnsupportedError
 from pyweb.executor import transfer
 from pyweb.executor.arrays import DeviceArray
-from pyweb.frontend.onnx.model import ValueInfo
-from pyweb.frontend.onnx.trainable import private_name, traced_entry
+from pyweb.frontend import graph
+from pyweb.frontend.graph import Signature, ValueInfo, private_name
 from pyweb.ir import dtypes
 from pyweb.ir.dtypes import Array
 from pyweb.ir.function import Branch, Callee
@@ -52,7 +52,7 @@ class Runner:
         return {name: await transfer.download(self.state[name]) for name in names}
 
     async def upload(self, arrays: Mapping[str, Array]) -> None:
-        await self.engine.recover()
+        await self.engine.executor.recover()
         self.state = {name: transfer.copy(arrays[name], self.engine.gpu) for name in self.state}
 
     async def run(
@@ -116,8 +116,16 @@ class Runner:
         return self._traced(kind, labels, step, on_device=1, state=list(map(private_name, changed)))
 
     def _traced(
-        self, name: str, labels: int, function: Callable[[Call], Sequence[Any]], **results: Any
+        self,
+        name: str,
+        labels: int,
+        function: Callable[[Call], Sequence[Any]],
+        *,
+        on_host: int = 0,
+        on_device: int = 0,
+        state: Sequence[str] = (),
     ) -> Callee:
+        """The function returns so many outputs for each side, and then the new `state`."""
         inputs, names = self.programs.trainable.inputs, list(self.state)
         declared = [*inputs, *(ValueInfo(x) for x in self._values({}, [None] * labels, 0))]
         declared += [
@@ -126,14 +134,21 @@ class Runner:
 
         def traced(model: Any, *values: Any) -> Sequence[Any]:
             feeds, rest = values[: len(inputs)], values[len(inputs) :]
-            state = dict(zip(names, rest[labels + 1 :], strict=True))
+            kept = dict(zip(names, rest[labels + 1 :], strict=True))
             return function(
-                Call(model=model, feeds=feeds, labels=rest[:labels], rate=rest[labels], state=state)
+                Call(model=model, feeds=feeds, labels=rest[:labels], rate=rest[labels], state=kept)
             )
 
-        return traced_entry(
-            self.engine.model, f"{name} {labels}", traced, inputs=declared, **results
+        name, returned, compiler = f"{name} {labels}", on_host + on_device, self.engine.compiler
+        outputs = tuple(private_name(f"{name} {i}") for i in range(returned + len(state)))
+        signature = Signature(inputs=tuple(declared), outputs=tuple(map(ValueInfo, outputs)))
+        call = graph.Call(
+            fed=tuple(x.name for x in declared),
+            on_host=outputs[:on_host],
+            on_device=outputs[on_host:returned],
+            state=tuple(zip(state, outputs[returned:], strict=True)),
         )
+        return compiler.graph.within(name, signature, traced).entry(call, compiler.mode)
 
     def check_gradients(self, feeds: Mapping[str, Any]) -> None:
         """Refuses a model that has no gradient for a weight, by tracing it for made-up inputs."""

@@ -13,9 +13,9 @@ import numpy as np
 from pyweb._waiting import block, give_way
 from pyweb.api.device import Device, DeviceLike, resolve
 from pyweb.api.options import SessionOptions, settings_of
+from pyweb.api.producers import prepare_onnx, read_onnx
 from pyweb.api.records import Stats
 from pyweb.errors import InputError
-from pyweb.frontend.onnx.model import Model, load_graph
 from pyweb.frontend.onnx.trainable import Trainable
 from pyweb.ir.dtypes import Array
 from pyweb.loader.engine import Engine
@@ -124,7 +124,7 @@ class Trainer:
             settings_of(options or SessionOptions()), float32_activations=True
         )
         source, self._device = source_of(model, None), await resolve(device)
-        graph = await load_graph(source, settings.fixed_axes, settings.initializers)
+        graph = await read_onnx(source, settings)
         function, labels = loss_function(loss, [x.name for x in graph.outputs])
         trainable = Trainable.of(
             graph,
@@ -134,7 +134,7 @@ class Trainer:
             loss=loss,
         )
         cache = self._device._programs if self._device else None
-        engine = await Engine.of(source, trainable.graph, cache, settings)
+        engine = Engine.of(await prepare_onnx(source, trainable.graph, settings), cache, settings)
         programs = Programs(
             trainable=trainable,
             loss=function,
@@ -142,7 +142,7 @@ class Trainer:
             clip=clip,
             accumulate=accumulate,
         )
-        self._feeder = Feeder(Model.as_spelled(graph, trainable.inputs), labels=labels)
+        self._feeder = Feeder(dataclasses.replace(graph, inputs=trainable.inputs), labels=labels)
         self._runner = await Runner.create(engine, programs)
         self._runner.check_gradients(self._feeder.made_up())
         self._fingerprint = ""

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import pyweb
-from pyweb.loader.supplier import ModelSupplier
+from pyweb.loader.supplier import GraphSupplier
 from tests.graphs import assert_close, model_of, noise, session_of
 
 FEEDS = {"x": noise(3, 2048)}
@@ -55,8 +55,8 @@ def test_a_second_session_compiles_nothing():
 
 @pytest.mark.parametrize("together", WAYS)
 def test_first_runs_share_one_plan_one_upload_and_one_compilation(together, monkeypatch):
-    uploads, pieces = [], ModelSupplier.pieces
-    monkeypatch.setattr(ModelSupplier, "pieces", lambda *x: uploads.append(x) or pieces(*x))
+    uploads, pieces = [], GraphSupplier.pieces
+    monkeypatch.setattr(GraphSupplier, "pieces", lambda *x: uploads.append(x) or pieces(*x))
     limited = [("WebGpuExecutionProvider", {"gpu_mem_limit": W.nbytes * 3 // 2})]
     session = pyweb.InferenceSession(MODEL, providers=limited, device=pyweb.Device())
     for outputs in together([session] * 8):

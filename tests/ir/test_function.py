@@ -1,4 +1,4 @@
-"""A function never changes, and has parameters, state, branches and loops."""
+"""A function never changes, and has state, branches and loops."""
 
 import dataclasses
 
@@ -8,16 +8,15 @@ import pytest
 import pyweb
 from pyweb._waiting import block
 from pyweb.compiler import compile
-from pyweb.executor.executor import Executor
-from pyweb.ir import dims
+from pyweb.executor import transfer
+from pyweb.frontend.graph import Call, FunctionGraph, Signature, ValueInfo
 from pyweb.ir import ops as f
-from pyweb.ir.function import Branch, Loop, Return, State
-from pyweb.ir.inputs import Declared, Inputs, OnDevice
-from pyweb.ir.tensor import constant
+from pyweb.ir.function import Branch, Loop
+from pyweb.ir.inputs import OnDevice
 from pyweb.ir.traversal import walk
 from pyweb.kernels.core.target import NUMPY, Target
-from pyweb.loader.supplier import ModelSupplier
-from pyweb.sources.source import Memory
+from pyweb.loader.engine import Engine
+from pyweb.loader.settings import Settings
 from tests.decoders import PROMPT, decoder, empty_pasts, step_feeds
 from tests.frontend.test_control_flow import BRANCH, COUNTED, SCALARS
 from tests.graphs import assert_close, model_of, noise, session_of
@@ -71,38 +70,31 @@ def test_a_loops_body_compiles_before_anything_has_run():
 
 
 @pytest.mark.parametrize("on_gpu", [True, False])
-def test_parameters_that_are_state_follow_gradient_descent(on_gpu):
+def test_state_follows_gradient_descent(on_gpu):
     start, programs = noise(8, 4), pyweb.Device()._programs if on_gpu else None
 
-    async def planner(name, values):
-        with dims.recording() as guards:
-            inputs = Inputs()
-            x = inputs.add("x", values["x"], Declared(("batch", 8)))
-            w = inputs.add_parameter("w", constant(start), on_host=not on_gpu)
-            previous = inputs.add_parameter("previous", constant(0 * start), on_host=not on_gpu)
-            y = f.matmul(x, w)
-            state = State(w, w - 0.01 * f.matmul(x.move(0, 1), y)), State(previous, w)
-            exit = Return(on_host=(y, previous))
-        function = inputs.function(name, exit, state=state, guards=tuple(guards.values()))
-        return compile(function, HARDWARE if on_gpu else NUMPY)
+    def step(x, w, previous):
+        y = f.matmul(x, w)
+        return y, previous, w - 0.01 * f.matmul(x.move(0, 1), y), w
 
-    executor, w, previous = Executor(programs, ModelSupplier(Memory(b""), {}, {})), start, 0 * start
+    signature = Signature(
+        inputs=(
+            ValueInfo("x", shape=("batch", 8)),
+            ValueInfo("w", shape=(8, 4)),
+            ValueInfo("previous", shape=(8, 4)),
+        ),
+        outputs=tuple(map(ValueInfo, ("y", "before", "new w", "old w"))),
+    )
+    engine = Engine.of(
+        FunctionGraph(name="step", signature=signature, function=step), programs, Settings()
+    )
+    pairs = ("w", "new w"), ("previous", "old w")
+    entry = engine.compiler.entry(
+        Call(fed=("x", "w", "previous"), on_host=("y", "before"), state=pairs)
+    )
+    w, previous = start, 0 * start
+    state = {"w": transfer.copy(w, engine.gpu), "previous": transfer.copy(previous, engine.gpu)}
     for batch in (5, 9, 6):
         x = noise(batch, 8)
-        assert_close(block(executor.run("step", {"x": x}, planner=planner)), [x @ w, previous])
+        assert_close(block(engine.execute(entry, {"x": x} | state)), [x @ w, previous])
         w, previous = w - 0.01 * x.T @ (x @ w), w
-    assert executor.counts.plans_built == (1 if on_gpu else 3)
-
-
-def test_an_initializer_that_is_a_parameter_is_not_folded():
-    feeds, w = {"x": noise(5, 8)}, noise(8, 8)
-    model = model_of(
-        "y = MatMul(x, w) half = Mul(w, c)",
-        feeds | {"w": w},
-        {"w": w, "c": np.float32(0.5)},
-        ["y", "half"],
-    )
-    engine = session_of(model)._engine
-    entry = engine.model.entry(feeds, on_host=["y"], state={"w": "half"}, parameters=["w"])
-    for scale in (1, 0.5, 0.25):
-        assert_close(block(engine.execute(entry, feeds)), [feeds["x"] @ w * np.float32(scale)])

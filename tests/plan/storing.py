@@ -16,6 +16,6 @@ def as_text(plans):
 def run_with_plans_for(session, planned, feeds):
     """Runs some feeds with only the plans that others go through."""
     plans = plans_for(session, planned)
-    programs, supplier = session.device._programs, session._engine.supplier
+    programs, supplier = session.device._programs, session._engine.plans.supplier
     executor = Executor(programs, supplier, plans=PlanCache.of(plans))
     return block(executor.run(plans[0].name, feeds))

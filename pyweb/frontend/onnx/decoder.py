@@ -14,6 +14,7 @@ from typing import Any, Literal
 import numpy as np
 
 from pyweb.errors import UnsupportedError
+from pyweb.frontend.graph import Call, Mode
 from pyweb.frontend.onnx.carried import (
     CacheTensor,
     FixedState,
@@ -24,7 +25,6 @@ from pyweb.frontend.onnx.carried import (
     is_past,
 )
 from pyweb.frontend.onnx.graph import INTERNAL, Graph, Node, ValueInfo, private_name
-from pyweb.frontend.onnx.model import Model
 from pyweb.frontend.onnx.passes.dead_code import prune
 from pyweb.ir import dtypes
 from pyweb.ir.function import Callee
@@ -61,7 +61,7 @@ Results = Literal["token", "logits", "both"] | Candidates
 class Decoder:
     """A model that reads tokens and a cache. `context` is the most tokens, if the model tells."""
 
-    model: Model
+    model: Any
     inputs: Mapping[str, ValueInfo]  # those that follow from the tokens
     extras: Mapping[str, ValueInfo] = field(default_factory=dict)  # the rest, but for the pasts
     cache: tuple[CacheTensor, ...]
@@ -72,12 +72,12 @@ class Decoder:
     most_new: int | None = None  # tokens in a step, if an export limits them
 
     @staticmethod
-    def find(model: Model) -> "Decoder":
+    def find(graph: Graph, model: Any = None) -> "Decoder":
         """Recognises a decoder by the names of its inputs and outputs."""
-        inputs = {x.name: x for x in model.inputs}
-        outputs = {x.name: x for x in model.outputs}
+        inputs = {x.name: x for x in graph.inputs if x.name not in graph.constants}
+        outputs = {x.name: x for x in graph.outputs}
         is_language = "logits" in outputs and ("input_ids" in inputs or EMBEDS in inputs)
-        if not (carried := is_language and carried_by(inputs, outputs, model.graph)):
+        if not (carried := is_language and carried_by(inputs, outputs, graph)):
             raise UnsupportedError(
                 "generate needs a decoder with input_ids, past_key_values.* and logits,"
                 " as onnxruntime-genai and Optimum export it."
@@ -92,7 +92,7 @@ class Decoder:
             states=tuple(x for x in carried if isinstance(x, FixedState)),
             cross=tuple(filter(is_cross, tensors)),
             takes_pasts=len(others) < len(inputs),
-            context=context_of(model.graph),
+            context=context_of(graph),
         )
 
     @property
@@ -103,8 +103,10 @@ class Decoder:
     @cached_property
     def padding(self) -> Literal["left", "right"] | None:
         """The side on which the shorter rows of a batch are padded, if they can be."""
+        if self.model is None:
+            return None
         graph, mask = self.model.graph, self.inputs.get("attention_mask")
-        declared = [x for x in self.model.inputs if x.name != "use_cache_branch"]
+        declared = [x for x in self.model.signature.inputs if x.name != "use_cache_branch"]
         if not (mask and self.stands_alone) or self.states or self.most_new:
             return None
         if any(x.shape and isinstance(x.shape[0], int) for x in declared):
@@ -123,6 +125,7 @@ class Decoder:
 
     def entry(
         self,
+        mode: Mode,
         *,
         one_token: bool,
         results: Results,
@@ -137,12 +140,14 @@ class Decoder:
             on_host = list(graph.nodes[-1].outputs)
         else:
             on_host = {"token": [_TOKEN], "logits": [_LOGITS], "both": [_TOKEN, _LOGITS]}[results]
-        return dataclasses.replace(self.model, graph=graph).entry(
-            [x.name for x in graph.inputs],
-            on_host=on_host,
-            on_device=[x.present for x in self.cross if gives_cross],
-            state={name: f"{name}'" for name in names},
+        call = Call(
+            fed=tuple(x.name for x in graph.inputs),
+            on_host=tuple(on_host),
+            on_device=tuple(x.present for x in self.cross if gives_cross),
+            state=tuple((name, f"{name}'") for name in names),
         )
+        entry: Callee = dataclasses.replace(self.model, graph=graph).entry(call, mode)
+        return entry
 
     def feeds(self, tokens: Sequence[Sequence[int]], lengths: Sequence[int]) -> dict[str, Any]:
         """Returns the `inputs` of a step, for rows of tokens that follow `lengths` others."""

@@ -4,46 +4,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pyweb.ir.dtypes import Array, DType
+from pyweb.frontend.graph import ValueInfo as ValueInfo
+from pyweb.frontend.graph import private_name as private_name
+from pyweb.ir.dtypes import Array
 from pyweb.ir.primitives import LazyArray
 
-
-def private_name(name: str) -> str:
-    """Returns a name that cannot clash with a model's: decoded text has no lone surrogate."""
-    return "\ud800" + name
-
-
 INTERNAL = private_name("pyweb")  # the domain of the nodes that passes create
-
-
-@dataclass(frozen=True)
-class ValueInfo:
-    """The declared type of a graph's input or output.
-
-    An axis of `shape` is a size, a name, or None if it is unknown. `shape` itself is None if the
-    rank is unknown. `containers` are what the tensor lies in, outermost first: "optional", "seq",
-    or "map" with the type of its keys, as in "map(int64".
-    """
-
-    name: str
-    dtype: DType | None = None
-    shape: tuple[int | str | None, ...] | None = None
-    containers: tuple[str, ...] = ()
-    denotations: tuple[str, ...] = ()  # of the axes, such as "DATA_BATCH"
-
-    def __str__(self) -> str:
-        axes = ", ".join("?" if size is None else str(size) for size in self.shape or ())
-        tensor = f"{self.dtype} " + ("of any shape" if self.shape is None else f"[{axes}]")
-        return self.type if self.containers else tensor
-
-    @property
-    def type(self) -> str:
-        """Returns the type as ONNX spells it, such as "seq(tensor(float))"."""
-        text = f"tensor({self.dtype.onnx_name if self.dtype else 'undefined'})"
-        for container in reversed(self.containers):
-            is_map = "(" in container
-            text = f"{container},{text})" if is_map else f"{container}({text})"
-        return text
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Turns a model into one that can be trained, and traces Python functions around it.
+"""Turns a model into one that can be trained.
 
 The weights that are trained become inputs, so that no pass folds them. Dropout and batch norms get
 an input that tells whether they are training.
@@ -9,19 +9,16 @@ import difflib
 import fnmatch
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from pyweb.errors import InputError
 from pyweb.frontend.onnx.adapters import Adapter, adapted, adapter_candidates
 from pyweb.frontend.onnx.custom import StandardOperators
 from pyweb.frontend.onnx.graph import INTERNAL, Graph, Node, ValueInfo, private_name
-from pyweb.frontend.onnx.model import Model
 from pyweb.ir import dtypes
 from pyweb.ir.dtypes import Array
-from pyweb.ir.function import Callee
 from pyweb.ir.primitives import LazyArray
 
-__all__ = ["StandardOperators", "Trainable", "matching", "private_name", "traced_entry"]
+__all__ = ["StandardOperators", "Trainable", "matching"]
 
 TRAINING = private_name("training")
 _TRAINABLE_TYPES = (dtypes.FLOAT32, dtypes.FLOAT16, dtypes.BFLOAT16)
@@ -141,31 +138,3 @@ def _modal(node: Node, *, is_learning: bool) -> Node:
     if "accuracy_level" in node.attributes:  # rounding to int8 would hide small updates
         return dataclasses.replace(node, attributes=node.attributes | {"accuracy_level": 0})
     return node
-
-
-def traced_entry(
-    model: Model,
-    name: str,
-    function: Callable[..., Sequence[Any]],
-    *,
-    inputs: Sequence[ValueInfo],
-    on_host: int = 0,
-    on_device: int = 0,
-    state: Sequence[str] = (),
-) -> Callee:
-    """Returns the callee for `function(model, *inputs)`, which can call the model on tensors.
-
-    It returns so many outputs for the host and for the device, and then the new content of each
-    input that is `state`. `name` must tell it from the model's other functions.
-    """
-    outputs = [private_name(f"{name} {i}") for i in range(on_host + on_device + len(state))]
-    names = tuple(x.name for x in inputs)
-    attributes = {"function": function, "body": model.graph}
-    node = Node("Traced", names, tuple(outputs), attributes, domain=INTERNAL, name=name)
-    graph = Graph(tuple(inputs), (), nodes=(node,), constants={})
-    return dataclasses.replace(model, graph=graph).entry(
-        names,
-        on_host=outputs[:on_host],
-        on_device=outputs[on_host : on_host + on_device],
-        state=dict(zip(state, outputs[on_host + on_device :], strict=True)),
-    )

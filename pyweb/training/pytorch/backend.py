@@ -22,14 +22,13 @@ from pyweb._waiting import block
 from pyweb.api.device import Device, resolve
 from pyweb.api.options import SessionOptions, settings_of
 from pyweb.errors import InputError, UnsupportedError
-from pyweb.frontend.onnx.model import Model, ValueInfo
-from pyweb.frontend.onnx.trainable import traced_entry
+from pyweb.frontend.graph import Call, FunctionGraph, Signature, ValueInfo
 from pyweb.frontend.torch.table import OPERATORS
 from pyweb.ir import dims, dtypes
 from pyweb.ir.dtypes import Array, DType
 from pyweb.ir.tensor import Tensor, constant, sizes
 from pyweb.loader.engine import Engine
-from pyweb.sources.source import Memory
+from pyweb.loader.settings import Settings
 
 _SPELLED_OUT = """native_layer_norm native_layer_norm_backward native_group_norm
     native_group_norm_backward native_batch_norm_backward _native_batch_norm_legit
@@ -86,8 +85,15 @@ def _typed(value: Any, example: Any) -> Any:
 class _Compiled:
     """One of AOTAutograd's graphs. Its outputs from the place `saved_from` on stay on the GPU."""
 
-    def __init__(self, graph: torch.fx.GraphModule, engine: Engine, saved_from: int | None) -> None:
-        self._graph, self._engine = graph, engine
+    def __init__(
+        self,
+        graph: torch.fx.GraphModule,
+        device: Device | None,
+        settings: Settings,
+        *,
+        saved_from: int | None,
+    ) -> None:
+        self._graph = graph
         calls = (x for x in graph.graph.nodes if x.op == "call_function")
         if lacking := sorted({str(x.target) for x in calls if not _function_of(x)}):
             raise UnsupportedError(f"pyweb's backend for PyTorch lacks the operators {lacking}.")
@@ -99,13 +105,13 @@ class _Compiled:
         tensors = [(i, x) for i, x in computed if isinstance(x.meta.get("val"), torch.Tensor)]
         self._kept = {i: x for i, x in tensors if saved_from is not None and i >= saved_from}
         self._read = {i: x for i, x in computed if i not in self._kept}
-        self._entry = traced_entry(
-            engine.model,
-            "graph",
-            self._trace,
-            inputs=[ValueInfo(x.name, shape=self._declared(x)) for x in self._inputs],
-            on_host=len(self._read),
-            on_device=len(self._kept),
+        inputs = tuple(ValueInfo(x.name, shape=self._declared(x)) for x in self._inputs)
+        read, kept = tuple(map(str, self._read)), tuple(map(str, self._kept))
+        signature = Signature(inputs=inputs, outputs=tuple(map(ValueInfo, read + kept)))
+        traced = FunctionGraph(name="a PyTorch graph", signature=signature, function=self._trace)
+        self._engine = Engine.of(traced, device._programs if device else None, settings)
+        self._entry = self._engine.compiler.entry(
+            Call(fed=tuple(x.name for x in inputs), on_host=read, on_device=kept)
         )
 
     @staticmethod
@@ -116,7 +122,7 @@ class _Compiled:
         shape = getattr(example, "shape", None)
         return None if shape is None else tuple(n if isinstance(n, int) else str(n) for n in shape)
 
-    def _trace(self, _: Any, *inputs: Tensor) -> list[Tensor]:
+    def _trace(self, *inputs: Tensor) -> list[Tensor]:
         values: dict[torch.fx.Node, Any] = {
             node: x if isinstance(node.meta.get("val"), torch.Tensor) else x.shape[0]
             for node, x in zip(self._inputs, inputs, strict=True)
@@ -195,12 +201,8 @@ def backend(
         return default_partition(*given, num_fwd_outputs=num_fwd_outputs, **named)
 
     def compile_graph(graph: torch.fx.GraphModule, _: Any, *, saves: bool) -> Any:
-        programs = device._programs if device else None
-        model = Model.empty(for_numpy=device is None)
         saved_from = forward_outputs[-1] if saves and device else None
-        return make_boxed_func(
-            _Compiled(graph, Engine(Memory(b""), model, programs, settings), saved_from)
-        )
+        return make_boxed_func(_Compiled(graph, device, settings, saved_from=saved_from))
 
     spelled_out = get_decompositions(
         [getattr(torch.ops.aten, name) for name in _SPELLED_OUT.split()]

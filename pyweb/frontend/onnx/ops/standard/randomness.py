@@ -8,6 +8,7 @@ from pyweb.frontend.onnx.ops.registry import op
 from pyweb.ir import dtypes
 from pyweb.ir.dims import Shape
 from pyweb.ir.dtypes import DType
+from pyweb.ir.entropy import ENTROPY
 from pyweb.ir.ops import full, where, widened
 from pyweb.ir.tensor import Tensor, TensorLike, as_tensor
 from pyweb.library import random
@@ -15,7 +16,7 @@ from pyweb.library import random
 
 def _next_key(seed: float | None) -> random.Key:
     """Returns the key for one draw. Without a seed, each draw of a run gets a key of its own."""
-    words, draw = tracer().entropy()
+    words, draw = (ENTROPY.get() or tracer().entropy)()
     run, session_seed = words.entry(0, 0), words.entry(0, 1)
     if seed is None:
         return random.Key(seed=session_seed + draw, counter=run)
