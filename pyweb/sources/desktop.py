@@ -1,93 +1,100 @@
-"""Downloads on the desktop. Each ends in a mapped file."""
+"""Downloads on the desktop. Each ends in a private file, which is mapped."""
 
-import mmap
 import posixpath
-import tempfile
-from http.client import HTTPException
-from pathlib import Path
+import re
+from pathlib import Path, PurePosixPath
 from typing import IO
-from urllib.request import urlopen
 
+import httpx2
 from tqdm.auto import tqdm
 
 from pyweb._waiting import wait
 from pyweb.errors import ModelError
-from pyweb.sources.blob import Blob, Bytes, Mapped, MappedFile
-from pyweb.sources.source import Progress, Source, beside, checked_location
+from pyweb.sources.blob import Blob, Bytes, LocalFile, mapped, unnamed_file
+from pyweb.sources.source import Progress, Source, beside
 
-_CHUNK = 2**18  # bytes
+_PATIENCE = 120  # seconds without a byte from the server
+_HUB_REVISION = re.compile(r"(://[^/]+/(?:[^/?]+/){2,3}?resolve/)[^/?]+/")
 
 
 class Url(Source):
-    """A model at an HTTP address.
-
-    It is downloaded into files that have no name, which the system removes with their last map.
-    Windows would refuse to delete a named file while it is mapped.
-    """
+    """A model at an HTTP address. On a hub, its external data comes from the model's commit."""
 
     def __init__(self, url: str, progress: Progress | None) -> None:
         super().__init__(url)
         self._progress = progress
-        self._copy: tempfile.TemporaryDirectory[str] | None = None
-
-    async def path(self) -> Path:
-        """Saves a copy of the model and its external data, which lives as long as this source."""
-        self._copy = self._copy or tempfile.TemporaryDirectory(prefix="pyweb-")
-        model = Path(self._copy.name, f"{Path(self._copy.name).name}.onnx")
-        for location, blob in self._blobs.items():
-            path = model if location is None else model.parent / checked_location(location)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(await blob.read(0, blob.size))
-        return model
 
     async def _open(self, location: str | None) -> Blob:
-        url = self.name if location is None else beside(self.name, location)
-        with tempfile.TemporaryFile() as file:
-            try:
-                kind = await wait(self._download, url, file)
-            except (OSError, HTTPException, ValueError) as error:
-                raise ModelError(f"{url} cannot be downloaded: {error}.") from None
-            if location is not None and kind == "text/html":
-                raise ModelError(f"{url} is an HTML page, not the model's weights.")
-            if not file.tell():
-                return Bytes(b"")
-            file.flush()
-            return Mapped(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        url = self.name if location is None else beside(str(self.origin), location)
+        try:
+            with unnamed_file() as file:
+                response = await wait(self._download, url, file)
+                blob = Bytes(mapped(file))
+        except (OSError, httpx2.HTTPError, httpx2.InvalidURL) as error:
+            raise ModelError(f"{url} cannot be downloaded: {str(error).rstrip('.')}.") from None
+        if location is None:
+            self.origin = _at_its_commit(url, response)
+        elif response.headers.get("content-type", "").startswith("text/html"):
+            raise ModelError(f"{url} is an HTML page, not the model's weights.")
+        return blob
 
-    def _download(self, url: str, file: IO[bytes]) -> str:
-        """Writes the content of `url` to `file`, and returns its type."""
-        hidden = True if self._progress else None  # with None, tqdm shows on a terminal only
-        name = posixpath.basename(url)
-        with urlopen(url) as response:
-            total = response.length or None
+    def _download(self, url: str, file: IO[bytes]) -> httpx2.Response:
+        with httpx2.stream("GET", url, follow_redirects=True, timeout=_PATIENCE) as response:
+            _check(response)
+            total = int(response.headers.get("content-length", 0)) or None
+            hidden = True if self._progress else None  # with None, tqdm shows on a terminal only
+            name = posixpath.basename(httpx2.URL(url).path)
             with tqdm(desc=name, total=total, unit="B", unit_scale=True, disable=hidden) as bar:
-                while chunk := response.read(_CHUNK):
-                    bar.update(file.write(chunk))
+                loaded = 0
+                for chunk in response.iter_bytes():
+                    file.write(chunk)
+                    bar.update(response.num_bytes_downloaded - loaded)
+                    loaded = response.num_bytes_downloaded
                     if self._progress:
-                        self._progress(url, file.tell(), total)
-            if response.length:
-                raise OSError(f"it is incomplete, with {file.tell()} of {total} bytes")
-            return str(response.headers.get_content_type())
+                        self._progress(url, loaded, total)
+        return response
+
+
+def _check(response: httpx2.Response) -> None:
+    """Raises unless the body is the file. httpx2 would pass on an encoding that it cannot undo."""
+    if response.status_code != httpx2.codes.OK:
+        raise OSError(f"HTTP {response.status_code} {response.reason_phrase}")
+    accepted = response.request.headers.get_list("accept-encoding", split_commas=True)
+    for encoding in response.headers.get_list("content-encoding", split_commas=True):
+        if encoding.lower() not in ("", "identity", *accepted):
+            raise OSError(f"its Content-Encoding is {encoding!r}, and not one of {accepted}")
+
+
+def _at_its_commit(url: str, response: httpx2.Response) -> str:
+    """Returns a hub's URL with the commit that answered in place of the branch."""
+    for step in (*response.history, response):
+        if re.fullmatch("[0-9a-f]{40}", commit := step.headers.get("x-repo-commit", "")):
+            return _HUB_REVISION.sub(rf"\g<1>{commit}/", url, count=1)
+    return url
 
 
 class Hub(Source):
-    """A model in a Hugging Face repository, kept in the hub's own cache."""
+    """A model in a Hugging Face repository, kept in the hub's own cache.
 
-    def __init__(self, repository: str, file: str) -> None:
-        super().__init__(f"hf:{repository}/{file}")
-        self._repository, self._file = repository, file
+    The first file decides on the commit, which all others then come from.
+    """
+
+    def __init__(self, name: str, repository: str, revision: str, file: str) -> None:
+        super().__init__(name)
+        self._repository, self._revision, self._file = repository, revision, PurePosixPath(file)
 
     async def _open(self, location: str | None) -> Blob:
-        file = self._file
-        if location is not None:
-            file = posixpath.join(posixpath.dirname(file), location)
-        return MappedFile(await wait(self._download, file))
+        file = self._file if location is None else self._file.parent / location
+        path = await wait(self._download, str(file))
+        self._revision = path.parents[len(file.parts) - 1].name  # of snapshots/COMMIT/FILE
+        self.origin = f"hf:{self._repository}@{self._revision}/{self._file}"
+        return await wait(LocalFile, path)
 
     def _download(self, file: str) -> Path:
         from huggingface_hub import hf_hub_download
 
         try:
-            return Path(hf_hub_download(self._repository, file))
+            return Path(hf_hub_download(self._repository, file, revision=self._revision))
         except Exception as error:  # the hub's errors share no narrower base
             reason = " ".join(str(error).split())
             raise ModelError(f"hf:{self._repository}/{file} cannot be fetched: {reason}") from error

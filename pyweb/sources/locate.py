@@ -35,26 +35,29 @@ def source_of(model: ModelLike | Source, progress: Progress | None) -> Source:
         return Memory(bytes(model))
     if isinstance(model, Proto):
         return Memory(model.SerializeToString())
+    if isinstance(model, tuple) and list(map(type, model)) == [bytes, dict]:  # from a pickle
+        return Memory(*model)
     raise ModelError(
         f"a {type(model).__name__} is not a model."
         " Pass a path, bytes, a ModelProto, a URL or hf:owner/repository/file."
     )
 
 
-def _split_hub_name(name: str) -> tuple[str, str]:
-    """Splits "hf:owner/repository/path" into "owner/repository" and "path"."""
+def _split_hub_name(name: str) -> tuple[str, str, str]:
+    """Splits "hf:owner/repository@revision/path" into "owner/repository", "revision" and "path"."""
     parts = name.removeprefix("hf:").split("/", 2)
     if len(parts) < 3 or not all(parts):
         raise ModelError(f"{name!r} names no file. Write hf:owner/repository/path.onnx.")
-    return "/".join(parts[:2]), parts[2]
+    repository, _, revision = "/".join(parts[:2]).partition("@")
+    return repository, revision or "main", parts[2]
 
 
 def url_of(name: str) -> str:
     """Returns the download address of an hf: name. Any other name is returned as it is."""
     if not name.startswith("hf:"):
         return name
-    repository, file = map(urllib.parse.quote, _split_hub_name(name))
-    return f"https://huggingface.co/{repository}/resolve/main/{file}"
+    repository, revision, file = map(urllib.parse.quote, _split_hub_name(name))
+    return f"https://huggingface.co/{repository}/resolve/{revision}/{file}"
 
 
 def _local_source(path: Path, progress: Progress | None) -> Source:
@@ -72,4 +75,4 @@ def _remote_source(name: str, progress: Progress | None) -> Source:
         return BrowserSource(url_of(name), progress)
     from pyweb.sources.desktop import Hub, Url
 
-    return Hub(*_split_hub_name(name)) if name.startswith("hf:") else Url(name, progress)
+    return Hub(name, *_split_hub_name(name)) if name.startswith("hf:") else Url(name, progress)

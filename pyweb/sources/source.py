@@ -1,23 +1,32 @@
 """Where a model comes from, and with it the external data that lies beside it."""
 
+import tempfile
 import urllib.parse
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path, PureWindowsPath
 
+from pyweb._files import destination
+from pyweb._waiting import wait
 from pyweb.errors import ModelError
-from pyweb.sources.blob import Blob, Bytes, Mapped, MappedFile
+from pyweb.sources.blob import Blob, Bytes, LocalFile, scratch_folder
 
 Progress = Callable[[str, int, int | None], object]  # a URL, the bytes so far, and their total
 
+_HUB_REPOSITORIES = ("models--", "datasets--", "spaces--")
+
 
 class Source(ABC):
-    """Opens a model's file and its external data. A session keeps it instead of the weights."""
+    """Opens a model's file and its external data. A session keeps it instead of the weights.
+
+    What has been fetched never changes, whatever happens where it came from.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.origin: object = name  # what another process passes to open the same model
         self._blobs: dict[str | None, Blob] = {}
+        self._saved: tempfile.TemporaryDirectory[str] | None = None
 
     async def fetch(self, location: str | None = None) -> Blob:
         """Returns the model's file, or the external data file at a `location` relative to it."""
@@ -33,21 +42,44 @@ class Source(ABC):
     def announce(self, text: str) -> None:  # noqa: B027
         """Learns what slow work its session is doing, and with "" that this has ended."""
 
-    def check(self) -> None:
-        """Raises `ModelError` if a mapped file was rewritten since it was opened."""
-        for file in self.files():
-            file.check()
+    def check(self) -> None:  # noqa: B027
+        """Does nothing."""
 
     def release(self) -> None:
         """Gives back the memory that reading the mapped files has taken."""
         for blob in self._blobs.values():
-            if isinstance(blob, Mapped):
+            if isinstance(blob, Bytes):
                 blob.release()
 
-    async def path(self) -> Path | None:
-        """Returns the model as a file that another program can open, unless it is in memory."""
-        blob = await self.fetch()
-        return blob.path if isinstance(blob, MappedFile) else None
+    async def path(self) -> Path:
+        """Returns the model as a file that another program can open. It may be a `saved_copy`."""
+        model = await self.fetch()
+        if isinstance(model, LocalFile) and not self._has_changed():
+            return model.path
+        return await self.saved_copy()
+
+    async def saved_copy(self) -> Path:
+        """Saves the model and its external data in a folder that lives as long as this source."""
+        folder = self._saved or tempfile.TemporaryDirectory(prefix="pyweb-", dir=scratch_folder())
+        model = Path(folder.name, f"{Path(folder.name).name}.onnx")  # a name that no data has
+        if not self._saved:
+            for location, blob in self._blobs.items():
+                path = model if location is None else model.parent / checked_location(location)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(await blob.read(0, blob.size))
+            self.release()
+            self._saved = folder
+        return model
+
+    async def current_origin(self) -> object:
+        """Returns `origin`, or if the files have changed, the bytes of the model and its data."""
+        if not self._has_changed():
+            return self.origin
+        contents = {name: bytes(await x.read(0, x.size)) for name, x in self._blobs.items()}
+        return contents.pop(None), contents
+
+    def _has_changed(self) -> bool:
+        return any(file.has_changed() for file in self.files())
 
     @property
     def size(self) -> int:
@@ -59,9 +91,9 @@ class Source(ABC):
         """Those of the external data files that have been fetched."""
         return [location for location in self._blobs if location is not None]
 
-    def files(self) -> list[MappedFile]:
+    def files(self) -> list[LocalFile]:
         """Returns the files on disk that have been opened so far."""
-        return [blob for blob in self._blobs.values() if isinstance(blob, MappedFile)]
+        return [blob for blob in self._blobs.values() if isinstance(blob, LocalFile)]
 
     @abstractmethod
     async def _open(self, location: str | None) -> Blob: ...
@@ -76,24 +108,53 @@ def checked_location(location: str) -> str:
 
 
 def beside(url: str, location: str) -> str:
-    """Returns the URL of the file at `location`, relative to the model at `url`."""
-    return urllib.parse.urljoin(url, urllib.parse.quote(location))
+    """Returns the URL of the file at `location`, relative to the model at `url`.
+
+    It has the same query, which may hold a token or name a version.
+    """
+    found = urllib.parse.urlsplit(urllib.parse.urljoin(url, urllib.parse.quote(location)))
+    return found._replace(query=urllib.parse.urlsplit(url).query).geturl()
+
+
+def external_path(model: Path, location: str) -> Path:
+    """Returns the path of a model's external data. Raises if a link leads elsewhere.
+
+    It may lie below the folder of the model, or below that of the file that the model is a link to.
+    A snapshot in a Hugging Face cache may also link to its repository's blobs, and the cache's.
+    """
+    path, folder = model.parent / location, destination(model.parent)
+    allowed = [folder, destination(model).parent]
+    for x in folder.parents:
+        if x.name == "snapshots" and x.parent.name.startswith(_HUB_REPOSITORIES):
+            allowed += [x.parent / "blobs", x.parent.parent / "blobs"]
+    if not any(map(destination(path).is_relative_to, allowed)):
+        raise ModelError(
+            f"the external data {location!r} is a link that leads out of the model's folder."
+            " Put the file itself there."
+        )
+    if path.exists() and not path.is_file():
+        raise ModelError(f"the external data {location!r} is no regular file.")
+    return path
 
 
 class Memory(Source):
-    """A model that was passed as bytes. It can have no external data."""
+    """A model that was passed as bytes, or that a pickle holds together with its external data."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, external: Mapping[str, bytes] | None = None) -> None:
         super().__init__("the model")
-        self._data = self.origin = data
+        self._contents = {checked_location(k): x for k, x in (external or {}).items()}
+        self._data = data
+        self.origin = (data, external) if external else data
 
     async def _open(self, location: str | None) -> Blob:
-        if location is not None:
+        if location is None:
+            return Bytes(self._data)
+        if location not in self._contents:
             raise ModelError(
                 f"the model keeps weights in {location!r}, which bytes have no folder to look in."
                 " Pass the model's path."
             )
-        return Bytes(self._data)
+        return Bytes(self._contents[location])
 
 
 class File(Source):
@@ -103,5 +164,8 @@ class File(Source):
         super().__init__(repr(str(path)))
         self._path, self.origin = path, path.absolute()
 
+    def _path_of(self, location: str | None) -> Path:
+        return self._path if location is None else external_path(self._path, location)
+
     async def _open(self, location: str | None) -> Blob:
-        return MappedFile(self._path if location is None else self._path.parent / location)
+        return await wait(LocalFile, self._path_of(location))

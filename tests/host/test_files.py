@@ -133,7 +133,8 @@ def test_a_tuning_file_keeps_its_link_and_mode():
     Path("real").write_text(json.dumps({"format": "pyweb-tuning", "version": 1, "adapters": {}}))
     os.chmod("real", 0o600)
     os.symlink("real", "link")
-    assert main(["tune", "e.onnx", "--seconds", "20", "-o", "link"]) == 0
+    onnx.save(model_of("y = Transpose(x)", {"x": noise(40, 36)}), "turn.onnx")  # has two tilings
+    assert main(["tune", "turn.onnx", "-o", "link"]) == 0
     assert json.loads(Path("real").read_text())["adapters"]
     assert stat.S_IMODE(os.stat("real").st_mode) == 0o600
 

@@ -1,5 +1,6 @@
 """Where models come from, and what is said when they are not models."""
 
+import os
 import tracemalloc
 
 import numpy as np
@@ -40,32 +41,57 @@ def test_external_data_beside_a_path_and_a_url(external, server):
     assert_runs(f"{server}/mod%C3%A8le%20one.onnx")
 
 
-def test_a_hub_cache_where_every_file_is_a_link(external):
-    snapshot = external.parent / "snapshots" / "main"
-    snapshot.mkdir(parents=True)
-    for blob, name in enumerate([external.name, "the weights.bin"]):
-        (external.parent / name).rename(external.parent / str(blob))
-        (snapshot / name).symlink_to(f"../../{blob}")
-    assert_runs(snapshot / external.name)
+def link(path, target):
+    """Moves a file to `target`, and leaves a link to it."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    path.rename(target)
+    path.symlink_to(os.path.relpath(target, path.parent))
 
 
-def test_the_hub(external, monkeypatch):
-    asked = []
+@pytest.fixture
+def snapshot(tmp_path):
+    """A model in a Hugging Face cache. Its weights are in the blobs that repositories share."""
+    repository = tmp_path / "models--owner--name"
+    model = repository / "snapshots/0123/onnx/model.onnx"
+    model.parent.mkdir(parents=True)
+    onnx.save(linear(), model, save_as_external_data=True, location="weights")
+    link(model, repository / "blobs/graph")
+    link(model.with_name("weights"), repository / "blobs/weights")
+    link(repository / "blobs/weights", tmp_path / "blobs/ab/abcd")
+    return model
 
-    def download(repository, file):
-        asked.append((repository, file))
-        return external.parent / file.removeprefix("onnx/")
 
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    assert_runs(f"hf:owner/name/onnx/{external.name}")
-    assert asked == [
-        ("owner/name", f"onnx/{external.name}"),
-        ("owner/name", "onnx/the weights.bin"),
-    ]
+def test_a_hub_cache_where_every_file_is_a_link(snapshot):
+    assert_runs(snapshot)
+
+
+def test_links_within_the_folder_and_to_the_folder(external, tmp_path_factory):
+    link(external.with_name("the weights.bin"), external.parent / "below/weights")
+    assert_runs(external)
+    other = tmp_path_factory.mktemp("other")
+    (other / "folder").symlink_to(external.parent)
+    assert_runs(other / "folder" / external.name)
+
+
+@pytest.mark.parametrize("linked", ["folder/weights", "folder"])
+def test_a_link_out_of_the_folder_is_refused(tmp_path, linked):
+    (tmp_path / "model/folder").mkdir(parents=True)
+    model = tmp_path / "model/model.onnx"
+    onnx.save(linear(), model, save_as_external_data=True, location="folder/weights")
+    link(model.parent / linked, tmp_path / "model-private")
+    with pytest.raises(pyweb.ModelError, match="leads out of the model's folder"):
+        session_of(model)
+
+
+def test_a_link_out_of_a_hub_cache_is_refused(snapshot, tmp_path):
+    link(tmp_path / "blobs/ab/abcd", tmp_path / "token")
+    with pytest.raises(pyweb.ModelError, match="leads out of the model's folder"):
+        session_of(snapshot)
 
 
 @pytest.mark.parametrize(
-    ("path", "cause"), [("/absent.onnx", "404"), ("/cut/model.onnx", "incomplete"), ("/", "HTML")]
+    ("path", "cause"),
+    [("/absent.onnx", "404"), ("/cut/model.onnx", "without sending complete"), ("/", "HTML")],
 )
 def test_a_failed_download(tmp_path, server, path, cause):
     onnx.save(linear(), tmp_path / "model.onnx")
@@ -107,13 +133,6 @@ def test_external_data_that_is_missing_or_elsewhere(external):
     external.write_bytes(external.read_bytes().replace(b"the weights.bin", b"../aweights.bin"))
     with pytest.raises(pyweb.ModelError, match="not inside the model's folder"):
         session_of(external)
-
-
-def test_a_file_rewritten_under_a_session_is_noticed(external):
-    session = session_of(external)
-    (external.parent / "the weights.bin").write_bytes(b"short")
-    with pytest.raises(pyweb.ModelError, match="rewritten"):
-        session.run(None, FEEDS)
 
 
 @pytest.mark.parametrize("element", [*range(1, 8), *range(9, 14)], ids=TensorProto.DataType.Name)
