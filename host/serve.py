@@ -20,6 +20,8 @@ class _FileHandler(SimpleHTTPRequestHandler):
         ".mjs": "text/javascript",
         ".wasm": "application/wasm",
     }
+    protocol_version = "HTTP/1.1"  # Chromium ignores an ETag of HTTP/1.0
+    _etag = ""
 
     def send_head(self) -> BinaryIO | None:
         # A page elsewhere can point its own name at 127.0.0.1, but cannot forge this header.
@@ -32,6 +34,14 @@ class _FileHandler(SimpleHTTPRequestHandler):
         if "\0" in str(path) or not all(x.resolve().is_relative_to(root) for x in candidates):
             self.send_error(HTTPStatus.NOT_FOUND)
             return None
+        # A date tells whole seconds only, so browsers would miss a file that changes within one.
+        if path.is_file():
+            status = path.stat()
+            self._etag = f'"{status.st_mtime_ns:x}-{status.st_size:x}"'
+            if self.headers.get("If-None-Match") == self._etag:
+                self.send_response(HTTPStatus.NOT_MODIFIED)
+                self.end_headers()
+                return None
         return super().send_head()
 
     def copyfile(self, source: Any, outputfile: Any) -> None:
@@ -41,6 +51,9 @@ class _FileHandler(SimpleHTTPRequestHandler):
 
     def end_headers(self) -> None:
         self.send_header("Cache-Control", "no-cache")
+        self.send_header("Connection", "close")  # so that no connection outlives the server
+        if self._etag:
+            self.send_header("ETag", self._etag)
         super().end_headers()
 
     def log_message(self, format: str, *args: Any) -> None:

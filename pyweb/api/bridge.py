@@ -111,7 +111,7 @@ async def _open(number: int, request: Any, progress: Any) -> str:
     if not request.rewrites:
         options.graph_optimization_level = GraphOptimizationLevel.ORT_DISABLE_ALL
     external = {file.path: file.data for file in request.externalData}
-    source = BrowserSource(request.model, progress, external)
+    source = BrowserSource(request.model, progress, external, uses_cache=request.usesCache)
     target = await _target(getattr(request, "target", None), options)
     engine = await Engine.open(source, None, settings_of(options), for_numpy=not target.has_gpu)
     _models[number] = _Model(source, options, RemotePlanner(engine, target))
@@ -122,7 +122,7 @@ async def _open(number: int, request: Any, progress: Any) -> str:
         "overridable": model.overridable_initializers,
     }
     described = {role: list(map(description.of_value, x)) for role, x in values.items()}
-    return json.dumps(described | {"downloads": source.versions()})
+    return json.dumps(described | {"downloads": source.versions(), "isOffline": source.is_offline})
 
 
 async def _target(adapter: Any, options: SessionOptions) -> Target:

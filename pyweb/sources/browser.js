@@ -1,37 +1,92 @@
-// The browser half of sources/browser.py: downloads, kept in the Cache API.
+// The browser half of sources/browser.py: downloads, with a copy of each in the Cache API.
+//
+// Every download asks the server, by the browser's own conditional request. A file's version is its
+// ETag where the page can see one, and otherwise the hash of its content. The stored copy is used
+// if the answer has its version, or if the server cannot be reached at all.
 // A file is a Blob, which the browser may keep on disk, and which is read a piece at a time.
 
 const CACHE = "pyweb-models-v1";
-const VERSION = ["etag", "last-modified", "content-length"];
+const HASHED_AT_ONCE = 2 ** 26; // bytes
+const HUB_BRANCH = /^(https:\/\/huggingface\.co)\/([^/]+\/[^/]+)\/resolve\/([^/]+)\//;
 
-const versionOf = (headers) => [...headers].filter(([name]) => VERSION.includes(name));
+/** The server cannot be reached at all. */
+export class Offline extends Error {}
+
+const isAnswered = (url) =>
+  fetch(url, { method: "HEAD", mode: "no-cors", cache: "no-store" }).then(Boolean, () => false);
+
+/** Returns a successful response, or throws why there is none, which `fetch` does not tell. */
+export async function request(url, init) {
+  const response = await fetch(url, init).catch(async (error) => {
+    init.signal?.throwIfAborted();
+    if (!url.startsWith("http")) throw error;
+    const { origin } = new URL(url);
+    if (origin !== globalThis.origin && (await isAnswered(url))) {
+      throw new Error(
+        "its server sends no CORS header (Access-Control-Allow-Origin) for this page",
+      );
+    }
+    if (await isAnswered(origin)) throw new Error("it is blocked or cut off, but its server is up");
+    throw new Offline("its server cannot be reached");
+  });
+  if (!response.ok) throw new Error(`HTTP ${response.status} ${response.statusText}`.trim());
+  return response;
+}
+
+export async function sha256(data) {
+  const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", data));
+  return Array.from(digest, (byte) => byte.toString(16).padStart(2, "0")).join("");
+}
+
+/** Returns a hash of a Blob, which need not fit in memory. */
+export async function contentHash(blob) {
+  let hashes = "";
+  for (let start = 0; start < blob.size; start += HASHED_AT_ONCE) {
+    hashes += await sha256(await blob.slice(start, start + HASHED_AT_ONCE).arrayBuffer());
+  }
+  return sha256(new TextEncoder().encode(hashes));
+}
+
+const mayStore = ({ headers }) => !/\bno-store\b/i.test(headers.get("cache-control"));
+
+/** Returns the version that a response states. An ETag holds only for the file that it came from. */
+function statedVersion(response) {
+  const tag = mayStore(response) && response.headers.get("etag");
+  if (tag) return response.redirected ? `${tag} ${new URL(response.url).pathname}` : tag;
+}
+
+/** Returns the version of the file that the server has now. */
+export async function currentVersion(url) {
+  const response = await request(url, { cache: "no-cache" });
+  const stated = statedVersion(response);
+  if (stated) void response.body.cancel();
+  return stated ?? contentHash(await response.blob());
+}
+
+/** For a file on the hub, returns the URLs of its branch and of that branch's present commit. */
+async function hubCommit(url) {
+  const [branch, hub, repository, revision] = HUB_BRANCH.exec(url) ?? [];
+  if (!branch || /^[0-9a-f]{40}$/.test(revision)) return undefined;
+  try {
+    const about = `${hub}/api/models/${repository}/revision/${revision}`;
+    const { sha } = await (await fetch(about, { cache: "no-store" })).json();
+    return sha && [branch, `${hub}/${repository}/resolve/${sha}/`];
+  } catch {
+    return undefined; // the request for the file itself tells what is wrong
+  }
+}
 
 // Storage may be forbidden or full. A model then still loads, and is downloaded again next time.
-const cached = async (use) => {
+async function inCache(use) {
   try {
     return await use(await caches.open(CACHE));
   } catch {
     return undefined;
   }
-};
-
-// Offline, or where the server will not say, the stored copy is taken to be current.
-export async function isCurrent(url, stored) {
-  const now = await fetch(url, { method: "HEAD", cache: "no-store" }).catch(() => undefined);
-  if (!now?.ok) return true;
-  return VERSION.every(
-    (name) => !now.headers.has(name) || now.headers.get(name) === stored.get(name),
-  );
 }
 
-export async function download(url, report) {
-  const stored = await cached((cache) => cache.match(url));
-  if (stored && (await isCurrent(url, stored.headers))) {
-    return { blob: await stored.blob(), version: versionOf(stored.headers) };
-  }
-  // The HTTP cache would hold a second copy, and would hold on to a broken one.
-  const response = await fetch(url, { cache: "no-store" });
-  if (!response.ok) throw new Error(`HTTP ${response.status} ${response.statusText}`.trim());
+/** Returns a response's content, and calls `report(loaded, total)` on the way. */
+async function receive(response, report) {
   const { headers } = response;
   const total = headers.has("content-encoding") ? 0 : Number(headers.get("content-length"));
   let [loaded, wasCutOff] = [0, false];
@@ -48,28 +103,66 @@ export async function download(url, report) {
     },
     cancel: () => reader.cancel(),
   });
-  const blob = await new Response(counted, { headers }).blob().catch((error) => {
+  return new Response(counted, { headers }).blob().catch((error) => {
     if (error.name === "PythonError") throw error;
     if (wasCutOff) throw new Error(`it was cut off after ${loaded} bytes`);
     throw new Error(
       `the browser's storage is full after ${loaded} bytes. Free some disk space, or leave private mode`,
     );
   });
-  return { blob, headers, version: versionOf(headers) };
+}
+
+/**
+ * Returns a file: {blob, version, mayStore, isStored, isOffline, commit}.
+ *
+ * `first` is the first file that was downloaded for the same model. The others belong with it: they
+ * come from the same commit of the hub, and are offline copies only if it is one.
+ */
+export async function download(url, report, { usesCache = true, first } = {}) {
+  const stored = usesCache ? await inCache((cache) => cache.match(url)) : undefined;
+  const storedVersion = stored?.headers.get("etag");
+  const storedFile = async () => ({
+    blob: await stored.blob(),
+    version: storedVersion,
+    mayStore: true,
+    isStored: true,
+    isOffline: false,
+  });
+  const commit = first ? first.commit : await hubCommit(url);
+  let response;
+  try {
+    if (first?.isOffline) throw new Offline("its server cannot be reached");
+    const address = commit ? url.replace(...commit) : url;
+    response = await request(address, { cache: usesCache ? "no-cache" : "no-store" });
+  } catch (error) {
+    if (!(error instanceof Offline && stored && (!first || first.isOffline))) throw error;
+    return { ...(await storedFile()), isOffline: true };
+  }
+  const stated = statedVersion(response);
+  if (stated && stated === storedVersion) {
+    void response.body.cancel();
+    return { ...(await storedFile()), commit };
+  }
+  const blob = await receive(response, report);
+  // A page that is not secure can neither hash nor store.
+  const version = stated ?? (crypto.subtle && (await contentHash(blob)));
+  const isStored = mayStore(response) && Boolean(stored) && version === storedVersion;
+  return { blob, version, mayStore: mayStore(response), isStored, isOffline: false, commit };
 }
 
 export const wrap = (data) => ({ blob: data instanceof Blob ? data : new Blob([data]) });
 
 /** Stores a download, and returns "" or else why it cannot. */
-export async function keep(url, { blob, headers }) {
+export async function keep(url, { blob, version }) {
   try {
-    if (headers) await (await caches.open(CACHE)).put(url, new Response(blob, { headers }));
+    const headers = { etag: version, "content-type": blob.type };
+    await (await caches.open(CACHE)).put(url, new Response(blob, { headers }));
     return "";
   } catch (error) {
     return error.name === "QuotaExceededError" ? "it exceeds the storage quota" : error.message;
   }
 }
 
-export const forget = (url) => cached((cache) => cache.delete(url));
+export const forget = (url) => inCache((cache) => cache.delete(url));
 
 export const read = ({ blob }, start, end) => blob.slice(start, end).arrayBuffer();

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import js
-from pyodide.ffi import JsException
+from pyodide.ffi import JsException, to_js
 
 from pyweb._javascript import load_module
 from pyweb._logging import WARNING, Log
@@ -84,14 +84,20 @@ class BrowserSource(_Announcing):
     """A model in the browser. `model` and each `external` file is a URL, a Blob or a buffer."""
 
     def __init__(
-        self, model: Any, progress: Progress | None, external: Mapping[str, Any] | None = None
+        self,
+        model: Any,
+        progress: Progress | None,
+        external: Mapping[str, Any] | None = None,
+        *,
+        uses_cache: bool = True,
     ) -> None:
         super().__init__(model if isinstance(model, str) else getattr(model, "name", "the model"))
         self._model = model
         self._external = external or {}
+        self._uses_cache = uses_cache
         self._report_to(progress)
         self._given_for: dict[str, str] = {}
-        self._downloads: dict[str, _JsBlob] = {}
+        self._downloads: dict[str, Any] = {}  # what `download` in browser.js returned, by URL
 
     def _given(self, location: str) -> Any:
         """Returns the file that was given for a location. A chosen file has lost its folder."""
@@ -114,25 +120,42 @@ class BrowserSource(_Announcing):
         def report(loaded: int, total: int) -> None:
             self._progress(where, loaded, total or None)
 
+        first = next(iter(self._downloads.values()), None)
+        options = to_js(
+            {"usesCache": self._uses_cache, "first": first}, dict_converter=js.Object.fromEntries
+        )
         try:
-            file = await promised(_js.download, where, report)
+            file = await promised(_js.download, where, report, options)
         except JsException as error:
             raise ModelError(f"{where} cannot be downloaded: {error.message}.") from None
         if location is not None and file.blob.type.startswith("text/html"):
             raise ModelError(f"{where} is an HTML page, not the model's weights.")
-        self._downloads[where] = _JsBlob(where, file)
-        return self._downloads[where]
+        self._downloads[where] = file
+        if self.is_offline and first is None:
+            Log()(WARNING, "pyweb cannot reach %s, and uses the browser's stored copy.", where)
+        return _JsBlob(where, file)
 
-    def versions(self) -> list[tuple[str, Any]]:
-        """Returns each URL that has been downloaded, with the headers that tell its version."""
-        return [(url, blob.file.version.to_py()) for url, blob in self._downloads.items()]
+    @property
+    def is_offline(self) -> bool:
+        """Whether the files are stored copies that their server could not be asked about."""
+        return any(file.isOffline for file in self._downloads.values())
+
+    def versions(self) -> list[dict[str, Any]]:
+        """Returns the URL and the version of each file that has been downloaded."""
+        return [
+            {"url": url, "version": file.version or "", "mayStore": file.mayStore}
+            for url, file in self._downloads.items()
+        ]
 
     async def conclude(self, valid: bool) -> None:
-        """Caches the downloads if the model is valid, and evicts them if it is not."""
-        for url, blob in self._downloads.items():
-            if not valid:
-                await promised(_js.forget, url)
-            elif reason := await promised(_js.keep, url, blob.file):
+        """Stores the new downloads in place of the earlier ones, if they are a valid model."""
+        if not (valid and self._uses_cache):
+            return
+        new = {url: file for url, file in self._downloads.items() if not file.isStored}
+        for url in new:  # all at first, so that a new graph is never stored beside old weights
+            await promised(_js.forget, url)
+        for url, file in new.items():
+            if file.mayStore and (reason := await promised(_js.keep, url, file)):
                 Log()(
                     WARNING, "pyweb cannot cache %s, and will download it again: %s.", url, reason
                 )

@@ -101,11 +101,11 @@ def dev_server(folder):
 
 
 @contextmanager
-def offline_page(browser, site, **options):
-    """Yields a page, and checks afterwards that it has asked only `site` for anything."""
+def offline_page(browser, *mocked, **options):
+    """Yields a page, and checks afterwards that it has asked only this machine and `mocked`."""
     with closing(browser.new_context(**options)) as context:
-        asked = []
+        asked, allowed = [], ("http://127.0.0.1:", *mocked)
         context.on("request", lambda request: asked.append(request.url.removeprefix("blob:")))
         context.set_default_timeout(240_000)
         yield context.new_page()
-        assert [url for url in asked if url.startswith("http") and not url.startswith(site)] == []
+        assert [x for x in asked if x.startswith("http") and not x.startswith(allowed)] == []

@@ -4,17 +4,18 @@ from pyweb.host.serve import serving
 from pyweb.host.site.runtime import write_runtime
 
 from tests.browser.apps import build_app, offline_page
+from tests.browser.unreliable import hosting
 from tests.decoders import write_folder
 from tests.installing import build_wheel, install
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def playwright():
     with driver() as started:
         yield started
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser(playwright):
     return launch(playwright, "chromium")
 
@@ -31,6 +32,13 @@ def runtime_folder(tmp_path_factory):
 def runtime_site(runtime_folder):
     with serving(runtime_folder) as url:
         yield url
+
+
+@pytest.fixture
+def host(tmp_path):
+    """A server of `tmp_path`, on an origin of its own, that fails as the test tells it to."""
+    with hosting(tmp_path) as started:
+        yield started
 
 
 @pytest.fixture(scope="session")
@@ -51,15 +59,15 @@ def app(app_folder):
 
 @pytest.fixture
 def new_app_page(browser, app):
-    with offline_page(browser, app) as page:
+    with offline_page(browser) as page:
         page.goto(app)
         yield page
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def app_page(browser, app):
     """Tests share it, since Python takes seconds to start."""
-    with offline_page(browser, app) as page:
+    with offline_page(browser, "https://huggingface.co/") as page:
         page.goto(app)
         yield page
 
@@ -82,5 +90,5 @@ def demo(site_folder):
 
 @pytest.fixture
 def demo_page(browser, demo):
-    with offline_page(browser, demo) as page:
+    with offline_page(browser) as page:
         yield page

@@ -15,7 +15,7 @@ EVERY_MESSAGE = "{% for x in messages %}w5 {{ x.content }} {% endfor %}w5"
 
 @pytest.fixture(scope="module")
 def page(browser, demo):
-    with offline_page(browser, demo) as opened:
+    with offline_page(browser) as opened:
         opened.goto(f"{demo}chat.html")
         expect(opened.locator("#status")).to_contain_text("Running tiny-chat on")
         yield opened

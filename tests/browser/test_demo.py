@@ -26,7 +26,7 @@ CAMERA = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"
 
 @pytest.fixture(scope="module")
 def page(browser, demo):
-    with offline_page(browser, demo, viewport={"width": 375, "height": 700}) as opened:
+    with offline_page(browser, viewport={"width": 375, "height": 700}) as opened:
         opened.goto(demo)
         yield opened
 
@@ -112,7 +112,7 @@ def test_the_camera_page_names_a_photo_and_follows_a_camera(playwright, demo, tm
     drawing = ["--enable-features=Vulkan", "--use-vulkan=swiftshader", "--use-angle=swiftshader"]
     flags = ["--enable-unsafe-webgpu", *CAMERA, *drawing * (adapter == "posing")]
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-    with closing(browser), offline_page(browser, demo) as page:
+    with closing(browser), offline_page(browser) as page:
         if adapter == "posing":
             posing = "'adapterInfo', { value: { description: 'a GPU' } }"
             page.add_init_script(f"Object.defineProperty(GPUDevice.prototype, {posing})")

@@ -28,7 +28,7 @@ pytestmark = pytest.mark.xdist_group("site")
 
 @pytest.fixture(scope="module")
 def page(browser, demo):
-    with offline_page(browser, demo) as opened:
+    with offline_page(browser) as opened:
         open_notebook(opened, demo, "first-model")
         yield opened
 

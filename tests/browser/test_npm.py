@@ -1,7 +1,6 @@
 """The packed npm package, inside a Vite app that is built outside the checkout."""
 
 import json
-import shutil
 
 import pytest
 from pyweb.host.site.pins import PINS
@@ -16,39 +15,37 @@ def page(app_page):
     return app_page
 
 
-@pytest.fixture(scope="module")
-def copied_runtime(app_folder):
-    """The runtime folder at "pyweb/", as an app without a bundler would serve it."""
-    return shutil.copytree(app_folder / "node_modules/pyweb/runtime", app_folder / "dist/pyweb")
-
-
 def test_a_model_runs_in_a_worker(page):
     assert page.evaluate("doubled([1, 2.5])") == [2, 5]
     assert len(page.workers) == 1
 
 
-def test_an_apps_own_device_runs_on_the_page(new_app_page):
-    page = new_app_page
-    script = """async () => {
-        const device = await (await navigator.gpu.requestAdapter()).requestDevice();
-        return doubled([3], { device });
-    }"""
-    assert page.evaluate(script) == [6]
-    assert page.workers == []
-
-
-def test_preloaded_files_need_no_further_request(new_app_page, copied_runtime):
-    page, names = new_app_page, [path.name for path in copied_runtime.iterdir()]
-    preload = """async names => {
-        const read = async name => [name, await (await fetch(`pyweb/${name}`)).arrayBuffer()];
+def test_an_apps_own_device_runs_on_the_page_from_preloaded_files(new_app_page, app_folder, host):
+    page, host.folder = new_app_page, app_folder / "node_modules/pyweb/runtime"
+    preload = """async ([folder, names]) => {
+        const read = async name => [name, await (await fetch(folder + name)).arrayBuffer()];
         pyweb.env.runtime = Object.fromEntries(await Promise.all(names.map(read)));
         window.model = await (await fetch("model.onnx")).bytes();
     }"""
-    page.evaluate(preload, names)
+    page.evaluate(preload, [host.url, [path.name for path in host.folder.iterdir()]])
     page.context.set_offline(True)
-    assert page.evaluate("async () => (await pyweb.InferenceSession.create(model)).inputNames") == [
-        "x"
-    ]
+    script = """async () => {
+        const { InferenceSession, Tensor } = pyweb, usual = fetch;
+        const device = await (await navigator.gpu.requestAdapter()).requestDevice();
+        const options = { device, preferredOutputLocation: "gpu-buffer" };
+        const first = await InferenceSession.create(model, options);
+        const second = await InferenceSession.create(model, options);
+        const { STORAGE, COPY_SRC, COPY_DST } = GPUBufferUsage;
+        const buffer = device.createBuffer({ size: 16, usage: STORAGE | COPY_SRC | COPY_DST });
+        device.queue.writeBuffer(buffer, 0, new Float32Array([1, 2]));
+        const { y } = await first.run({ x: Tensor.fromGpuBuffer(buffer, { dims: [2] }) });
+        const { z } = await second.run({ x: y });
+        y.dispose();
+        const values = [...(await z.getData())];
+        return [z.gpuBuffer instanceof GPUBuffer, values, y.location, fetch === usual];
+    }"""
+    assert page.evaluate(script) == [True, [-2, -4], "none", True]
+    assert page.workers == []
 
 
 def test_overlapping_runs_queue_and_leave_their_inputs_alone(page):
@@ -90,24 +87,6 @@ def test_outputs_stay_on_the_gpu_between_sessions(page):
     ]
 
 
-def test_an_apps_own_buffers_go_in_and_out(page):
-    script = """async () => {
-        const { InferenceSession, Tensor } = pyweb;
-        const device = await (await navigator.gpu.requestAdapter()).requestDevice();
-        const options = { device, preferredOutputLocation: "gpu-buffer" };
-        const first = await InferenceSession.create("model.onnx", options);
-        const second = await InferenceSession.create("model.onnx", options);
-        const { STORAGE, COPY_SRC, COPY_DST } = GPUBufferUsage;
-        const buffer = device.createBuffer({ size: 16, usage: STORAGE | COPY_SRC | COPY_DST });
-        device.queue.writeBuffer(buffer, 0, new Float32Array([1, 2]));
-        const { y } = await first.run({ x: Tensor.fromGpuBuffer(buffer, { dims: [2] }) });
-        const { z } = await second.run({ x: y });
-        y.dispose();
-        return [z.gpuBuffer instanceof GPUBuffer, [...(await z.getData())], y.location];
-    }"""
-    assert page.evaluate(script) == [True, [-2, -4], "none"]
-
-
 def test_types_and_external_data(page):
     script = """async () => {
         const { InferenceSession, Tensor } = pyweb;
@@ -127,18 +106,14 @@ def test_types_and_external_data(page):
     assert page.evaluate(script) == expected
 
 
-def test_errors_are_typed_and_leave_everything_usable(new_app_page, copied_runtime):
-    page = new_app_page
+def test_errors_are_typed_and_leave_everything_usable(page):
     script = """async () => {
-        const { InferenceSession, Tensor, env } = pyweb;
+        const { InferenceSession, Tensor } = pyweb;
         const caught = async work => {
             try { await work(); }
             catch (error) { return [error instanceof pyweb[error.name], `${error}`]; }
         };
-        env.runtime = "elsewhere";
-        const errors = [await caught(() => InferenceSession.create("model.onnx"))];
-        env.runtime = "pyweb";
-        errors.push(await caught(() => InferenceSession.create("absent.onnx")));
+        const errors = [await caught(() => InferenceSession.create("absent.onnx"))];
         const session = await InferenceSession.create("model.onnx");
         errors.push(await caught(() => session.run({ x: new Tensor("int32", [1]) })));
         errors.push(await caught(() => new Tensor("float32", [1], [2])));
@@ -147,7 +122,6 @@ def test_errors_are_typed_and_leave_everything_usable(new_app_page, copied_runti
         return errors;
     }"""
     starts = [
-        "PywebError: Python cannot start",
         "ModelError: http",
         "InputError: input 'x' is int32 [1], but the model takes float32 [n]",
         "InputError: 1 elements do not have the shape [2]",

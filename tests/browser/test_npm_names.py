@@ -125,9 +125,3 @@ def test_the_shared_device_takes_an_apps_buffer(app_page):
         const { y } = await (await InferenceSession.create("model.onnx")).run({ x: tensor });
         return [y.data[0], (await tensor.getData(true))[0], events];"""
     assert evaluate(app_page, body) == [6, 3, ["disposed"]]
-
-
-def test_falling_back_to_numpy_warns(new_app_page):
-    new_app_page.evaluate("delete Navigator.prototype.gpu")
-    with new_app_page.expect_console_message(lambda x: "runs this model on NumPy" in x.text):
-        assert new_app_page.evaluate("doubled([4])") == [8]

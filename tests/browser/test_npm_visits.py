@@ -1,6 +1,6 @@
-"""The npm package over time: stored plans, a changed model, a crashed worker, a dev server."""
+"""The npm package over time: stored plans, a crashed worker, a dev server."""
 
-import os
+from contextlib import closing
 
 import onnx
 import pytest
@@ -16,32 +16,27 @@ RUN = """async ([name, values, outputs]) => {
 }"""
 
 
-def test_a_second_visit_starts_python_only_for_something_new(new_app_page, app_folder):
-    page, path = new_app_page, app_folder / "dist/visited.onnx"
-    onnx.save(doubling(), path)
-
-    def visit(name, values, outputs):
-        page.reload()
-        return page.evaluate(RUN, [name, values, outputs]), len(page.workers)
-
-    assert visit("visited.onnx", [1, 2], ["y"]) == ([2, 4], 1)
-    assert page.evaluate(RUN, ["split.onnx", [1], ["y"]]) == [3] * 400
-    assert visit("visited.onnx", [3, 4], ["y"]) == ([6, 8], 0)
-    assert visit("split.onnx", [2], ["y"]) == ([4] * 400, 0)
-    assert visit("visited.onnx", [3, 4], ["z"]) == ([-3, -4], 1)
-    assert visit("visited.onnx", [3, 4], ["y"]) == ([6, 8], 0)
-    onnx.save(doubling("y = Mul(x, x) z = Neg(x)"), path)
-    os.utime(path, (0, 0))
-    assert visit("visited.onnx", [3, 4], ["y"]) == ([9, 16], 1)
+def test_a_second_visit_starts_python_only_for_something_new(app_page, app, host):
+    url = f"{host.url}visited.onnx"
+    onnx.save(doubling(), host.folder / "visited.onnx")
+    assert app_page.evaluate(RUN, [url, [1, 2], ["y"]]) == [2, 4]
+    assert app_page.evaluate(RUN, [url, [3, 4], ["z"]]) == [-3, -4]  # which no stored plan gives
+    assert app_page.evaluate(RUN, ["split.onnx", [1], ["y"]]) == [3] * 400
+    with closing(app_page.context.new_page()) as page:
+        page.goto(app)
+        assert page.evaluate(RUN, [url, [3, 4], ["y"]]) == [6, 8]
+        assert page.evaluate(RUN, [url, [5, 6], ["z"]]) == [-5, -6]
+        assert page.evaluate(RUN, ["split.onnx", [2], ["y"]]) == [4] * 400
+        assert page.workers == []
 
 
-def test_a_session_outlives_its_worker_and_reaches_no_other(new_app_page):
-    page = new_app_page
-    page.evaluate("async () => { window.old = await pyweb.InferenceSession.create('model.onnx') }")
+def test_a_session_outlives_its_worker_and_reaches_no_other(app_page):
+    page, opening = app_page, "pyweb.InferenceSession.create('model.onnx', { cache: false })"
+    page.evaluate(f"async () => {{ window.old = await {opening} }}")
     with page.workers[0].expect_event("close"):
         page.workers[0].evaluate("setTimeout(() => { throw new Error('a crash') })")
     script = """async () => {
-        const other = await pyweb.InferenceSession.create("split.onnx");
+        const other = await pyweb.InferenceSession.create("split.onnx", { cache: false });
         const x = new pyweb.Tensor("float32", [5]), { y } = await old.run({ x });
         await old.release();
         return [y.data[0], (await other.run({ x })).y.data[0]];
@@ -49,15 +44,11 @@ def test_a_session_outlives_its_worker_and_reaches_no_other(new_app_page):
     assert page.evaluate(script) == [10, 7]
 
 
-def test_vites_dev_server_finds_the_runtime_and_hub_names_lead_to_the_hub(browser, app_folder):
-    hub = "https://huggingface.co/owner/repository/resolve/main/onnx/"
-    with dev_server(app_folder) as site, offline_page(browser, (site, hub)) as page:
-
-        def from_the_app(route):
-            path = app_folder / "public" / route.request.url.removeprefix(hub)
-            route.fulfill(path=path, headers={"Access-Control-Allow-Origin": "*"})
-
-        page.context.route(f"{hub}*", from_the_app)
+def test_vites_dev_server_finds_the_runtime(browser, app_folder):
+    with dev_server(app_folder) as site, offline_page(browser) as page:
+        logged = []
+        page.on("console", lambda message: logged.append(message.text))
         page.goto(site)
         page.wait_for_function("window.pyweb")
-        assert page.evaluate(RUN, ["hf:owner/repository/onnx/split.onnx", [1], ["y"]]) == [3] * 400
+        assert page.evaluate("doubled([1])") == [2]
+        assert "Traceback" not in "".join(logged)

@@ -13,6 +13,7 @@ from pyweb.host.browsers import python_page
 from pyweb.host.site.pins import wheels
 
 from tests.executor.test_holding_up import ENDLESS
+from tests.browser.unreliable import CORS
 from tests.graphs import assert_close, model_of, noise, reference
 
 pytestmark = pytest.mark.xdist_group("pyodide")
@@ -63,7 +64,6 @@ def page(request, browser, runtime_site, tmp_path, server):
         request.addfinalizer(opened.close)
     else:
         opened = request.getfixturevalue("shared_page")
-        opened.context.set_offline(False)
         opened.evaluate("caches.delete('pyweb-models-v1')")
     onnx.save(chain(2), tmp_path / "model.onnx")
     python(opened, f"import gc, js, numpy as np, pyweb; files = '{server}'")
@@ -248,21 +248,35 @@ def test_weights_stream_past_the_heap(page, tmp_path, external):
     assert page.evaluate(heap) - before < 40 * 4 * 2**20 / 4
 
 
-def test_a_model_is_downloaded_once_until_it_changes(page, tmp_path):
-    load = """
+def test_a_model_is_downloaded_once_until_it_changes(page, host):
+    host.headers["Access-Control-Expose-Headers"] = "ETag"
+    load = f"""
         seen = []
-        session = await create(files + "/model.onnx", progress=lambda *now: seen.append(now[1:]))
+        session = await create("{host.url}model.onnx", progress=lambda *now: seen.append(now[1:]))
         str(seen[-1:])
     """
-    size = (tmp_path / "model.onnx").stat().st_size
+    size = (host.folder / "model.onnx").stat().st_size
     assert python(page, load) == str([(size, size)])
     assert python(page, load) == "[]"
-    onnx.save(chain(3), tmp_path / "model.onnx")
-    assert python(page, load) != "[]"
-    page.context.set_offline(True)
-    assert python(page, load) == "[]"
+    onnx.save(chain(2, seed=5), host.folder / "model.onnx")
+    assert python(page, load) == str([(size, size)])
+    host.go_offline()
+    with page.expect_console_message(lambda x: "uses the browser's stored copy" in x.text):
+        assert python(page, load) == "[]"
     got = output_of(page, "await session.run_async(None, x)")
-    assert_close([got], reference(chain(3), {"t0": X}))
+    assert_close([got], reference(chain(2, seed=5), {"t0": X}))
+
+
+def test_a_model_that_the_first_release_stored_opens_offline(page, host):
+    store = """async url => {
+        const response = await fetch(url), { headers } = response;
+        const cache = await caches.open("pyweb-models-v1");
+        await cache.put(url, new Response(await response.blob(), { headers }));
+    }"""
+    page.evaluate(store, f"{host.url}model.onnx")
+    host.go_offline()
+    got = output_of(page, f"await (await create('{host.url}model.onnx')).run_async(None, x)")
+    assert_close([got], reference(chain(2), {"t0": X}))
 
 
 def test_broken_downloads_are_named_and_not_cached(page, tmp_path):
@@ -288,9 +302,16 @@ def test_broken_downloads_are_named_and_not_cached(page, tmp_path):
 
 
 def test_a_hub_name_leads_to_the_hub(page, tmp_path):
-    url = "https://huggingface.co/owner/repository/resolve/main/onnx/model.onnx"
-    served = {"path": tmp_path / "model.onnx", "headers": {"Access-Control-Allow-Origin": "*"}}
-    with page.route(url, lambda route: route.fulfill(**served)):
+    answers = {
+        "api/models/owner/repository/revision/main": {"json": {"sha": "c" * 40}},
+        f"owner/repository/resolve/{'c' * 40}/onnx/model.onnx": {"path": tmp_path / "model.onnx"},
+    }
+
+    def hub(route):
+        answer = answers[route.request.url.removeprefix("https://huggingface.co/")]
+        route.fulfill(**answer, headers=CORS)
+
+    with page.route("https://huggingface.co/**", hub):
         python(page, "session = await create('hf:owner/repository/onnx/model.onnx')")
     assert_close(
         [output_of(page, "await session.run_async(None, x)")], reference(chain(2), {"t0": X})

@@ -103,7 +103,7 @@ def build(folder):
 
 def perform(browser, site, task, *, device=None, runs=1):
     """Returns a task's result, and the seconds of each run. The first includes loading."""
-    with offline_page(browser, site) as page:
+    with offline_page(browser) as page:
         page.goto(site)
         page.wait_for_function("!!window.perform")
         return page.evaluate("(given) => perform(...given)", [task, device, runs])

@@ -17,7 +17,7 @@ export interface SessionOptions {
   onProgress?: (url: string, loaded: number, total: number | undefined) => void;
   /** Cancels `create`. */
   signal?: AbortSignal;
-  /** Whether the browser's cache keeps plans and packed weights. The default is true. */
+  /** Whether the browser's cache keeps the model and its plans. The default is true. */
   cache?: boolean;
   /**
    * Where outputs stay: one place for all, or a place for each name.

@@ -141,6 +141,11 @@ export class Session<I = Inputs, O = Outputs> {
     return gpu && { name: gpu.name, isSoftware: gpu.isSoftware };
   }
 
+  /** Whether this is the browser's stored copy of the model, because its server is unreachable. */
+  get isOfflineCopy(): boolean {
+    return Boolean(this.executor.model.isOfflineCopy);
+  }
+
   get stats(): Stats {
     return { ...this.executor.counts, gpuBytes: this.executor.replayer?.memory.bytes ?? 0 };
   }

@@ -29,6 +29,7 @@ export interface Request {
   entries: [string, string][];
   freeDimensions: [string, number][];
   rewrites: boolean;
+  usesCache: boolean;
   target?: { adapter: string; isSoftware: boolean; maxBinding: number; features: string[] };
 }
 
@@ -50,6 +51,7 @@ function requestFor(model: string | Blob, options: SessionOptions, device?: Devi
     entries,
     freeDimensions: Object.entries(options.freeDimensionOverrides ?? {}),
     rewrites: options.graphOptimizationLevel !== "disabled",
+    usesCache: options.cache !== false,
     target: device && ({ adapter, isSoftware, maxBinding, features } as Request["target"]),
   };
 }
@@ -58,7 +60,7 @@ function requestFor(model: string | Blob, options: SessionOptions, device?: Devi
 export function compiledModel(file: string | Blob, options: SessionOptions) {
   return async (device?: Device, signal?: AbortSignal): Promise<Model> => {
     const request = requestFor(file, options, device);
-    const store = await PlanStore.open(request, options.cache !== false && Boolean(device));
+    const store = await PlanStore.open(request, request.usesCache && Boolean(device));
     const model = new CompiledModel(request, store, options.device ? onPage : toWorker, options);
     if (!store.content.interface) await abortable(model.start(), signal, () => model.release());
     return Object.assign(model, store.content.interface!);
@@ -80,6 +82,7 @@ function abortable(work: Promise<void>, signal: AbortSignal | undefined, cleanUp
 
 class CompiledModel implements Python {
   readonly python = this;
+  isOfflineCopy: boolean;
   #handle?: Handle;
   #hasChanged = false;
   #plans = new Map<string, Plan[]>();
@@ -95,13 +98,15 @@ class CompiledModel implements Python {
     const { plans, entries, decoder } = store.content;
     for (const text of plans) this.#add(text);
     [this.#entries, this.#decoder] = [new Map(entries), decoder];
+    this.isOfflineCopy = store.isOffline;
   }
 
   async start(): Promise<void> {
     const handle = new Handle(this.channel);
-    const opened: Interface = JSON.parse(
+    const { isOffline, ...opened }: Interface & { isOffline: boolean } = JSON.parse(
       await handle.call("open", this.request, this.options.onProgress),
     );
+    this.isOfflineCopy = isOffline;
     [this.#handle, this.#decoder] = [handle, undefined];
     this.#plans.clear();
     this.#entries.clear();

@@ -1,5 +1,6 @@
 // Downloads the files of an export, checks them against their hashes, and keeps them by hash.
 
+import { sha256 } from "../../../pyweb/sources/browser.js";
 import { warn } from "../env.js";
 import { ModelError } from "../errors.js";
 
@@ -20,11 +21,6 @@ export function absolute(name: string | URL): string {
   );
   if (globalThis.location) return new URL(onHub, location.href).href;
   return /^\w\w+:/.test(onHub) ? onHub : node!.getBuiltinModule!("url").pathToFileURL(onHub).href;
-}
-
-export async function sha256(data: BufferSource): Promise<string> {
-  const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", data));
-  return Array.from(digest, (byte) => byte.toString(16).padStart(2, "0")).join("");
 }
 
 /** Storage may be absent, forbidden or full. A model then still loads, only not from there. */

@@ -50,6 +50,8 @@ export interface Model {
   usual?: { all: Plan[]; first: Plan[] };
   /** The inputs whose elements choose the plan, so that the host needs them. */
   deciding?: string[];
+  /** Whether this is the browser's stored copy, because its server cannot be reached. */
+  isOfflineCopy?: boolean;
   /** Is absent for an export. */
   python?: Python;
 

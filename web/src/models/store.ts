@@ -3,10 +3,10 @@
 // Each model has a cache, whose name holds the format's version, pyweb's build, and a hash of the
 // model, its options and the adapter. A cache of another build is never read.
 
-import { isCurrent } from "../../../pyweb/sources/browser.js";
+import { contentHash, currentVersion, Offline, sha256 } from "../../../pyweb/sources/browser.js";
 import { warn } from "../env.js";
 import type { Request } from "./compiled.js";
-import { sha256, tryStorage } from "./files.js";
+import { tryStorage } from "./files.js";
 import type { Decoder, ValueInfo } from "./model.js";
 
 declare const BUILD: string;
@@ -14,14 +14,13 @@ declare const BUILD: string;
 const PREFIX = "pyweb-plans-v1 ";
 const MOST_MODELS = 16;
 const MOST_PLANS = 128;
-const HASHED_AT_ONCE = 2 ** 26; // bytes
 
 export interface Interface {
   inputs: ValueInfo[];
   outputs: ValueInfo[];
   overridable: ValueInfo[];
-  /** Each URL that was downloaded, with the headers that tell its version. */
-  downloads: [url: string, [string, string][]][];
+  /** The files that were downloaded. `mayStore` is false if their server has said "no-store". */
+  downloads: { url: string; version: string; mayStore: boolean }[];
 }
 
 interface Content {
@@ -31,15 +30,8 @@ interface Content {
   plans: string[];
 }
 
-/** Returns what identifies a file: its URL, or the hashes of its content. */
-async function identity(file: string | Blob): Promise<string | string[]> {
-  if (typeof file === "string") return file;
-  const hashes = [];
-  for (let start = 0; start < file.size; start += HASHED_AT_ONCE) {
-    hashes.push(await sha256(await file.slice(start, start + HASHED_AT_ONCE).arrayBuffer()));
-  }
-  return hashes;
-}
+/** Returns what identifies a file: its URL, or the hash of its content. */
+const identity = (file: string | Blob) => (typeof file === "string" ? file : contentHash(file));
 
 async function nameFor({ model, externalData, ...settings }: Request): Promise<string> {
   const tuning = new Map(settings.entries).get("pyweb.tuning_file");
@@ -55,20 +47,29 @@ export class PlanStore {
   content: Content = { entries: [], plans: [] };
   /** Settles when all that has been added is stored. */
   written: Promise<unknown> = Promise.resolve();
+  /** Whether the content is used unchecked, because a server cannot be reached. */
+  isOffline = false;
   #cache?: Cache;
 
   private constructor(private readonly name?: string) {}
 
-  /** Returns the store for a model. It is empty if a file has changed on its server. */
+  /** Returns the store for a model. It is empty if a file has changed or gone on its server. */
   static async open(request: Request, isWanted: boolean): Promise<PlanStore> {
     const store = new PlanStore(isWanted ? await tryStorage(() => nameFor(request)) : undefined);
     await tryStorage(async () => {
       if (!store.name || !(await caches.has(store.name))) return;
       const cache = await caches.open(store.name);
       const content: Content = await (await cache.match(keyOf("index")))!.json();
-      const checks = content.interface!.downloads.map(([url, x]) => isCurrent(url, new Headers(x)));
-      if ((await Promise.all(checks)).every(Boolean))
-        [store.content, store.#cache] = [content, cache];
+      const checks = content.interface!.downloads.map(async ({ url, version }) => {
+        try {
+          return (await currentVersion(url)) === version ? "current" : "stale";
+        } catch (error) {
+          return error instanceof Offline ? "offline" : "stale";
+        }
+      });
+      const states = await Promise.all(checks);
+      if (states.includes("stale")) return;
+      [store.content, store.#cache, store.isOffline] = [content, cache, states.includes("offline")];
     });
     return store;
   }
@@ -82,7 +83,7 @@ export class PlanStore {
       const own = (await caches.keys()).filter((x) => x.startsWith(PREFIX) && x !== this.name);
       const kept = own.filter((x) => x.startsWith(`${PREFIX}${BUILD} `)).slice(1 - MOST_MODELS);
       for (const name of [this.name, ...own]) if (!kept.includes(name)) await caches.delete(name);
-      return caches.open(this.name);
+      if (opened.downloads.every((file) => file.mayStore)) return caches.open(this.name);
     });
     this.add({});
   }
