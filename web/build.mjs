@@ -14,7 +14,9 @@ const here = (path) => fileURLToPath(new URL(path, import.meta.url));
 function compilerHash() {
   const hash = createHash("sha256");
   for (const folder of [here("../pyweb/"), here("../shaders/")]) {
-    const names = readdirSync(folder, { recursive: true }).filter((x) => /\.(py|wgsl)$/.test(x));
+    const names = readdirSync(folder, { recursive: true }).filter((x) =>
+      /\.(py|wgsl|json)$/.test(x),
+    );
     for (const name of names.sort()) hash.update(readFileSync(folder + name));
   }
   return hash.digest("hex").slice(0, 16);

@@ -19,7 +19,7 @@ from .pins import PINS, unpack_npm, wheels
 _PYODIDE_FILES = ["pyodide.mjs", "pyodide.asm.mjs", "pyodide.asm.wasm", "python_stdlib.zip"]
 _LOCK = "pyodide-lock.json"
 _CDN = f"https://cdn.jsdelivr.net/pyodide/v{PINS['npm']['pyodide'][0]}/full/"
-_SHIPPED_SUFFIXES = {".py", ".js", ".wgsl", ".typed"}
+_SHIPPED_SUFFIXES = {".py", ".js", ".json", ".wgsl", ".typed"}
 
 
 def write_runtime(

@@ -216,7 +216,13 @@ class _Pieces:
 async def _export(model: _Model, request: Any) -> Any:
     exporter, file = await Exporter.create(model.source, model.options), _Pieces()
     with zipfile.ZipFile(file, "w") as archive:
-        await exporter.write_async(archive.writestr, samples=lambda: [model.feeds(request)])
+
+        def write(name: str, data: bytes) -> None:
+            # Files are named by their content, so both families' plans may be one file.
+            if name not in archive.namelist():
+                archive.writestr(name, data)
+
+        await exporter.write_async(write, samples=lambda: [model.feeds(request)])
     return file.pieces
 
 

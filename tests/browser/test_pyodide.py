@@ -12,8 +12,8 @@ from playwright.sync_api import Error
 from pyweb.host.browsers import python_page
 from pyweb.host.site.pins import wheels
 
-from tests.executor.test_holding_up import ENDLESS
 from tests.browser.unreliable import CORS
+from tests.executor.test_holding_up import ENDLESS
 from tests.graphs import assert_close, model_of, noise, reference
 
 pytestmark = pytest.mark.xdist_group("pyodide")

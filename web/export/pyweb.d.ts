@@ -193,7 +193,7 @@ export interface SessionOptions {
     onProgress?: (url: string, loaded: number, total: number | undefined) => void;
     /** Cancels `create`. */
     signal?: AbortSignal;
-    /** Whether the browser's cache keeps plans and packed weights. The default is true. */
+    /** Whether the browser's cache keeps the model and its plans. The default is true. */
     cache?: boolean;
     /**
      * Where outputs stay: one place for all, or a place for each name.
@@ -322,6 +322,8 @@ export declare class Session<I = Inputs, O = Outputs> {
         name: string;
         isSoftware: boolean;
     } | undefined;
+    /** Whether this is the browser's stored copy of the model, because its server is unreachable. */
+    get isOfflineCopy(): boolean;
     get stats(): Stats;
     /** Returns the outputs that `fetches` names, or all. Runs that overlap are queued. */
     run(feeds: I, options?: RunOptions): Promise<O>;
