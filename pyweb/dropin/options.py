@@ -1,61 +1,53 @@
-"""Reads the real onnxruntime's options as pyweb's."""
+"""Reads the real onnxruntime's options as pyweb's. A setting that pyweb lacks is refused."""
 
-import contextlib
+import functools
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from pyweb._waiting import block
+from pyweb.api.foreign_entries import DECISIVE, refuse_if_decisive
 from pyweb.api.options import KEYS, GraphOptimizationLevel, RunOptions, SessionOptions
-from pyweb.api.values import OrtValue
+from pyweb.dropin import probes
 from pyweb.dropin.patching import replace_attribute
+from pyweb.dropin.values import own_value
 from pyweb.errors import UnsupportedError
+from pyweb.sources.source import Source
 
 # onnxruntime does not tell what these were given, so their calls are noted as they happen.
-_NOTED = {
-    "SessionOptions": (
-        "add_free_dimension_override_by_name",
-        "add_free_dimension_override_by_denotation",
-        "add_initializer",
-        "add_external_initializers",
-        "add_external_initializers_from_files_in_memory",
-    ),
-    "RunOptions": ("add_active_adapter",),
-}
-_calls: WeakKeyDictionary[Any, list[tuple[str, tuple[Any, ...]]]] = WeakKeyDictionary()
+_NOTED = (
+    "add_free_dimension_override_by_name",
+    "add_free_dimension_override_by_denotation",
+    "add_initializer",
+    "add_external_initializers",
+    "add_external_initializers_from_files_in_memory",
+    "register_custom_ops_library",
+)
+# It holds only the options that were made since `install`, whose every call is therefore known.
+_calls: WeakKeyDictionary[Any, list[tuple[str, list[Any]]]] = WeakKeyDictionary()
 
 
 def note_calls(onnxruntime: ModuleType, changes: ExitStack) -> None:
     def noting(name: str, method: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(method)
         def call(options: Any, *arguments: Any) -> None:
             method(options, *arguments)
-            _calls.setdefault(options, []).append((name, arguments))
+            if name == "__init__":
+                _calls[options] = []
+            elif options in _calls:
+                _calls[options].append((name, [x[:] if type(x) is list else x for x in arguments]))
 
         return call
 
-    for class_name, names in _NOTED.items():
-        owner = getattr(onnxruntime, class_name)
-        for name in names & vars(owner).keys():
-            replace_attribute(owner, name, noting(name, getattr(owner, name)), changes)
+    owner = onnxruntime.SessionOptions
+    for name in {"__init__", *_NOTED} & vars(owner).keys():
+        replace_attribute(owner, name, noting(name, getattr(owner, name)), changes)
+    changes.callback(_calls.clear)
 
 
-def own_value(value: Any) -> Any:
-    """Returns onnxruntime's `OrtValue`s as arrays, also within a list."""
-    if isinstance(value, list):
-        return list(map(own_value, value))
-    is_theirs = type(value).__name__ == "OrtValue" and not isinstance(value, OrtValue)
-    return value.numpy() if is_theirs else value
-
-
-def _replay(theirs: Any, own: object) -> None:
-    for name, arguments in _calls.get(theirs, ()):
-        if not hasattr(own, name):
-            raise UnsupportedError(f"pyweb has no {name}.")
-        getattr(own, name)(*map(own_value, arguments))
-
-
-def session_options(theirs: Any) -> SessionOptions:
+def session_options(onnxruntime: ModuleType, theirs: Any, model: Source) -> SessionOptions:
     if theirs is None or isinstance(theirs, SessionOptions):
         return theirs or SessionOptions()
     own = SessionOptions(
@@ -65,10 +57,18 @@ def session_options(theirs: Any) -> SessionOptions:
         log_severity_level=theirs.log_severity_level,
         logid=theirs.logid,
     )
-    for key in KEYS:
-        with contextlib.suppress(RuntimeError):  # the key has not been added
-            own.add_session_config_entry(key, theirs.get_session_config_entry(key))
-    _replay(theirs, own)
+    for key in (*KEYS, *DECISIVE):
+        with suppress(RuntimeError):  # the key has not been added
+            value = theirs.get_session_config_entry(key)
+            refuse_if_decisive(key, value)
+            own.add_session_config_entry(key, value)
+    if theirs not in _calls:
+        blob = block(model.fetch())
+        probes.read_overrides(onnxruntime, theirs, block(blob.read(0, blob.size)), into=own)
+    for name, arguments in _calls.get(theirs, ()):
+        if not hasattr(own, name):
+            raise UnsupportedError(f"pyweb has no {name}.")
+        getattr(own, name)(*map(own_value, arguments))
     return own
 
 
@@ -86,10 +86,11 @@ class _Following(RunOptions):
         pass
 
 
-def run_options(theirs: Any) -> RunOptions | None:
+def run_options(onnxruntime: ModuleType, theirs: Any) -> RunOptions | None:
     if theirs is None or isinstance(theirs, RunOptions):
         return theirs
     own = _Following(logid=theirs.logid, log_severity_level=theirs.log_severity_level)
     own.theirs = theirs
-    _replay(theirs, own)
+    if probes.has_adapter(onnxruntime, theirs):
+        raise UnsupportedError("pyweb has no add_active_adapter. Feed the adapter's weights.")
     return own

@@ -14,9 +14,11 @@ from typing import Any
 
 from pyweb.api.device import Device, DeviceLike
 from pyweb.api.providers import WEBGPU
+from pyweb.dropin.binding import served_binding_class
+from pyweb.dropin.opening import Opening, notice
 from pyweb.dropin.options import note_calls
 from pyweb.dropin.patching import replace_attribute
-from pyweb.dropin.served import Opening, Served, bind, notice
+from pyweb.dropin.served import Served
 from pyweb.errors import DeviceError
 
 
@@ -35,16 +37,22 @@ def take_over(
             return real_init(session, *arguments, **keywords)  # type: ignore[no-any-return]
         given = signature.bind(session, *arguments, **keywords).arguments
         del given["self"]
-        opening = Opening(onnxruntime, real_init, given, insists=wanted() != "auto")
+        opening = Opening(
+            onnxruntime=onnxruntime, real_init=real_init, given=given, device=wanted()
+        )
         if reason := "" if opening.insists else _lack_of_hardware():
             notice(f"onnxruntime runs all models, because {reason}")
-        elif own := opening.on_pyweb(wanted()):
+        elif own := opening.on_pyweb():
             session.__class__ = _served_class(session.__class__, real)
             return session._serve(own, opening)  # type: ignore[no-any-return]
         opening.on_onnxruntime(session)
 
     def init_binding(binding: Any, session: Any) -> None:
-        (bind if isinstance(session, Served) else real_init_binding)(binding, session)
+        if isinstance(session, Served):
+            binding.__class__ = served_binding_class(onnxruntime.IOBinding)
+            binding.__init__(session)
+        else:
+            real_init_binding(binding, session)
 
     def providers() -> list[str]:
         return list(dict.fromkeys([*real_providers(), WEBGPU]))

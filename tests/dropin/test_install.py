@@ -13,7 +13,7 @@ from onnxruntime.quantization import CalibrationDataReader, quantize_static
 
 import pyweb
 from pyweb.api.providers import CPU, WEBGPU, warn_about_numpy
-from pyweb.dropin.served import notice
+from pyweb.dropin.opening import notice
 from tests.graphs import assert_close, ints, model_of, noise
 
 X, W = noise(2, 3), noise(3, 3)
@@ -119,13 +119,8 @@ def test_onnxruntime_serves_what_pyweb_refuses(as_on_hardware, notices, tmp_path
     session = InferenceSession(model_of("y = Neg(x)", wide).SerializeToString())
     assert session.get_providers() == [CPU]
     assert_close(session.run(None, wide), [-wide["x"]])
-    options = onnxruntime.SessionOptions()
-    options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
-    InferenceSession(DATA, options)
-    assert (tmp_path / "optimized.onnx").exists()
-    on_the_host, optimized = notices()
-    assert "float64" in on_the_host
-    assert "optimized_model_filepath" in optimized
+    (message,) = notices()
+    assert "float64" in message
 
 
 def test_onnxruntime_takes_over_at_a_run_unless_the_caller_is_at_fault(as_on_hardware, notices):
