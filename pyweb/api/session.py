@@ -130,7 +130,8 @@ class InferenceSession:
         """Pickles the source and the options. The copy of a `Device` is the default device."""
         engine, device = self._engine, self._wanted
         device = "webgpu" if isinstance(device, Device) else device
-        return engine.source.origin, self._options, *self._providers, device, engine.settings.strict
+        model = block(engine.source.current_origin())
+        return model, self._options, *self._providers, device, engine.settings.strict
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         model, options, providers, provider_options, device, strict = state
@@ -346,7 +347,7 @@ class InferenceSession:
         """Libraries read this and `_model_bytes` of onnxruntime's sessions."""
         source = self._engine.source
         files = source.files()
-        if isinstance(source.origin, bytes):
+        if isinstance(source.origin, bytes | tuple):
             return None
         return str(files[0].path if files else source.origin)
 

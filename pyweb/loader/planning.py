@@ -70,7 +70,6 @@ class Planner:
             self.supplier.announce("")
 
     def _build(self, name: str, values: Mapping[str, Any]) -> Plan:
-        self.supplier.check()
         function = self.names.callees[name].trace(values)
         plan = compile(function, self.target)
         if self.strict:

@@ -55,7 +55,6 @@ class Export:
             raise UnsupportedError(f"{source.name} is an export, which runs only on WebGPU.")
 
         async def read(location: str | None) -> memoryview:
-            source.check()
             blob = await source.fetch(location)
             return await blob.read(0, blob.size)
 
@@ -68,6 +67,10 @@ class Export:
                 software=target.software, features=target.features, adapter=adapter
             )
             export = Export(source, files, manifest, plans)
+            used = {x.name for plan in plans for stage in plan.gpu_stages for x in stage.weights}
+            for shard in manifest["shards"]:  # now, since a later export would remove them
+                if any(name in used for name, _, _ in shard["parts"]):
+                    await source.fetch(shard["file"])
         await source.conclude(valid=True)
         return export
 

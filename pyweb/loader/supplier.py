@@ -32,7 +32,6 @@ class GraphSupplier:
         self._stages: WeakKeyDictionary[HostStage, list[Tensor]] = WeakKeyDictionary()
 
     async def pieces(self, weight: Weight) -> AsyncIterator[memoryview]:
-        self.check()
         tensor = self._tensors(weight.recipe)[-1]
         async for piece in _pieces(tensor):
             if weight.bits < 8:
@@ -42,7 +41,6 @@ class GraphSupplier:
                 self._source.release()  # the pages of the file that have been read
 
     async def array(self, weight: Weight) -> Array:
-        self.check()
         tensor = self._tensors(weight.recipe)[-1]
         is_at_hand = isinstance(tensor.op, p.Constant)
         return np.array(evaluate([tensor])[0] if is_at_hand else await _computed(tensor), order="C")
@@ -50,11 +48,6 @@ class GraphSupplier:
     def announce(self, text: str) -> None:
         if self._source:
             self._source.announce(text)
-
-    def check(self) -> None:
-        """Raises if the weights' files have changed since they were opened."""
-        if self._source:
-            self._source.check()
 
     async def constants_of(self, plans: Iterable[Plan]) -> dict[str, bytes]:
         """Returns the bytes of the plans' constant stages, by the names of their weights."""
@@ -69,7 +62,6 @@ class GraphSupplier:
         return None if is_deferred else np.asarray(evaluate(tensors[-1:])[0])
 
     async def compute(self, stage: HostStage, arrays: Mapping[int, Any]) -> list[Array]:
-        self.check()
         if stage not in self._stages:
             self._stages[stage] = self._tensors(stage.instructions)
         tensors = self._stages[stage]

@@ -42,9 +42,6 @@ class Source(ABC):
     def announce(self, text: str) -> None:  # noqa: B027
         """Learns what slow work its session is doing, and with "" that this has ended."""
 
-    def check(self) -> None:  # noqa: B027
-        """Does nothing."""
-
     def release(self) -> None:
         """Gives back the memory that reading the mapped files has taken."""
         for blob in self._blobs.values():

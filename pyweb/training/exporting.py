@@ -46,7 +46,6 @@ async def export(
         )
         weights[adapter.weight] = base + (change.T if is_transposed else change)
     typed = {name: dtypes.of(originals[name].dtype).encode(x) for name, x in weights.items()}
-    source.check()
     model, data = await writer.rewritten(source, typed | scales, added, location=data_path.name)
     with replacing(path) as file:
         await writer.write(file, model)

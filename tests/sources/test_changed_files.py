@@ -2,10 +2,13 @@
 
 import errno
 import os
+import pickle
+import shutil
 
 import numpy as np
 import onnx
 import pytest
+from pyweb.host.cli import main
 
 from pyweb.sources import blob
 from tests.graphs import model_of, session_of
@@ -52,6 +55,27 @@ def test_a_session_keeps_its_model(tmp_path, how, options, device):
     session = session_of(files[0], device=device)
     change(how, files, tmp_path, **options)
     assert factors(session) == factors(session, options.get("size", SIZE)) == [2]
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+def test_a_pickle_holds_the_model_only_once_its_files_have_changed(tmp_path, is_external):
+    files = save(tmp_path / "old/model.onnx", 2, is_external=is_external)
+    session = session_of(files[0])
+    assert len(pickle.dumps(session)) < SIZE
+    change("replaced", files, tmp_path, is_external=is_external)
+    for _ in range(2):
+        session = pickle.loads(pickle.dumps(session))
+        assert factors(session) == [2]
+
+
+def test_a_session_keeps_its_export(tmp_path):
+    model, *_ = save(tmp_path / "old/model.onnx", 2)
+    assert (
+        main(["export", str(model), "-o", str(tmp_path / "out"), "--dim=n=1:1", "--no-check"]) == 0
+    )
+    session = session_of(tmp_path / "out/model.json")
+    shutil.rmtree(tmp_path / "out")
+    assert factors(session) == [2]
 
 
 def test_without_room_for_a_copy_the_model_is_kept_in_memory(tmp_path, monkeypatch, caplog):
