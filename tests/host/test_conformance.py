@@ -1,6 +1,7 @@
 """ONNX's node cases on the desktop, and the command that reports on them."""
 
 import re
+import shutil
 from collections import Counter
 from datetime import date
 from fnmatch import filter as matching
@@ -15,6 +16,8 @@ from pyweb.host.conformance.judge import EXCEPTIONS, known_reason
 
 from tests import operator_docs
 from tests.graphs import model_of, noise
+
+LFS = "version https://git-lfs.github.com/spec/v1\n"
 
 
 def test_node_cases_on_the_gpu_and_the_page_that_reports_them():
@@ -84,6 +87,32 @@ def test_a_failure_is_located_and_stops_no_other_case(tmp_path, monkeypatch, cap
     assert date.today().isoformat() in report
     for part in ("test_data_set_1", "y", "4.5"):
         assert all(re.search(rf"\b{part}\b", text) for text in (printed, report))
+
+
+def test_every_model_without_readable_data_fails_and_names_the_file(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    x, data = noise(3), "test_data_set_0"
+    faults = {
+        "bare": (lambda at: shutil.rmtree(at / data), "model.onnx has no test_data_set_"),
+        "zoo": (lambda at: (at / data).rename(at / "test_data_0"), "test_data_0"),
+        "no model": (lambda at: (at / "model.onnx").unlink(), "needs one .onnx file"),
+        "no output": (lambda at: (at / data / "output_0.pb").unlink(), f"{data} has 0 output_"),
+        "empty model": (lambda at: (at / "model.onnx").write_text(""), "model.onnx cannot"),
+        "empty": (lambda at: (at / data / "input_0.pb").write_text(""), f"{data}/input_0.pb"),
+        "pointer": (lambda at: (at / data / "output_0.pb").write_text(LFS), f"{data}/output_0.pb"),
+        "settings": (lambda at: (at / "data.json").write_text("[]"), "data.json cannot"),
+    }
+    for name in (*faults, "../elsewhere"):
+        write_case(tmp_path / "mine" / name, model_of("y = Neg(x)", {"x": x}), (x, -x))
+    (tmp_path / "mine/linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "mine/loop").symlink_to(tmp_path / "mine")
+    for name, (damage, _) in faults.items():
+        damage(tmp_path / "mine" / name)
+    assert main(["conformance", "mine"]) == main(["conformance", "mine/bare"]) == 1
+    printed = capsys.readouterr().out
+    assert "1 passed" in printed
+    for name, (_, message) in faults.items():
+        assert re.search(f"FAILED mine/{name}: .*{message}", printed), name
 
 
 @pytest.mark.models
