@@ -91,7 +91,20 @@ class BoundStage:
             write(self.buffers.gpu, self.uniforms.buffer, self.uniform_words(registers))
         indices = range(len(self.stage.dispatches))
         created = 0 if has_buffers else sum(self._bind(index, places) for index in indices)
-        launches = [
+        launches = self.launches(registers)
+        if last and has_buffers and last.launches == launches:
+            self._recorded = last._replace(registers=registers)
+        else:
+            (commands,) = self.commands([launches])
+            recording = self.buffers.gpu.record(cut(commands))
+            self._recorded = Recorded(
+                registers, own, launches, commands=commands, recording=recording
+            )
+        return self._recorded, created
+
+    def launches(self, registers: Sequence[int]) -> list[Launch]:
+        """Returns how each dispatch is run at these sizes."""
+        return [
             launch_of(
                 registers[x.workgroups],
                 1 if x.passes is None else registers[x.passes],
@@ -100,18 +113,14 @@ class BoundStage:
             )
             for x in self.stage.dispatches
         ]
-        if last and has_buffers and last.launches == launches:
-            self._recorded = last._replace(registers=registers)
-        else:
-            self._count_to(
-                max((max(x.passes, x.firsts[-1] // BLOCK + 1) for x in launches), default=0)
-            )
-            commands = [y for index, x in enumerate(launches) for y in self._commands(index, x)]
-            recording = self.buffers.gpu.record(cut(commands))
-            self._recorded = Recorded(
-                registers, own, launches, commands=commands, recording=recording
-            )
-        return self._recorded, created
+
+    def commands(self, runs: Sequence[Sequence[Launch]]) -> list[list[Command | Copy]]:
+        """Returns the commands for each list of launches, on the buffers that were bound last."""
+        counts = (max(x.passes, x.firsts[-1] // BLOCK + 1) for run in runs for x in run)
+        self._count_to(max(counts, default=0))
+        return [
+            [y for index, x in enumerate(run) for y in self._commands(index, x)] for run in runs
+        ]
 
     def uniform_words(self, registers: list[int]) -> Array:
         words = np.array([value % 2**32 for value in registers] + [0], np.uint32)

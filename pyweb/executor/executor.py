@@ -14,7 +14,7 @@ from pyweb.executor import sequences, transfer
 from pyweb.executor.arrays import DeviceArray, memory_of
 from pyweb.executor.plan_cache import Match, PlanCache
 from pyweb.executor.programs import ProgramCache
-from pyweb.executor.repeat import Repetition, SteadyBody, registers_by_turn, steady_body
+from pyweb.executor.repeat import Repetition, SteadyBody, next_iterations, steady_body
 from pyweb.executor.replay import Counts, Replayer
 from pyweb.executor.supplier import Supplier
 from pyweb.executor.timing import Timing
@@ -269,7 +269,7 @@ class _Run:
             return await self._loop(exit, arrays)
         try:
             if isinstance(exit, schema.Jump):
-                return self._jump(exit.operation, *_resolve(exit.values, arrays))
+                return await self._jump(exit.operation, *_resolve(exit.values, arrays))
             arguments = _resolve(exit.arguments, arrays)
             await self._read_lists(arguments)
             return await self._executor.supplier.call(exit.work, arguments)
@@ -277,11 +277,11 @@ class _Run:
             kind = type(error) if isinstance(error, Error) else InputError
             raise kind(f"{exit.node}: {error}.") from error
 
-    def _jump(self, operation: str, *values: Any) -> list[Any]:
+    async def _jump(self, operation: str, *values: Any) -> list[Any]:
         if operation == "at":
             return [sequences.item_at(values[0], values[1].item())]
         if operation == "pack":
-            items, axis, new_axis = values
+            items, (axis, new_axis) = await sequences.joinable(values[0]), values[1:]
             return sequences.pack(
                 items, axis.item(), new_axis=new_axis.item(), buffers=self._buffers
             )
@@ -290,12 +290,9 @@ class _Run:
     async def _read_lists(self, values: list[Any]) -> None:
         """Brings to the host the items of sequences, which a plan of any length cannot."""
         for items in values:
-            if isinstance(items, list) and (
-                on_gpu := [x for x in items if isinstance(x, DeviceArray)]
-            ):
+            if isinstance(items, list) and any(isinstance(x, DeviceArray) for x in items):
                 self._executor.counts.readbacks += 1
-                read = iter(await transfer.download_all(on_gpu))
-                items[:] = [next(read) if isinstance(x, DeviceArray) else x for x in items]
+                items[:] = await transfer.on_host(items)
 
     async def _loop(self, loop: schema.Loop, arrays: dict[int, Any]) -> list[Any]:
         carried, captured = _resolve(loop.carried, arrays), _resolve(loop.captured, arrays)
@@ -308,7 +305,8 @@ class _Run:
             inputs = [np.array(turn, np.int64), going, *carried, *captured]
             values = dict(zip(loop.names, inputs, strict=True))
             match = await self._match(loop.body, values)
-            if repetition := await self._repeat(loop, match, most=count - turn):
+            if repetition := await self._repeat(loop, match, most=count - turn, done=turn):
+                going = np.array(False) if repetition.is_last else going
                 done, blocks = repetition.count, repetition.entries
                 carried = [repetition.carried.get(place, x) for place, x in enumerate(carried)]
             else:
@@ -323,8 +321,10 @@ class _Run:
                 await give_way()
         return [*carried, *[await self._stack(loop, blocks) for blocks in stacks]]
 
-    async def _repeat(self, loop: schema.Loop, match: Match, *, most: int) -> Repetition | None:
-        """Runs the next turns at once, if the body is steady. A profile times them one by one."""
+    async def _repeat(
+        self, loop: schema.Loop, match: Match, *, most: int, done: int
+    ) -> Repetition | None:
+        """Runs the next iterations at once, if the body is steady. A profile times each alone."""
         if not self.replayer or self._controls.timings is not None or most < _FEWEST_REPEATED:
             return None
         if match.plan not in self._bodies:
@@ -335,15 +335,20 @@ class _Run:
                 and not await self._executor.supplier.array(body.condition.weight)
             )
             self._bodies[match.plan] = None if ends else body
-        body = self._bodies[match.plan]
-        turns = registers_by_turn(body, match, most) if body else []
-        if body and len(turns) >= _FEWEST_REPEATED:
-            return await self.replayer.repeat(body, match, turns)
-        return None
+        if not (body := self._bodies[match.plan]):
+            return None
+        limit = self.replayer.buffers.gpu.max_binding
+        iterations = next_iterations(body, match, most=most, done=done, max_binding=limit)
+        if len(iterations) < _FEWEST_REPEATED:
+            return None
+        if not (repetition := await self.replayer.repeat(body, match, iterations)):
+            self._bodies[match.plan] = None  # one by one, only a needed index can fail
+        return repetition
 
     async def _stack(self, loop: schema.Loop, blocks: list[Any]) -> Any:
         if not blocks:
             return None
+        blocks = await sequences.joinable(blocks)
         if (stack := sequences.concatenated(blocks, self._buffers)) is None:
             (stack,) = await self.call(loop.stack, {"entries": blocks})
         return stack

@@ -1,11 +1,14 @@
-"""Records many turns of a loop at once, with no wait and next to no Python for each.
+"""Records many iterations of a loop at once, with no wait and next to no Python for each.
 
-That needs a steady body: one GPU stage that reads nothing back, and keeps the shapes of what it
-carries. Every turn is then the same dispatches on the same buffers, with copies between them: in
-come the turn's uniforms and its number, and out go its entries and the carried values.
+That needs a steady body: one GPU stage that reads nothing back but its condition. Every iteration
+is then the same programs on the same buffers, with copies between them: in come the iteration's
+uniforms and its number, and out go its entries, its condition and the carried values. Sizes may
+change on the way, as those of a state that grows do, for as long as the plan's guards hold.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,13 +19,16 @@ from pyweb.executor.arrays import DeviceArray, Lease
 from pyweb.executor.bound_stage import BoundStage
 from pyweb.executor.buffers import Buffers, padded, write
 from pyweb.executor.plan_cache import Match
-from pyweb.ir.dtypes import Array
+from pyweb.ir.dtypes import BOOL, Array
 from pyweb.plan import schema
 from pyweb.plan.schema import ArrayType, Extended, GpuStage, ListType, Place, Plan, Result
+from pyweb.plan.sizes import Line
 
 # One recording holds at most this much, so that a run can be stopped in between.
 _MOST_DISPATCHES = 8192
-_MOST_OPERATIONS = 2**32
+_MOST_WORK = 2**32  # operations, and bytes of traffic
+# Iterations after the one whose condition ends the loop are wasted, so fewer are risked.
+_MOST_RISKED, _MOST_RISKED_WORK = 64, 2**23
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +38,7 @@ class SteadyBody:
     stage: GpuStage
     turn: int | None  # the array that holds the turn's number, if the body reads it
     condition: schema.ConstantStage | None  # if the body returns a constant, not the one it got
+    computed_condition: Result | None  # if the GPU computes it
     # For each carried value, by its position: its array, if the body reads it, and its successor.
     replaced: dict[int, tuple[int | None, Result]]
     # For each carried sequence, by its position: its list, and what each turn adds.
@@ -41,21 +48,23 @@ class SteadyBody:
 
 def steady_body(loop: schema.Loop, plan: Plan) -> SteadyBody | None:
     """Returns how to repeat a loop's body, if its plan has the form of a steady one."""
-    constants = {x.array: x for x in plan.stages if isinstance(x, schema.ConstantStage)}
+    constants: dict[object, schema.ConstantStage] = {
+        x.array: x for x in plan.stages if isinstance(x, schema.ConstantStage)
+    }
     has_one_stage = len(plan.gpu_stages) == len(plan.stages) - len(constants) == 1
     if not isinstance(plan.exit, schema.Return) or not has_one_stage:
         return None
     (stage,) = plan.gpu_stages
-    if any(x.is_read for x in stage.results):
-        return None
     results: dict[object, Result] = {x.array: x for x in stage.results}
     allocated = {Place("array", number) for number, _ in stage.allocations}
     turn, going, *carried = (_number(plan.inputs.get(name)) for name in loop.names)
-    outputs, condition = list(plan.exit.outputs), None
+    outputs, condition, computed = list(plan.exit.outputs), None, None
     if loop.condition is not None and (returned := outputs.pop(0)) != going:
-        if not isinstance(returned, int) or returned not in constants:
+        condition, computed = constants.get(returned), results.get(returned)
+        if not condition and not (computed and computed.is_read and computed.dtype is BOOL):
             return None
-        condition = constants[returned]
+    if any(x.is_read and x is not computed for x in stage.results):
+        return None
     replaced, appended = {}, {}
     for place, (given, output) in enumerate(
         zip(carried[: len(loop.carried)], outputs, strict=False)
@@ -78,6 +87,7 @@ def steady_body(loop: schema.Loop, plan: Plan) -> SteadyBody | None:
         stage=stage,
         turn=turn,
         condition=condition,
+        computed_condition=computed,
         replaced=replaced,
         appended=appended,
         entries=[results[entry] for entry in entries],
@@ -88,53 +98,68 @@ def _number(kind: schema.ValueType) -> int | None:
     return kind.array if isinstance(kind, ArrayType | ListType) else None
 
 
-def registers_by_turn(body: SteadyBody, match: Match, most: int) -> list[dict[int, int]]:
-    """Returns the registers that change, for each of the next turns that the plan serves as it is.
+def next_iterations(
+    body: SteadyBody, match: Match, *, most: int, done: int, max_binding: int
+) -> list[list[int]]:
+    """Returns the registers of each of the next iterations that can be recorded together.
 
-    There are none if a carried value is about to change its shape, or is not yet on the GPU.
+    There are none if a carried value is about to change its type, or is not yet on the GPU. If the
+    GPU computes the condition, there are no more than have been `done`.
     """
     plan, registers, arrays, _ = match
     stage = body.stage
-    for given, result in body.replaced.values():
-        old, shape = arrays.get(-1 if given is None else given), _shape(result, registers)
-        is_kept = isinstance(old, DeviceArray) and (old.dtype, old.shape) == (
-            result.dtype.numpy,
-            shape,
-        )
-        if given is not None and not is_kept:
-            return []
-    growth = {array: len(items) for array, items in body.appended.values()}
-    steps = {
-        index: 1 if symbol.array == body.turn else growth[symbol.array]
-        for index, symbol in enumerate(plan.sizes.symbols)
-        if symbol.array in growth or (symbol.array == body.turn and symbol.is_element)
-    }
     if any(number == body.turn for number, _ in plan.pinned):
         return []
-    operations = sum(registers[x.operations] for x in stage.dispatches)
+    for given, result in body.replaced.values():
+        old = arrays.get(-1 if given is None else given)
+        kind = (old.dtype, len(old.shape)) if isinstance(old, DeviceArray) else None
+        if given is not None and kind != (result.dtype.numpy, len(result.shape)):
+            return []
+    budget = _MOST_WORK
+    if body.computed_condition:
+        most, budget = min(most, done, _MOST_RISKED), _MOST_RISKED_WORK
     most = min(
         most,
         _MOST_DISPATCHES // max(len(stage.dispatches), 1),
-        _MOST_OPERATIONS // max(operations, 1),
+        *(max_binding // max(_nbytes(x, registers), 1) for x in body.entries),
     )
-    fixed = set(_structural_registers(stage))
-    turns = []
-    for changed in plan.sizes.sweep(registers, steps, count=most):
-        if any(
-            registers[register] != changed[register] for register in fixed.intersection(changed)
-        ):
+    steps, successors = _changing_symbols(body, match)
+    fixed = {size for x in (*body.entries, body.computed_condition) if x for size in x.shape}
+    costs = [size for x in stage.dispatches for size in (x.operations, x.traffic)]
+    iterations = []
+    sweep = plan.sizes.sweep(registers, steps=steps, successors=successors)
+    for changed in itertools.islice(sweep, most):
+        values = registers.copy()
+        for register, value in changed.items():
+            values[register] = value
+        budget -= sum([values[size] for size in costs])
+        if budget < 0 or any(values[size] != registers[size] for size in fixed):
             break
-        turns.append(changed)
-    return turns
+        iterations.append(values)
+    return iterations
 
 
-def _structural_registers(stage: GpuStage) -> Iterator[int]:
-    """Yields the registers that shape a stage's commands and buffers, rather than its uniforms."""
-    for x in stage.dispatches:
-        yield from (x.workgroups,) if x.passes is None else (x.workgroups, x.passes)
-    yield from (size for slot in stage.slots for size in slot)
-    yield from (size for result in stage.results for size in result.shape)
-    yield from (fault.size for fault in stage.faults)
+def _changing_symbols(body: SteadyBody, match: Match) -> tuple[dict[int, int], dict[int, int]]:
+    """Returns the symbols that grow by a step, and those that become the size of a result."""
+    sizes = match.plan.sizes
+    growth = {array: len(items) for array, items in body.appended.values()}
+    results = dict(body.replaced.values())
+    steps, successors = {}, {}
+    for index, symbol in enumerate(sizes.symbols):
+        if symbol.array in growth:
+            steps[index] = growth[symbol.array]
+        elif symbol.array == body.turn and symbol.is_element:
+            steps[index] = 1
+        elif symbol.array in results:
+            register = results[symbol.array].shape[symbol.position]
+            size = match.arrays[symbol.array].shape[symbol.position]
+            if sizes.lines[register] not in (Line("symbol", (index,)), Line("constant", (size,))):
+                successors[index] = register
+    return steps, successors
+
+
+def _nbytes(result: Result, registers: Sequence[int]) -> int:
+    return math.prod([registers[axis] for axis in result.shape]) * result.dtype.bits // 8
 
 
 def _shape(result: Result, registers: Sequence[int]) -> tuple[int, ...]:
@@ -142,70 +167,100 @@ def _shape(result: Result, registers: Sequence[int]) -> tuple[int, ...]:
 
 
 class Repetition:
-    """The buffers and the commands of some turns. All its calls need the device's lock."""
+    """The buffers and the commands of some iterations. All its calls need the device's lock.
+
+    It leaves its inputs as they are, so the same iterations can be run again.
+    """
 
     def __init__(
-        self, body: SteadyBody, match: Match, turns: Sequence[Mapping[int, int]], buffers: Buffers
+        self, body: SteadyBody, match: Match, iterations: Sequence[list[int]], buffers: Buffers
     ) -> None:
-        self.count = len(turns)
-        self.carried: dict[int, Any] = {}  # the values after the last turn, by place
+        self.count = len(iterations)
+        self.carried: dict[int, Any] = {}  # the values after the last iteration, by position
         self.entries: list[list[DeviceArray]] = []  # for each stack, blocks of its entries
-        self._body, self._turns, self._buffers = body, turns, buffers
-        self._registers, self._arrays = match.registers, match.arrays
+        self.conditions: list[Span] = []  # a word for each iteration, if the GPU computes them
+        self.is_last = False  # whether the last iteration's condition is false
+        self._body, self._iterations, self._buffers = body, iterations, buffers
+        self._arrays = match.arrays
         self._leases: list[Lease] = []  # which must live until the commands are submitted
+        self._columns = dict(enumerate(zip(*iterations, strict=True)))  # each register's values
+        self._changing = {k for k, x in self._columns.items() if x.count(x[0]) < self.count}
+
+    def largest(self, register: int) -> int:
+        """Returns the greatest value that a register has in any iteration."""
+        column: tuple[int, ...] = self._columns[register]
+        return max(column) if register in self._changing else column[0]
 
     def own_buffers(self) -> tuple[dict[Place, Span], list[Copy]]:
         """Returns the buffers of the body's arrays, and the copies that fill them at first.
 
-        A carried value gets a buffer of its own, since it is overwritten in every turn.
+        A carried value gets a buffer of its own, since it is overwritten in every iteration.
         """
-        stage, copies = self._body.stage, []
+        stage, last, copies = self._body.stage, self._iterations[-1], []
         own = {
             Place("array", number): self._arrays[number].lease.span for number in stage.residents
         }
         for number, size in stage.allocations:
-            own[Place("array", number)] = self._lease(self._registers[size]).span
-        for place, (given, result) in self._body.replaced.items():
-            self.carried[place] = array = self._like(result)
-            if given is not None:
-                own[Place("array", given)] = array.lease.span
-                copies.append(_copy(self._arrays[given].lease.span, array))
+            own[Place("array", number)] = self._lease(self.largest(size)).span
+        for position, (given, result) in self._body.replaced.items():
+            old = None if given is None else self._arrays[given]
+            lease = self._lease(max(old.nbytes if old else 0, *self._sizes(result)))
+            self.carried[position] = DeviceArray(lease, result.dtype.numpy, _shape(result, last))
+            if given is not None and old:
+                own[Place("array", given)] = lease.span
+                copies.append(_copy(old.lease.span, lease, old.nbytes))
         return own, copies
 
-    def commands(
-        self, bound: BoundStage, dispatches: Sequence[Command | Copy], places: Mapping[Place, Span]
-    ) -> list[Command | Copy]:
-        """Returns the commands of all turns, given those of one."""
-        body, count = self._body, len(self._turns)
-        # Each of these has one copy for every turn.
+    def commands(self, bound: BoundStage, places: Mapping[Place, Span]) -> list[Command | Copy]:
+        """Returns the commands of all iterations. The stage must be bound to these places."""
+        body = self._body
+        # Each of these has one copy for every iteration.
         before = [self._uploads(number, places[place]) for number, place in body.stage.uploads]
         if (table := self._uniform_table(bound)) is not None:
             bound.invalidate()
             before.append(self._rows(table, bound.uniforms))
         after = [self._collect_entries(result, places) for result in body.entries]
-        for place, (number, results) in body.appended.items():
-            items = [[self._like(result) for result in results] for _ in range(count)]
-            self.carried[place] = [*self._arrays[number], *(x for row in items for x in row)]
+        if body.computed_condition:
+            after.append(self._collect_conditions(places[body.computed_condition.place]))
+        for position, (number, results) in body.appended.items():
+            items = [[self._like(x, registers) for x in results] for registers in self._iterations]
+            self.carried[position] = [*self._arrays[number], *(x for row in items for x in row)]
             for result, column in zip(results, zip(*items, strict=True), strict=True):
-                after.append([_copy(places[result.place], item) for item in column])
-        for place, (_, result) in body.replaced.items():  # last, as an entry may be the old value
-            after.append([_copy(places[result.place], self.carried[place])] * count)
+                after.append([_copy(places[result.place], x.lease, x.nbytes) for x in column])
+        for position, (_, result) in body.replaced.items():  # last: an entry may be the old value
+            source, target = places[result.place], self.carried[position].lease
+            sizes = self._sizes(result)
+            copies = {size: _copy(source, target, size) for size in set(sizes)}
+            after.append([copies[size] for size in sizes])
         commands: list[Command | Copy] = []
-        for turn in range(count):
-            commands += [copies[turn] for copies in before]
+        for iteration, dispatches in enumerate(self._dispatches(bound)):
+            commands += [copies[iteration] for copies in before]
             commands += dispatches
-            commands += [copies[turn] for copies in after]
+            commands += [copies[iteration] for copies in after]
         return commands
+
+    def _dispatches(self, bound: BoundStage) -> list[list[Command | Copy]]:
+        """Returns each iteration's dispatches, which are made only once if they are alike."""
+        stage = self._body.stage
+        sizes = (y for x in stage.dispatches for y in (x.workgroups, x.passes, x.operations))
+        if self._changing.isdisjoint(sizes):
+            return bound.commands([bound.launches(self._iterations[0])]) * self.count
+        bound.invalidate()
+        return bound.commands(list(map(bound.launches, self._iterations)))
+
+    def _sizes(self, result: Result) -> list[int]:
+        """Returns a result's bytes in each iteration."""
+        if self._changing.isdisjoint(result.shape):
+            return [_nbytes(result, self._iterations[0])] * self.count
+        return [_nbytes(result, registers) for registers in self._iterations]
 
     def _lease(self, size: int) -> Lease:
         self._leases.append(self._buffers.lease(size))
         return self._leases[-1]
 
-    def _like(self, result: Result, *leading: int) -> DeviceArray:
-        shape, dtype = (*leading, *_shape(result, self._registers)), result.dtype.numpy
-        return DeviceArray(
-            self._lease(int(np.prod(shape, dtype=np.int64)) * dtype.itemsize), dtype, shape
-        )
+    def _like(self, result: Result, registers: Sequence[int], *leading: int) -> DeviceArray:
+        lease = self._lease(math.prod(leading) * _nbytes(result, registers))
+        return DeviceArray(lease, result.dtype.numpy, (*leading, *_shape(result, registers)))
 
     def _rows(self, table: Array, target: Span) -> list[Copy]:
         """Uploads a table, and returns the copy of each of its rows to the target."""
@@ -216,34 +271,41 @@ class Repetition:
         ]
 
     def _uploads(self, number: int, target: Span) -> list[Copy]:
-        """Returns the copies that put a host array in its slot, which every turn reuses."""
-        array, count = self._arrays[number], len(self._turns)
+        """Returns the copies that put a host array in its slot, which every iteration reuses."""
+        array = self._arrays[number]
         if number == self._body.turn:
-            return self._rows(array.item() + np.arange(count, dtype=np.int64), target)
-        return self._rows(array[None], target) * count
+            return self._rows(array.item() + np.arange(self.count, dtype=np.int64), target)
+        return self._rows(array[None], target) * self.count
 
     def _uniform_table(self, bound: BoundStage) -> Array | None:
-        """Returns each turn's uniforms, or None if they are the same in all."""
-        changing = [register for register in self._turns[0] if register in bound.sources]
+        """Returns each iteration's uniforms, or None if they are the same in all."""
+        changing = [register for register in self._changing if register in bound.sources]
         if not changing:
             return None
-        table = np.tile(bound.uniform_words(self._registers), (len(self._turns), 1))
+        table = np.tile(bound.uniform_words(self._iterations[0]), (self.count, 1))
         for register in changing:
-            column = np.array([turn[register] % 2**32 for turn in self._turns], np.uint32)
+            column = np.array([value % 2**32 for value in self._columns[register]], np.uint32)
             table[:, bound.sources == register] = column[:, None]
         return table
 
     def _collect_entries(self, result: Result, places: Mapping[Place, Span]) -> list[Copy]:
-        """Makes room for one output's entries, and returns the copy for each turn."""
-        source, count, single = places[result.place], len(self._turns), self._like(result, 1)
-        if single.nbytes % 4:  # copies move whole words
-            self.entries.append([self._like(result, 1) for _ in range(count)])
-            return [_copy(source, block) for block in self.entries[-1]]
-        block, size = self._like(result, count), single.nbytes
-        self.entries.append([block])
-        entry = Span(source.buffer, 0, size)
-        return [Copy(entry, block.lease.span.buffer, turn * size) for turn in range(count)]
+        """Makes room for one output's entries, and returns the copy for each iteration."""
+        source, registers = places[result.place], self._iterations[0]
+        size = _nbytes(result, registers)
+        if size % 4:  # copies move whole words
+            self.entries.append([self._like(result, registers, 1) for _ in range(self.count)])
+            return [_copy(source, block.lease, size) for block in self.entries[-1]]
+        self.entries.append([self._like(result, registers, self.count)])
+        return self._end_to_end(Span(source.buffer, 0, size), self.entries[-1][0].lease)
+
+    def _collect_conditions(self, source: Span) -> list[Copy]:
+        log = self._lease(8 * self.count)  # a readback has whole pairs of words
+        self.conditions = [Span(log.span.buffer, 0, padded(4 * self.count, 8))]
+        return self._end_to_end(Span(source.buffer, 0, 4), log)
+
+    def _end_to_end(self, source: Span, target: Lease) -> list[Copy]:
+        return [Copy(source, target.span.buffer, i * source.size) for i in range(self.count)]
 
 
-def _copy(source: Span, target: DeviceArray) -> Copy:
-    return Copy(Span(source.buffer, 0, padded(target.nbytes, 4)), target.lease.span.buffer)
+def _copy(source: Span, target: Lease, size: int) -> Copy:
+    return Copy(Span(source.buffer, 0, padded(size, 4)), target.span.buffer)

@@ -25,7 +25,7 @@ from pyweb.executor.repeat import Repetition, SteadyBody
 from pyweb.executor.submissions import cut
 from pyweb.executor.supplier import Supplier
 from pyweb.executor.timing import Timing, timings_of
-from pyweb.plan.schema import GpuStage, Place, Result
+from pyweb.plan.schema import Fault, GpuStage, Place, Result
 
 _NO_FAULT = np.array([2**32 - 1], np.uint32)
 # A loop waits for the GPU when it has queued this many turns, or this many submissions.
@@ -104,7 +104,8 @@ class Replayer:
             stamps, commands = call.stamps[-1]
             times = await self._gpu.read_stamps(stamps)
             timings += timings_of(stage, registers, times, commands=commands)
-        _check_faults(stage, registers, chunks)
+        if fault := _fault_in(stage, chunks):
+            raise InputError(f"{fault.node}: {index_out_of_range(registers[fault.size])}.")
         for x, chunk in zip(read, chunks, strict=False):
             arrays[x.array] = np.ndarray(shapes[x], x.dtype.numpy, chunk)
         for x in stage.results:
@@ -112,23 +113,32 @@ class Replayer:
                 arrays[x.array] = DeviceArray(leases[x.place], x.dtype.numpy, shapes[x])
 
     async def repeat(
-        self, body: SteadyBody, match: Match, turns: Sequence[Mapping[int, int]]
-    ) -> Repetition:
-        """Runs turns of a loop in one submission. `turns` has the registers that each changes."""
+        self, body: SteadyBody, match: Match, iterations: Sequence[list[int]]
+    ) -> Repetition | None:
+        """Runs iterations of a loop at once, given their registers, up to a false condition.
+
+        Returns None if an index was out of range, which may have been after the loop's end.
+        """
         stage, made = body.stage, []
 
         def submit(bound: BoundStage) -> _Pending | None:
-            repetition = Repetition(body, match, turns, buffers=self.buffers)
+            repetition = Repetition(body, match, iterations, buffers=self.buffers)
+            self._reserve([max(map(repetition.largest, slot)) for slot in stage.slots])
             own, copies = repetition.own_buffers()
             places = ChainMap(own, self.buffers.places)
-            once = self._record(bound, match.registers, places).commands
-            commands = [*copies, *repetition.commands(bound, once, places)]
-            recording = self._gpu.record(cut(commands))
+            self._record(bound, match.registers, places)
+            recording = self._gpu.record(cut([*copies, *repetition.commands(bound, places)]))
             made.append(repetition)
-            return self._submit(recording, self._cleared_fault(stage))
+            return self._submit(recording, [*repetition.conditions, *self._cleared_fault(stage)])
 
-        _check_faults(stage, match.registers, await self._execute(stage, submit, turns=len(turns)))
-        return made[-1]
+        chunks = await self._execute(stage, submit, turns=len(iterations))
+        if body.computed_condition:
+            # A bool is the first byte of its word.
+            needed = chunks[0][: 4 * len(iterations) : 4].find(0) + 1
+            if 0 < needed < len(iterations):
+                return await self.repeat(body, match, iterations[:needed])
+            made[-1].is_last = needed > 0
+        return made[-1] if _fault_in(stage, chunks) is None else None
 
     def trim(self) -> None:
         with self._gpu.exclusive():
@@ -297,8 +307,6 @@ class Replayer:
         return chunks
 
 
-def _check_faults(stage: GpuStage, registers: list[int], chunks: list[bytearray]) -> None:
+def _fault_in(stage: GpuStage, chunks: list[bytearray]) -> Fault | None:
     code = int.from_bytes(chunks[-1][:4], "little") if stage.faults else 0
-    if code < len(stage.faults) and not is_unchecked():
-        node, size = stage.faults[code]
-        raise InputError(f"{node}: {index_out_of_range(registers[size])}.")
+    return stage.faults[code] if code < len(stage.faults) and not is_unchecked() else None

@@ -12,6 +12,7 @@ import numpy as np
 
 from pyweb.devices.protocol import Copy, Span
 from pyweb.errors import InputError
+from pyweb.executor import transfer
 from pyweb.executor.arrays import DeviceArray
 from pyweb.executor.buffers import Buffers, padded, write
 from pyweb.ir import dtypes
@@ -21,6 +22,18 @@ def item_at(items: Sequence[Any], position: int) -> Any:
     if not -len(items) <= position < len(items):
         raise InputError(f"a sequence of {len(items)} has no position {position}")
     return items[position]
+
+
+async def joinable(items: list[Any]) -> list[Any]:
+    """Returns arrays to join. They are on the host if no binding could hold them together.
+
+    A plan then cuts the result into tiles, as it does any large input.
+    """
+    on_gpu = [x for x in items if isinstance(x, DeviceArray)]
+    size = padded(sum([padded(x.nbytes, 4) for x in items]))
+    if not on_gpu or size <= on_gpu[0].lease.gpu.max_binding:
+        return items
+    return await transfer.on_host(items)
 
 
 def pack(items: Sequence[Any], axis: int, *, new_axis: bool, buffers: Buffers | None) -> list[Any]:

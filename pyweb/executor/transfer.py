@@ -84,6 +84,21 @@ async def download(array: DeviceArray) -> Array:
     return (await download_all([array]))[0]
 
 
+async def on_host(arrays: Sequence[DeviceArray | Array]) -> list[Array]:
+    """Returns arrays on the host. Those on the GPU are read back as many at a time as fit."""
+    batches: list[list[DeviceArray]] = []
+    room = 0
+    for x in arrays:
+        if isinstance(x, DeviceArray):
+            if not batches or padded(x.nbytes, 4) > room:
+                batches.append([])
+                room = x.lease.gpu.max_binding
+            batches[-1].append(x)
+            room -= padded(x.nbytes, 4)
+    read = iter([x for batch in batches for x in await download_all(batch)])
+    return [next(read) if isinstance(x, DeviceArray) else x for x in arrays]
+
+
 async def download_all(arrays: Sequence[DeviceArray]) -> list[Array]:
     """Reads arrays of one device back together."""
     (gpu,) = set(map(check_alive, arrays))

@@ -127,17 +127,21 @@ class SizeProgram:
         return {}
 
     def sweep(
-        self, registers: Sequence[int], steps: Mapping[int, int], *, count: int
+        self,
+        registers: Sequence[int],
+        *,
+        steps: Mapping[int, int],
+        successors: Mapping[int, Register],
     ) -> Iterator[dict[Register, int]]:
-        """Yields the registers that depend on some symbols, as each of those grows by its step.
+        """Yields the registers that depend on some symbols, for each iteration of a loop.
 
-        It starts from `registers` as they are, and ends after `count` times or when a guard fails.
+        From one to the next, a symbol grows by its step, or takes the value that its successor had.
+        It starts from `registers` as they are, and ends when a guard fails.
         """
-        dependent, guards = self._depending_on(frozenset(steps))
-        first = {x.args[0]: registers[at] for at, x in dependent.items() if x.op == "symbol"}
+        dependent, guards = self._depending_on(frozenset([*steps, *successors]))
+        symbols = {x.args[0]: registers[at] for at, x in dependent.items() if x.op == "symbol"}
         values = list(registers)
-        for turn in range(count):
-            symbols = {index: value + turn * steps[index] for index, value in first.items()}
+        while True:
             try:
                 for register, line in dependent.items():
                     values[register] = line.evaluate(values, symbols)
@@ -146,6 +150,10 @@ class SizeProgram:
             if not all(guard.holds(values) for guard in guards):
                 return
             yield {register: values[register] for register in dependent}
+            symbols = {
+                index: value + steps[index] if index in steps else values[successors[index]]
+                for index, value in symbols.items()
+            }
 
     def is_best_for(self, registers: Sequence[int]) -> bool:
         """Returns whether the compiler would have chosen this plan's tilings for these sizes."""

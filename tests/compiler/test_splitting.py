@@ -131,3 +131,24 @@ def test_real_sizes(name):
     model = model_of(body, feeds, constants)
     with session_of(model) as session:
         assert_close(session.run(None, feeds), ort(model, feeds))
+
+
+LARGE_JOINS = {
+    "a loop's output": """z, s = Loop(turns, , x) <body = b (int64 i, bool c, T[] a)
+        => (bool d, T[] o, T[] e) { d = Identity(c) o = Neg(a) e = Relu(a) }>""",
+    "a joined sequence": """none = SequenceEmpty <dtype = CODE> ()
+        q, z = Loop(turns, , none, x) <body = b (int64 i, bool c, seq(T[]) r, T[] a)
+            => (bool d, seq(T[]) t, T[] o) { d = Identity(c) o = Neg(a) t = SequenceInsert(r, o) }>
+        s = ConcatFromSequence <axis = 1> (q)""",
+}
+
+
+@pytest.mark.parametrize(("kind", "code", "dtype"), [("float", 1, "f4"), ("int8", 3, "i1")])
+@pytest.mark.parametrize("name", LARGE_JOINS)
+def test_what_a_loop_collects_may_exceed_a_binding(narrow, name, kind, code, dtype):
+    body = LARGE_JOINS[name].replace("T[", f"{kind}[").replace("CODE", str(code))
+    x = noise(33, 35, dtype=dtype)
+    feeds = {"x": x, "turns": np.array(LIMIT * 3 // 2 // x.nbytes)}
+    model = model_of(f"{body} y = Abs(s)", feeds, outputs=["y", "s"])
+    with narrow(model) as session:
+        assert_close(session.run(None, feeds), ort(model, feeds))

@@ -69,6 +69,32 @@ def test_a_while_loop_whose_state_grows():
     assert session.stats.plans_built <= 5
 
 
+APPENDING = """y, all = Loop(, yes, x) <body = b (int64 i, bool c, float[?] h)
+    => (bool d, float[?] o, float[1] e) {{
+    e = Gather(table, i) r = Reshape(e, one) o = Concat <axis = 0> (h, r) {} }}>"""
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "n = Size(o) d = Less(n, end)",
+        "s = ReduceMax <keepdims = 0> (o) k = Cast <to = 7> (s) d = Less(k, end)",
+    ],
+    ids=["from its size", "from its content"],
+)
+def test_a_state_grows_without_a_submission_for_each_element(condition, monkeypatch):
+    constants = SCALARS | {"one": ints(1), "table": np.arange(1, 1001, dtype=np.float32)[:, None]}
+    sweep = [{"x": np.float32([0]), "end": np.array(end)} for end in (2, 5, 8, 9, 1000, 300)]
+    model = model_of(APPENDING.format(condition), sweep[0], constants, ["y", "all"])
+    session = beside_ort(model, sweep)  # at 1000, one iteration too many would leave the table
+    gpu, submissions = session.device._gpu, []
+    for name in ("submit", "submit_for_reading"):
+        real = getattr(gpu, name)
+        monkeypatch.setattr(gpu, name, lambda *x, real=real: submissions.append(x) or real(*x))
+    session.run(None, sweep[-1])
+    assert len(submissions) < 25
+
+
 def test_loops_in_branches_in_loops_see_outer_values():
     body = """r = Relu(x) y = Loop(n, , x) <body = outer (int64 i, bool c, float[3] h)
         => (bool d, float[3] o) {

@@ -5,7 +5,7 @@ import type { Model } from "../models/model.js";
 import { distance, findPlan, type Match } from "./matching.js";
 import type { Replayer, Wish } from "./replayer.js";
 import type { HostCall, Jump, Loop, Plan, Reference, Return } from "./schema.js";
-import { concatenated, itemAt, pack } from "./sequences.js";
+import { concatenated, itemAt, joinable, pack } from "./sequences.js";
 import { element, fromBase64, integers, type NdArray, type Value, type Values } from "./values.js";
 
 const MILLISECONDS_AT_A_TIME = 50; // of a loop, before other tasks and a cancellation get a turn
@@ -180,7 +180,8 @@ export class Run {
       }
       const [items, position] = [values[0] as NdArray[], await this.#scalar(values[1]!)];
       if (exit.operation === "at") return [itemAt(items, position)];
-      return pack(items, position, Boolean(await this.#scalar(values[2]!)), this.around.replayer);
+      const [isNew, { replayer }] = [Boolean(await this.#scalar(values[2]!)), this.around];
+      return pack(await joinable(items, replayer), position, isNew, replayer);
     } catch (error) {
       if (error instanceof PywebError) error.message = `${exit.node}: ${error.message}.`;
       throw error;
@@ -210,7 +211,8 @@ export class Run {
         this.#lastPause = performance.now();
       }
     }
-    for (const blocks of stacks) {
+    for (const stack of stacks) {
+      const blocks = await joinable(stack, replayer);
       const joined = blocks.length ? concatenated(blocks, replayer) : null;
       const entries = new Map([["entries", blocks]]);
       carried.push(joined === undefined ? (await this.call(loop.stack, entries))[0]! : joined);

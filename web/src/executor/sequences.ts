@@ -21,6 +21,15 @@ export function itemAt<T>(items: readonly T[], position: number): T {
   throw new InputError(`a sequence of ${items.length} has no position ${position}`);
 }
 
+/** Returns arrays to join. They are on the host if no binding could hold them together. */
+export async function joinable(items: NdArray[], replayer?: Replayer): Promise<NdArray[]> {
+  const size = items.reduce((sum, x) => sum + padded(byteLength(x), 4), 0);
+  if (!replayer || padded(size, 32) <= replayer.device.gpu.maxBinding) return items;
+  const read: NdArray[] = [];
+  for (const item of items) read.push((await replayer.download(item)) as NdArray);
+  return read;
+}
+
 /**
  * Returns what a plan needs to join items along an axis: one vector with all their elements, where
  * each starts in that vector, where each ends along the axis, and the shape of the result.
