@@ -1,5 +1,6 @@
 """Compiles one part for the GPU: fuses it, places its storage, and chooses its kernels."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from pyweb.compiler.fusion import fuse
@@ -68,12 +69,12 @@ def gpu_stage(
     places |= {storage: Place("slot", slot) for slot, held in enumerate(slots) for storage in held}
 
     nbytes = {storage: sizes.register(storage.nbytes) for storage in alive}
-    live = _live_at_each_step(alive, nbytes, len(steps))
+    first_live, last_live = _lifetime_ends(alive, nbytes, len(steps))
     named = [schema.Origin(x.nodes, x.outputs) for x in origins]
     faults: list[Pick] = []
     programs: dict[ProgramKey, int] = {}
     dispatches = []
-    for step, live_meanwhile in zip(steps, live, strict=True):
+    for time, step in enumerate(steps):
         choice = step.kernel.choose(step, target)
         key, uniforms = program_key(step, choice, faults)
         dispatch = Dispatch(
@@ -88,7 +89,8 @@ def gpu_stage(
             origins=tuple(named[origin] for origin in sorted(step.origins)),
             operations=sizes.register(step.kernel.operations(step)),
             traffic=sizes.register(step.traffic()),
-            live=tuple(live_meanwhile),
+            first_live=tuple(first_live[time]),
+            last_live=tuple(last_live[time]),
             tunable=choice.tunable,
             is_approximate=choice.is_approximate,
         )
@@ -126,11 +128,13 @@ def _check_sizes(storages: Iterable[Storage], limit: int) -> None:
             )
 
 
-def _live_at_each_step(
+def _lifetime_ends(
     alive: Mapping[Storage, range], nbytes: Mapping[Storage, int], steps: int
-) -> list[list[int]]:
-    live: list[list[int]] = [[] for _ in range(steps)]
+) -> tuple[dict[int, list[int]], dict[int, list[int]]]:
+    """Returns, by step, the sizes of the storages that it is the first, and the last, to hold."""
+    firsts, lasts = defaultdict(list), defaultdict(list)
     for storage, times in alive.items():
-        for held in live[max(times.start, 0) : times.stop]:
-            held.append(nbytes[storage])
-    return live
+        if held := range(max(times.start, 0), min(times.stop, steps)):
+            firsts[held[0]].append(nbytes[storage])
+            lasts[held[-1]].append(nbytes[storage])
+    return firsts, lasts

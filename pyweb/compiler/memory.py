@@ -1,10 +1,13 @@
 """Gives each storage a slot of the buffer pool. Those never alive together share one."""
 
+import heapq
 from collections.abc import Sequence
 
 from pyweb.ir import dims
 from pyweb.kernels.core.expr import Storage
 from pyweb.kernels.core.step import Step
+
+_SEARCHED = 128  # slots that are searched for a gap. Searching all would take quadratic time.
 
 
 def lifetimes(
@@ -23,16 +26,22 @@ def lifetimes(
 def assign_slots(alive: dict[Storage, range]) -> list[list[Storage]]:
     """Returns the storages of each slot. The largest goes first, into the first slot that is free.
 
-    Slots thus come in descending size in every plan, which lets all plans share one pool.
+    Slots thus come in descending size in every plan, which lets all plans share one pool. Beyond
+    the first slots, only the one whose last use is earliest is tried.
     """
     slots: list[list[Storage]] = []
-    busy: list[int] = []  # a bit for each step
+    busy = [0] * _SEARCHED  # a bit for each step
+    later: list[tuple[int, int]] = []  # a heap of the other slots, by when they come free for good
     for storage in sorted(alive, key=lambda storage: -dims.nominal(storage.nbytes)):
-        times = (2 ** len(alive[storage]) - 1) << (alive[storage].start + 1)
-        slot = next((slot for slot, taken in enumerate(busy) if not taken & times), len(slots))
+        steps = alive[storage]
+        bits = ((1 << len(steps)) - 1) << (steps.start + 1)
+        slot = next((slot for slot, taken in enumerate(busy) if not taken & bits), None)
+        if slot is None:
+            slot = heapq.heappop(later)[1] if later and later[0][0] <= steps.start else len(slots)
+            heapq.heappush(later, (steps.stop, slot))
+        else:
+            busy[slot] |= bits
         if slot == len(slots):
             slots.append([])
-            busy.append(0)
         slots[slot].append(storage)
-        busy[slot] |= times
     return slots

@@ -1,5 +1,6 @@
 """What an engine does for one set of feeds: its dispatches, its host work and its memory."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -65,11 +66,6 @@ def explanation_of(engine: Engine, plans: Mapping[Plan, list[int]]) -> Explanati
     """Describes the plans that a run goes through, each with its registers."""
     stages = {stage: registers for plan, registers in plans.items() for stage in plan.gpu_stages}
     weights = {weight.name: weight.size for stage in stages for weight in stage.weights}
-    live = [
-        sum(registers[size] for size in dispatch.live)
-        for stage, registers in stages.items()
-        for dispatch in stage.dispatches
-    ]
     return Explanation(
         model_nodes=engine.compiler.graph.node_count,
         kernels=[
@@ -79,5 +75,15 @@ def explanation_of(engine: Engine, plans: Mapping[Plan, list[int]]) -> Explanati
         pins=tuple(dict.fromkeys(pin for plan in plans for pin in plan.pins)),
         readbacks=tuple(dict.fromkeys(plan.readback for plan in plans if plan.readback)),
         weight_bytes=sum(weights.values()),
-        live_bytes=max(live, default=0),
+        live_bytes=max(itertools.starmap(_live_bytes, stages.items()), default=0),
     )
+
+
+def _live_bytes(stage: GpuStage, registers: list[int]) -> int:
+    """Returns the most bytes that a stage's tensors take at any one time."""
+    most = held = 0
+    for dispatch in stage.dispatches:
+        held += sum(registers[size] for size in dispatch.first_live)
+        most = max(most, held)
+        held -= sum(registers[size] for size in dispatch.last_live)
+    return most

@@ -272,7 +272,8 @@ def _decode_gpu_stage(stage: Json, programs: Sequence[Program]) -> schema.GpuSta
             variant="",
             reason="",
             origins=(),
-            live=(),
+            first_live=(),
+            last_live=(),
             tunable=None,
             is_approximate=False,
         )

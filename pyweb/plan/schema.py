@@ -158,7 +158,8 @@ class Dispatch:
     variant: str
     reason: str
     origins: tuple[Origin, ...]
-    live: tuple[Register, ...]  # the bytes of each tensor that is alive meanwhile
+    first_live: tuple[Register, ...]  # the bytes of each tensor that is alive from here on
+    last_live: tuple[Register, ...]  # and of each that is alive no longer afterwards
     tunable: Tunable | None
     is_approximate: bool  # whether it rounds its operands or its sums, as it has been permitted to
 
