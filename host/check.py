@@ -50,7 +50,7 @@ def execute(arguments: argparse.Namespace) -> int:
         return 0
     print(printable(str(finding)))
     if finding.kind == "overflows":
-        print("Try --float32-activations, or the config entry pyweb.float32_activations.")
+        print("An output or a Cast is float16 there, or --no-float32-activations stores it so.")
     folders = (
         Path(f"{arguments.output}-{n}" if n else arguments.output) for n in itertools.count()
     )

@@ -57,7 +57,11 @@ def add_kernel_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_precision_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--float32-activations", action="store_true", help="compute a float16 model in float32")
+    add(
+        "--float32-activations",
+        action=argparse.BooleanOptionalAction,
+        help="compute a float16 model in float32 between its nodes (the default), or store float16",
+    )
     add("--fast-float16", action="store_true", help="multiply and add in float16 within products")
 
 
@@ -68,8 +72,8 @@ def add_device_argument(parser: argparse.ArgumentParser) -> None:
 def session_options(arguments: argparse.Namespace) -> pyweb.SessionOptions:
     options = pyweb.SessionOptions()
     options.add_session_config_entry("pyweb.variants", arguments.variants)
-    if arguments.float32_activations:
-        options.add_session_config_entry("pyweb.float32_activations", "1")
+    if (widens := arguments.float32_activations) is not None:
+        options.add_session_config_entry("pyweb.float32_activations", str(int(widens)))
     if arguments.fast_float16:
         options.add_session_config_entry("pyweb.fast_float16", "1")
     if arguments.tuning:

@@ -195,7 +195,9 @@ def _open_platform(arguments: argparse.Namespace) -> AbstractContextManager[Any]
     if not arguments.browser:
         device, options = pyweb.Device(arguments.adapter), session_options(arguments)
         return nullcontext(Desktop(device, options, repeats=arguments.repeats, cold=arguments.cold))
-    kernel_flags = ("adapter", "variants", "tuning", "float32_activations", "fast_float16")
+    if arguments.float32_activations is False:
+        raise pyweb.InputError("--no-float32-activations does not apply with --browser.")
+    kernel_flags = ("adapter", "variants", "tuning", "fast_float16")
     _refuse(arguments, (*kernel_flags, "language", "cold"), beside="--browser")
     return open_browser(
         arguments.browser, repeats=arguments.repeats, precompile=arguments.precompile

@@ -128,13 +128,14 @@ class RunOptions:
 
 
 def settings_of(options: SessionOptions) -> Settings:
+    fast_float16 = options._entries.get(FAST_FLOAT16) == "1"  # whose operands must be float16
     return Settings(
         variants=options._entries.get(VARIANTS, ""),
         sizes_by_name=options._by_name,
         sizes_by_denotation=options._by_denotation,
         initializers=options._initializers,
         rewrites=bool(options.graph_optimization_level),
-        float32_activations=options._entries.get(FLOAT32) == "1",
-        fast_float16=options._entries.get(FAST_FLOAT16) == "1",
+        float32_activations=options._entries.get(FLOAT32, "0" if fast_float16 else "1") == "1",
+        fast_float16=fast_float16,
         log=Log(options.log_severity_level, options.logid),
     )

@@ -1,11 +1,12 @@
 """Turns primitives into steps. Elementwise work and views stay expressions for as long as they can.
 
 An expression is stored when a kernel needs a buffer, when several kernels would each compute it,
-when a broadcast would repeat real work, or when it outgrows one dispatch.
+when a broadcast would repeat real work, when many slices would each repeat its code, or when it
+outgrows one dispatch.
 """
 
 import dataclasses
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -16,6 +17,7 @@ from pyweb.ir import dtypes
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import Shape, Size, same, same_shape
 from pyweb.ir.dtypes import DType
+from pyweb.ir.float16 import as_stored
 from pyweb.ir.tensor import Tensor, replaced
 from pyweb.ir.traversal import walk
 from pyweb.kernels.builder import Builder, origins_of
@@ -27,6 +29,7 @@ from pyweb.kernels.core.target import Target
 from pyweb.kernels.core.weights import InPanels
 from pyweb.kernels.matmul import Projection
 
+_MOST_SLICES = 8  # of an expression that is not stored, since each is a copy of its code
 _LIGHT_PARTS = 32
 _LIGHT = frozenset(
     {"literal", "size", "position", "load", "cast", "where", "add", "sub", "mul", "neg", "abs"}
@@ -52,13 +55,13 @@ def fuse(outputs: Sequence[Tensor], target: Target, *, state: Mapping[int, int])
     order = [x for x in order if x not in inputs]
     computing = {y for x in order if not isinstance(x.op, p.View) for y in origins_of(x)}
     fuser = _Fuser(inputs, computing, target)
-    shared = _shared(order, outputs)
+    shared, sliced = _shared(order, outputs), _much_sliced(order)
     for tensor in order:
         if isinstance(tensor.op, p.MatMul | Projection):
             fuser.share_table(tensor.inputs[1])
     for tensor in order:
         if not tensor.is_constant:
-            fuser.lower(tensor, is_shared=tensor in shared)
+            fuser.lower(tensor, is_shared=tensor in shared or tensor in sliced)
     builder = fuser.builder
     numbered = {x.input_number: storage for x, storage in inputs.items()}
     olds = {place: numbered[number] for place, number in state.items() if number in numbered}
@@ -89,6 +92,15 @@ def _shared(order: Sequence[Tensor], outputs: Sequence[Tensor]) -> set[Tensor]:
         for x in tensor.inputs:
             sinks[x] |= sinks[tensor] if inlined else {tensor}
     return shared
+
+
+def _much_sliced(order: Sequence[Tensor]) -> set[Tensor]:
+    """Returns the tensors that are read through many slices, directly or under other views."""
+    slices: Counter[Tensor] = Counter()
+    for tensor in reversed(order):
+        if isinstance(tensor.op, p.View):
+            slices[tensor.inputs[0]] += max(slices[tensor], isinstance(tensor.op, p.Slice))
+    return {x for x, n in slices.items() if n > _MOST_SLICES and not isinstance(x.op, p.View)}
 
 
 def _is_light(x: Operand) -> bool:
@@ -150,7 +162,8 @@ class _Fuser:
     def share_table(self, matrix: Tensor) -> None:
         """Notes a product's weights, so that an embedding table tied to them is stored once."""
         if matrix.is_constant and matrix.rank == 2 and isinstance(matrix.op, p.Permute):
-            self._tables[matrix.inputs[0]] = matrix
+            table = matrix.inputs[0]
+            self._tables[table] = self._tables[as_stored(table)] = matrix
 
     def lower(self, tensor: Tensor, *, is_shared: bool) -> None:
         x = self._lowered(tensor)
@@ -159,7 +172,7 @@ class _Fuser:
         if isinstance(tensor.op, _FUSIBLE) and not tensor.is_constant and not is_incidental:
             x = dataclasses.replace(x, origins=x.origins | origins_of(tensor))
         if is_shared and not (_is_light(x) and _is_sparse(x)):
-            x = self.builder.direct(x)
+            x = self.builder.stored(x)
         self._operands[tensor] = x
 
     def _lowered(self, tensor: Tensor) -> Operand:
@@ -178,11 +191,10 @@ class _Fuser:
                 exprs = tuple(self._expanded(x, shape).expr for x in args)
                 return Operand(Expr(op.function, tensor.dtype, exprs), shape, _origins(args))
             case InPanels():
-                return self.builder.weights.packed(tensor.inputs[0].reshape(1, *shape)).group(
-                    [1], [2]
-                )
+                packed = self.builder.weights.packed(tensor.inputs[0].reshape(1, *shape))
+                return packed.group([1], [2]).cast(tensor.dtype)
             case p.Store():
-                return self.builder.direct(self.operand(tensor.inputs[0]))
+                return self.builder.stored(self.operand(tensor.inputs[0]))
             case p.View():
                 return self._view(tensor)
             case p.Concat():
@@ -257,7 +269,7 @@ class _Fuser:
             matrix = self._tables[source]
             data = self.builder.weights.packed(matrix.reshape(1, *matrix.shape)).group([2], [1])
         else:
-            data = self.builder.direct(self.operand(source))
+            data = self.builder.buffer_of(source)
         indices = list(map(self.operand, others))
         if len(indices) >= MAX_INPUTS:
             indices = self._stacked(indices)
@@ -275,4 +287,4 @@ class _Fuser:
             x.group(*groups, *[[]] * len(entry)).expand(tensor.shape).expr for x in indices
         )
         expr = dataclasses.replace(load, args=args, layout=layout, picks=picks)
-        return Operand(expr, tensor.shape, _origins([data, *indices]))
+        return Operand(expr, tensor.shape, _origins([data, *indices])).cast(tensor.dtype)

@@ -14,6 +14,7 @@ from pyweb.ir import dims
 from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import Size, at_most_for_speed, prod, same
+from pyweb.ir.float16 import as_stored
 from pyweb.ir.tensor import Tensor, set_origin
 from pyweb.ir.traversal import is_constant, replace, standing_for, walk
 from pyweb.kernels.matmul import FEW_ROWS, Projection
@@ -81,10 +82,10 @@ def _is_projection(x: Tensor) -> bool:
 
 
 def _kind(weights: Tensor) -> Hashable:
-    """Returns how a matrix is quantized, or None."""
+    """Returns how a matrix is stored: its type, or how it is quantized."""
     if isinstance(weights.op, p.Dequantize):
-        return *vars(weights.op).values(), *(x.dtype for x in weights.inputs)
-    return None
+        return *vars(weights.op).values(), *(as_stored(x).dtype for x in weights.inputs)
+    return as_stored(weights).dtype
 
 
 def _within_one_binding(products: list[Tensor], limit: int) -> Iterator[list[Tensor]]:
@@ -183,7 +184,7 @@ def _as_norm(rows: Tensor) -> _Norm | None:
             and at_most_for_speed(prod(unit.shape[:-1]), FEW_ROWS)
         ):
             origins = unit.origin, scaled.origin
-            return _Norm(_before_casts(unit.inputs[0]), gain, float(unit.op.epsilon), origins)
+            return _Norm(unit.inputs[0], gain, float(unit.op.epsilon), origins)
     return None
 
 

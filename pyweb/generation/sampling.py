@@ -30,7 +30,7 @@ class Sampler:
     def __call__(self, logits: Array, random: np.random.Generator) -> int:
         """Draws among the fewest of the `top_k` likeliest tokens that together reach `top_p`."""
         if not np.isfinite(logits.max()):
-            raise Error("the logits are not finite. Try the option pyweb.float32_activations.")
+            raise Error("the logits are not finite.")
         if self.is_greedy:
             return int(logits.argmax())
         tokens = _likeliest(logits, self.top_k)

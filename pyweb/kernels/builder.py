@@ -75,8 +75,16 @@ class Builder:
         self.channels_last: dict[Tensor, Operand] = {}  # images that have been transposed
 
     def buffer_of(self, tensor: Tensor) -> Operand:
-        """Returns a tensor as a view of one buffer."""
-        return self.direct(self.operand(tensor))
+        """Returns a tensor as a view of one buffer.
+
+        A float32 tensor that only widens a float16 one stays float16 in that buffer, since a kernel
+        widens what it reads anyway. The operand's type tells how it is stored.
+        """
+        return self.direct(self.operand(tensor).unwidened)
+
+    def stored(self, x: Operand) -> Operand:
+        """Returns `x` in its own type, such that nothing is left to compute but a widening."""
+        return self.direct(x.unwidened).cast(x.expr.dtype)
 
     def inlined(self, tensor: Tensor, *, passes: int) -> Operand:
         """Returns a tensor for a kernel to evaluate within its loops, `passes` times over.

@@ -12,7 +12,7 @@ class Settings:
     variants: str = ""
     strict: bool = False
     rewrites: bool = True
-    float32_activations: bool = False
+    float32_activations: bool = True
     fast_float16: bool = False
     # Sizes for dynamic axes, by an axis's name, and by its denotation in upper case.
     sizes_by_name: Mapping[str, int] = field(default_factory=dict)

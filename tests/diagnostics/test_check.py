@@ -51,12 +51,12 @@ def test_the_command_writes_the_place_as_a_tiny_model(reference, capsys):
     assert [node.op_type for node in tiny.graph.node] == ["Softmax", "Mul"]
 
 
-def test_an_overflow_is_named_and_float32_activations_cure_it():
-    finding = session_of(OVERFLOWING).check(HALF)
-    assert (finding.kind, finding.nodes) == ("overflows", ("big",))
+def test_an_overflow_of_stored_float16_is_named():
     options = pyweb.SessionOptions()
-    options.add_session_config_entry("pyweb.float32_activations", "1")
-    session = pyweb.InferenceSession(OVERFLOWING, options)
+    options.add_session_config_entry("pyweb.float32_activations", "0")
+    finding = pyweb.InferenceSession(OVERFLOWING, options).check(HALF)
+    assert (finding.kind, finding.nodes) == ("overflows", ("big",))
+    session = session_of(OVERFLOWING)
     assert_close(session.run(None, HALF), [np.full((2, 8), 1250, np.float16)])
     assert session.check(HALF) is None
 

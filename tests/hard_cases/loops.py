@@ -37,7 +37,32 @@ def growing(step, after, first="SequenceEmpty()"):
             d = Identity(c) row = SequenceAt(rows, i) {step} }}> {after}"""
 
 
+DOUBLING = """y = Loop({count}, , x) <body = b (int64 i, bool c, float[1] a) => (bool d, float[1] t)
+    {{ t = Add(a, a) below = Less(t, eight) d = Squeeze(below) }}>"""
+INVALID = "Gather(table, five)"
+
+
+def _conditions_and_invalid_bodies():
+    runs = [{"x": np.float32([1])}, {"x": np.float32([2**-20])}]
+    constants = {"ten": np.int64(10), "eight": np.float32(8), "five": np.int64(5)}
+    constants |= {"table": noise(2, 3), "none": np.int64(0)}
+    for name, count, last in (("a count", "ten", 2**-10), ("no count", '""', 8)):
+        expected = [[np.float32([8])], [np.float32([last])]]
+        body = DOUBLING.format(count=count)
+        yield hard_case(f"a body's condition with {name}", body, runs, constants, expected=expected)
+    for name, body in {
+        "an invalid arm that is never taken": f"""c = Less(x, eight) y = If(c) <
+            then_branch = t () => (float[1] u) {{ u = Neg(x) }},
+            else_branch = e () => (float[3] v) {{ v = {INVALID} }}>""",
+        "an invalid body that never runs": f"""n = Neg(x) y = Loop(none, , n) <body = b
+            (int64 i, bool c, float[1] a) => (bool d, float[3] t)
+            {{ d = Identity(c) t = {INVALID} }}>""",
+    }.items():
+        yield hard_case(name, body, runs, constants, expected=[[-run["x"]] for run in runs])
+
+
 def cases():
+    yield from _conditions_and_invalid_bodies()
     joined = "y = ConcatFromSequence <axis = -2> (s)"
     for name, body in {
         "a sequence as the output": growing(

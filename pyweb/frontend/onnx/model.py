@@ -19,6 +19,7 @@ from pyweb.frontend.onnx.passes.functions import inline_functions
 from pyweb.frontend.onnx.passes.gradients import attach_differentiated
 from pyweb.frontend.onnx.reader.model import read_model
 from pyweb.frontend.onnx.tracer import Entry, digest
+from pyweb.ir import dtypes
 from pyweb.ir.dtypes import Array
 from pyweb.ir.function import Callee, Origin
 from pyweb.sources.source import Source
@@ -64,7 +65,7 @@ def signature_of(nodes: Nodes) -> Signature:
 class Model(Graph):
     """`original` has the nodes as the file spells them, and `graph` as the passes left them.
 
-    With `widen`, float16 values are float32 between its inputs and its outputs.
+    With `widen`, it computes float16 in float32 between its nodes. See `precision`.
     """
 
     original: Nodes
@@ -144,8 +145,9 @@ class Model(Graph):
         return [name for name in self.observable_values() if name in rewritten]
 
     def as_reference(self, outputs: Sequence[str], *, widen: bool, rewrites: bool) -> "Model":
+        dtype = dtypes.FLOAT32 if widen else None
         declared = {} if widen else {x.name: x for x in self.original.outputs}
-        infos = tuple(declared.get(name) or ValueInfo(name) for name in outputs)
+        infos = tuple(declared.get(name) or ValueInfo(name, dtype) for name in outputs)
         return Model.prepare(
             dataclasses.replace(self.original, outputs=infos),
             source=self.source,

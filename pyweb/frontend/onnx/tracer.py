@@ -19,14 +19,14 @@ from pyweb.frontend.onnx.ops import context
 from pyweb.frontend.onnx.ops.context import TRACER, Request
 from pyweb.frontend.onnx.ops.registry import host_reason
 from pyweb.frontend.onnx.passes.dead_code import prune
-from pyweb.frontend.onnx.precision import Precision
+from pyweb.frontend.onnx.precision import Precision, returning_nodes
 from pyweb.ir import dims, dtypes
 from pyweb.ir import function as ir
 from pyweb.ir.function import Function, Origin, State
 from pyweb.ir.inputs import Declaration, Declared, DeclaredOpen, Declarer, Inputs, without_constants
 from pyweb.ir.tensor import OperandError, Tensor, set_origin
 from pyweb.ir.traversal import walk
-from pyweb.ir.values import Items, Value, tensors_in
+from pyweb.ir.values import Items, Slices, Value, tensors_in
 
 _DRAWS_A_NODE = 1024
 _STACK = Graph(
@@ -55,17 +55,19 @@ class Entry:
     """A `Callee`: a block from the node at `position` on.
 
     `declared` has every value that is at hand there, and `decisions` the arms that the node at
-    that position is known to take.
+    that position is known to take. The values that are `widened` are float16, and handed over as
+    float32. For one of a loop's results, it has what `_item` calls it.
     """
 
     block: Block
     declared: Mapping[str, Declaration]
     position: int = 0
     decisions: Mapping[str, bool] = field(default_factory=dict)
+    widened: frozenset[str] = frozenset()
 
     @cached_property
     def name(self) -> str:
-        identity = digest(self.block.name, self.declared, self.decisions)
+        identity = digest(self.block.name, self.declared, self.decisions, *sorted(self.widened))
         return f"{self.block.name.partition(':')[0]}@{self.position}:{identity}"
 
     def trace(self, examples: Mapping[str, Any]) -> Function:
@@ -99,8 +101,12 @@ class _Tracer:
         self._entry, self._block, self._examples = entry, entry.block, examples
         self._guards = guards
         self._computed: dict[str, Value] = {}
+        self._given: dict[str, Value] = {}
         self._weights: dict[str, Tensor] = {}
         self._precision = Precision(widen=entry.block.options.widen)
+        outputs = entry.block.graph.outputs if entry.block.is_model else ()
+        self._declared_types = {x.name: x.dtype for x in entry.block.graph.outputs}
+        self._returning = returning_nodes(entry.block.graph, (x.name for x in outputs))
         self._origins: list[Origin] = []
         self._position = entry.position
         self._innermost: tuple[Node, Sequence[Value | None]] | None = None  # with its inputs
@@ -197,10 +203,11 @@ class _Tracer:
     def _value(self, name: str) -> Value:
         if name in self._computed:
             return self._computed[name]
-        if name in self.inputs.named:
-            return self.inputs.named[name]
         if name in self._entry.declared:
-            return self.inputs.add(name, self._examples.get(name), self._entry.declared[name])
+            if name not in self._given:
+                given = self.inputs.add(name, self._examples.get(name), self._entry.declared[name])
+                self._given[name] = self._in_own_type(name, given)
+            return self._given[name]
         if name not in self._weights:
             options = self._block.options
             weight = options.weights.tensor(self._block.graph.constants[name])
@@ -209,6 +216,14 @@ class _Tracer:
             self._weights[name] = weight
         return self._weights[name]
 
+    def _in_own_type(self, name: str, given: Value) -> Value:
+        """Returns an input as float16 again, if it was widened to be handed over."""
+        if name in self._entry.widened:
+            return self._precision.narrowed(given)
+        if isinstance(given, Items):
+            return Items(self._in_own_type(_item(name, i), x) for i, x in enumerate(given))
+        return given
+
     def _build(
         self, node: Node, inputs: Sequence[Value | None], *, is_nested: bool
     ) -> dict[str, Value]:
@@ -216,7 +231,12 @@ class _Tracer:
         self._origins.append(Origin(originals, outputs=() if is_nested else node.outputs))
         self._innermost = node, inputs
         with set_origin(len(self._origins) - 1):
-            return self._precision.build(node, inputs)
+            return self._precision.build(
+                node,
+                inputs,
+                is_returned=node in self._returning,
+                is_differentiated=self.is_differentiating,
+            )
 
     # The ways in which a function ends.
 
@@ -229,19 +249,23 @@ class _Tracer:
     def _returned(self) -> Function:
         block = self._block
         exit = ir.Return(
-            on_host=tuple(map(self._output, block.on_host)),
+            on_host=tuple(self._output(name, is_read=True) for name in block.on_host),
             on_device=tuple(map(self._output, block.on_device)),
         )
         state = tuple(self._state(*pair) for pair in block.state.items())
         waits_for = (block.owner, "its condition, in every turn") if block.owner else None
         return self._function(exit, state=state, waits_for=waits_for)
 
-    def _output(self, name: str) -> Value:
-        value, block = context.as_listed(self._value(name)), self._block
-        if not (block.options.widen and block.is_model and isinstance(value, Tensor)):
+    def _output(self, name: str, *, is_read: bool = False) -> Value:
+        """Returns a result in its declared type. One that is only looked at is not rounded."""
+        value = context.as_listed(self._value(name))
+        if not self._precision.widen:
             return value
-        is_half = any(x.name == name and x.dtype is dtypes.FLOAT16 for x in block.graph.outputs)
-        return value.cast(dtypes.FLOAT16) if is_half else value
+        declared = self._declared_types.get(name)
+        is_looked_at = is_read and name not in self._declared_types
+        if declared is dtypes.FLOAT32 or (is_looked_at and self._precision.is_rounded(value)):
+            return self._precision.widened(value)
+        return self._precision.narrowed(value) if declared is dtypes.FLOAT16 else value
 
     def _state(self, name: str, output: str) -> State:
         before, after = self._value(name), self._output(output)
@@ -264,10 +288,15 @@ class _Tracer:
 
         declarer = Declarer(prefix=self._question)
         live = {name: x for name, x in self._computed.items() if is_needed(name)}
+        rounded = [name for name, x in live.items() if self._precision.is_rounded(x)]
+        live |= {name: self._precision.widened(live[name]) for name in rounded}
         passed_on = {name: x for name, x in entry.declared.items() if is_needed(name)}
         declared = passed_on | {k: declarer.declare(x, capture=True) for k, x in live.items()}
         decisions = {name: x for name, x in entry.decisions.items() if is_needed(name)}
-        resumed = Entry(self._block, declared, position=position, decisions=decisions)
+        widened = frozenset([*rounded, *filter(is_needed, entry.widened)])
+        resumed = Entry(
+            self._block, declared, position=position, decisions=decisions, widened=widened
+        )
         exit = self._exit(request, resumed, declarer)
         return self._function(
             exit,
@@ -308,6 +337,11 @@ class _Tracer:
                     origin=len(self._origins) - 1,
                 )
                 return ir.HostCall(work=work, arguments=arguments, result=result, next=given())
+        return self._loop(request, resumed, declarer)
+
+    def _loop(self, request: context.LoopRequest, resumed: Entry, declarer: Declarer) -> ir.Loop:
+        request, inputs, results = self._widened_loop(request)
+        result = self._question
         carried = [_declare_for_loop(declarer, x, capture=False) for x in request.carried]
         stacks = [_stack_of(x) for x in request.body.outputs[1 + len(carried) :]]
         stack = Block(name="stack", graph=_STACK, options=self._block.options, on_device=("stack",))
@@ -320,11 +354,50 @@ class _Tracer:
             ),
             names=tuple(x.name for x in request.body.inputs),
             stacks=len(stacks),
-            body=self._body(request, declarer),
+            body=replace(self._body(request, declarer), widened=frozenset(inputs)),
             stack=Entry(stack, {"entries": DeclaredOpen()}),
             result=result,
-            next=given(*carried, *stacks),
+            next=replace(
+                resumed,
+                declared={**resumed.declared, result: (*carried, *stacks)},
+                widened=resumed.widened.union(_item(result, place) for place in results),
+            ),
         )
+
+    def _widened_loop(
+        self, loop: context.LoopRequest
+    ) -> tuple[context.LoopRequest, list[str], list[int]]:
+        """Returns a loop that hands its float16 tensors over as float32.
+
+        With it come the names of those among the body's inputs, and their places in its results.
+        """
+        precision, count = self._precision, len(loop.carried)
+        if not precision.widen:
+            return loop, [], []
+        values = [*loop.carried, *loop.captured]
+        inputs = [
+            place
+            for place, x in enumerate(values)
+            if isinstance(x, Tensor | Slices)
+            and (_is_float16(x) if place < count else precision.is_rounded(x))
+        ]
+        values = [precision.widened(x) if i in inputs else x for i, x in enumerate(values)]
+        condition, *outputs = loop.body.outputs
+        results = [
+            place
+            for place, x in enumerate(outputs)
+            if (place in inputs if place < count else x.dtype is dtypes.FLOAT16)
+        ]
+        names = {outputs[place].name for place in results}
+        results = [place for place, x in enumerate(outputs) if x.name in names]
+        outputs = [replace(x, dtype=dtypes.FLOAT32) if x.name in names else x for x in outputs]
+        widened = replace(
+            loop,
+            body=replace(loop.body, outputs=(condition, *outputs)),
+            carried=tuple(values[:count]),
+            captured=tuple(values[count:]),
+        )
+        return widened, [loop.body.inputs[2 + place].name for place in inputs], results
 
     def _body(self, loop: context.LoopRequest, declarer: Declarer) -> Entry:
         """Returns a loop's body. A carried value is expected to keep its first shape."""
@@ -352,6 +425,14 @@ class _Tracer:
         guards = [(sorted(x.size.terms.items()), x.relation) for x in self._guards.values()]
         pinned = [dtypes.to_bytes(x.content) for x in self.inputs.pinned.values()]
         return digest(self._entry.name, inputs, guards, pinned)
+
+
+def _is_float16(value: Value) -> bool:
+    return isinstance(value, Tensor) and value.dtype is dtypes.FLOAT16
+
+
+def _item(name: str, place: int) -> str:
+    return f"{name}/{place}"
 
 
 def _declare_for_loop(declarer: Declarer, value: Value, *, capture: bool) -> Declaration:

@@ -14,6 +14,7 @@ from pyweb.ir.dtypes import DType
 from pyweb.kernels.codegen.key import Address, Digits, Epilogue, Formula, Instruction, Term, Uniform
 
 _WRAPPING = frozenset({"add", "sub", "mul", "div", "pow", "neg", "abs", "not", "shl", "cast"})
+_EXACT = frozenset({"where", "min", "max", "neg", "abs"})  # which never need rounding
 _HUGE = 1e30
 
 
@@ -178,8 +179,8 @@ def _call(op: str, args: Sequence[str], source: DType, result: DType) -> str:
         text = f"u32(i32({args[0]}))"
     else:
         text = f"{register(result)}_from_{register(source)}({args[0]})"
-    # Narrow integers wrap at every step. float16 is rounded only by a cast, or when it is stored.
-    narrows = op in _WRAPPING if result.is_integer else op == "cast" and result.is_float
+    # A narrow type wraps or rounds at every step, so that its fused readers see what is stored.
+    narrows = op in _WRAPPING if result.is_integer else result.is_float and op not in _EXACT
     return f"as_{result.name}({text})" if narrows and result.bits < 32 else text
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from pyweb.ir import ops
 from pyweb.ir.evaluate import fingerprint
+from pyweb.ir.float16 import as_stored
 from pyweb.ir.primitives import Constant, Primitive
 from pyweb.ir.tensor import Tensor
 from pyweb.kernels.core.expr import Expr, Operand, Storage
@@ -33,6 +34,7 @@ class Weights:
         self.storages: dict[str, Storage] = {}
 
     def _storage(self, tensor: Tensor) -> Storage:
+        tensor = as_stored(tensor)
         storage = Storage(tensor.dtype, tensor.size, weight=tensor)
         return self.storages.setdefault(fingerprint(tensor), storage)
 
@@ -41,10 +43,13 @@ class Weights:
         if tensor.size == 1 and isinstance(tensor.op, Constant):
             literal = Expr("literal", tensor.dtype, literal=tensor.op.array.tobytes())
             return Operand(literal, tensor.shape)
-        return Operand.of(self._storage(tensor), tensor.shape)
+        return Operand.of(self._storage(tensor), tensor.shape).cast(tensor.dtype)
 
     def packed(self, matrices: Tensor, *, panels: bool = True) -> Operand:
-        """Returns [batch, K, N] packed. Rows are padded to whole panels, or else to whole quads."""
+        """Returns [batch, K, N] packed. Rows are padded to whole panels, or else to whole quads.
+
+        The operand has the type that is stored: float16 for a weight that is only widened.
+        """
         batch, depth, columns = map(int, matrices.shape)
         width = _PANEL
         if not panels or columns + -columns % width > columns * _MOST_WASTE:

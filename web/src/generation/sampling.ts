@@ -53,7 +53,7 @@ export function sample(
     .reverse()
     .subarray(0, topK || undefined);
   if (!isFinite(ranked[0]!)) {
-    throw new PywebError("the logits are not finite. Try the option float32Activations.");
+    throw new PywebError("the logits are not finite.");
   }
   let total = 0;
   const totals = Float64Array.from(

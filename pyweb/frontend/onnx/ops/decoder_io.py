@@ -16,7 +16,7 @@ def past(cache: Tensor, length: Tensor) -> Tensor:
     return cache.narrow(2, 0, length.shape[0])
 
 
-@op("Cache", domain=INTERNAL)
+@op("Cache", domain=INTERNAL, keeps_types=True)
 def cache_of(present: Tensor, cache: Tensor) -> Tensor:
     """Returns the cache with the model's present as its first rows."""
     present = present.cast(cache.dtype)
@@ -25,13 +25,13 @@ def cache_of(present: Tensor, cache: Tensor) -> Tensor:
     return f.updated(cache, present, f.full((), 0, dtypes.INT32), cache.shape[2])
 
 
-@op("State", domain=INTERNAL)
+@op("State", domain=INTERNAL, keeps_types=True)
 def state_of(present: Tensor, state: Tensor) -> Tensor:
     """Returns the model's present as the new content of a state of a fixed size."""
     return present.cast(state.dtype)
 
 
-@op("LastLogits", domain=INTERNAL)
+@op("LastLogits", domain=INTERNAL, keeps_types=True)
 def last_logits(logits: Tensor) -> Tensor:
     """Returns the logits of the last position, without computing those of the others."""
     words = logits.shape[-1]

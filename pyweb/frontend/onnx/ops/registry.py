@@ -36,6 +36,7 @@ class Operator:
     outputs: int | None
     gaps: bool  # whether an input before a required one may be omitted
     on_host: str  # why, if it never runs on the GPU
+    keeps_types: bool  # whether it is given float16 as it is
 
 
 # By domain and name, the newest first. It is one table for the process, because `custom_op`
@@ -51,19 +52,28 @@ def op(
     outputs: int | None = 1,
     gaps: bool = False,
     on_host: str = "",
+    keeps_types: bool = False,
 ) -> Callable[[F], F]:
     """Registers a function as an operator's meaning, from the opset `since` on.
 
     It yields at most `outputs` values, or any number with None. With `gaps`, an input before a
-    required one may be omitted. `on_host` gives the reason if it never runs on the GPU.
+    required one may be omitted. `on_host` gives the reason if it never runs on the GPU. It is
+    given float16 as float32, unless it `keeps_types`: it hands values on, or reads their bits.
     """
 
     def register(function: F) -> F:
         versions = OPERATORS[domain, name]
         signature = inspect.signature(function)
-        versions.append(
-            Operator(function, signature, since=since, outputs=outputs, gaps=gaps, on_host=on_host)
+        operator = Operator(
+            function,
+            signature,
+            since=since,
+            outputs=outputs,
+            gaps=gaps,
+            on_host=on_host,
+            keeps_types=keeps_types,
         )
+        versions.append(operator)
         versions.sort(key=lambda operator: -operator.since)
         return function
 
@@ -130,6 +140,12 @@ def host_reason(node: Node) -> str:
     """Returns why the node's operator never runs on the GPU, or "" if it can."""
     operator = _find(node)
     return operator.on_host if operator else ""
+
+
+def keeps_types(node: Node) -> bool:
+    """Returns whether the node's operator is given float16 as it is."""
+    operator = _find(node)
+    return operator is not None and operator.keeps_types
 
 
 def unsupported(nodes: Iterable[Node]) -> dict[str, list[Node]]:

@@ -33,12 +33,12 @@ _REWRITES = (
 )
 
 
-def optimize(graph: Graph, rewrites: bool = True) -> Graph:
+def optimize(graph: Graph, rewrites: bool = True, *, is_nested: bool = False) -> Graph:
     """Folds constants, drops dead code and, with `rewrites`, merges spelled-out operators.
 
     The graph's functions must be inlined, and all its nodes supported.
     """
-    graph = prune(fold_constants(graph))
+    graph = prune(fold_constants(graph, always_runs=not is_nested))
     if not rewrites:
         return graph
     fixed = graph.fixed()
@@ -60,9 +60,8 @@ def _optimize_subgraphs(node: Node, constants: Mapping[str, Array | LazyArray]) 
         pairs = list(zip(graph.inputs[first:], outer, strict=True))
         inputs = (*graph.inputs[:first], *(value for value, name in pairs if name not in constants))
         moved = {value.name: constants[name] for value, name in pairs if name in constants}
-        return optimize(
-            dataclasses.replace(graph, inputs=inputs, constants=graph.constants | moved)
-        )
+        graph = dataclasses.replace(graph, inputs=inputs, constants=graph.constants | moved)
+        return optimize(graph, is_nested=True)
 
     still_captured = [name for name in outer if name not in constants]
     inputs = (*node.inputs[:own], *still_captured)

@@ -1,20 +1,21 @@
 """A node whose inputs are all constant becomes a constant, and Identity nodes are bypassed.
 
 Only small results are computed here. A node that derives a large tensor from weights stays, and is
-computed once, while its result is uploaded.
+computed once, while its result is uploaded. So does one whose result float16 would round.
 """
 
 import dataclasses
 
-from pyweb.errors import InputError, ModelError
+from pyweb.errors import Error, InputError, ModelError
 from pyweb.frontend.onnx.graph import Graph, Node
 from pyweb.frontend.onnx.ops.context import NotTracing
-from pyweb.frontend.onnx.ops.registry import build
+from pyweb.frontend.onnx.precision import Precision
 from pyweb.ir.primitives import Constant
 from pyweb.ir.tensor import OperandError, Tensor, constant
 
 
-def fold_constants(graph: Graph) -> Graph:
+def fold_constants(graph: Graph, *, always_runs: bool) -> Graph:
+    """Unless the graph `always_runs`, an invalid node stays, and fails if a run gets there."""
     constants = dict(graph.constants)
     known = {name: constant(array) for name, array in graph.fixed().items()}
     outputs = {value.name for value in graph.outputs}
@@ -28,7 +29,7 @@ def fold_constants(graph: Graph) -> Graph:
             aliases[node.outputs[0]] = node.inputs[0]
             continue
         if all(name in known for name in node.inputs if name) and (
-            results := _try_build(node, known)
+            results := _try_build(node, known, always_runs=always_runs)
         ):
             known |= results
             arrays = {k: x.op.array for k, x in results.items() if isinstance(x.op, Constant)}
@@ -39,13 +40,22 @@ def fold_constants(graph: Graph) -> Graph:
     return dataclasses.replace(graph, nodes=tuple(nodes), constants=constants)
 
 
-def _try_build(node: Node, known: dict[str, Tensor]) -> dict[str, Tensor] | None:
-    """Returns a constant node's outputs, or None if it needs a run or yields more than tensors."""
+def _try_build(
+    node: Node, known: dict[str, Tensor], *, always_runs: bool
+) -> dict[str, Tensor] | None:
+    """Returns a constant node's outputs, or None if the tracer must build it."""
+    precision = Precision(widen=True)
     try:
-        results = build(node, [known.get(name) for name in node.inputs])
+        results = precision.build(node, [known.get(name) for name in node.inputs])
     except NotTracing:
         return None
-    except (OperandError, InputError) as error:
-        raise ModelError(str(error)) from None
+    except (OperandError, Error) as error:
+        if not always_runs:
+            return None
+        if isinstance(error, OperandError | InputError):
+            raise ModelError(str(error)) from None
+        raise
     tensors = {name: x for name, x in results.items() if isinstance(x, Tensor)}
-    return tensors if len(tensors) == len(results) else None
+    if len(tensors) < len(results) or any(map(precision.is_rounded, tensors.values())):
+        return None
+    return tensors

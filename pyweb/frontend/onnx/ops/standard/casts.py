@@ -69,6 +69,6 @@ def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "
     return cast(x, to=like.dtype.code, saturate=saturate, round_mode=round_mode)
 
 
-@op("BitCast")
+@op("BitCast", keeps_types=True)
 def bit_cast(x: Tensor, *, to: int) -> Tensor:
     return x.bitcast(dtypes.from_code(to))

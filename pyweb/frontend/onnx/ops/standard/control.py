@@ -12,7 +12,7 @@ from pyweb.ir.tensor import OperandError, Tensor, as_tensor
 from pyweb.ir.values import Nothing, Value
 
 
-@op("If", outputs=None)
+@op("If", outputs=None, keeps_types=True)
 def if_(condition: Tensor, *, then_branch: Body, else_branch: Body) -> list[Value]:
     return then_branch() if branch(condition) else else_branch()
 
@@ -25,10 +25,16 @@ def _or_empty(stacked: Tensor | Nothing, declared: ValueInfo) -> Tensor:
     return full((0, *entry), 0, declared.dtype or dtypes.FLOAT32)
 
 
-@op("Loop", outputs=None)
+@op("Loop", outputs=None, keeps_types=True)
 def loop_(
     count: Tensor | None = None, condition: Tensor | None = None, *states: Value, body: Body
 ) -> list[Value]:
+    """Obeys the body's condition even if the node is given none.
+
+    The specification would ignore it then, but onnxruntime does not, and onnxscript's `break`
+    relies on that.
+    """
+    condition = as_tensor(True, dtypes.BOOL) if condition is None else condition
     if len(body.graph.inputs) != 2 + len(states) + len(body.captured):
         raise OperandError(f"its body does not take {len(states)} states")
     results = loop(body, count, condition, states)
@@ -43,7 +49,7 @@ def entry(x: Tensor, turn: Tensor, *, axis: int, backwards: bool) -> Tensor:
     return x.entry(axis, x.shape[axis] - 1 - index if backwards else index)
 
 
-@op("Scan", since=9, outputs=None)
+@op("Scan", since=9, outputs=None, keeps_types=True)
 def scan(
     *inputs: Tensor,
     body: Body,
@@ -89,7 +95,7 @@ def scan(
     ]
 
 
-@op("Scan", since=8, outputs=None)
+@op("Scan", since=8, outputs=None, keeps_types=True)
 def batched_scan(
     lengths: Tensor | None = None,
     *inputs: Tensor,

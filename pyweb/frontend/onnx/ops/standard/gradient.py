@@ -44,7 +44,7 @@ def gradient(
     return [f.full(x.shape, 0, x.dtype) if g is None else g for g, x in pairs]
 
 
-@op("Traced", domain=INTERNAL, outputs=None)
+@op("Traced", domain=INTERNAL, outputs=None, keeps_types=True)
 def traced(*inputs: Value, function: Callable[..., Sequence[Value]], body: Body) -> Any:
     """Calls a Python function with a model and the inputs.
 

@@ -138,7 +138,7 @@ def _unpacked(
     return take(elements, index, 0, clamped=True).reshape(*whole)
 
 
-@op("SequenceMap", outputs=None)
+@op("SequenceMap", outputs=None, keeps_types=True)
 def sequence_map(first: AnySequence, *others: AnySequence | Tensor, body: Body) -> list[Items]:
     items = _listed(first)
     columns = [[x] * len(items) if isinstance(x, Tensor) else _listed(x) for x in others]
