@@ -10,12 +10,14 @@ import pyweb
 from . import check, devices, execute, explain, export, generate, profile, run, serve, tune
 from .bench import command as bench
 from .conformance import command as conformance
+from .doctor import command as doctor
 from .quantize import command as quantize
 from .site import command as site
 from .text import printable
 
 _COMMANDS = {
     "devices": devices,
+    "doctor": doctor,
     "run": run,
     "exec": execute,
     "explain": explain,

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import pyweb
-from pyweb.api.inspection import Inspector, Timeline
+from pyweb.api.inspection import Inspector, Timeline, ceilings_of
 
 from .options import add_session_arguments, feeds_for, files_read, open_session, positive
 from .targets import check_target, write_target
@@ -29,7 +29,7 @@ def execute(arguments: argparse.Namespace) -> None:
     costs = inspector.profile(feeds, repeats=arguments.repeats, timeline=timeline)
     if costs is None or not session.device:
         raise pyweb.DeviceError("the adapter gives no valid timestamps.")
-    best, total = inspector.ceilings(), sum(x.seconds for x in costs)
+    best, total = ceilings_of(session.device), sum(x.seconds for x in costs)
     slowest = sorted(enumerate(costs, 1), key=lambda entry: -entry[1].seconds)
     rows = [
         (

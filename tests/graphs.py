@@ -3,45 +3,15 @@
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
+from pyweb.host.doctor.graphs import ints as ints
+from pyweb.host.doctor.graphs import model_of as model_of
+from pyweb.host.doctor.graphs import noise as noise
+from pyweb.host.doctor.graphs import session_of as session_of
 
-import pyweb
 from pyweb.api.inspection import Inspector
 
 FAMILIES = ["software", "hardware"]
-
-
-def noise(*shape, dtype=np.float32, seed=0):
-    random = np.random.default_rng([seed, *shape])
-    if np.dtype(dtype).kind == "f":
-        return random.standard_normal(shape).astype(dtype)
-    return random.integers(0, 2 if dtype is bool else 100, shape).astype(dtype)
-
-
-def ints(*values):
-    return np.array(values, np.int64)
-
-
-def model_of(body, feeds, constants=None, outputs=("y",), axes=None, opset=21):
-    """`axes` gives the declared shape of an input, where it is not that of its feed."""
-    imports = f'"" : {opset}, "com.microsoft" : 1, "ai.onnx.ml" : 3'
-    header = f"<ir_version: 10, opset_import: [{imports}]>"
-    model = onnx.parser.parse_model(f"{header} test () => () {{ {body} }}")
-    for name, x in feeds.items():
-        element = helper.np_dtype_to_tensor_dtype(x.dtype)
-        shape = (axes or {}).get(name, x.shape)
-        model.graph.input.append(helper.make_tensor_value_info(name, element, shape))
-    model.graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
-    for name, x in (constants or {}).items():
-        model.graph.initializer.append(numpy_helper.from_array(np.asarray(x), name))
-    return model
-
-
-def session_of(model, variants="", device="webgpu"):
-    options = pyweb.SessionOptions()
-    options.add_session_config_entry("pyweb.variants", variants)
-    return pyweb.InferenceSession(model, options, device=device)
 
 
 def reference(model, feeds):

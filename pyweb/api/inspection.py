@@ -17,8 +17,21 @@ from pyweb.diagnostics.explain import Explanation, KernelReport, explain
 from pyweb.diagnostics.profile import Cost, profile
 from pyweb.diagnostics.timeline import Timeline
 from pyweb.diagnostics.tuner import Trial
+from pyweb.errors import DeviceError
+from pyweb.kernels.catalog import VARIANTS
 
-__all__ = ["Inspector", "KernelReport", "Timeline", "Trial", "adapters", "compile_kernel"]
+__all__ = [
+    "VARIANTS",
+    "Inspector",
+    "KernelReport",
+    "Timeline",
+    "Trial",
+    "adapter_of",
+    "adapters",
+    "ceilings_of",
+    "compile_kernel",
+    "features_of",
+]
 
 Feeds = Mapping[str, Any]
 
@@ -28,6 +41,22 @@ def adapters() -> list[Adapter]:
     from pyweb.devices import native
 
     return native.adapters()
+
+
+def adapter_of(device: Device) -> Adapter:
+    return device._gpu.adapter
+
+
+def features_of(device: Device) -> frozenset[str]:
+    """Returns the optional features that kernels may use on a device."""
+    return device._gpu.features
+
+
+def ceilings_of(device: Device) -> Ceilings:
+    """Measures the most that a device can compute and move."""
+    if not device._gpu.can_time:
+        raise DeviceError("the adapter has no timestamp queries.")
+    return block(ceilings(device._gpu))
 
 
 def compile_kernel(device: Device, kernel: KernelReport) -> None:
@@ -68,11 +97,6 @@ class Inspector:
 
     async def profile_async(self, feeds: Feeds) -> list[Cost] | None:
         return await profile(self._engine, feeds, repeats=1, timeline=None)
-
-    def ceilings(self) -> Ceilings:
-        """Measures the session's device, which must have timestamp queries."""
-        assert self._engine.gpu
-        return block(ceilings(self._engine.gpu))
 
     def check_against(
         self,

@@ -6,6 +6,7 @@ The forward run is NumPy's, since `onnx.reference` rounds erf and the norms to f
 import numpy as np
 import pytest
 from onnx import helper
+from pyweb.host.doctor.recurrent_layers import recurrent
 
 import pyweb
 from pyweb.autodiff import attention
@@ -13,7 +14,6 @@ from pyweb.training import Trainer
 from tests.autodiff.cases import CASES, Case, random_case
 from tests.autodiff.checks import assert_gradients_close, slope_along, weighted_gradients
 from tests.graphs import FAMILIES, assert_close, model_of, noise, session_of
-from tests.recurrent_layers import recurrent
 
 
 def check_slopes(case, family):

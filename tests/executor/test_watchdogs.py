@@ -8,12 +8,12 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from pyweb.host.doctor.recurrent_layers import recurrent
 
 import pyweb
 from pyweb.devices.native import queue
 from pyweb.executor import submissions
 from tests.graphs import FAMILIES, assert_close, model_of, noise, ort, session_of
-from tests.recurrent_layers import recurrent
 
 FEEDS = {"t0": noise(3, 16)}
 LAYERS = 300

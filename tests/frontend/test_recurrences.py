@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from pyweb.host.doctor.recurrent_layers import LINEAR_ATTENTION_OPSET, linear_attention, recurrent
 
 import pyweb
 from tests.graphs import (
@@ -15,7 +16,6 @@ from tests.graphs import (
     reference,
     session_of,
 )
-from tests.recurrent_layers import LINEAR_ATTENTION_OPSET, linear_attention, recurrent
 
 BOTH = "bidirectional"
 

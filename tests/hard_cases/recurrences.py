@@ -1,8 +1,9 @@
 """Recurrences of any length, in every variant. The long ones hand their state from pass to pass."""
 
+from pyweb.host.doctor.recurrent_layers import LINEAR_ATTENTION_OPSET, linear_attention, recurrent
+
 from tests.graphs import reference
 from tests.hard_cases import hard_case
-from tests.recurrent_layers import LINEAR_ATTENTION_OPSET, linear_attention, recurrent
 
 RAGGED = {"size": 18, "batch": 5, "direction": "bidirectional", "inputs": "blhcp"}
 

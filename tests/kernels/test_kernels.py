@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from pyweb.host.doctor.case import difference
 
 import pyweb
 from pyweb.kernels.catalog import VARIANTS
@@ -17,19 +18,25 @@ from tests.graphs import (
     result_of,
     session_of,
 )
-from tests.kernel_cases import KERNEL_CASES
+from tests.kernel_cases import KERNEL_CASES, MATRIX_CASES, outside_oracle
 
 ATTENTION = "p = MatMul(q, kt) b = Add(p, bias) w = Softmax(b) y = MatMul(w, v)"
 
 
-@pytest.mark.parametrize("case", KERNEL_CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize(
+    "case",
+    [*KERNEL_CASES, *(pytest.param(case, marks=pytest.mark.dawn) for case in MATRIX_CASES)],
+    ids=lambda case: case.name,
+)
 def test_variant(case):
     session = session_of(case.model, case.variants)
     kernels = explain(session, case.feeds).kernels
     assert any(x.name == case.kernel and case.reason in x.reason for x in kernels)
-    expected = case.expected
-    assert_close(session.run(None, case.feeds), expected)
-    assert_close(session_of(case.model, device="cpu").run(None, case.feeds), expected)
+    expected = outside_oracle(case)
+    assert_close(case.expected, expected)
+    assert_close(session.run(None, case.feeds), expected, 2e-3 if case.rounds_to_float16 else None)
+    found = {x.about: difference(session.run(None, x.feeds)[0], x) for x in case.samples()}
+    assert {about: fault for about, fault in found.items() if fault} == {}
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -43,7 +50,7 @@ def test_variants_without_optional_features_and_in_the_other_family(family):
 
 def test_the_cases_reach_every_variant():
     variants = {f"{kernel}/{name}" for kernel, names in VARIANTS.items() for name in names}
-    assert variants <= {case.kernel for case in KERNEL_CASES}
+    assert variants <= {case.kernel for case in KERNEL_CASES + MATRIX_CASES}
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,12 @@
 """Recurrent layers and linear attention with seeded weights, in the parts that `model_of` takes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
+from numpy.typing import DTypeLike
 
-from tests.graphs import model_of, noise
+from .graphs import Array, model_of, noise, with_floats_as
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 LINEAR_ATTENTION_OPSET = 29
@@ -12,29 +14,35 @@ LINEAR_ATTENTION_OPSET = 29
 
 class Layer(NamedTuple):
     body: str
-    feeds: dict
-    constants: dict
-    outputs: list
+    feeds: dict[str, Array]
+    constants: dict[str, Array]
+    outputs: list[str]
 
-    def model(self, **options):
+    def model(self, **options: Any) -> onnx.ModelProto:
         return model_of(*self, **options)
 
-    def cast(self, dtype):
-        feeds, constants = (
-            {name: x.astype(dtype) if x.dtype.kind == "f" else x for name, x in arrays.items()}
-            for arrays in (self.feeds, self.constants)
-        )
+    def cast(self, dtype: DTypeLike) -> "Layer":
+        feeds, constants = (with_floats_as(dtype, x) for x in (self.feeds, self.constants))
         return self._replace(feeds=feeds, constants=constants)
 
 
-def recurrent(cell, *attributes, size, steps, batch=1, direction="forward", width=5, inputs="bh"):
-    """`inputs` has a letter for each optional one: bias, lengths, h, c and peepholes."""
+def recurrent(
+    cell: str,
+    *attributes: str,
+    size: int,
+    steps: int,
+    batch: int = 1,
+    direction: str = "forward",
+    width: int = 5,
+    inputs: str = "bh",
+) -> Layer:
+    """Returns a layer. `inputs` has a letter for each of bias, lengths, h, c and peepholes."""
     directions, rows = 2 if direction == "bidirectional" else 1, GATES[cell] * size
     states = (batch, directions, size) if "layout = 1" in attributes else (directions, batch, size)
     leading = (batch, steps) if "layout = 1" in attributes else (steps, batch)
     feeds = {
         "x": noise(*leading, width),
-        "l": np.resize(np.int32([steps, 1, 0, steps - 1, 2]).clip(0, steps), batch),
+        "l": np.resize(np.array([steps, 1, 0, steps - 1, 2], np.int32).clip(0, steps), batch),
         "h": noise(*states),
         "c": noise(*states, seed=1),
     }
@@ -55,8 +63,17 @@ def recurrent(cell, *attributes, size, steps, batch=1, direction="forward", widt
     return Layer(body, feeds, constants, outputs)
 
 
-def linear_attention(rule, *, tokens, depth, width, batch=2, heads=(2, 2, 0), by_key=False):
-    """`heads` counts those of the queries, the keys and, unless it is 0, the values."""
+def linear_attention(
+    rule: str,
+    *,
+    tokens: int,
+    depth: int,
+    width: int,
+    batch: int = 2,
+    heads: tuple[int, int, int] = (2, 2, 0),
+    by_key: bool = False,
+) -> Layer:
+    """Returns a layer. `heads` counts those of queries, keys and, unless it is 0, values."""
     queries, keys, values = heads
     states = values or keys
     k = noise(batch, tokens, keys, depth, seed=1)

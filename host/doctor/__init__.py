@@ -1,0 +1,1 @@
+"""`pyweb doctor`, and the small models that it shares with the tests."""

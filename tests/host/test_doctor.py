@@ -1,0 +1,107 @@
+"""`pyweb doctor`. tests/kernels runs all of its cases, so these run a few."""
+
+import platform
+import re
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pytest
+from pyweb.host.cli import main
+from pyweb.host.doctor.case import Case, difference
+from pyweb.host.doctor.examination import Examiner
+
+import pyweb
+from tests.graphs import assert_close, noise, session_of
+from tests.kernel_cases import KERNEL_CASES, outside_oracle
+from tests.planting import planted
+
+PANELS = next(case for case in KERNEL_CASES if case.name == "matmul/tiled panels")
+
+
+@pytest.fixture
+def doctor(capsys):
+    def run(*arguments):
+        return main(["doctor", *arguments]), capsys.readouterr().out
+
+    return run
+
+
+def test_the_report_describes_the_system_and_each_variant(doctor):
+    status, report = doctor("--variants", "software", "--only", "panels")
+    assert status == 0
+    for fact in (pyweb.__version__, platform.platform(), pyweb.Device().name):
+        assert fact in report
+    assert re.search(r"^library +(wgpu|Dawn), on \w+\n.*\ndriver +\S.*\nfeatures +\S", report, re.M)
+    assert re.search(r"^ceilings +[\d,.]+ GFLOP/s in float32, [\d,.]+ GB/s$", report, re.M)
+    assert re.search(r"^matmul/registers +1 +right$", report, re.M)
+    assert re.search(r"^matmul/tiled +0 +not used here$", report, re.M)
+
+
+def test_a_wrong_kernel_is_reported_with_a_setting_that_avoids_it(doctor):
+    with planted("matmul/tiled"):
+        status, report = doctor("--variants", "hardware", "--only", "panels")
+        assert status == 1
+        assert re.search(r"^matmul/tiled +1 +WRONG in 1$", report, re.M)
+        assert re.search(r"^matmul/gemv +1 +right$", report, re.M)
+        (setting,) = re.findall(r'"pyweb.variants", "(.*)"', report)
+        avoiding = session_of(PANELS.model, setting)
+        assert_close(avoiding.run(None, PANELS.feeds), outside_oracle(PANELS))
+        status, report = doctor("--variants", setting, "--only", "panels")
+    assert status == 0
+    assert re.search(r"^matmul/registers +1 +right$", report, re.M)
+
+
+@pytest.mark.parametrize(
+    ("replacement", "fault"),
+    [
+        ("clamp(result[1], -65504.0, 65504.0)", "with one huge element in a"),
+        ("select(0.0, result[1], (bitcast<u32>(result[1]) << 1) <= 0xff000000u)", "with NaN in a"),
+        ("result[1] +", "DeviceError"),
+    ],
+    ids=["saturates", "drops NaN", "does not compile"],
+)
+def test_faults_that_ordinary_values_do_not_show(replacement, fault):
+    with planted("matmul/tiled", replacement):
+        outcome = Examiner(pyweb.Device(), ("hardware",)).examine(PANELS)
+    assert any(x.startswith(fault) for x in outcome.faults)
+    assert not any("ordinary" in x for x in outcome.faults)
+
+
+def test_a_huge_element_hides_no_error_in_the_small_ones():
+    sample = next(x for x in PANELS.samples() if "huge" in x.about)
+    assert difference(sample.expected, sample) is None
+    got = sample.expected.copy()
+    got[0, 5] += 0.05
+    assert abs(got).max() > 1e6
+    assert difference(got, sample).startswith("1 of 288 elements are wrong; y[0, 5] is")
+
+
+def test_a_fault_that_no_variant_avoids_is_not_given_a_remedy(doctor):
+    wrong = mock.patch("pyweb.host.doctor.examination.difference", return_value="it is wrong")
+    with wrong:
+        status, report = doctor("--only", "pointwise/flat Sqrt")
+    assert status == 1
+    assert 'device="cpu"' in report
+    assert "pyweb.variants" not in report
+
+
+def test_a_case_is_skipped_where_its_feature_is_missing():
+    case = next(case for case in KERNEL_CASES if case.needs == "dot4")
+    assert Examiner(pyweb.Device(), ("hardware", "portable")).examine(case) is None
+
+
+def test_factors_in_float16_pass_only_where_the_case_allows_them():
+    a, b = noise(40, 200), noise(200, 50)
+    case = Case("matmul/tiled", "", "y = MatMul(a, b)", {"a": a}, {"b": b})
+    rounded = a.astype(np.float16).astype(np.float32) @ b.astype(np.float16).astype(np.float32)
+    assert difference(rounded, next(case.samples()))
+    assert not difference(rounded, next(replace(case, rounds_to_float16=True).samples()))
+
+
+def test_bad_arguments_are_refused(capsys):
+    assert main(["doctor", "--only", "no such case"]) == 1
+    assert main(["doctor", "--variants", "matmul=fast", "--only", "panels"]) == 1
+    errors = capsys.readouterr().err
+    assert "no case is called" in errors
+    assert "'matmul=fast' names no variant" in errors
