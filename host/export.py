@@ -4,22 +4,19 @@ Where there is an adapter, the export is then run at several sizes beside the mo
 """
 
 import argparse
-import hashlib
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 import pyweb
-from pyweb._files import draft_folder, exclusively, replace_file
 from pyweb.api.exporting import (
     MANIFEST,
     Exported,
     Exporter,
     Range,
     compare,
-    read_manifest,
+    export_folder,
     what_it_takes,
 )
 
@@ -68,7 +65,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     target: Path = arguments.output
-    _earlier_export(target)  # to refuse a wrong folder before the slow work
     options = session_options(arguments)
     exporter = Exporter.open(arguments.model, options)
     ranges = dict(arguments.dim)
@@ -78,28 +74,18 @@ def execute(arguments: argparse.Namespace) -> None:
             return [read_feeds(arguments.input, exporter.inputs)]
         return [generated_feeds(exporter.inputs, {})]
 
-    is_new = not target.exists()
-    target.mkdir(parents=True, exist_ok=True)
-    try:
-        with draft_folder(target) as draft:
-            with tqdm(desc="compiling", unit=" plans", leave=False, disable=None) as bar:
-                exported = exporter.write(
-                    lambda name, data: (draft / name).write_bytes(data),
-                    samples=samples,
-                    ranges=ranges,
-                    report=bar.update,
-                )
-            if exported.manifest["fixed"] and not arguments.input:
-                names = [name for name, _ in exported.manifest["fixed"]]
-                raise pyweb.InputError(
-                    f"the values of {names} decide shapes. Give a sample with -i."
-                )
-            verdict = "" if arguments.no_check else _check(draft, exported, arguments)
-            with exclusively(target):
-                _move_into_place(draft, target, _earlier_export(target))
-    finally:
-        if is_new and not any(target.iterdir()):
-            target.rmdir()
+    with export_folder(target) as draft:
+        with tqdm(desc="compiling", unit=" plans", leave=False, disable=None) as bar:
+            exported = exporter.write(
+                lambda name, data: (draft / name).write_bytes(data),
+                samples=samples,
+                ranges=ranges,
+                report=bar.update,
+            )
+        if exported.manifest["fixed"] and not arguments.input:
+            names = [name for name, _ in exported.manifest["fixed"]]
+            raise pyweb.InputError(f"the values of {names} decide shapes. Give a sample with -i.")
+        verdict = "" if arguments.no_check else _check(draft, exported, arguments)
     weights = sum(shard["size"] for shard in exported.manifest["shards"])
     print(
         printable(
@@ -135,40 +121,3 @@ def _check(draft: Path, exported: Exported, arguments: argparse.Namespace) -> st
                 raise pyweb.Error(f"the export generates {got}, and the session {wanted}.")
             done += ", and in generating"
     return f"On {device.name}, it agrees with the model at {done}."
-
-
-def _earlier_export(target: Path) -> dict[str, Any] | None:
-    """Returns the manifest of the export that is to be replaced. Other files are the user's."""
-    if target.exists() and not target.is_dir():
-        raise pyweb.InputError(f"{str(target)!r} is a file. Name a folder.")
-    if not (target / MANIFEST).exists():
-        return None
-    try:
-        return read_manifest(target / MANIFEST)
-    except pyweb.ModelError as error:
-        raise pyweb.InputError(f"{error} Remove it, or choose another folder.") from None
-
-
-def _hashed_files(manifest: dict[str, Any] | None) -> Iterable[str]:
-    entries = [*manifest["plans"].values(), *manifest["shards"]] if manifest else []
-    return (entry["file"] for entry in entries)
-
-
-def _move_into_place(draft: Path, target: Path, earlier: dict[str, Any] | None) -> None:
-    """Moves the files, so that the folder holds a whole export at every moment.
-
-    Plans and weights are named after their content, and the manifest is replaced last. A page that
-    is the user's, or that the user has changed, stays.
-    """
-    manifest = read_manifest(draft / MANIFEST)
-    written = (earlier or {}).get("page", {})
-    for name in manifest["page"]:
-        path = target / name
-        if path.exists() and hashlib.sha256(path.read_bytes()).hexdigest() != written.get(name):
-            (draft / name).unlink()
-    for path in sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST):
-        replace_file(target / path.name, path)
-    stale = set(_hashed_files(earlier)) - set(_hashed_files(manifest))
-    for path in target.iterdir():
-        if path.name in stale and path.name.startswith(("plans-", "weights-")):
-            path.unlink()

@@ -1,6 +1,7 @@
 """Runs ONNX models on any GPU through WebGPU, with onnxruntime's API.
 
-The names below and `pyweb.backend` are the public API. Everything else is private.
+The names below, `pyweb.numpy`, `pyweb.nn`, `pyweb.training` and `pyweb.backend` are the public API.
+Everything else is private.
 """
 
 import importlib as _importlib
@@ -36,6 +37,8 @@ if _typing.TYPE_CHECKING:
         generate,
         generate_batch,
     )
+    from pyweb.api.gradients import grad, value_and_grad
+    from pyweb.api.jit import Jitted, jit
     from pyweb.api.options import (
         ExecutionMode,
         ExecutionOrder,
@@ -66,6 +69,7 @@ __all__ = [
     "InferenceSession",
     "InputError",
     "Installation",
+    "Jitted",
     "ModelError",
     "ModelMetadata",
     "NodeArg",
@@ -87,10 +91,13 @@ __all__ = [
     "get_build_info",
     "get_device",
     "get_version_string",
+    "grad",
     "install",
+    "jit",
     "preload_dlls",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "value_and_grad",
 ]
 
 # These are imported when they are first used, so that the runtime can be imported without the
@@ -106,6 +113,8 @@ _MODULES = {
         "generate",
         "generate_batch",
     ),
+    "pyweb.api.gradients": ("grad", "value_and_grad"),
+    "pyweb.api.jit": ("Jitted", "jit"),
     "pyweb.api.options": (
         "ExecutionMode",
         "ExecutionOrder",

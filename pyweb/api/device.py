@@ -94,3 +94,8 @@ async def resolve(device: DeviceLike) -> Device | None:
             _Default.warned = True
             warnings.warn(f"pyweb runs on the CPU: {error}", RuntimeWarning, stacklevel=1)
     return _Default.device
+
+
+def default_device() -> Device | None:
+    """Returns what "auto" means, without looking again for an adapter that was not found."""
+    return _Default.device or (None if _Default.warned else block(resolve("auto")))

@@ -17,25 +17,21 @@ from pyweb.executor.executor import entropy_source
 from pyweb.export.cover import HostWorkFound
 from pyweb.export.exporter import Exported, Feeds, export
 from pyweb.export.files import Write
+from pyweb.export.folder import export_folder
 from pyweb.export.grid import Range
 from pyweb.frontend.graph import Graph, Mode
 from pyweb.loader.engine import Engine
 from pyweb.loader.stored import is_export, what_it_takes
-from pyweb.plan.stored import MANIFEST, parse_manifest, reading
+from pyweb.plan.stored import MANIFEST
 from pyweb.sources.locate import ModelLike, source_of
 from pyweb.sources.source import Source
 
-__all__ = ["MANIFEST", "Exported", "Exporter", "Range", "read_manifest", "what_it_takes"]
+__all__ = ["MANIFEST", "Exported", "Exporter", "Range", "export_folder", "what_it_takes"]
 
 
 def needs_python(error: Exception) -> bool:
     """Returns whether an export was refused for work that only the host can do."""
     return isinstance(error.__cause__, HostWorkFound)
-
-
-def read_manifest(path: Path) -> dict[str, Any]:
-    with reading(repr(str(path))):
-        return parse_manifest(path.read_bytes())
 
 
 @dataclass(frozen=True)

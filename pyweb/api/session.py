@@ -147,7 +147,7 @@ class InferenceSession:
         kept: Mapping[str, DeviceArray | None] | None = None,
     ) -> list[Any]:
         if isinstance(given, Mapping):
-            given = {k: x._value if isinstance(x, OrtValue) else x for k, x in given.items()}
+            given = {name: _unwrapped(x) for name, x in given.items()}
         controls, log = Controls(timings=[] if self._timeline else None), self._engine.settings.log
         if options is not None:
             if not isinstance(options, RunOptions):
@@ -364,6 +364,11 @@ class InferenceSession:
     @property
     def stats(self) -> Stats:
         return Stats._of(self._engine)
+
+
+def _unwrapped(feed: Any) -> Any:
+    """Returns what an `OrtValue` or an array of `pyweb.numpy` holds, without a copy."""
+    return feed._value if isinstance(feed, OrtValue) else getattr(feed, "_pyweb_feed", feed)
 
 
 def node_arg(value: ValueInfo) -> NodeArg:

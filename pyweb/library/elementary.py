@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from pyweb.ir import dtypes
 from pyweb.ir import primitives as p
 from pyweb.ir.ops import full, where, widened
 from pyweb.ir.tensor import Tensor, apply
@@ -48,8 +49,66 @@ def trunc(x: Tensor) -> Tensor:
 
 
 def log_add_exp(a: Tensor, b: Tensor) -> Tensor:
-    top = apply("max", a, b)
-    return where(abs(top) < math.inf, top + apply("log1p", apply("exp", -abs(a - b))), top)
+    """Returns log(eᵃ + eᵇ). It selects by `where`, so that the slopes are right at a tie too."""
+    top, gap = where(a > b, a, b), where(a > b, b - a, a - b)
+    total = top + apply("log1p", apply("exp", gap))
+    return where(abs(top) < math.inf, total, apply("max", a, b))
+
+
+def floor_divide(a: Tensor, b: Tensor) -> Tensor:
+    """Rounds a quotient down, so that it agrees with the remainder "mod"."""
+    x, y = widened(a), widened(b)
+    rest = apply("fmod", x, y)
+    is_too_high = (~apply("eq", rest, 0) & apply("xor", rest < 0, y < 0)).cast(x.dtype)
+    if not x.dtype.is_float:
+        return x / y - is_too_high
+    whole = apply("round", (x - rest) / y) - is_too_high
+    return where(apply("eq", y, 0), apply("floor", x / y), whole).cast(a.dtype)
+
+
+def sign_bit(x: Tensor) -> Tensor:
+    x = widened(x)
+    return x.bitcast(dtypes.BY_NAME[f"int{x.dtype.bits}"]) < 0
+
+
+def copy_sign(x: Tensor, sign: Tensor) -> Tensor:
+    return where(sign_bit(sign), -abs(x), abs(x))
+
+
+def next_after(x: Tensor, toward: Tensor) -> Tensor:
+    """Returns the neighbour of each float. Floats of one sign are ordered as their bits are."""
+    whole = dtypes.BY_NAME[f"int{x.dtype.bits}"]
+    low, high = whole.extremes
+    bits, goal = x.bitcast(whole), toward.bitcast(whole)
+    # Comparing bits, since a GPU may take a subnormal float for zero.
+    here, there = (where(y < 0, -(y & high), y) for y in (bits, goal))
+    step = where(apply("eq", here < there, bits >= 0), bits + 1, bits - 1)
+    step = where(apply("eq", here, 0), (goal & low) + 1, step)
+    moved = where(apply("eq", here, there), goal, step).bitcast(x.dtype)
+    return where(apply("isnan", x) | apply("isnan", toward), math.nan, moved)
+
+
+@wide
+def hypot(a: Tensor, b: Tensor) -> Tensor:
+    large, small = apply("max", abs(a), abs(b)), apply("min", abs(a), abs(b))
+    ratio = small / where(large > 0, large, 1)
+    is_infinite = apply("eq", abs(a), math.inf) | apply("eq", abs(b), math.inf)
+    return where(is_infinite, math.inf, large * apply("sqrt", 1 + ratio * ratio))
+
+
+@wide
+def atan2(y: Tensor, x: Tensor) -> Tensor:
+    """Returns the angle of the point (x, y), from the arctangent of a ratio of at most 1."""
+    one = full((), 1, x.dtype)
+    up, right = copy_sign(one, y), copy_sign(one, x)
+    at_infinity = apply("eq", abs(x), math.inf) & apply("eq", abs(y), math.inf)
+    y = where(at_infinity, up, y)
+    x = where(at_infinity | (apply("eq", x, 0) & apply("eq", y, 0)), right, x)
+    is_steep = abs(y) > abs(x)
+    angle = apply("atan", where(is_steep, x, y) / where(is_steep, y, x))
+    return where(
+        is_steep, up * (math.pi / 2) - angle, where(right < 0, angle + up * math.pi, angle)
+    )
 
 
 def _with_sign_of(x: Tensor, magnitude: Tensor) -> Tensor:

@@ -10,7 +10,11 @@ from pyweb.ir.tensor import Tensor, apply, broadcast
 
 def sliced(x: Tensor, axis: int, start: Size, end: Size, step: int) -> Tensor:
     """Returns `start:end:step` of an axis. Bounds may be negative, or lie outside the axis."""
-    size = x.shape[axis]
+    return x.narrow(axis, *slice_bounds(x.shape[axis], start, end, step))
+
+
+def slice_bounds(size: Size, start: Size, end: Size, step: int) -> tuple[Size, Size, int]:
+    """Returns the first index, the count and the step of a slice of an axis."""
     if step > 0:
         start = _clamp_index(start, size, low=0, high=size)
         end = _clamp_index(end, size, low=0, high=size)
@@ -20,7 +24,7 @@ def sliced(x: Tensor, axis: int, start: Size, end: Size, step: int) -> Tensor:
         end = _clamp_index(end, size, low=-1, high=size - 1)
         count = ceil_div(start - end, -step)
     count = count if size > 0 and count > 0 else 0
-    return x.narrow(axis, start, count, step=1 if same(count, 1) else step)
+    return start, count, 1 if same(count, 1) else step
 
 
 def picked(x: Tensor, indices: Mapping[int, Tensor], *, in_front: bool = False) -> Tensor:

@@ -50,7 +50,7 @@ def top_k(x: Tensor, k: Size, *, largest: bool = True) -> tuple[Tensor, Tensor]:
 
 
 def _first(rows: Tensor, k: Size, *, largest: bool) -> Tensor:
-    return argsort(_ranked(rows), descending=largest).narrow(1, 0, k)
+    return argsort(ranked(rows), descending=largest).narrow(1, 0, k)
 
 
 def _block_for(length: Size, k: Size) -> int | None:
@@ -71,7 +71,7 @@ def _contenders(rows: Tensor, k: Size, block: int, *, largest: bool) -> Tensor:
     """
     count, length = rows.shape
     blocks = length // block
-    whole = _ranked(rows.narrow(1, 0, blocks * block).reshape(count, blocks, block))
+    whole = ranked(rows.narrow(1, 0, blocks * block).reshape(count, blocks, block))
     extremes = reduce("max" if largest else "min", whole, [2]).reshape(count, blocks)
     chosen = _first(extremes, k, largest=largest)
     chosen = take_along(chosen, argsort(chosen), 1, clamped=True)
@@ -80,7 +80,7 @@ def _contenders(rows: Tensor, k: Size, block: int, *, largest: bool) -> Tensor:
     return starts + slots % block
 
 
-def _ranked(x: Tensor) -> Tensor:
+def ranked(x: Tensor) -> Tensor:
     """Returns integers that are ordered as the elements are. NaN is largest, and -0 equals 0."""
     if not x.dtype.is_float:
         return x

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from pyweb.api.custom import with_operators
 from pyweb.errors import InputError
 from pyweb.frontend.onnx.trainable import StandardOperators
 from pyweb.ir import dtypes
@@ -79,8 +80,8 @@ def loss_function(
     if callable(loss):
 
         def own(*tensors: Tensor) -> Tensor:
-            if not isinstance(value := loss(StandardOperators(), *tensors), Tensor):
-                raise InputError("a loss must return what op's methods gave.")
+            if not isinstance(value := with_operators(loss)(StandardOperators(), *tensors), Tensor):
+                raise InputError("a loss must return an array.")
             return f.mean(value, range(value.rank))
 
         return own, None

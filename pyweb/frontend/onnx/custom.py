@@ -66,7 +66,7 @@ def register_composite(domain: str, name: str, function: Callable[..., Any]) -> 
         made = function(StandardOperators(), *inputs, **attributes)
         outputs = list(made) if isinstance(made, list | tuple) else [made]
         if not all(isinstance(x, Tensor) for x in outputs):
-            raise OperandError("it must return what op's methods gave")
+            raise OperandError("it must return arrays")
         return outputs
 
     _register(domain, name, build, list(inspect.signature(function).parameters.values())[1:])
@@ -74,8 +74,8 @@ def register_composite(domain: str, name: str, function: Callable[..., Any]) -> 
 
 def register_kernel(
     domain: str, name: str, shape_of: Callable[..., Any], *, wgsl: str, dtype: DType | None
-) -> None:
-    """Registers WGSL, with a function from its inputs' shapes to its output's."""
+) -> Callable[..., Tensor]:
+    """Registers WGSL, with a function from shapes to a shape. Returns the operator's function."""
     parameters = list(inspect.signature(shape_of).parameters.values())
     defaults = {x.name: x.default for x in parameters if x.kind == x.KEYWORD_ONLY}
 
@@ -94,3 +94,4 @@ def register_kernel(
         return make(op, inputs, shape, dtype or inputs[0].dtype)
 
     _register(domain, name, build, parameters)
+    return build
