@@ -131,7 +131,8 @@ def _window(
         if padding not in ("same", "valid"):
             raise OperandError(f'padding is {padding!r}, not "same", "valid" or numbers')
     else:
-        pairs = [_per_axis(x, 2) for x in (padding if isinstance(padding, Sequence) else [padding])]
+        each: Sequence[Any] = padding if isinstance(padding, Sequence) else [padding]
+        pairs = [_per_axis(pair, 2) for pair in each]
         pairs = pairs * count if len(pairs) == 1 else pairs
         pads = tuple(pad for side in zip(*pairs, strict=True) for pad in side)
     strides, dilations = _per_axis(stride, count), _per_axis(dilation, count)

@@ -131,7 +131,8 @@ def _static_keys(function: Callable[..., Any], names: Collection[str]) -> set[in
     """Returns the names of static parameters, and their positions."""
     if not names:
         return set()
-    names, parameters = {names} if isinstance(names, str) else set(names), {}
+    names = {names} if isinstance(names, str) else set(names)
+    parameters: dict[str, list[int | str]] = {}
     for position, x in enumerate(inspect.signature(function).parameters.values()):
         parameters[x.name] = [x.name] if x.kind == x.KEYWORD_ONLY else [x.name, position]
     if unknown := names - parameters.keys():

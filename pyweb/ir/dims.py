@@ -243,7 +243,7 @@ class Dim:
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, int | Dim):
-            return _with_number(operator.eq, self, other)
+            return cast(bool, _with_number(operator.eq, self, other))
         return _is_zero(self - other)
 
     def __bool__(self) -> bool:

@@ -9,7 +9,7 @@ from pyweb._waiting import block
 from pyweb.api.device import Device, default_device, resolve
 from pyweb.ir import dims, dtypes
 from pyweb.ir import ops as f
-from pyweb.ir.dims import Dim
+from pyweb.ir.dims import Dim, Size
 from pyweb.ir.dtypes import DType
 from pyweb.ir.tensor import OperandError, Tensor, constant, sizes
 from pyweb.numpy._array import Array, ArrayLike
@@ -161,7 +161,7 @@ empty, empty_like = zeros, zeros_like
 
 
 @operation
-def _arange(start: Any, stop: Any, step: Any, dtype: DType, anchor: Array | None) -> Tensor:
+def _arange(start: Size, stop: Size, step: Size, dtype: DType, anchor: Array | None) -> Tensor:
     count = dims.ceil_div(stop - start, step) if step > 0 else dims.ceil_div(start - stop, -step)
     steps = f.iota(count if count > 0 else 0, live=True)
     if not all(abs(x) <= dims.MAX_SIZE // 2 for x in (start, stop, step)):

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-import pyweb
 from pyweb._waiting import block
 from pyweb.api.device import Device
 from pyweb.ir import dtypes
@@ -25,7 +24,7 @@ from pyweb.numpy._dtypes import element_type, promoted_type, with_number
 from pyweb.numpy._errors import ArrayOverflowError, ArrayTypeError
 from pyweb.numpy._trees import map_leaves
 
-_PACKAGE = os.path.dirname(pyweb.__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 @dataclass(eq=False)

@@ -44,6 +44,6 @@ def named_leaves(structure: Any, name: str) -> Iterator[tuple[str, Any]]:
     if not isinstance(structure, Branch):
         yield name, structure
         return
-    keys = structure.keys or getattr(structure.kind, "_fields", range(len(structure.items)))
+    keys = structure.keys or getattr(structure.kind, "_fields", ()) or range(len(structure.items))
     for key, item in zip(keys, structure.items, strict=True):
         yield from named_leaves(item, f"{name}.{key}" if name else str(key))
