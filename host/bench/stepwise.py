@@ -56,6 +56,19 @@ def _suppression(count: int, *, classes: int, least_score: float) -> Workload:
     )
 
 
+def _sparse_suppression(count: int, *, classes: int, passing: int) -> Workload:
+    """Returns a detector's usual case: few scores pass the threshold, most in a few classes."""
+    random = np.random.default_rng(0)
+    scores = random.uniform(0, 0.2, (1, classes, count)).astype(np.float32)
+    kinds = np.minimum(random.geometric(0.2, passing) - 1, classes - 1)
+    scores[0, kinds, random.choice(count, passing, replace=False)] = random.uniform(0.3, 1, passing)
+    return _workload(
+        "y = NonMaxSuppression(boxes, scores, most, overlap, least)",
+        {"boxes": _boxes(count, canvas=400, largest=200)[None], "scores": scores},
+        {"most": np.int64(500), "overlap": np.float32(0.5), "least": np.float32(0.25)},
+    )
+
+
 def _roi_align(count: int) -> Workload:
     return _workload(
         "y = RoiAlign <output_height = 7, output_width = 7> (x, boxes, images)",
@@ -132,6 +145,83 @@ def _growing_sequence(turns: int) -> Workload:
     )
 
 
+def _growing_state(length: int, *, condition: str) -> Workload:
+    return _workload(
+        f"""y = Loop(, always, x) <body = turn (int64 i, bool go, float[?] state)
+            => (bool further, float[?] longer) {{
+                last = Slice(state, minus, end) next = Add(last, one)
+                longer = Concat <axis = 0> (state, next) {condition}
+            }}>""",
+        {"x": np.ones(1, np.float32)},
+        {
+            "always": True,
+            "minus": np.array([-1], np.int64),
+            "end": np.array([2**31], np.int64),
+            "one": np.float32(1),
+            "length": np.int64(length),
+            "greatest": np.float32(length),
+        },
+    )
+
+
+def _embedding_bag(bags: int, *, indices: int) -> Workload:
+    """Returns `torch.nn.EmbeddingBag(1000, 16)` as TorchScript's exporter spells it."""
+    random = np.random.default_rng(0)
+    offsets = np.sort([0, *random.choice(indices - 1, bags - 1, replace=False) + 1])
+    return _workload(
+        """size = Shape(x) starts = Concat <axis = 0> (offsets, size)
+           ends = Slice(starts, one, end, zero, one) shape = Shape(ends) count = Squeeze(shape)
+           y = Loop(count, always) <body = turn (int64 i, bool go) => (bool further, float[?] bag) {
+                start = Gather(starts, i) stop = Gather(ends, i)
+                first = Unsqueeze(start, zero) last = Unsqueeze(stop, zero)
+                own = Slice(x, first, last, zero) rows = Gather(table, own)
+                bag = ReduceMean <keepdims = 0> (rows, zero) further = Cast <to = 9> (always)
+           }>""",
+        {"x": random.integers(0, 1000, indices, np.int64), "offsets": offsets.astype(np.int64)},
+        {
+            "table": _noise(1000, 16),
+            "always": True,
+            "zero": np.array([0], np.int64),
+            "one": np.array([1], np.int64),
+            "end": np.array([2**63 - 1], np.int64),
+        },
+    )
+
+
+def _adaptive_pool(size: int, *, bins: int) -> Workload:
+    """Returns `adaptive_avg_pool2d` to bins that do not divide the size, as PyTorch exports it.
+
+    It gathers every bin at the largest bin's size, masks what is beyond it, and adds up slices.
+    """
+    starts, ends = np.arange(bins) * size // bins, -(-np.arange(1, bins + 1) * size // bins)
+    taps = range(max(ends - starts))
+    places = starts[:, None] + taps
+    clamped = np.minimum(places, size - 1).astype(np.int64)
+    nodes = [
+        """planes = Transpose <perm = [2, 3, 0, 1]> (x) picked = GatherND(planes, places)
+           all = Transpose <perm = [4, 5, 0, 1, 2, 3]> (picked)
+           some = Where(below, sum0, all) masked = Where(beyond, sum0, some)"""
+    ]
+    for i in taps:
+        nodes.append(f"row{i} = Gather <axis = 3> (masked, at{i})")
+        for j in taps:
+            k = i * len(taps) + j
+            nodes.append(f"tap{k} = Gather <axis = 4> (row{i}, at{j})")
+            nodes.append(f"sum{k + 1} = Add(sum{k}, tap{k})")
+    return _workload(
+        "\n".join([*nodes, f"y = Div(sum{len(taps) ** 2}, areas)"]),
+        {"x": _noise(1, 8, size, size)},
+        {f"at{i}": np.int64(i) for i in taps}
+        | {
+            "places": np.stack(np.broadcast_arrays(clamped[..., None, None], clamped), -1),
+            "below": (places >= ends[:, None])[..., None, None],
+            "beyond": places >= ends[:, None],
+            "sum0": np.float32(0),
+            "areas": np.outer(ends - starts, ends - starts).astype(np.float32),
+        },
+    )
+
+
 def _repeat_interleave(rows: int) -> Workload:
     """Returns `torch.repeat_interleave(x, repeats, dim=0)` as TorchScript's exporter spells it."""
     repeats = np.random.default_rng(0).integers(1, 5, rows, np.int64)
@@ -179,6 +269,9 @@ _CASES: dict[str, Callable[[], Workload]] = {
     "top 50 of 262,144": lambda: _top_k(50, 262_144),
     "suppression, 500 boxes": lambda: _suppression(500, classes=1, least_score=-10),
     "suppression, 8,400 boxes of 80 classes": lambda: _suppression(8400, classes=80, least_score=2),
+    "suppression, 400 of 672,000 scores pass": lambda: _sparse_suppression(
+        8400, classes=80, passing=400
+    ),
     "roi align, 300 boxes": lambda: _roi_align(300),
     "lstm 16 wide, 1,000 steps": lambda: _recurrent("LSTM", gates=4, hidden=16, steps=1000),
     "lstm, 2 layers both ways, 32 steps": lambda: _bidirectional(hidden=128, steps=32),
@@ -188,5 +281,13 @@ _CASES: dict[str, Callable[[], Workload]] = {
     "linear attention, 256 tokens": lambda: _linear_attention(256, heads=4, depth=32),
     "sequence of 140 inserts": lambda: _growing_sequence(140),
     "repeat_interleave of 150 rows": lambda: _repeat_interleave(150),
+    "a state that grows to a size of 300": lambda: _growing_state(
+        300, condition="size = Size(longer) further = Less(size, length)"
+    ),
+    "a state that grows to a value of 300": lambda: _growing_state(
+        300, condition="value = Squeeze(next) further = Less(value, greatest)"
+    ),
+    "embedding bag, 200 bags": lambda: _embedding_bag(200, indices=1000),
+    "adaptive pool, 65×65 to 3×3": lambda: _adaptive_pool(65, bins=3),
 }
 STEPWISE = {f"stepwise {name}": build for name, build in _CASES.items()}

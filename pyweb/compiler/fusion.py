@@ -61,7 +61,7 @@ def fuse(outputs: Sequence[Tensor], target: Target, *, state: Mapping[int, int])
             fuser.share_table(tensor.inputs[1])
     for tensor in order:
         if not tensor.is_constant:
-            fuser.lower(tensor, is_shared=tensor in shared or tensor in sliced)
+            fuser.lower(tensor, is_shared=tensor in shared, is_sliced=tensor in sliced)
     builder = fuser.builder
     numbered = {x.input_number: storage for x, storage in inputs.items()}
     olds = {place: numbered[number] for place, number in state.items() if number in numbered}
@@ -156,7 +156,7 @@ class _Fuser:
             if _is_weight(tensor):
                 self._operands[tensor] = self.builder.weights.plain(tensor)
             else:
-                self.lower(tensor, is_shared=False)
+                self.lower(tensor)
         return self._operands[tensor]
 
     def share_table(self, matrix: Tensor) -> None:
@@ -165,13 +165,13 @@ class _Fuser:
             table = matrix.inputs[0]
             self._tables[table] = self._tables[as_stored(table)] = matrix
 
-    def lower(self, tensor: Tensor, *, is_shared: bool) -> None:
+    def lower(self, tensor: Tensor, *, is_shared: bool = False, is_sliced: bool = False) -> None:
         x = self._lowered(tensor)
         # A node that computes is listed with its computation, not with the readers of its views.
         is_incidental = isinstance(tensor.op, p.View) and tensor.origin in self._computing
         if isinstance(tensor.op, _FUSIBLE) and not tensor.is_constant and not is_incidental:
             x = dataclasses.replace(x, origins=x.origins | origins_of(tensor))
-        if is_shared and not (_is_light(x) and _is_sparse(x)):
+        if is_sliced or (is_shared and not (_is_light(x) and _is_sparse(x))):
             x = self.builder.stored(x)
         self._operands[tensor] = x
 

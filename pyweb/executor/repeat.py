@@ -28,7 +28,7 @@ from pyweb.plan.sizes import Line
 _MOST_DISPATCHES = 8192
 _MOST_WORK = 2**32  # operations, and bytes of traffic
 # Iterations after the one whose condition ends the loop are wasted, so fewer are risked.
-_MOST_RISKED, _MOST_RISKED_WORK = 64, 2**23
+_MOST_RISKED, _MOST_RISKED_WORK = 32, 2**23
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -246,7 +246,10 @@ class Repetition:
         if self._changing.isdisjoint(sizes):
             return bound.commands([bound.launches(self._iterations[0])]) * self.count
         bound.invalidate()
-        return bound.commands(list(map(bound.launches, self._iterations)))
+        launches = [tuple(bound.launches(registers)) for registers in self._iterations]
+        distinct = list(set(launches))
+        commands = dict(zip(distinct, bound.commands(distinct), strict=True))
+        return [commands[x] for x in launches]
 
     def _sizes(self, result: Result) -> list[int]:
         """Returns a result's bytes in each iteration."""

@@ -1,6 +1,5 @@
 """`SizeProgram`: all the sizes of a plan, as straight-line arithmetic on the inputs' axes."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -50,7 +49,12 @@ class Line(NamedTuple):
         if op == "constant":
             return args[0]
         if op == "sum":
-            return sum([c * math.prod([values[i] for i in factors]) for c, factors in terms])
+            total = 0
+            for term, factors in terms:  # plain loops, which take a third of a comprehension's time
+                for register in factors:
+                    term *= values[register]
+                total += term
+            return total
         if op == "symbol":
             return symbols[args[0]]
         a, b = values[args[0]], values[args[1]]

@@ -1,8 +1,10 @@
-"""Planning takes work and memory in proportion to a model's tensors."""
+"""Planning and compiling take work and memory in proportion to a model."""
 
 import tracemalloc
 
-from tests.graphs import assert_close, explain, model_of, noise, session_of
+from pyweb.host.bench.stepwise import STEPWISE
+
+from tests.graphs import assert_close, explain, model_of, noise, ort, session_of
 
 
 def pairs(count):
@@ -32,3 +34,11 @@ def test_many_live_tensors_still_share_their_slots():
     assert explain(session, feeds).live_bytes == 301 * feeds["x0"].nbytes
     (plan,) = session._engine.executor.plans
     assert len(plan.gpu_stages[0].slots) == 301
+
+
+def test_many_slices_of_one_gather_share_a_few_short_programs():
+    model, feeds = STEPWISE["stepwise adaptive pool, 65×65 to 3×3"]()
+    session = session_of(model)
+    assert_close(session.run(None, feeds), ort(model, feeds))
+    programs = [x for plan in session._engine.executor.plans for x in plan.gpu_stages[0].programs]
+    assert sum(len(x.wgsl) for x in programs) < 100_000

@@ -92,7 +92,7 @@ def test_a_state_grows_without_a_submission_for_each_element(condition, monkeypa
         real = getattr(gpu, name)
         monkeypatch.setattr(gpu, name, lambda *x, real=real: submissions.append(x) or real(*x))
     session.run(None, sweep[-1])
-    assert len(submissions) < 25
+    assert len(submissions) < 30
 
 
 def test_loops_in_branches_in_loops_see_outer_values():

@@ -61,6 +61,17 @@ def suppression_cases():
         [{"boxes": chain, "scores": scores[None, None]} for scores in (-steps / 100, 0 * steps)],
         limits(290),
     )
+    # With few candidates all classes form one list. With more, each has its own.
+    crowded = detections(70, images=2, classes=12)
+    crowded["boxes"] = boxes(2, 70, canvas=30)
+    crowded["scores"] = np.round(crowded["scores"], 1)
+    crowded["scores"][1, 4] += 3
+    yield hard_case(
+        "suppression of many classes, of which no score, a few or most pass the threshold",
+        SUPPRESS,
+        [crowded | {"least": np.float32([least])} for least in (9, 1.5, -0.5)],
+        {"most": ints(5), "overlap": np.float32([0.3])},
+    )
 
 
 def roi_align_cases():

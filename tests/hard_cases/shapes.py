@@ -16,6 +16,17 @@ def _empty_lists():
         yield hard_case(f"empty axes: {name}", body, feeds, {"none": ints()})
 
 
+def _edges():
+    empty = [{"x": noise(0, 3)}]
+    yield hard_case("the mean of nothing", "y = ReduceMean(x, first)", empty, {"first": ints(0)})
+    yield hard_case(
+        "VALID, which overrides pads",
+        'y = ConvTranspose <auto_pad = "VALID", pads = [1, 1]> (x, x)',
+        [{"x": np.ones((1, 1, 3), np.float32)}],
+        expected=[[np.float32([[[1, 2, 3, 2, 1]]])]],
+    )
+
+
 def _computed_scales():
     for mode, old, new in [("nearest", 4099, 120), ("linear", 4099, 120), ("nearest", 41, 49)]:
         body = f'y = Resize <mode = "{mode}"> (x, , s)'
@@ -27,4 +38,5 @@ def _computed_scales():
 
 def cases():
     yield from _empty_lists()
+    yield from _edges()
     yield from _computed_scales()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pyweb.frontend.onnx.graph import INTERNAL, Node, ValueInfo, private_name
 from pyweb.frontend.onnx.ops.context import Body, branch, known_size, loop
 from pyweb.frontend.onnx.ops.registry import op
+from pyweb.frontend.onnx.ops.vectorize import vectorized
 from pyweb.ir import dtypes
 from pyweb.ir.ops import full, pad, stack
 from pyweb.ir.tensor import OperandError, Tensor, as_tensor
@@ -37,7 +38,7 @@ def loop_(
     condition = as_tensor(True, dtypes.BOOL) if condition is None else condition
     if len(body.graph.inputs) != 2 + len(states) + len(body.captured):
         raise OperandError(f"its body does not take {len(states)} states")
-    results = loop(body, count, condition, states)
+    results = vectorized(body, count, condition, states) or loop(body, count, condition, states)
     declared = body.graph.outputs[1 + len(states) :]
     return [*results[: len(states)], *map(_or_empty, results[len(states) :], declared)]
 

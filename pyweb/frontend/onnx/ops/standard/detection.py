@@ -3,12 +3,15 @@
 A row is one class of one image. Its candidates are sorted by score, and decided a window at a time:
 first against the boxes chosen so far, and then against each other. Lists of boxes hold indices,
 with -1 where there is none.
+
+A score threshold usually leaves few candidates, so those are found first and only they are sorted.
+If they are very few, those of all rows form one list, and a box has its row as a fifth coordinate.
 """
 
 import math
 
 from pyweb.frontend.onnx.graph import INTERNAL
-from pyweb.frontend.onnx.ops.context import known_size, recur, settled
+from pyweb.frontend.onnx.ops.context import known_size, known_sizes, recur, settled
 from pyweb.frontend.onnx.ops.registry import op
 from pyweb.frontend.onnx.ops.standard.ordering import true_indices
 from pyweb.ir import dtypes
@@ -16,6 +19,7 @@ from pyweb.ir.dims import Size, at_most_for_speed, ceil_div, maximum, minimum
 from pyweb.ir.ops import (
     along,
     concat,
+    eq,
     full,
     gather,
     iota,
@@ -28,29 +32,32 @@ from pyweb.ir.ops import (
     widened,
 )
 from pyweb.ir.tensor import OperandError, Tensor, apply
+from pyweb.library.compaction import PackedMask
 from pyweb.library.nms import greedy
-from pyweb.library.sort import top_k
+from pyweb.library.sort import argsort, count_at_most, top_k
 
 _NARROW, _MEDIUM, _WIDE = 32, 128, 512  # the boxes in a window
 _PAIRS_A_TURN = 2**22
+_LONGEST_JOINT_LIST = 1024
 
 
 def _corners_of(corners: Tensor, boxes: Tensor) -> Tensor:
-    """Returns [4, rows, n] for the lists `boxes` [rows, n], from `corners` [images, boxes, 4]."""
+    """Returns [sides, rows, n] for lists [rows, n], from `corners` [images, boxes, sides]."""
     rows = boxes.shape[0]
     image = along(iota(rows, live=True) / (rows // corners.shape[0]), 0, 2)
-    side = along(iota(4, live=True), 0, 3)
+    side = along(iota(corners.shape[2], live=True), 0, 3)
     return stored(gather(corners, image, boxes, side, clamped=True))
 
 
 def _overlaps(first: Tensor, second: Tensor, threshold: Tensor) -> Tensor:
-    """Returns bool [rows, m, n]: which pairs of boxes [4, rows, m] and [4, rows, n] overlap."""
-    a = [first.entry(0, side).unsqueeze(2) for side in range(4)]
-    b = [second.entry(0, side).unsqueeze(1) for side in range(4)]
+    """Returns bool [rows, m, n]: which of the boxes [sides, rows, m] and [.., n] overlap."""
+    a = [first.entry(0, side).unsqueeze(2) for side in range(first.shape[0])]
+    b = [second.entry(0, side).unsqueeze(1) for side in range(first.shape[0])]
     height, width = (apply("min", a[i + 2], b[i + 2]) - apply("max", a[i], b[i]) for i in range(2))
     area_a, area_b = ((x[2] - x[0]) * (x[3] - x[1]) for x in (a, b))
     shared = height * width
-    return (height > 0) & (width > 0) & (shared / (area_a + area_b - shared) > threshold)
+    overlaps = (height > 0) & (width > 0) & (shared / (area_a + area_b - shared) > threshold)
+    return overlaps & eq(a[4], b[4]) if len(a) > 4 else overlaps
 
 
 def _entries(lists: Tensor, places: Tensor) -> Tensor:
@@ -93,18 +100,9 @@ def _window_width(rows: Size, count: Size, most: Size) -> int:
     return _WIDE
 
 
-def _ranking(scores: Tensor, score_threshold: Tensor | None) -> Tensor:
+def _ranking(scores: Tensor, is_candidate: Tensor) -> Tensor:
     """Returns the list of each row's candidates, the best first."""
-    count = scores.shape[1]
-    if score_threshold is None:
-        is_candidate = ~apply("isnan", scores)
-    else:
-        is_candidate = scores > score_threshold.reshape()
-        if count > _WIDE:  # a threshold usually leaves few, and then no row need be sorted whole
-            passed = reduce("max", reduce("add", is_candidate.cast(dtypes.INT32), [1]), [0])
-            (windows,) = settled((passed - 1) / _MEDIUM + 1)
-            count = minimum(maximum(known_size(windows), 1) * _MEDIUM, count)
-    _, order = top_k(where(is_candidate, scores, -math.inf), count)
+    _, order = top_k(where(is_candidate, scores, -math.inf), scores.shape[1])
     return where(take_along(is_candidate, order, 1, clamped=True), order, -1)
 
 
@@ -130,6 +128,60 @@ def _chosen(ranking: Tensor, corners: Tensor, threshold: Tensor, most: Size) -> 
     return chosen
 
 
+def _kept(chosen: Tensor, rows: Tensor | None = None) -> list[Tensor]:
+    """Returns the row and the box of each entry of lists. `rows` gives it for a joint list."""
+    flat, given = chosen.reshape(chosen.size), [] if rows is None else [rows]
+    found, _, *columns = true_indices(flat >= 0, *given, flat)
+    columns = [take(x, found, 0, clamped=True) for x in columns]
+    return columns if given else [found / chosen.shape[1], *columns]
+
+
+def _among_few(
+    scores: Tensor, is_candidate: Tensor, corners: Tensor, threshold: Tensor, most: Size
+) -> list[Tensor]:
+    """Returns what `_kept` does. It first reads back how many candidates there are."""
+    mask = PackedMask.of(is_candidate)
+    firsts, ends = mask.row_ranges
+    counts = [reduce("max", x, [0]).reshape(1) for x in (ends - firsts, ends)]
+    windows, *packed = settled(apply("max", concat(counts, 0) - 1, 0) / _NARROW + 1, *mask)
+    longest, total = (size * _NARROW for size in known_sizes(windows))
+    mask = PackedMask(*packed)
+    if not at_most_for_speed(scores.shape[0], 1) and total <= _LONGEST_JOINT_LIST:
+        total = minimum(total, _LONGEST_JOINT_LIST)  # the bound spares passes of the sorts
+        return _in_one_list(scores, mask, corners, threshold, most=most, length=total)
+    firsts, ends = mask.row_ranges
+    numbers = firsts + iota(minimum(longest, scores.shape[1]), live=True)
+    boxes = stored(mask.find(numbers)[1])
+    order = _ranking(take_along(scores, boxes, 1, clamped=True), stored(numbers < ends))
+    return _kept(_chosen(_entries(boxes, order), corners, threshold, most))
+
+
+def _in_one_list(
+    scores: Tensor,
+    mask: PackedMask,
+    corners: Tensor,
+    threshold: Tensor,
+    *,
+    most: Size,
+    length: Size,
+) -> list[Tensor]:
+    """Returns what `_kept` does, for at most `length` candidates in all rows together."""
+    count, numbers = scores.shape[0], iota(length, live=True)
+    rows, boxes = mask.find(numbers)
+    rows, boxes = stored(where(numbers < mask.total, rows, count)), stored(boxes)
+    order = argsort(gather(scores, rows, boxes, clamped=True), descending=True)
+    order = take(order, argsort(take(rows, order, 0, clamped=True)), 0, clamped=True)
+    own = gather(corners, rows / (count // corners.shape[0]), boxes, clamped=True)
+    own = concat([own, rows.cast(own.dtype).unsqueeze(1)], 1).unsqueeze(0)
+    ranking = where(numbers < mask.total, order, -1).unsqueeze(0)
+    rows, boxes = (stored(x.unsqueeze(0)) for x in (rows, boxes))
+    chosen = _chosen(ranking, own, threshold, length)
+    # They are in the order of their rows, so a search finds how many of its row precede each.
+    rows = stored(where(chosen >= 0, _entries(rows, chosen), count))
+    is_allowed = numbers - count_at_most(rows, rows - 1) < minimum(most, length)
+    return _kept(where(is_allowed, _entries(boxes, chosen), -1), rows.reshape(length))
+
+
 @op("NonMaxSuppression")
 def non_max_suppression(
     boxes: Tensor,
@@ -152,10 +204,13 @@ def non_max_suppression(
     else:
         corners = concat([apply("min", a, b), apply("max", a, b)], 2)
     threshold = full((), 0 if iou_threshold is None else iou_threshold, corners.dtype)
-    ranking = _ranking(scores.reshape(images * classes, count), score_threshold)
-    chosen = _chosen(ranking, corners, threshold.cast(corners.dtype), limit)
-    flat = chosen.reshape(chosen.size)
-    found, _, flat = true_indices(flat >= 0, flat)
-    row = found / chosen.shape[1]
-    columns = [row / classes, row % classes, take(flat, found, 0, clamped=True)]
-    return stack(columns, 1).cast(dtypes.INT64)
+    scores, threshold = scores.reshape(images * classes, count), threshold.cast(corners.dtype)
+    if score_threshold is None:
+        is_candidate = ~apply("isnan", scores)
+    else:
+        is_candidate = scores > score_threshold.reshape()
+    if score_threshold is None or at_most_for_speed(scores.size, _WIDE):
+        row, box = _kept(_chosen(_ranking(scores, is_candidate), corners, threshold, limit))
+    else:
+        row, box = _among_few(scores, is_candidate, corners, threshold, limit)
+    return stack([row / classes, row % classes, box], 1).cast(dtypes.INT64)

@@ -54,7 +54,12 @@ _sum = _reduction("ReduceSum")(functools.partial(reduce, "add"))
 _reduction("ReduceProd")(functools.partial(reduce, "mul"))
 _reduction("ReduceMin")(functools.partial(reduce, "min"))
 _reduction("ReduceMax")(functools.partial(reduce, "max"))
-_reduction("ReduceMean")(mean)
+
+
+@_reduction("ReduceMean")
+def reduce_mean(x: Tensor, axes: list[int]) -> Tensor:
+    """The mean of nothing is undefined. It is zero in onnxruntime, and for an empty bag."""
+    return _sum(x, axes) if x.is_empty else mean(x, axes)
 
 
 @_reduction("ReduceL1")

@@ -113,10 +113,24 @@ def concat_from_sequence(sequence: AnySequence, *, axis: int, new_axis: int = 0)
     if isinstance(sequence, OpenItems):
         packed = on_sequence("pack", sequence, sizes([axis]), sizes([new_axis]))
         return _unpacked(*packed, axis=axis)
+    if isinstance(sequence, Slices) and not sequence.keepdims and sequence.length > 0:
+        return _rejoined(sequence, axis=axis, new_axis=bool(new_axis))
     items = _listed(sequence)
     if not items:
         raise OperandError("the sequence is empty")
     return stack(items, axis) if new_axis else concat(items, axis)
+
+
+def _rejoined(entries: Slices, *, axis: int, new_axis: bool) -> Tensor:
+    """Joins the entries of a tensor's axis, whatever their number, as a view of that tensor."""
+    axis = entries.item(0).axis(axis, extra=new_axis)
+    stacked = entries.tensor.move(entries.axis, axis)
+    before, joined, after = (
+        stacked.shape[:axis],
+        stacked.shape[axis:][:2],
+        stacked.shape[axis + 2 :],
+    )
+    return stacked if new_axis else stacked.reshape(*before, prod(joined), *after)
 
 
 def _unpacked(

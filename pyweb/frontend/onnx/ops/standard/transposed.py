@@ -28,6 +28,7 @@ def conv_transpose_(
 ) -> Tensor:
     one_of("auto_pad", auto_pad, "NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")
     kernel = kernel_of(w, kernel_shape)
+    pads = () if auto_pad == "VALID" else pads
     window = window_of(x, kernel, strides=strides, dilations=dilations, pads=pads)
     starts: list[Size] = []
     sizes: list[Size] = []
