@@ -29,9 +29,9 @@ ArrayLike = Any  # an `Array`, one of NumPy's, or a number
 _DLPACK_CPU = 1
 _VERSIONS = (None, "2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _NO_VALUE = (
-    "{} is traced, so it has no value yet. Use xp.where in place of `if`, and read the value after"
-    " the jitted function has returned it. If it is a number that the function is called with,"
-    " name it in jit's static_argnames."
+    "{} is traced, so it has no value yet. Use xp.where or op.Where in place of `if`, and read the"
+    " value after the jitted function has returned it. If it is a number that the function is"
+    " called with, name it in jit's static_argnames."
 )
 
 
