@@ -1,12 +1,20 @@
 import functools
+import gc
 import os
+import pickle
+import shutil
 import signal
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from filelock import FileLock
+
+from tests.installing import build_wheel
 
 os.environ.setdefault("PYWEB_BACKEND", "wgpu")  # `make test-dawn` takes the other
+# The tests' matrices are small, and a BLAS thread that waits for the next one keeps a core busy.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 class Files(SimpleHTTPRequestHandler):
@@ -32,6 +40,35 @@ class Files(SimpleHTTPRequestHandler):
 def pytest_configure():
     """A shell starts its background jobs with Ctrl-C ignored, and some tests press it."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    """Keeps the collector from walking the imported modules again and again."""
+    gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def once(tmp_path_factory):
+    """`once(name, make)` returns `make(empty_folder)`, which only the first worker to ask calls."""
+    root = tmp_path_factory.getbasetemp()
+    root = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "once"
+    root.mkdir(exist_ok=True)
+
+    def result_of(name, make):
+        result, folder = root / f"{name}.pickle", root / name
+        with FileLock(root / f"{name}.lock"):
+            if not result.exists():
+                shutil.rmtree(folder, ignore_errors=True)  # of an attempt that failed
+                folder.mkdir()
+                result.write_bytes(pickle.dumps(make(folder)))
+            return pickle.loads(result.read_bytes())
+
+    return result_of
+
+
+@pytest.fixture(scope="session")
+def wheel(once):
+    return once("wheel", build_wheel)
 
 
 @pytest.fixture

@@ -21,7 +21,9 @@ def reference(model, feeds):
 
 def ort(model, feeds):
     data = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-    return onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"]).run(None, feeds)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # an idle one spins
+    return onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"]).run(None, feeds)
 
 
 def assert_close(got, expected, tolerance=None):

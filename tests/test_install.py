@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 from tests.graphs import model_of, noise
-from tests.installing import ROOT, build_wheel, copy_checkout, install, run
+from tests.installing import ROOT, copy_checkout, install, run
 
 
 def git_url(folder):
@@ -17,10 +17,11 @@ def git_url(folder):
     return f"git+{checkout.as_uri()}"
 
 
-@pytest.mark.parametrize("route", [build_wheel, git_url])
-def test_an_installed_copy_runs_a_model(tmp_path, route):
+@pytest.mark.parametrize("route", ["wheel", "git"])
+def test_an_installed_copy_runs_a_model(tmp_path, request, route):
     target = tmp_path / "installed"
-    command = install(route(tmp_path), target)
+    package = request.getfixturevalue("wheel") if route == "wheel" else git_url(tmp_path)
+    command = install(package, target)
     assert (target / "pyweb" / "py.typed").exists()
     assert {path.name.split("-")[0] for path in target.iterdir()} == {"bin", "pyweb"}
     onnx.save(model_of("y = Softmax(x)", {"x": noise(2, 5)}), tmp_path / "model.onnx")

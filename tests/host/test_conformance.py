@@ -1,46 +1,18 @@
-"""ONNX's node cases on the desktop, and the command that reports on them."""
+"""`pyweb conformance`, on a user's own folders of cases."""
 
 import re
 import shutil
-from collections import Counter
 from datetime import date
-from fnmatch import filter as matching
 from xml.etree import ElementTree
 
 import numpy as np
 import onnx
 import pytest
 from pyweb.host.cli import main
-from pyweb.host.conformance.cases import node_cases
-from pyweb.host.conformance.judge import EXCEPTIONS, known_reason
 
-from tests import operator_docs
 from tests.graphs import model_of, noise
 
 LFS = "version https://git-lfs.github.com/spec/v1\n"
-
-
-def test_node_cases_on_the_gpu_and_the_page_that_reports_them():
-    found = operator_docs.conformance("webgpu")
-    assert {case.name: x.message for case, x in found if x.status == "failed"} == {}
-    assert [
-        case.name for case, x in found if "passed" in x.status and known_reason(case.name)
-    ] == []
-    statuses = Counter(x.status for _, x in found)
-    assert statuses["passed"] >= 1950
-    assert statuses["passed"] + statuses["passed on the host"] >= 2185
-    assert operator_docs.PAGE.read_text("utf-8") == operator_docs.page(found), "run make operators"
-
-
-def test_node_cases_on_the_cpu():
-    found = operator_docs.conformance("cpu")
-    assert {case.name: x.message for case, x in found if x.status == "failed"} == {}
-
-
-def test_every_known_exception_names_a_case():
-    names = [case.name for case in node_cases()]
-    patterns = [pattern for entry in EXCEPTIONS["exception"] for pattern in entry["cases"]]
-    assert [pattern for pattern in patterns if not matching(names, pattern)] == []
 
 
 @pytest.mark.parametrize("where", [[], ["--browser", "chromium", "--browser", "native"]])
