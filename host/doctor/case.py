@@ -66,7 +66,8 @@ class Case:
     @property
     def variants(self) -> str:
         """A value of `pyweb.variants` that reaches the variant on any adapter with its feature."""
-        return f"{self.family or 'hardware'}, {self.forcing}".removesuffix(", ")
+        rival = "no_matrix_units" if self.needs == "dot4" else ""
+        return ", ".join(filter(None, [self.family or "hardware", self.forcing, rival]))
 
     @cached_property
     def model(self) -> onnx.ModelProto:

@@ -55,11 +55,12 @@ class Examiner:
     def _alternatives(self, failed: Sequence[Outcome]) -> Iterator[tuple[str, ...]]:
         """Yields changes of the settings, those that cost the least speed first."""
         yield ()  # an earlier remedy may have been enough
+        yield ("no_matrix_units",)
         yield ("portable",)
         used = dict.fromkeys(name for x in failed for name in (x.case.kernel, *x.kernels))
         for kernel, _, variant in (name.partition("/") for name in used):
             # The others suit only some shapes, where these suit all.
-            general = [x for x in VARIANTS.get(kernel, ()) if x not in ("gemv", "split", "matrix")]
+            general = [x for x in VARIANTS.get(kernel, ()) if x not in ("gemv", "split")]
             yield from ((f"{kernel}={other}",) for other in general if other != variant)
         other_family = _FAMILIES[self.family == "hardware"]
         yield (other_family,)

@@ -141,6 +141,55 @@ def _for_hardware() -> Iterator[Case]:
         yield Case("reduce/workgroup", about, f"y = {op}", long, constants, is_forced=False)
 
 
+def _for_matrix_units() -> Iterator[Case]:
+    """Yields each tiling. A cast between float16 and float32 stands for a float16 model's edge."""
+    body = "w = Cast <to = 1> (b) p = MatMul(a, w) s = Add(p, bias) y = Relu(s)"
+    for rows, depth, width, tile in [
+        (641, 37, 1411, "128×64"),
+        (130, 40, 2755, "64×64"),
+        (70, 67, 2755, "32×64"),
+        (70, 64, 1380, "32×32"),
+        (19, 70, 37, "16×32"),
+        (19, 259, 37, "16×16"),
+    ]:
+        constants = {"b": noise(depth, width, dtype=np.float16), "bias": noise(width)}
+        yield Case("matmul/matrix", tile, body, {"a": noise(rows, depth)}, constants, reason=tile)
+    halves = {"a": noise(3, 21, 45, dtype=np.float16), "b": noise(3, 45, 18, dtype=np.float16)}
+    yield Case("matmul/matrix", "float16 batches", "y = MatMul(a, b)", halves)
+    weights: dict[str, Any]
+    for about, rows, depth, width, weights in [
+        ("4 bits", 70, 96, 2755, {}),
+        ("2 bits, zeros", 19, 200, 33, {"bits": 2, "block": 16, "zeros": "packed"}),
+        ("8 bits", 5, 256, 33, {"bits": 8, "block": 128}),
+    ]:
+        a = noise(rows, depth)
+        yield _quantized_case("matmul/matrix", about, a, width, accuracy_level=2, **weights)
+    for about, attributes, image, filters in [
+        ("image", "pads = [1, 2, 0, 1], strides = [2, 1]", (2, 3, 9, 7), (35, 3, 3, 2)),
+        ("groups", "pads = [1, 1, 1, 1], group = 2", (1, 32, 5, 7), (12, 16, 3, 3)),
+    ]:
+        body = f"f = Cast <to = 1> (w) y = Conv <{attributes}> (x, f)"
+        constants = {"w": noise(*filters, dtype=np.float16)}
+        yield Case("conv/matrix", about, body, {"x": noise(*image)}, constants)
+    body = """
+        fk = Cast <to = 1> (k) fv = Cast <to = 1> (v) kt = Transpose <perm = [0, 2, 1]> (fk)
+        p = MatMul(q, kt) s = Div(p, root) b = Add(s, bias) w = Softmax(b) h = MatMul(w, fv)
+        y = Cast <to = 10> (h)
+    """
+    for queries, keys, depth, width in [(37, 150, 30, 21), (70, 70, 64, 64), (33, 65, 80, 80)]:
+        distance = np.arange(queries)[:, None] + keys - queries - np.arange(keys)
+        bias = np.where((distance >= 0) & (distance < 60), noise(keys), -np.inf)
+        feeds = {
+            "q": noise(2, queries, depth),
+            "k": noise(2, keys, depth, dtype=np.float16, seed=1),
+            "v": noise(2, keys, width, dtype=np.float16),
+            "bias": bias.astype(np.float32),
+        }
+        finite = ("one huge element", "many zeros")  # a masked key is skipped, even if it is NaN
+        root = {"root": np.array(depth**0.5, np.float32)}
+        yield Case("attention/matrix", f"{depth} wide", body, feeds, root, specials=finite)
+
+
 def _conv(
     kernel: str,
     about: str,
@@ -298,6 +347,10 @@ def kernel_cases() -> list[Case]:
         *(case for v in ("tiled", "split", "registers") for case in _attentions(f"attention/{v}")),
         *(case for v in ("workgroup", "serial") for case in _rows(v)),
         *_for_hardware(),
+        *(
+            replace(case, is_forced=False, needs="matrix", rounds_to_float16=True)
+            for case in _for_matrix_units()
+        ),
         *_recurrences(),
         *_detection(),
         *_others(),

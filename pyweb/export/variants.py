@@ -6,12 +6,15 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
+from pyweb.devices.features import FEATURES, LARGEST_SUBGROUP, matrix_features
 from pyweb.export.cover import Cover, compile_for_export
 from pyweb.ir.function import Function
 from pyweb.kernels.core.target import Target
 from pyweb.plan.schema import Plan
 
-_FEATURES = frozenset({"dot4", "f16", "subgroups"})
+_FEATURES = frozenset(FEATURES) - {"matrix"}
+# One more family of plans is for the matrix units of NVIDIA's GPUs, and of AMD's from RDNA 3 on.
+_WITH_MATRICES = _FEATURES | matrix_features("f16", "f32", (16, 16, 16), LARGEST_SUBGROUP)
 _SOFTWARE = re.compile("llvmpipe|lavapipe|swiftshader|basic render", re.IGNORECASE)
 
 
@@ -54,10 +57,17 @@ def variants_of(
 
 
 def _with_features(function: Function, target: Target) -> Iterator[Plan]:
-    """Yields a plan for each set of the optional features that make a difference."""
+    """Yields a plan for each set of the optional features that make a difference.
+
+    Matrix units come with all the others, and so add one plan.
+    """
     if target.software and not target.tuned:  # its own kernels use none
         return
-    fullest = compile_for_export(function, dataclasses.replace(target, features=_FEATURES))
+    matrices = compile_for_export(function, dataclasses.replace(target, features=_WITH_MATRICES))
+    fullest = matrices
+    if not _features_of(matrices) <= _FEATURES:
+        yield matrices
+        fullest = compile_for_export(function, dataclasses.replace(target, features=_FEATURES))
     used = _features_of(fullest)
     if used:
         yield fullest

@@ -345,12 +345,13 @@ class Dequantize(Primitive):
 
     It is (code - zero) × scale. A word of [K × bits / 32, N] holds the codes of neighbouring rows,
     lowest bits first. Scales and zeros are [K / block, N]. Without zeros, they are half the range.
-    If it `permits_int8`, a product may round its other factor to 8 bits.
+    If it `permits_int8` or `permits_float16`, a product may round its other factor to that type.
     """
 
     bits: int
     block: int
     permits_int8: bool = False
+    permits_float16: bool = False
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         words, scales, *zeros = (x.T for x in inputs)

@@ -4,6 +4,7 @@ Its operands are `q` [batches, heads, queries, D], `k` [.., keys, D], `v` [.., k
 [.., queries, keys]. In "tiled" a workgroup shares a tile of queries, and in "registers" an
 invocation owns whole queries. In "split" a workgroup shares out the keys of one query, as decoding
 needs. On hardware, several workgroups share a long row of keys, and a second kernel joins them.
+"matrix" takes the place of "tiled" where matrix units may round the operands.
 """
 
 import dataclasses
@@ -12,11 +13,12 @@ from dataclasses import dataclass
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import Size, at_most_for_speed, ceil_div, maximum, minimum, prod, same
 from pyweb.ir.tensor import Tensor
+from pyweb.kernels import matrix_units
 from pyweb.kernels.builder import Builder, result_of, step_for
 from pyweb.kernels.core.expr import Operand, Storage
 from pyweb.kernels.core.layout import varies
 from pyweb.kernels.core.step import Choice, Kernel, Step
-from pyweb.kernels.core.target import FULL, Target
+from pyweb.kernels.core.target import FULL, MatrixUnit, Target
 from pyweb.kernels.core.tiling import Tiling, forced_or, is_tuned, tuned_or
 from pyweb.plan.schema import Tunable
 
@@ -39,6 +41,8 @@ class AttentionTiling(Tiling):
 
     def queries(self, width: int) -> int:
         """Returns how many queries a workgroup computes."""
+        if self.variant == "matrix":
+            return 32
         if self.variant == "tiled":
             return self.workgroup_size // 8 * self.rows_a_team(width)
         return 1 if self.variant == "split" else self.workgroup_size * self.queries_per_thread
@@ -64,6 +68,7 @@ class Attention(Kernel):
     zero_nan: bool
     cap: float | None
     is_partial: bool = False  # whether it leaves parts for `Merge`
+    unit: MatrixUnit | None = None  # that it may use
 
     def choose(self, step: Step, target: Target) -> Choice:
         batches, heads, queries, _ = step.shape
@@ -71,6 +76,10 @@ class Attention(Kernel):
         depth, width = (int(step.operands[name].shape[3]) for name in "kv")
         parts = step.shape[3] // _part_width(width) if self.is_partial else 1
         tiling, reason, tunable = _tiling(step, target, *self.variant(step, target))
+        unit = self.unit if tiling.variant == "tiled" else None
+        if unit:
+            tiling, tunable = AttentionTiling("matrix", 0), None
+            reason = "the keys and values carry float16's rounding"
         tiles = ceil_div(queries, tiling.queries(width))
         if tiling.variant == "split":
             reason += f"; {tiling.workgroup_size} keys at a time"
@@ -84,6 +93,7 @@ class Attention(Kernel):
             constants={
                 **vars(self),
                 **tiling.tile_sizes,
+                **(matrix_units.unit_constants(unit) if unit else {}),
                 "D": depth,
                 "E": width,
                 "rows": tiling.rows_a_team(width),
@@ -98,6 +108,8 @@ class Attention(Kernel):
                 "parts": parts,
             },
             tunable=tunable,
+            features=matrix_units.unit_features(unit) if unit else (),
+            is_approximate=unit is not None,
         )
 
     def variant(self, step: Step, target: Target) -> tuple[str, str]:
@@ -179,7 +191,11 @@ def lower(builder: Builder, tensor: Tensor, op: p.Attention) -> Operand:
     # Heads that were split from one projection are joined again by the next. Keep them so.
     nesting = operands["q"].natural_order
     order = (0, 2, 1, 3) if nesting.index(2) < nesting.index(1) else (0, 1, 2, 3)
+    unit = matrix_units.unit_for(Attention.name, builder.target)
+    if unit and not all(map(matrix_units.carries_float16_rounding, tensor.inputs[1:3])):
+        unit = None
     kernel = Attention(
+        unit=unit,
         scale=float(op.scale),
         zero_masked=op.zero_masked,
         zero_nan=op.zero_nan,

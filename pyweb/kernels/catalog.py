@@ -72,11 +72,15 @@ def with_variants(target: Target, variants: str) -> Target:
             target = dataclasses.replace(target, software=entry == "software")
         elif entry == "portable":
             target = dataclasses.replace(target, features=frozenset())
+        elif entry == "no_matrix_units":
+            others = frozenset(x for x in target.features if not x.startswith("matrix:"))
+            target = dataclasses.replace(target, features=others)
         elif variant in VARIANTS.get(kernel, ()):
             target = dataclasses.replace(target, forced={**target.forced, kernel: variant})
         else:
             known = ", ".join(f"{name}={'|'.join(each)}" for name, each in VARIANTS.items())
             raise InputError(
-                f"{entry!r} names no variant. Use hardware, software, portable, {known}."
+                f"{entry!r} names no variant."
+                f" Use hardware, software, portable, no_matrix_units, {known}."
             )
     return target

@@ -9,13 +9,15 @@ from dataclasses import dataclass
 
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import Shape, Size, prod, same
+from pyweb.ir.dtypes import FLOAT16
 from pyweb.ir.tensor import Tensor
+from pyweb.kernels import matrix_units
 from pyweb.kernels.builder import Builder, result_of
 from pyweb.kernels.core.expr import Operand
 from pyweb.kernels.core.step import Choice, Kernel, Step
 from pyweb.kernels.core.target import Target
 from pyweb.kernels.matmul import MatMul
-from pyweb.kernels.products import general_variant, product_choice, product_tiling
+from pyweb.kernels.products import Product, general_variant, product_choice, product_tiling
 from pyweb.kernels.window import channels_last, image_of, per_channel_choice, window_variables
 
 _FEW_CHANNELS = 8  # fewer, as in a photograph, are read where they lie
@@ -32,19 +34,20 @@ class Conv(Kernel):
     channels: Size
 
     def choose(self, step: Step, target: Target) -> Choice:
-        variant, reason = general_variant(step, target)
         constants, sizes = window_variables(step, self.window)
-        rows, depth = step.shape[0], step.operands["b"].shape[1]
-        return product_choice(
-            step,
-            target,
-            product_tiling(step, target, variant=variant, reason=reason, rows=rows, depth=depth),
-            rows=rows,
-            depth=depth,
+        b = step.operands["b"]
+        product = Product(
+            rows=step.shape[0],
+            depth=b.shape[1],
             run=self.channels,
             constants=constants | {"bits": None},
             sizes=sizes | {"C": self.channels},
         )
+        if b.expr.dtype is FLOAT16 and (unit := matrix_units.unit_for(self.name, target)):
+            return matrix_units.matrix_choice(step, target, unit, product)
+        variant, reason = general_variant(step, target)
+        chosen = product_tiling(step, target, product, variant=variant, reason=reason)
+        return product_choice(step, target, chosen, product)
 
     def operations(self, step: Step) -> Size:
         return 2 * prod(step.shape) * step.operands["b"].shape[1]

@@ -10,14 +10,15 @@ from dataclasses import dataclass
 
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import Size, at_most_for_speed, prod, same
+from pyweb.ir.dtypes import FLOAT16
 from pyweb.ir.tensor import Tensor
-from pyweb.kernels import int8_product
+from pyweb.kernels import int8_product, matrix_units
 from pyweb.kernels.builder import Builder, Fused, result_of, step_for
 from pyweb.kernels.core.expr import Declined, Operand, Storage
 from pyweb.kernels.core.layout import varies
 from pyweb.kernels.core.step import Choice, Kernel, Step
-from pyweb.kernels.core.target import Target
-from pyweb.kernels.products import general_variant, product_choice, product_tiling
+from pyweb.kernels.core.target import MatrixUnit, Target
+from pyweb.kernels.products import Product, general_variant, product_choice, product_tiling
 from pyweb.kernels.rows import Reduce
 
 FEW_ROWS = 2  # for which a product's time all goes to reading its weights
@@ -43,21 +44,26 @@ class MatMul(Kernel):
     bits: int | None = None  # of each code, if `b` is quantized
     block: int | None = None  # rows of `b` that share a scale
     epsilon: float | None = None  # of the norm, if it applies one
+    permits_float16: bool = False  # whether a quantized `b` lets `a` be rounded
 
     def choose(self, step: Step, target: Target) -> Choice:
         _, rows, depth = step.operands["a"].shape
         variant, reason = self._variant(step, target, rows)
+        product = Product(rows=rows, depth=depth, run=depth, constants=vars(self), sizes={})
+        if variant == "tiled" and (unit := self.matrix_unit(step, target)):
+            return matrix_units.matrix_choice(step, target, unit, product)
         chunk = min(self.block, 32) if self.block else 4
-        chosen = product_tiling(
-            step, target, variant=variant, reason=reason, rows=rows, depth=depth, chunk=chunk
-        )
-        choice = product_choice(
-            step, target, chosen, rows=rows, depth=depth, run=depth, constants=vars(self), sizes={}
-        )
+        chosen = product_tiling(step, target, product, variant=variant, reason=reason, chunk=chunk)
+        choice = product_choice(step, target, chosen, product)
         if self.bits and choice.variant == "gemv" and chosen[0].workgroup_y > 1:
             constants = {**choice.constants, "chunks": int(depth) // chunk}
             return dataclasses.replace(choice, template="matmul/gemv_codes", constants=constants)
         return choice
+
+    def matrix_unit(self, step: Step, target: Target) -> MatrixUnit | None:
+        """Returns the unit that would compute it, given enough rows."""
+        may_round = self.permits_float16 or step.operands["b"].expr.dtype is FLOAT16
+        return matrix_units.unit_for(self.name, target) if may_round else None
 
     def _variant(self, step: Step, target: Target, rows: Size) -> tuple[str, str]:
         if self.epsilon is not None:
@@ -97,11 +103,13 @@ def lower(builder: Builder, tensor: Tensor, op: p.MatMul | Projection) -> Operan
     kernel = MatMul(
         bits=quantized.bits if quantized else None,
         block=quantized.block if quantized else None,
+        permits_float16=bool(quantized and quantized.permits_float16),
         epsilon=op.epsilon if isinstance(op, Projection) else None,
     )
     operands = {"a": a, "b": b} | extras
     step = step_for(kernel, tensor, shape=(*a.shape[:2], columns), operands=operands)
-    if quantized and int8_product.suits(step, quantized, builder.target):
+    has_unit = kernel.matrix_unit(step, builder.target)
+    if quantized and not has_unit and int8_product.suits(step, quantized, builder.target):
         return result_of(tensor, int8_product.launch(builder, tensor, step, quantized))
     return result_of(tensor, builder.add(step))
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from pyweb.ir.dims import Size, at_most_for_speed, bounds, ceil_div, divides
+from pyweb.ir.dims import Size, at_most_for_speed, bounds, ceil_div, divides, prod
 from pyweb.ir.dtypes import FLOAT16
 from pyweb.kernels.codegen.formulas import register
 from pyweb.kernels.core.step import Choice, Step
@@ -14,6 +15,34 @@ from pyweb.plan.schema import Tunable
 _SIMD = 8  # invocations that a software adapter runs as one vector
 _WARP = 32
 _LARGEST_WORKGROUP = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class Product:
+    """A step as a product of `rows` rows, with the template variables that are its kernel's own.
+
+    `run` is how much of K lies along the last axis of `a`.
+    """
+
+    rows: Size
+    depth: Size
+    run: Size
+    constants: Mapping[str, Hashable]
+    sizes: Mapping[str, Size]
+
+    def in_tiles(self, step: Step, height: int, width: int, **fields: Any) -> Choice:
+        """Returns a choice with a workgroup for each tile. `fields` are its other ones."""
+        batches, _, columns = step.operands["b"].shape
+        tiles = {"row_tiles": ceil_div(self.rows, height), "column_tiles": ceil_div(columns, width)}
+        extents = {"batches": batches, "M": self.rows, "N": columns, "K": self.depth}
+        own = {"ragged": not divides(4, self.run), "T": register(step.operands["a"].expr.dtype)}
+        return Choice(
+            template=f"{step.kernel.name}/{fields['variant']}",
+            workgroups=batches * prod(tiles.values()),
+            constants={**self.constants, **fields.pop("constants"), **own},
+            sizes={**self.sizes, **extents, **tiles},
+            **fields,
+        )
 
 
 @dataclass(frozen=True)
@@ -74,15 +103,14 @@ def general_variant(step: Step, target: Target) -> tuple[str, str]:
 def product_tiling(
     step: Step,
     target: Target,
+    product: Product,
     *,
     variant: str,
     reason: str,
-    rows: Size,
-    depth: Size,
     chunk: int = 4,
 ) -> tuple[ProductTiling, str, Tunable | None]:
-    """Returns the tiling of a product of `rows` rows. In "gemv", `chunk` rows of `b` are a unit."""
-    batches, _, columns = step.operands["b"].shape
+    """Returns the tiling of a product. In "gemv", `chunk` rows of `b` are a unit."""
+    (batches, _, columns), rows, depth = step.operands["b"].shape, product.rows, product.depth
     tiling = size_class = _size_class(variant, rows, columns, software=target.software)
     if isinstance(depth, int) and isinstance(columns, int):
         if variant == "gemv" and not target.software:
@@ -102,18 +130,11 @@ def product_choice(
     step: Step,
     target: Target,
     chosen: tuple[ProductTiling, str, Tunable | None],
-    *,
-    rows: Size,
-    depth: Size,
-    run: Size,
-    constants: Mapping[str, Hashable],
-    sizes: Mapping[str, Size],
+    product: Product,
 ) -> Choice:
-    """Returns the choice for a tiling. `run` is how much of K lies along the last axis of `a`."""
+    """Returns the choice for a tiling."""
     tiling, reason, tunable = chosen
     a, b = step.operands["a"], step.operands["b"]
-    batches, _, columns = b.shape
-    row_tiles, column_tiles = ceil_div(rows, tiling.height), ceil_div(columns, tiling.width)
     is_tiled = tiling.variant == "tiled"
     may_hold_halves = is_tiled and "f16" in target.features and a.expr.dtype is FLOAT16
     sums_halves = may_hold_halves and target.fast_float16
@@ -123,30 +144,16 @@ def product_choice(
         reason += f", with K in {tiling.slices} slices"
     tiles = {
         "quads": tiling.quads,
-        "has_whole_chunks": divides(4 * tiling.quads, depth),
+        "has_whole_chunks": divides(4 * tiling.quads, product.depth),
         "sums_halves": sums_halves,
     }
-    return Choice(
+    return product.in_tiles(
+        step,
+        tiling.height,
+        tiling.width,
         variant=tiling.variant,
         reason=reason,
-        template=f"{step.kernel.name}/{tiling.variant}",
-        workgroups=batches * row_tiles * column_tiles,
-        constants={
-            **constants,
-            **tiling.tile_sizes,
-            **(tiles if is_tiled else {}),
-            "ragged": not divides(4, run),
-            "T": register(a.expr.dtype),
-        },
-        sizes={
-            **sizes,
-            "batches": batches,
-            "M": rows,
-            "N": columns,
-            "K": depth,
-            "row_tiles": row_tiles,
-            "column_tiles": column_tiles,
-        },
+        constants={**tiling.tile_sizes, **(tiles if is_tiled else {})},
         tunable=tunable,
         features=("f16",) if holds_halves else (),
         shared=target.software and tiling.variant == "registers",

@@ -2,8 +2,31 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 FULL = 128  # workgroups that give every compute unit of a large GPU some work
+
+
+class MatrixUnit(NamedTuple):
+    """Hardware with which a subgroup multiplies [m, k] by [k, n]. Types have WGSL's names."""
+
+    factor: str
+    result: str
+    m: int
+    n: int
+    k: int
+    subgroup: int  # the most invocations in one
+
+    @property
+    def feature(self) -> str:
+        """Its name among a device's features."""
+        return f"matrix:{self.factor}:{self.result}:{self.m}x{self.n}x{self.k}:{self.subgroup}"
+
+    @staticmethod
+    def of(feature: str) -> "MatrixUnit":
+        _, factor, result, shape, subgroup = feature.split(":")
+        m, n, k = map(int, shape.split("x"))
+        return MatrixUnit(factor, result, m, n, k, int(subgroup))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -15,12 +38,19 @@ class Target:
 
     software: bool
     max_binding: int  # bytes
-    features: frozenset[str] = frozenset()  # of "f16", "subgroups" and "dot4"
+    features: frozenset[str] = frozenset()  # as `devices/features.py` names them
     fast_float16: bool = False  # whether products of float16 may be summed in it for a while
     forced: Mapping[str, str] = field(default_factory=dict)
     tuned: Mapping[str, str] = field(default_factory=dict)
     has_gpu: bool = True
     may_split: bool = True  # a tensor that is larger than a binding, which fixes all sizes
+
+    @property
+    def matrix_units(self) -> list[MatrixUnit]:
+        """Those that kernels can use, which also takes float16 and subgroups."""
+        if not {"f16", "subgroups"} <= self.features:
+            return []
+        return [MatrixUnit.of(x) for x in sorted(self.features) if x.startswith("matrix:")]
 
     @property
     def family_reason(self) -> str:

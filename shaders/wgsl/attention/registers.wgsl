@@ -40,7 +40,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
 {% for r in own %}
         let bias{{ r }} = bias_quad(batch, head, query{{ r }}, key);
         let seen{{ r }} = visible(bias{{ r }}, key);
-        let scores{{ r }} = scores_of(vec4({% for j in range(4) %}dot(dot{{ r }}_{{ j }}, vec4(1.0)), {% endfor %}), bias{{ r }}, seen{{ r }});
+        let scores{{ r }} = scores_of(vec4({% for j in range(4) %}dot(dot{{ r }}_{{ j }}, vec4(1.0)), {% endfor %}), {{ scale }}, bias{{ r }}, seen{{ r }});
         let higher{{ r }} = max(top{{ r }}, largest(scores{{ r }}));
         let weights{{ r }} = select(vec4<f32>(), exp_quad(scores{{ r }} - higher{{ r }}), seen{{ r }});
         let fade{{ r }} = exp(top{{ r }} - higher{{ r }});

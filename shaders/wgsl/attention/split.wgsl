@@ -43,7 +43,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         product = fma(q[{{ d }}], {{ masked("k_four(row, " ~ d * 4 ~ "u)", d) }}, product);
 {% endfor %}
         let bias = bias_quad(batch, head, query, key & ~3u)[key & 3u];
-        scores[local] = select(bias, {{ scaled("dot(product, vec4(1.0))") }} + bias, are_unmasked(vec4(bias)).x);
+        scores[local] = select(bias, {{ scaled("dot(product, vec4(1.0))", scale) }} + bias, are_unmasked(vec4(bias)).x);
         workgroupBarrier();
         let end = min({{ workgroup_size }}u, {{ keys }} - start);
         var higher = top;

@@ -3,7 +3,7 @@
 // invocations share `rows` queries: each scores four of the keys, and sums every eighth quad of the
 // values. Both products pass through workgroup memory 32 columns at a time, so an invocation holds
 // no query and no key. A tile of keys that the bias hides is skipped. Chosen on hardware.
-{% from "parts/attention.wgsl" import functions, mean %}
+{% from "parts/attention.wgsl" import functions, needed_keys, skip_unless_needed, mean %}
 {% set teams = workgroup_size // 8 %}
 {% set own = range(rows) %}
 {% set parts = range((E + 31) // 32) %}
@@ -11,11 +11,7 @@
 var<workgroup> left: array<array<vec4<f32>, 9>, {{ teams * rows }}>;  // queries, and then weights
 var<workgroup> right: array<array<vec4<f32>, 9>, 32>;  // keys, and then values
 var<workgroup> shares: array<vec{{ rows }}<f32>, {{ workgroup_size }}>;
-{% if is_masked %}
-var<workgroup> needed_end: atomic<u32>;
-var<workgroup> uniform_end: u32;
-{% endif %}
-
+{{ needed_keys() }}
 {{ functions() }}
 
 fn within_width(x: vec4<f32>, column: u32) -> vec4<f32> {
@@ -46,16 +42,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     for (var start = 0u; start < {{ keys }}; start += 32u) {
         let key = start + lane * 4u;
 {% if is_masked %}
-        // Beside an ordinary score, a huge negative bias hides a key just as minus infinity does.
-        var is_needed = false;
-  {% for r in own %}
-        let mask{{ r }} = bias_quad(batch, head, query{{ r }}, key);
-        is_needed |= any(visible(mask{{ r }}, key) & !((mask{{ r }} < vec4(-1e29)) & vec4(top[{{ r }}] > -1e20)));
-  {% endfor %}
-        if (is_needed) { atomicMax(&needed_end, start + 1u); }
-        workgroupBarrier();
-        if (local == 0u) { uniform_end = atomicLoad(&needed_end); }
-        if (workgroupUniformLoad(&uniform_end) <= start) { continue; }
+        let is_needed = {% for r in own %}{{ " | " if r }}may_matter(bias_quad(batch, head, query{{ r }}, key), key, top[{{ r }}]){% endfor %};
+{{ skip_unless_needed() }}
 {% endif %}
 
 {% for r in own %}
@@ -89,7 +77,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
 {% for r in own %}
         let bias{{ r }} = bias_quad(batch, head, query{{ r }}, key);
         let seen{{ r }} = visible(bias{{ r }}, key);
-        let scores{{ r }} = scores_of(products{{ r }}, bias{{ r }}, seen{{ r }});
+        let scores{{ r }} = scores_of(products{{ r }}, {{ scale }}, bias{{ r }}, seen{{ r }});
 {% endfor %}
         shares[local] = vec{{ rows }}({% for r in own %}largest(scores{{ r }}), {% endfor %});
         workgroupBarrier();

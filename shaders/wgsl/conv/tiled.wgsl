@@ -2,22 +2,6 @@
 // for C channels in and N out of each group. It is a tiled product whose left rows are windows,
 // gathered as the tiles are loaded. An invocation computes four channels of 4 or 8 pixels.
 // Chosen on hardware.
-{% include "parts/window.wgsl" %}
 
-fn row_of(group: u32, pixel: u32) -> Corner { return corner_of(pixel); }
-
-fn elements_of(corner: Corner, group: u32, k: u32) -> vec4<{{ T }}> {
-{% if ragged %}
-    return vec4(
-  {% for j in range(4) %}
-        tap_one(tap_of(corner, (k + {{ j }}u) / {{ C }}), group * {{ C }} + (k + {{ j }}u) % {{ C }}),
-  {% endfor %}
-    );
-{% else %}
-    return tap_four(tap_of(corner, k / {{ C }}), group * {{ C }} + k % {{ C }}, {{ T }}());
-{% endif %}
-}
-
-fn finish(group: u32, pixel: u32, column: u32, sum: vec4<{{ T }}>) { store(pixel, group, column, sum); }
-
+{% include "conv/rows.wgsl" %}
 {% include "parts/tiled.wgsl" %}

@@ -1,8 +1,5 @@
 // a [batches, M, K] by b [batches, K, N], through tiles in workgroup memory. An invocation computes
 // four columns of 4 or 8 rows. Chosen on hardware for more than 4 rows.
 
-fn row_of(batch: u32, row: u32) -> u32 { return a_at0(batch) + a_at1(row); }
-fn elements_of(row: u32, batch: u32, k: u32) -> vec4<{{ T }}> { return a_four(row, k); }
-fn finish(batch: u32, row: u32, column: u32, sum: vec4<{{ T }}>) { store(batch, row, column, sum); }
-
+{% include "matmul/rows.wgsl" %}
 {% include "parts/tiled.wgsl" %}

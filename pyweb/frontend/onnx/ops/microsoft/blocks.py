@@ -8,6 +8,7 @@ from pyweb.ir import dtypes
 from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import ceil_div
+from pyweb.ir.float16 import as_stored
 from pyweb.ir.tensor import OperandError, Tensor, apply, replaced
 from pyweb.library.scatter import checked_index
 
@@ -20,7 +21,7 @@ def _dequantize_matrix(
     bits: int,
     block: int,
     groups: Tensor | None = None,
-    permits_int8: bool = False,
+    accuracy_level: int = 1,
 ) -> Tensor:
     """Returns the matrix [blocks × block, N] that bytes [N, ...] and scales [N, blocks] encode.
 
@@ -54,8 +55,11 @@ def _dequantize_matrix(
         return ((codes - zero) * scales.unsqueeze(2)).reshape(columns, blocks * block).move(0, 1)
     words = Tensor(p.Words(), [data], shape=(columns, data.shape[1] // 4), dtype=dtypes.UINT32)
     inputs = [x.move(0, 1) for x in (words, *parameters)]
+    # The levels are the least type for the activations: unset, float32, float16, bfloat16, int8.
+    is_half = as_stored(scales).dtype is dtypes.FLOAT16
+    permits_float16 = accuracy_level > 1 if accuracy_level else is_half
     return Tensor(
-        p.Dequantize(bits, block, permits_int8),
+        p.Dequantize(bits, block, accuracy_level == 4, permits_float16),
         inputs,
         shape=(blocks * block, columns),
         dtype=scales.dtype,
@@ -78,7 +82,7 @@ def matmul_n_bits(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Tensor:
-    """Multiplies by block-quantized weights. An `accuracy_level` of 4 permits int8 activations."""
+    """Multiplies by block-quantized weights. An `accuracy_level` may permit rounding `a`."""
     one_of("weight_prepacked", weight_prepacked, 0)
     if a.shape[-1] != K:
         raise OperandError(f"{a} does not suit K={K}")
@@ -93,7 +97,7 @@ def matmul_n_bits(
             bits=bits,
             block=block_size,
             groups=groups,
-            permits_int8=accuracy_level == 4,
+            accuracy_level=accuracy_level,
         )
         a = a.reshape(*a.shape[:-1], K)
         y = f.matmul(f.pad(a, a.rank - 1, before=0, after=matrix.shape[0] - K, value=0), matrix)
