@@ -5,13 +5,13 @@ import pytest
 
 import pyweb
 from tests.graphs import assert_close, model_of, ort, session_of
-from tests.hard_cases.embedding_bags import CONSTANTS, DYNAMO, TORCHSCRIPT, bags
+from tests.hard_cases.embedding_bags import AXES, CONSTANTS, DYNAMO, TORCHSCRIPT, bags
 
 FEEDS = bags(300, *range(0, 300, 3))
 
 
 def model(body, feeds=FEEDS):
-    return model_of(body.replace("REDUCE", "ReduceMean"), feeds, CONSTANTS)
+    return model_of(body.replace("REDUCE", "ReduceMean"), feeds, CONSTANTS, axes=AXES)
 
 
 @pytest.mark.parametrize("body", [TORCHSCRIPT, DYNAMO], ids=["TorchScript", "dynamo"])
@@ -19,6 +19,15 @@ def test_bags_read_back_only_the_longest_length(body):
     session = session_of(model(body))
     assert_close(session.run(None, FEEDS), ort(model(body), FEEDS))
     assert session.stats.readbacks == 2
+
+
+def test_other_offsets_need_no_other_plan():
+    session = session_of(model(TORCHSCRIPT))
+    plans = []
+    for feeds in (bags(9, 0, 2, 5), bags(11, 0, 1, 3, 8), bags(30, 0, 7)):
+        assert_close(session.run(None, feeds), ort(model(TORCHSCRIPT), feeds))
+        plans.append(session.stats.plans_built)
+    assert plans[0] == plans[-1]
 
 
 def test_only_an_index_in_a_bag_is_checked():

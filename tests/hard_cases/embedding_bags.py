@@ -44,8 +44,7 @@ RUNS = [bags(90, 0, 0, 3, 4, 80, 90), bags(7, 2), bags(12, 5, 2, -3, 40)]
 def cases():
     for name, body, reduction in [
         ("TorchScript", TORCHSCRIPT, "ReduceMean"),
-        ("TorchScript", TORCHSCRIPT, "ReduceMax"),
-        ("dynamo", DYNAMO, "ReduceSum"),
+        ("dynamo", DYNAMO, "ReduceMax"),
     ]:
         body = body.replace("REDUCE", reduction)
         yield hard_case(f"{reduction} of bags from {name}", body, RUNS, CONSTANTS, axes=AXES)

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pyweb.frontend.onnx.graph import Graph, Node, ValueInfo
-from pyweb.frontend.onnx.ops.context import Body, known_ints, known_size
+from pyweb.frontend.onnx.ops.context import Body, known_ints, known_size, settled
 from pyweb.frontend.onnx.ops.registry import NEWEST_OPSET
 from pyweb.ir import dtypes
 from pyweb.ir import primitives as p
@@ -33,7 +33,6 @@ _RESHAPES = {"Reshape", "Squeeze", "Unsqueeze"}
 _PADDING = {"ReduceSum": 0.0, "ReduceMean": 0.0, "ReduceMax": -math.inf, "ReduceMin": math.inf}
 _OTHERS = {"Constant", "Gather", "If", "SequenceInsert", "Slice"}
 _KNOWN = _ELEMENTWISE | _CASTS | _RESHAPES | _OTHERS | set(_PADDING)
-_MOST_ROWS = 2**28  # of all slices together, once they are padded
 
 
 class _Declined(Exception):
@@ -62,7 +61,7 @@ class _Ragged:
 
 def vectorized(
     body: Body, count: Tensor | None, condition: Tensor, states: Sequence[Value]
-) -> list[Value] | None:
+) -> list[Any] | None:
     """Returns a loop's last states and its stacked outputs, or None if it must run as a loop."""
     kinds = {None if x.domain else x.op_type for x in body.graph.all_nodes()}
     if not (kinds <= _KNOWN and "Slice" in kinds and _is_true(condition)):
@@ -282,10 +281,9 @@ def _reshaped(node: Node, x: _Batch | _Ragged, others: list[Any]) -> _Batch | _R
 def _reduced(node: Node, x: _Ragged, axes: Tensor | None = None) -> _Batch:
     if _axes(node, axes) != [0] or not x.rows(1).dtype.is_float:
         raise _Declined
-    longest = known_size(apply("max", reduce("max", x.lengths, [0]), 1))
-    if longest * x.lengths.size > _MOST_ROWS:
-        raise _Declined
-    rows = x.rows(minimum(longest, x.limit))
+    # It is read back even for a few fed offsets, since knowing those would take a plan for each.
+    (longest,) = settled(apply("max", reduce("max", x.lengths, [0]), 1))
+    rows = x.rows(minimum(known_size(longest), x.limit))
     padding = as_tensor(_PADDING[node.op_type], rows.dtype)
     rows = _emit(_renamed(node, "Where"), _is_within(x, rows), rows, padding)
     is_mean, keeps = node.op_type == "ReduceMean", node.attributes.get("keepdims", 1)
