@@ -168,7 +168,9 @@ def _read_case(name: str, folder: Path) -> Case:
     with _reading(path := folder / "data.json", folder):
         settings = json.loads(path.read_bytes()) if path.exists() else {}
         rtol, atol = float(settings.get("rtol", Case.rtol)), float(settings.get("atol", Case.atol))
-    return Case(name, model, runs, rtol=rtol, atol=atol, data_sets=[x.name for x in data_sets])
+        variants = str(settings.get("variants", ""))
+    names = [x.name for x in data_sets]
+    return Case(name, model, runs, rtol=rtol, atol=atol, variants=variants, data_sets=names)
 
 
 def _read_values(

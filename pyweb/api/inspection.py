@@ -12,7 +12,7 @@ from pyweb.api.device import Device
 from pyweb.api.session import InferenceSession
 from pyweb.devices.protocol import Adapter
 from pyweb.diagnostics.ceilings import Ceilings, ceilings
-from pyweb.diagnostics.check import Finding, check
+from pyweb.diagnostics.check import Report, examine
 from pyweb.diagnostics.explain import Explanation, KernelReport, explain
 from pyweb.diagnostics.profile import Cost, profile
 from pyweb.diagnostics.timeline import Timeline
@@ -24,6 +24,7 @@ __all__ = [
     "VARIANTS",
     "Inspector",
     "KernelReport",
+    "Report",
     "Timeline",
     "Trial",
     "adapter_of",
@@ -69,9 +70,12 @@ class Inspector:
         self._session = session  # which keeps a downloaded model on disk
         self._engine, self._tuner = session._engine, session._tuner
 
-    def model_path(self) -> Path | None:
+    def model_path(self) -> Path:
         """Returns the file that a path, a URL or a hub name led to, while the session lives."""
-        return block(self._engine.source.path())
+        source = self._engine.source
+        # onnx refuses external data that is a link, as it is in a Hugging Face cache.
+        has_links = any(file.path.is_symlink() for file in source.files()[1:])
+        return block(source.saved_copy() if has_links else source.path())
 
     def model_files(self) -> list[Path]:
         """Returns the files on disk that the session reads: the model and its external data."""
@@ -101,16 +105,16 @@ class Inspector:
     def check_against(
         self,
         feeds: Feeds,
-        reference: Callable[[Sequence[str], Feeds], list[Any]],
+        reference: Callable[[Sequence[str], Feeds, Feeds], list[Any]],
         *,
         tolerance: float | None,
-    ) -> Finding | None:
-        """Checks the session against a function that computes any of the model's values."""
+    ) -> Report:
+        """Checks the session against a blocking form of `diagnostics.check.Reference`."""
 
-        async def awaitable(names: Sequence[str], feeds: Feeds) -> list[Any]:
-            return reference(names, feeds)
+        async def awaitable(names: Sequence[str], feeds: Feeds, given: Feeds) -> list[Any]:
+            return reference(names, feeds, given)
 
-        return block(check(self._engine, feeds, awaitable, tolerance=tolerance))
+        return block(examine(self._engine, feeds, awaitable, tolerance=tolerance))
 
     def tune(
         self, feeds: Feeds, report: Callable[[Trial], None], *, alias: str | None

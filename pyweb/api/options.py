@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import Any
 
 from pyweb._logging import Log
+from pyweb.api.foreign_entries import refuse_if_decisive
 from pyweb.api.values import OrtValue, held
 from pyweb.errors import InputError
 from pyweb.ir.dtypes import Array
@@ -46,7 +47,7 @@ def _entry(entries: dict[str, str], key: str) -> str:
 
 @dataclass(slots=True, kw_only=True, eq=False)
 class SessionOptions:
-    """Options that a session copies. Of config entries, only those under "pyweb." have effect."""
+    """Options that a session copies. A config entry of onnxruntime's is refused or harmless."""
 
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     enable_profiling: bool = False
@@ -89,6 +90,7 @@ class SessionOptions:
             self.add_initializer(name, value)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
+        refuse_if_decisive(key, value)
         if key.startswith("pyweb.") and key not in KEYS:
             raise InputError(f"there is no setting {key!r}. pyweb has {', '.join(KEYS)}.")
         if key in (FLOAT32, FAST_FLOAT16) and value not in ("0", "1"):

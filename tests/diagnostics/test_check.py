@@ -1,5 +1,7 @@
 """Finding the place of a wrong answer."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -15,6 +17,7 @@ BODY = """
     q = MatMul(t, w) y = Tanh(q)
 """
 MODEL = model_of(BODY, FEEDS, {"w": noise(16, 16), "two": np.float32(2)})
+EXTERNAL = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
 HALF = {"x": np.full((2, 8), 200, np.float16)}
 OVERFLOWING = model_of(
     '["big"] p = MatMul(x, w) y = MatMul(p, v)',
@@ -70,3 +73,56 @@ def test_a_rewrite_that_avoids_nan_is_no_finding():
     assert session_of(model).check(feeds) is None
     with planted("softmax"):
         assert "soft" in session_of(model).check(feeds).nodes
+
+
+def amplifier(rounding):
+    """Returns a model whose layers each round, and magnify what the last one got wrong."""
+    layers = (
+        f"p{i} = MatMul(x{i}, w) {rounding.format(i=i)} s{i} = Mul(r{i}, five) x{i + 1} = Sin(s{i})"
+        for i in range(6)
+    )
+    constants = {"w": noise(64, 64) / 4, "five": np.float32(5)}
+    constants |= {"step": np.float32(2**-11), "zero": np.int16(0)}
+    body = " ".join(layers) + ' ["soft"] y = Softmax(x6)'
+    return model_of(body, WIDE, constants)
+
+
+WIDE = {"x0": noise(200, 64)}
+ROUNDINGS = {
+    "float16": "h{i} = Cast <to = 10> (p{i}) r{i} = Cast <to = 1> (h{i})",
+    "qdq": "q{i} = QuantizeLinear(p{i}, step, zero) r{i} = DequantizeLinear(q{i}, step, zero)",
+}
+
+
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+def test_amplified_rounding_is_no_finding_and_hides_none(rounding, capsys):
+    onnx.save(amplifier(ROUNDINGS[rounding]), "model.onnx")
+    assert main(["check", "model.onnx"]) == 0
+    assert "the model amplifies rounding" in capsys.readouterr().out
+    with planted("softmax"):
+        assert main(["check", "model.onnx"]) == main(["conformance", "pyweb-check"]) == 1
+    assert main(["conformance", "pyweb-check"]) == 0
+    assert [x.op_type for x in onnx.load("pyweb-check/model.onnx").graph.node][-1] == "Softmax"
+
+
+def test_a_case_keeps_the_variants_and_the_tolerance_that_made_it_fail():
+    onnx.save(MODEL, "model.onnx")
+    with planted("matmul/tiled"):
+        assert main(["check", "model.onnx", "--variants", "hardware", "--tolerance", "1e-5"]) == 1
+        assert main(["conformance", "pyweb-check"]) == 1
+    assert main(["conformance", "pyweb-check"]) == 0
+
+
+def test_a_case_that_would_pass_is_not_saved(capsys):
+    onnx.save(OVERFLOWING, "model.onnx")
+    np.savez("feeds.npz", **HALF)
+    assert main(["check", "model.onnx", "-i", "feeds.npz", "--no-float32-activations"]) == 1
+    assert "No case was written" in capsys.readouterr().out
+    assert not Path("pyweb-check").exists()
+
+
+def test_a_model_whose_weights_are_a_link_can_be_checked():
+    onnx.save(model_of("y = Add(x, w)", FEEDS, {"w": noise(6, 16)}), "model.onnx", **EXTERNAL)
+    Path("weights").rename("blob")
+    Path("weights").symlink_to("blob")
+    assert main(["check", "model.onnx"]) == 0
