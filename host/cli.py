@@ -1,36 +1,31 @@
 """The `pyweb` command. Each subcommand is a module with `configure` and `execute`."""
 
 import argparse
+import importlib
 import io
 import sys
 from collections.abc import Sequence
 
 import pyweb
 
-from . import check, devices, execute, explain, export, generate, profile, run, serve, tune
-from .bench import command as bench
-from .conformance import command as conformance
-from .doctor import command as doctor
-from .quantize import command as quantize
-from .site import command as site
 from .text import printable
 
-_COMMANDS = {
-    "devices": devices,
-    "doctor": doctor,
-    "run": run,
-    "exec": execute,
-    "explain": explain,
-    "check": check,
-    "bench": bench,
-    "profile": profile,
-    "tune": tune,
-    "quantize": quantize,
-    "generate": generate,
-    "export": export,
-    "conformance": conformance,
-    "site": site,
-    "serve": serve,
+_MODULES = {
+    "devices": ".devices",
+    "doctor": ".doctor.command",
+    "run": ".run",
+    "exec": ".execute",
+    "explain": ".explain",
+    "check": ".check",
+    "bench": ".bench.command",
+    "profile": ".profile",
+    "tune": ".tune",
+    "quantize": ".quantize.command",
+    "generate": ".generate",
+    "export": ".export",
+    "conformance": ".conformance.command",
+    "site": ".site.command",
+    "serve": ".serve",
 }
 
 
@@ -41,12 +36,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="pyweb", description="Run ONNX models on WebGPU.")
     parser.add_argument("--version", action="version", version=pyweb.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, module in _COMMANDS.items():
+    argv = sys.argv[1:] if argv is None else argv
+    # Importing them all takes a second, and only the general help needs that.
+    names = [name for name in argv[:1] if name in _MODULES] or _MODULES
+    modules = {name: importlib.import_module(_MODULES[name], __package__) for name in names}
+    for name, module in modules.items():
         summary = str(module.__doc__).splitlines()[0]
         module.configure(commands.add_parser(name, help=summary, description=module.__doc__))
     arguments = parser.parse_args(argv)
     try:
-        return int(_COMMANDS[arguments.command].execute(arguments) or 0)
+        return int(modules[arguments.command].execute(arguments) or 0)
     except (pyweb.Error, OSError, MemoryError) as error:
         print(f"pyweb: {type(error).__name__}: {printable(str(error))}", file=sys.stderr)
         return 1

@@ -4,6 +4,7 @@ import os
 import pickle
 import shutil
 import signal
+import sys
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -15,6 +16,9 @@ from tests.installing import build_wheel
 os.environ.setdefault("PYWEB_BACKEND", "wgpu")  # `make test-dawn` takes the other
 # The tests' matrices are small, and a BLAS thread that waits for the next one keeps a core busy.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Containers often set this, and then each process that a test starts compiles pyweb afresh.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 
 class Files(SimpleHTTPRequestHandler):
