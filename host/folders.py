@@ -12,6 +12,24 @@ import pyweb
 from .tools import needing
 
 _HALVES = ("encoder_", "decoder_with_past_")  # these serve another file, and are no choice
+_FOLLOWED = (
+    "repetition_penalty",
+    "min_new_tokens",
+    "no_repeat_ngram_size",
+    "suppress_tokens",
+    "begin_suppress_tokens",
+    "bad_words_ids",
+)
+_UNFOLLOWED = {  # each with the value that does nothing
+    "num_beams": 1,
+    "min_length": 0,
+    "sequence_bias": None,
+    "encoder_repetition_penalty": 1,
+    "encoder_no_repeat_ngram_size": 0,
+    "exponential_decay_length_penalty": None,
+    "guidance_scale": 1,
+    "penalty_alpha": 0,
+}
 
 
 def _read_config(path: Path) -> dict[str, Any]:
@@ -51,12 +69,22 @@ class Folder:
     def _configs(self) -> list[dict[str, Any]]:
         names = ("genai_config", "generation_config", "config")
         genai, *others = (_read_config(self.path / f"{name}.json") for name in names)
-        return [genai.get("model", {}), *others]
+        return [genai.get("model", {}), others[0], genai.get("search", {}), others[1]]
 
     def setting(self, *names: str) -> Any:
         """Returns the value of the first of some names that a config has, or None."""
         values = (config.get(name) for name in names for config in self._configs)
         return next((value for value in values if value is not None), None)
+
+    def generation_options(self) -> dict[str, Any]:
+        """Returns the penalties and bans that the model's authors set, as `generate` names them."""
+        return {name: x for name in _FOLLOWED if (x := self.setting(name)) is not None}
+
+    def unfollowed_options(self) -> list[str]:
+        """Returns the settings that would change a greedy answer, and that pyweb lacks."""
+        return [
+            name for name, usual in _UNFOLLOWED.items() if (self.setting(name) or usual) != usual
+        ]
 
     def stop_tokens(self) -> set[int]:
         found = [self.tokenizer.eos_token_id, *(x.get("eos_token_id") for x in self._configs)]

@@ -9,8 +9,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import pyweb
 
 from . import speech
@@ -34,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--temperature", type=float, default=0.0, help="default: 0, the likeliest token")
     add("--top-k", type=int, default=0)
     add("--top-p", type=float, default=1.0)
-    add("--repetition-penalty", type=float, default=1.0, help="default: 1, which is none")
+    add("--repetition-penalty", type=float, help="default: the model's, or 1, which is none")
     add("--seed", type=int)
     add_device_argument(parser)
     add_kernel_arguments(parser)
@@ -65,10 +63,16 @@ def _request(
 def execute(arguments: argparse.Namespace) -> None:
     folder = Folder(arguments.folder)
     paths, stop, tokenizer = folder.models(arguments.file), folder.stop_tokens(), folder.tokenizer
+    if arguments.system and (arguments.raw or "encoder" in paths or not tokenizer.chat_template):
+        raise pyweb.InputError("--system needs a chat template. Put its text into the prompt.")
     sessions = {role: open_session(arguments, path) for role, path in paths.items()}
     texts = [arguments.prompt, *arguments.more]
     requests = [_request(text, folder, sessions.get("encoder"), arguments) for text in texts]
-    suppressed = folder.setting("suppress_tokens")
+    options = folder.generation_options()
+    if arguments.repetition_penalty is not None:
+        options["repetition_penalty"] = arguments.repetition_penalty
+    if unfollowed := folder.unfollowed_options():
+        print(f"pyweb does not follow the model's {', '.join(unfollowed)}.", file=sys.stderr)
     batch = pyweb.generate_batch(
         sessions.pop("session"),
         [prompt for prompt, _ in requests],
@@ -79,11 +83,8 @@ def execute(arguments: argparse.Namespace) -> None:
         temperature=arguments.temperature,
         top_k=arguments.top_k,
         top_p=arguments.top_p,
-        repetition_penalty=arguments.repetition_penalty,
-        process_logits=(lambda _, logits: np.put(logits, suppressed, -np.inf))
-        if suppressed
-        else None,
         seed=arguments.seed,
+        **options,
         **sessions,
     )
     start = time.perf_counter()

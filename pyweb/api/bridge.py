@@ -17,11 +17,12 @@ from pyodide.ffi import jsnull, to_js
 from pyweb.api.exporting import Exporter
 from pyweb.api.inspection import Inspector
 from pyweb.api.options import TUNING_FILE, GraphOptimizationLevel, SessionOptions, settings_of
+from pyweb.api.producers import read_graph
 from pyweb.api.session import InferenceSession
 from pyweb.diagnostics import tuning_file
 from pyweb.diagnostics.explain import KernelReport
 from pyweb.errors import Error, InputError
-from pyweb.frontend.onnx.decoder import Candidates
+from pyweb.frontend.graph import Mode
 from pyweb.ir import dtypes
 from pyweb.ir.inputs import OnDevice
 from pyweb.kernels.core.target import NUMPY, Target
@@ -113,13 +114,14 @@ async def _open(number: int, request: Any, progress: Any) -> str:
     external = {file.path: file.data for file in request.externalData}
     source = BrowserSource(request.model, progress, external, uses_cache=request.usesCache)
     target = await _target(getattr(request, "target", None), options)
-    engine = await Engine.open(source, None, settings_of(options), for_numpy=not target.has_gpu)
+    settings, mode = settings_of(options), Mode(for_numpy=not target.has_gpu)
+    engine = Engine.of(await read_graph(source, settings), None, settings, mode)
     _models[number] = _Model(source, options, RemotePlanner(engine, target))
-    model = engine.model
+    model = engine.signature
     values = {
         "inputs": model.inputs,
         "outputs": model.outputs,
-        "overridable": model.overridable_initializers,
+        "overridable": model.overridable,
     }
     described = {role: list(map(description.of_value, x)) for role, x in values.items()}
     return json.dumps(described | {"downloads": source.versions(), "isOffline": source.is_offline})
@@ -148,15 +150,11 @@ async def _entry(model: _Model, request: Any) -> str:
 
 
 async def _decoder(model: _Model, request: Any) -> str:
-    return json.dumps(model.planner.decoder())
+    return json.dumps(description.of_layout(model.planner.decoder.layout))
 
 
 async def _step(model: _Model, request: Any) -> str:
-    candidates = Candidates(request.count, request.isPenalized) if request.count else None
-    names = model.planner.step(
-        one_token=request.isOneToken, gives_cross=request.givesCross, candidates=candidates
-    )
-    return json.dumps(names)
+    return json.dumps(model.planner.step(description.to_kind(json.loads(request.kind))))
 
 
 async def _plan(model: _Model, request: Any) -> str:

@@ -8,9 +8,11 @@ from pyweb._waiting import block
 from pyweb.api.session import InferenceSession
 from pyweb.api.values import OrtValue
 from pyweb.errors import InputError
+from pyweb.generation.bans import Bans
+from pyweb.generation.cache import check_caches_fit
 from pyweb.generation.choosing import Chooser, LogitsHook
 from pyweb.generation.models import Models
-from pyweb.generation.request import can_join, row_for
+from pyweb.generation.request import can_join, row_for, token_ids
 from pyweb.generation.sampling import Sampler
 from pyweb.generation.streams import FinishReason, Row, Streams
 
@@ -31,6 +33,11 @@ def generate(
     context: int | None = None,
     chunk: int = 256,
     repetition_penalty: float = 1.0,
+    min_new_tokens: int = 0,
+    no_repeat_ngram_size: int = 0,
+    suppress_tokens: Iterable[int] = (),
+    begin_suppress_tokens: Iterable[int] = (),
+    bad_words_ids: Iterable[Sequence[int]] = (),
     process_logits: LogitsHook | None = None,
     conversation: "Conversation | None" = None,
     feeds: Feeds | None = None,
@@ -43,6 +50,7 @@ def generate(
     It ends after `max_tokens`, before a token in `stop`, or when the context is full. `context` is
     the most tokens that the model takes, for one that has no table of positions to tell it. A
     `temperature` of 0 takes the likeliest token. The prompt is read `chunk` tokens at a time.
+    `repetition_penalty` and the five options after it mean what they do in transformers.
 
     `process_logits(tokens, logits)` may change the logits, or return others, before each choice.
     `feeds` are further inputs of the decoder, and those of the `encoder`. `with_past` is the second
@@ -60,6 +68,11 @@ def generate(
         context=context,
         chunk=chunk,
         repetition_penalty=repetition_penalty,
+        min_new_tokens=min_new_tokens,
+        no_repeat_ngram_size=no_repeat_ngram_size,
+        suppress_tokens=suppress_tokens,
+        begin_suppress_tokens=begin_suppress_tokens,
+        bad_words_ids=bad_words_ids,
         process_logits=process_logits,
         conversation=conversation,
         encoder=encoder,
@@ -105,6 +118,11 @@ def _streams(
     context: int | None,
     chunk: int,
     repetition_penalty: float,
+    min_new_tokens: int,
+    no_repeat_ngram_size: int,
+    suppress_tokens: Iterable[int],
+    begin_suppress_tokens: Iterable[int],
+    bad_words_ids: Iterable[Sequence[int]],
     process_logits: LogitsHook | None,
     conversation: "Conversation | None",
     encoder: InferenceSession | None,
@@ -113,6 +131,14 @@ def _streams(
 ) -> Streams:
     if max_tokens < 0 or chunk < 1:
         raise InputError("max_tokens must be at least 0, and chunk at least 1.")
+    bans = Bans(
+        stop=set(token_ids("stop", stop)),
+        min_new_tokens=min_new_tokens,
+        no_repeat_ngram_size=no_repeat_ngram_size,
+        suppress_tokens=token_ids("suppress_tokens", suppress_tokens),
+        begin_suppress_tokens=token_ids("begin_suppress_tokens", begin_suppress_tokens),
+        bad_words_ids=[token_ids("bad_words_ids", words) for words in bad_words_ids],
+    )
     models = Models(
         first=session._stepper,
         later=(with_past or session)._stepper,
@@ -120,9 +146,10 @@ def _streams(
         embedder=embedder._engine if embedder else None,
     )
     chooser = Chooser(
-        can_compile=bool(models.later.engine.gpu) and not models.decoder.most_new,
+        has_gpu=bool(models.later.engine.gpu),
         sampler=Sampler(temperature, top_k, top_p),
         penalty=repetition_penalty,
+        bans=bans,
         hook=process_logits,
     )
     rows = []
@@ -131,14 +158,15 @@ def _streams(
         rows.append(
             row_for(models, prompt, feeds=feeds, max_tokens=max_tokens, context=context, seed=seed)
         )
+    check_caches_fit(models.later.engine, models.layout, [row.cache.most for row in rows])
     if conversation:
         conversation._hand_over(rows[0])
     streams = Streams(
         models,
         rows,
         chooser=chooser,
-        stop=set(stop) if isinstance(stop, Iterable) else {stop},
-        chunk=min(chunk, models.decoder.most_new or chunk),
+        stop=bans.stop,
+        chunk=min(chunk, models.later.longest_chunk or chunk),
         joins=can_join(models, rows),
         keeps_cache=conversation is not None,
     )
@@ -180,11 +208,12 @@ class Conversation:
             return
         pairs = zip(earlier.tokens[: cache.lengths[0]], row.tokens[:-1], strict=False)
         cache.rewind(sum(1 for _ in itertools.takewhile(lambda x: x[0] == x[1], pairs)))
+        cache.prepare_for(len(row.tokens))
         cache.most, row.cache = row.cache.most, cache
 
 
 class _Stream(Generic[T]):
-    """An iterator, and an async iterator. Each item is computed when it is asked for."""
+    """An iterator, and an async iterator. The GPU works at most one item ahead of it."""
 
     def __init__(self, streams: Streams) -> None:
         self._streams = streams

@@ -113,13 +113,6 @@ def _overwritable(function: Function, results: list[Tensor]) -> dict[int, int]:
 
 def _implicit_inputs(function: Function) -> Iterator[Stage]:
     """Yields the stages for the inputs that the executor supplies, not the caller."""
-    for x in function.parameters:
-        yield schema.ParameterStage(
-            array=x.tensor.input_number,
-            name=x.name,
-            initial=weight_of(x.initial, packed=False),
-            on_host=partition.is_host_input(x.tensor),
-        )
     if function.entropy is not None:
         yield schema.EntropyStage(function.entropy.input_number)
 

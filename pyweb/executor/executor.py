@@ -15,7 +15,7 @@ from pyweb.executor.arrays import DeviceArray, memory_of
 from pyweb.executor.plan_cache import Match, PlanCache
 from pyweb.executor.programs import ProgramCache
 from pyweb.executor.repeat import Repetition, SteadyBody, next_iterations, steady_body
-from pyweb.executor.replay import Counts, Replayer
+from pyweb.executor.replay import Counts, Deferred, Replayer
 from pyweb.executor.supplier import Supplier
 from pyweb.executor.timing import Timing
 from pyweb.ir.dtypes import Array
@@ -60,6 +60,9 @@ class Controls:
     is_rehearsal: bool = False  # whether it must leave the session's random numbers as they are
     timings: list[Timing] | None = None  # is filled with each dispatch's
     plans: dict[Plan, list[int]] = field(default_factory=dict)  # those used, with their registers
+    # With a list, a run need not wait for its last readback. Its outputs on the host are then
+    # valid only once each function in the list has been awaited.
+    deferred: list[Deferred] | None = None
 
 
 class Executor:
@@ -77,7 +80,6 @@ class Executor:
         self.supplier = supplier
         self.plans = plans or PlanCache()
         self.counts = Counts()
-        self.parameters: dict[str, Any] = {}
         self.entropy = entropy_source()
         self._programs, self._memory_limit = programs, memory_limit
         self._planning = Mutex()
@@ -115,9 +117,10 @@ class Executor:
         right for them serves.
         """
         await self.recover()
-        run = _Run(self, planner, controls or Controls())
+        controls = controls or Controls()
+        run = _Run(self, planner, controls)
         try:
-            return await run.call(name, values, targets)
+            return await run.call(name, values, targets, controls.deferred)
         except (MemoryError, OutOfMemoryError) as error:
             if run.replayer:
                 run.replayer.shrink()
@@ -159,9 +162,16 @@ class Executor:
 
     def close(self) -> None:
         self._closed = True
-        self.parameters.clear()
         if self.replayer:
             self.replayer.close()
+
+
+def _is_read_last(stage: schema.GpuStage, plan: Plan) -> bool:
+    """Returns whether only the run's caller needs what a stage reads back."""
+    if stage is not plan.stages[-1] or not isinstance(plan.exit, schema.Return):
+        return False
+    read = {x.array for x in stage.results if x.is_read}
+    return not any(after in read for _, after in plan.exit.state)
 
 
 def _resolve(reference: Reference, arrays: Mapping[int, Any]) -> Any:
@@ -183,10 +193,14 @@ class _Run:
         self._entropy = entropy_source() if controls.is_rehearsal else executor.entropy
 
     async def call(
-        self, name: str, values: Mapping[str, Any], targets: Sequence[DeviceArray | None] = ()
+        self,
+        name: str,
+        values: Mapping[str, Any],
+        targets: Sequence[DeviceArray | None] = (),
+        deferred: list[Deferred] | None = None,
     ) -> list[Any]:
         """Calls the plan of a name, and returns its outputs."""
-        return await self._follow(await self._match(name, values), values, targets)
+        return await self._follow(await self._match(name, values), values, targets, deferred)
 
     async def _match(self, name: str, values: Mapping[str, Any]) -> Match:
         if self._controls.should_stop():
@@ -196,13 +210,19 @@ class _Run:
         return match
 
     async def _follow(
-        self, match: Match, values: Mapping[str, Any], targets: Sequence[DeviceArray | None] = ()
+        self,
+        match: Match,
+        values: Mapping[str, Any],
+        targets: Sequence[DeviceArray | None] = (),
+        deferred: list[Deferred] | None = None,
     ) -> list[Any]:
         """Goes from plan to plan until one returns."""
         drawn: list[Array] = []  # all plans of one call share one draw
         while True:
             plan, registers, arrays, _ = match
-            await self._stages(plan, registers, arrays, targets=targets, drawn=drawn)
+            await self._stages(
+                plan, registers, arrays, targets=targets, drawn=drawn, deferred=deferred
+            )
             exit = plan.exit
             if isinstance(exit, schema.Return):
                 outputs = _returned(exit, arrays)
@@ -224,6 +244,7 @@ class _Run:
         *,
         targets: Sequence[DeviceArray | None],
         drawn: list[Array],
+        deferred: list[Deferred] | None,
     ) -> None:
         """Runs a plan's stages, each of which adds to `arrays`."""
         supplier, timings = self._executor.supplier, self._controls.timings
@@ -233,8 +254,10 @@ class _Run:
             match stage:
                 case schema.GpuStage():
                     assert self.replayer
+                    waits = deferred is None or not _is_read_last(stage, plan)
+                    later = None if waits else deferred
                     await self.replayer.run(
-                        stage, registers, arrays, targets=wanted, timings=timings
+                        stage, registers, arrays, targets=wanted, timings=timings, deferred=later
                     )
                 case schema.HostStage():
                     numbers = [number for number, _ in stage.results]
@@ -245,21 +268,9 @@ class _Run:
                     arrays[stage.array] = stage.dtype.encode(elements).reshape(shape)
                 case schema.ConstantStage():
                     arrays[stage.array] = await supplier.array(stage.weight)
-                case schema.ParameterStage():
-                    arrays[stage.array] = await self._parameter(stage)
                 case schema.EntropyStage():
                     drawn[:] = drawn or [next(self._entropy)]
                     arrays[stage.array] = drawn[0]
-
-    async def _parameter(self, stage: schema.ParameterStage) -> Any:
-        parameters, gpu = self._executor.parameters, self._executor.gpu
-        if stage.name not in parameters:
-            initial = await self._executor.supplier.array(stage.initial)
-            is_uploaded = gpu is not None and not stage.on_host
-            parameters.setdefault(stage.name, transfer.copy(initial, gpu if is_uploaded else None))
-        if isinstance(parameters[stage.name], DeviceArray):
-            transfer.check_alive(parameters[stage.name])
-        return parameters[stage.name]
 
     async def _results(
         self, exit: schema.Jump | schema.Loop | schema.HostCall, arrays: dict[int, Any]

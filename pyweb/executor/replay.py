@@ -7,7 +7,7 @@ waits for is a readback buffer of its own, so runs may overlap.
 import functools
 import math
 from collections import ChainMap
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -26,6 +26,8 @@ from pyweb.executor.submissions import cut
 from pyweb.executor.supplier import Supplier
 from pyweb.executor.timing import Timing, timings_of
 from pyweb.plan.schema import Fault, GpuStage, Place, Result
+
+Deferred = Callable[[], Awaitable[None]]
 
 _NO_FAULT = np.array([2**32 - 1], np.uint32)
 # A loop waits for the GPU when it has queued this many turns, or this many submissions.
@@ -85,8 +87,13 @@ class Replayer:
         *,
         targets: Mapping[int, DeviceArray],
         timings: list[Timing] | None,
+        deferred: list[Deferred] | None,
     ) -> None:
-        """Adds a stage's results to `arrays`. One with a target that fits is computed there."""
+        """Adds a stage's results to `arrays`, each in its target if that fits.
+
+        With `deferred`, it does not wait. It adds a function that fills those for the host, and
+        reports faults.
+        """
         shapes = {x: tuple([registers[axis] for axis in x.shape]) for x in stage.results}
         read = [result for result in stage.results if result.is_read]
         leases = self._leases(stage, registers, arrays, shapes=shapes, targets=targets)
@@ -99,18 +106,32 @@ class Replayer:
             reads=[(x.place, padded(math.prod(shapes[x]) * x.dtype.bits // 8, 8)) for x in read],
             stamps=[] if is_timed else None,
         )
-        chunks = await self._execute(stage, functools.partial(self._submit_once, call), turns=1)
-        if call.stamps and timings is not None:
-            stamps, commands = call.stamps[-1]
-            times = await self._gpu.read_stamps(stamps)
-            timings += timings_of(stage, registers, times, commands=commands)
-        if fault := _fault_in(stage, chunks):
-            raise InputError(f"{fault.node}: {index_out_of_range(registers[fault.size])}.")
-        for x, chunk in zip(read, chunks, strict=False):
-            arrays[x.array] = np.ndarray(shapes[x], x.dtype.numpy, chunk)
+        pending = await self._execute(stage, functools.partial(self._submit_once, call), turns=1)
+        buffers = [] if deferred is None else [bytearray(size) for _, size in call.reads]
+        for x, buffer in zip(read, buffers, strict=False):
+            arrays[x.array] = np.ndarray(shapes[x], x.dtype.numpy, buffer)
         for x in stage.results:
             if not x.is_read:
                 arrays[x.array] = DeviceArray(leases[x.place], x.dtype.numpy, shapes[x])
+
+        async def finish() -> None:
+            chunks = await self._read(pending)
+            if call.stamps and timings is not None:
+                stamps, commands = call.stamps[-1]
+                times = await self._gpu.read_stamps(stamps)
+                timings.extend(timings_of(stage, registers, times, commands=commands))
+            if fault := _fault_in(stage, chunks):
+                raise InputError(f"{fault.node}: {index_out_of_range(registers[fault.size])}.")
+            for x, chunk in zip(read, chunks, strict=False):
+                if buffers:
+                    memoryview(buffers.pop(0))[:] = chunk
+                else:
+                    arrays[x.array] = np.ndarray(shapes[x], x.dtype.numpy, chunk)
+
+        if deferred is None:
+            await finish()
+        else:
+            deferred.append(finish)
 
     async def repeat(
         self, body: SteadyBody, match: Match, iterations: Sequence[list[int]]
@@ -131,7 +152,7 @@ class Replayer:
             made.append(repetition)
             return self._submit(recording, [*repetition.conditions, *self._cleared_fault(stage)])
 
-        chunks = await self._execute(stage, submit, turns=len(iterations))
+        chunks = await self._read(await self._execute(stage, submit, turns=len(iterations)))
         if body.computed_condition:
             # A bool is the first byte of its word.
             needed = chunks[0][: 4 * len(iterations) : 4].find(0) + 1
@@ -190,8 +211,8 @@ class Replayer:
 
     async def _execute(
         self, stage: GpuStage, submit: Callable[[BoundStage], _Pending | None], *, turns: int
-    ) -> list[bytearray]:
-        """Calls `submit` once the stage is loaded, and returns what it has asked to be read."""
+    ) -> _Pending | None:
+        """Calls `submit` once the stage is loaded, and returns what it does."""
         while True:  # an overlapping run may evict the stage between its loading and its turn
             with self._gpu.exclusive():
                 if bound := self._bound.get(stage):
@@ -209,12 +230,12 @@ class Replayer:
         self._counts.dispatches += turns * len(stage.dispatches)
         if pending:
             self._unread = 0
-            return await self._read(*pending)
+            return pending
         self._unread += max(turns, _MOST_UNREAD // _MOST_SUBMISSIONS)
         if self._unread >= _MOST_UNREAD:
             self._unread = 0
             await self._gpu.flush()
-        return []
+        return None
 
     async def _load(self, stage: GpuStage) -> None:
         """Compiles and uploads what a stage lacks. Runs take turns, so each is done once."""
@@ -293,7 +314,10 @@ class Replayer:
             return self.buffers.lend(span)
         return self.buffers.lend(self.buffers.create(size, "readback"))
 
-    async def _read(self, readback: Span, sizes: list[int], receipt: Receipt) -> list[bytearray]:
+    async def _read(self, pending: _Pending | None) -> list[bytearray]:
+        if not pending:
+            return []
+        readback, sizes, receipt = pending
         self._counts.readbacks += 1
         # After a failure or a cancellation the buffer may still be mapped, so it is only dropped.
         chunks = await self._gpu.read(readback.buffer, sizes, receipt)

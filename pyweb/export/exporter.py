@@ -18,11 +18,11 @@ from pyweb.export.files import Write, gpu_weights, to_json, write_plans, write_s
 from pyweb.export.grid import Range
 from pyweb.export.site import PAGE, script_files
 from pyweb.export.sketches import sketches_in
-from pyweb.export.space import LONGEST_CHUNK, Space, Variable, decoder_space, space_of, step_space
+from pyweb.export.space import Space, Variable, decoder_space, space_of, step_space
 from pyweb.export.variants import Variant, variants_of
 from pyweb.export.walker import Walker
+from pyweb.frontend.decoder import Decoder, StepKind
 from pyweb.frontend.graph import Mode
-from pyweb.frontend.onnx.decoder import Decoder
 from pyweb.ir import dtypes
 from pyweb.ir.function import Callee
 from pyweb.kernels.core.target import Target
@@ -33,6 +33,13 @@ from pyweb.plan.schema import Plan, Weight
 from pyweb.plan.stored import HEADER, MANIFEST
 
 Feeds = Mapping[str, Any]
+
+# Each kind repeats the model's plans. For any other way to choose, the host reads the logits.
+_STEPS = (
+    StepKind(one_token=False, gives_logits=True),
+    StepKind(one_token=True, gives_logits=True),
+    StepKind(one_token=True, candidates=64),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +75,7 @@ async def export(
     """
     model, decoder = engine.signature, _decoder_of(engine)
     if decoder:
-        spaces = [decoder_space(decoder, ranges)]
+        spaces = [decoder_space(decoder, model.inputs, ranges)]
     else:
         checked = map(engine.interface.feeds, samples())
         spaces = [space_of(model.inputs, sample, ranges) for sample in checked]
@@ -113,8 +120,9 @@ async def export(
 
 def _decoder_of(engine: Engine) -> Decoder | None:
     with contextlib.suppress(UnsupportedError):
-        decoder = engine.plans.decoder()
-        if decoder.stands_alone and "num_logits_to_keep" not in decoder.inputs:
+        decoder = engine.compiler.graph.decoder()
+        names = [x.name for x in engine.signature.inputs]
+        if decoder.layout.stands_alone and "num_logits_to_keep" not in names:
             return decoder
     return None
 
@@ -130,18 +138,16 @@ def _check_names(ranges: Mapping[str, Range], spaces: Sequence[Space]) -> None:
 def _steps(decoder: Decoder, space: Space) -> tuple[dict[Callee, Space], Json]:
     """Returns the entries that `generate` calls, each with its inputs, and their description."""
     _, new, past = (x.range for x in space.variables)
-    limits = [decoder.context, None if past.high is None else past.high + 1]
-    decoder = dataclasses.replace(decoder, context=min(filter(None, limits), default=None))
-    chunk = min(new.high or LONGEST_CHUNK, LONGEST_CHUNK)
-    most_past = decoder.context and decoder.context - 1
-    prompt, token = (
-        decoder.entry(Mode(ahead_of_time=True), one_token=x, results="both") for x in (False, True)
-    )
-    steps = {
-        prompt: step_space(decoder, most_new=chunk, most_past=most_past),
-        token: step_space(decoder, most_new=1, most_past=most_past),
+    limits = [decoder.layout.context, None if past.high is None else past.high + 1]
+    layout = dataclasses.replace(decoder.layout, context=min(filter(None, limits), default=None))
+    chunk = min(new.high or description.LONGEST_CHUNK, description.LONGEST_CHUNK)
+    entries = {kind: decoder.entry(kind, Mode(ahead_of_time=True)) for kind in _STEPS}
+    spaces = {
+        entry: step_space(layout, kind, most_new=1 if kind.one_token else chunk)
+        for kind, entry in entries.items()
     }
-    return steps, description.of_decoder(decoder, prompt=prompt, token=token, chunk=chunk)
+    steps = [description.of_kind(kind) | {"name": x.name} for kind, x in entries.items()]
+    return spaces, description.of_layout(layout, chunk=chunk) | {"steps": steps}
 
 
 def _family(

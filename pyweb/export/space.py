@@ -9,12 +9,20 @@ import numpy as np
 from pyweb.errors import InputError
 from pyweb.export.grid import Range
 from pyweb.export.sketches import Column, Sketch, example
+from pyweb.frontend.decoder import (
+    LONG,
+    MARKS,
+    MARKS_AT_ONCE,
+    MOST_MARKS,
+    TOKENS,
+    Decoder,
+    Layout,
+    StepKind,
+    step_inputs,
+)
 from pyweb.frontend.graph import ValueInfo
-from pyweb.frontend.onnx.decoder import LENGTH, Decoder
 from pyweb.ir import dtypes
 from pyweb.ir.dtypes import Array
-
-LONGEST_CHUNK = 256  # of a prompt, in tokens
 
 
 class Variable(NamedTuple):
@@ -133,9 +141,11 @@ def _size_at(sample: Mapping[str, Any], place: tuple[str, int | None]) -> int:
     return int(sample[name].shape[axis])
 
 
-def decoder_space(decoder: Decoder, ranges: Mapping[str, Range]) -> Space:
+def decoder_space(
+    decoder: Decoder, inputs: Sequence[ValueInfo], ranges: Mapping[str, Range]
+) -> Space:
     """Returns the inputs of a language model's plain run. All follow from three sizes."""
-    declared = {x.name: x for x in decoder.model.signature.inputs}
+    declared = {x.name: x for x in inputs}
 
     def variable(name: str, axis: int, *, low: int, sample: int) -> Variable:
         size = (declared[name].shape or [None] * 3)[axis]
@@ -146,61 +156,50 @@ def decoder_space(decoder: Decoder, ranges: Mapping[str, Range]) -> Space:
     variables = (
         variable("input_ids", 0, low=1, sample=1),
         variable("input_ids", 1, low=1, sample=8),
-        variable(decoder.cache[0].past, 2, low=0, sample=0)
-        if decoder.cache
+        variable(decoder.past_input, 2, low=0, sample=0)
+        if decoder.past_input
         else Variable("past", Range(0), 0),
     )
 
     def sketch(sizes: Mapping[str, Column]) -> dict[str, Any]:
         batch, new, past = (sizes[x.name] for x in variables)
-        values = _token_inputs(decoder, batch=batch, new=new, past=past)
-        for x in decoder.cache:
-            values[x.past] = Sketch(x.dtype, (batch, x.heads, past, x.width), on_host=True)
-        for state in decoder.states:
-            axes = declared[state.past].shape or ()
-            shape = [
-                size if isinstance(axis, int) or place > 1 else batch
-                for place, (axis, size) in enumerate(zip(axes, state.shape, strict=True))
-            ]
-            values[state.past] = Sketch(state.dtype, tuple(shape), on_host=True)
-        return {name: values[name] for name in declared}
+        values = {
+            name: Sketch(declared[name].dtype or dtypes.INT64, shape, on_host=True)
+            for name, shape in decoder.run_shapes(batch=batch, new=new, past=past).items()
+        }
+        if flag := values.get("use_cache_branch"):
+            values["use_cache_branch"] = replace(flag, elements=(np.minimum(past, 1),))
+        return values
 
     return Space(variables=variables, sketch=sketch, contents={})
 
 
-def step_space(decoder: Decoder, *, most_new: int, most_past: int | None) -> Space:
+def step_space(layout: Layout, kind: StepKind, *, most_new: int) -> Space:
     """Returns the inputs of a step of `generate`, whose cache is on the GPU with room to spare."""
-    variables = (
+    most_past = layout.context and layout.context - 1
+    variables = [
         Variable("new", Range(1, most_new), min(most_new, 32)),
         Variable("past", Range(0, most_past), 0 if most_new > 1 else min(most_past or 32, 32)),
         Variable("spare", Range(0, 2**20), 64),
-    )
+    ]
+    if layout.long_from:
+        variables.append(Variable(LONG, Range(0, 1), 0))
+    if kind.candidates is not None:
+        variables.append(Variable(MARKS, Range(1, MOST_MARKS // MARKS_AT_ONCE + 1), 1))
+    on_gpu = {x.name for x in layout.cache} | {x.name for x in layout.states}
+    on_gpu |= {TOKENS} if kind.one_token else set()
 
     def sketch(sizes: Mapping[str, Column]) -> dict[str, Any]:
         new, past = sizes["new"], sizes["past"]
-        values = _token_inputs(decoder, batch=1, new=new, past=past)
-        values[LENGTH] = Sketch(dtypes.UINT8, (past, 0), on_host=True)
         capacity = (past + new + np.minimum(sizes["spare"], past + 128) + 3) // 4 * 4
-        for x in decoder.cache:
-            values[x.name] = Sketch(x.dtype, (1, x.heads, capacity, x.width), on_host=False)
-        return values | {x.name: Sketch(x.dtype, x.shape, on_host=False) for x in decoder.states}
+        named = {**sizes, "capacity": capacity, MARKS: sizes.get(MARKS, 0) * MARKS_AT_ONCE}
+        return {
+            x.name: Sketch(
+                x.dtype or dtypes.INT32,
+                tuple(n if isinstance(n, int) else named[n or x.name] for n in x.shape or ()),
+                on_host=x.name not in on_gpu,
+            )
+            for x in step_inputs(layout, kind)
+        }
 
-    return Space(variables=variables, sketch=sketch, contents={})
-
-
-def _token_inputs(decoder: Decoder, *, batch: Column, new: Column, past: Column) -> dict[str, Any]:
-    shapes = {
-        "input_ids": (batch, new),
-        "attention_mask": (batch, past + new),
-        "position_ids": (*decoder.position_axes, batch, new),
-        "cache_position": (new,),
-        "use_cache_branch": (1,),
-    }
-    values = {
-        name: Sketch(x.dtype, shapes[name], on_host=True)
-        for name, x in decoder.inputs.items()
-        if x.dtype
-    }
-    if flag := values.get("use_cache_branch"):
-        values["use_cache_branch"] = replace(flag, elements=(np.minimum(past, 1),))
-    return values
+    return Space(variables=tuple(variables), sketch=sketch, contents={})

@@ -26,7 +26,7 @@ from pyweb.ir.tensor import OperandError, Tensor
 from pyweb.sources.source import Source
 
 if TYPE_CHECKING:
-    from pyweb.frontend.onnx.decoder import Decoder
+    from pyweb.frontend.decoder import Decoder
 
 Weights = Mapping[str, Array | LazyArray]
 Traceable = Callable[..., Sequence[Any]]  # from tensors in a signature's order to its outputs

@@ -13,8 +13,8 @@ from pyweb.devices.protocol import Copy, Span
 from pyweb.errors import DeviceLostError, OutOfMemoryError
 from pyweb.executor import transfer
 from pyweb.executor.arrays import DeviceArray
-from pyweb.frontend.onnx.carried import CacheTensor
-from pyweb.frontend.onnx.decoder import Decoder
+from pyweb.frontend.decoder import TOKENS, CacheTensor, Layout
+from pyweb.ir import dtypes
 from pyweb.ir.dtypes import DType
 from pyweb.loader.engine import Engine
 from pyweb.loader.planning import Compiler
@@ -27,23 +27,31 @@ def _rounded(positions: int) -> int:
     return positions + -positions % 4
 
 
-def check_cache_fits(engine: Engine, decoder: Decoder, positions: int, rows: int = 1) -> None:
-    """Refuses a cache that the device could not bind, or that `gpu_mem_limit` has no room for."""
-    if not engine.gpu:
+def check_caches_fit(
+    engine: Engine, layout: Layout, positions: Sequence[int], *, joined: bool = False
+) -> None:
+    """Refuses caches that the device could not bind, or that `gpu_mem_limit` has no room for.
+
+    `positions` has the most that each will hold. If `joined`, they lie side by side in one.
+    """
+    if not (engine.gpu and positions):
         return
-    sizes = [rows * x.heads * _rounded(positions) * x.row_bytes for x in decoder.cache]
-    sizes += [x.nbytes for x in decoder.states]
-    problem = f"the cache for {positions} tokens takes {sum(sizes):,} bytes"
-    cure = "Use a shorter prompt, or lower max_tokens."
-    if max(sizes) > engine.gpu.max_binding:
+    rounded, widths = list(map(_rounded, positions)), [x.heads * x.row_bytes for x in layout.cache]
+    states = [x.nbytes for x in layout.states]
+    total = sum(widths) * sum(rounded) + sum(states) * len(positions)
+    largest = max([*states, max(widths, default=0) * (sum(rounded) if joined else max(rounded))])
+    problem = f"the cache for {sum(positions)} tokens takes {total:,} bytes"
+    cure = "Use fewer or shorter prompts" if len(positions) > 1 else "Use a shorter prompt"
+    cure += ", or lower max_tokens."
+    if largest > engine.gpu.max_binding:
         raise OutOfMemoryError(
-            f"{problem}, and {max(sizes):,} of them in one tensor, but the device binds at most"
+            f"{problem}, and {largest:,} of them in one tensor, but the device binds at most"
             f" {engine.gpu.max_binding:,}. {cure}"
         )
     plans, limit = engine.plans, engine.settings.memory_limit
     arrays = plans.graph.weights.values() if isinstance(plans, Compiler) else ()
     weights = sum(math.prod(x.shape) * x.dtype.itemsize for x in arrays)
-    if limit is not None and weights + sum(sizes) > limit:
+    if limit is not None and weights + total > limit:
         raise OutOfMemoryError(
             f"{problem} beside {weights:,} of weights, but gpu_mem_limit is {limit:,}. {cure}"
         )
@@ -55,10 +63,11 @@ class Cache:
     Row i has `lengths[i]` of them in use. `extras` are the inputs that all of its steps share.
     """
 
-    def __init__(self, engine: Engine, decoder: Decoder, *, most: int, rows: int = 1) -> None:
+    def __init__(self, engine: Engine, layout: Layout, *, most: int, rows: int = 1) -> None:
         self.lengths, self.most = [0] * rows, most
+        self.is_long = False  # whether it was computed for a sequence beyond `long_from`
         self.extras: dict[str, Any] = {}
-        self.engine, self._decoder = engine, decoder
+        self.engine, self._layout = engine, layout
         self._arrays: dict[str, Any] = {}
         self._capacity = 0
 
@@ -66,10 +75,10 @@ class Cache:
     def joined(rows: Sequence[tuple["Cache", int]], *, more: int) -> "Cache":
         """Returns a copy of some rows of other caches, that can grow by `more` positions."""
         lengths, first = [cache.lengths[row] for cache, row in rows], rows[0][0]
-        joint = Cache(first.engine, first._decoder, most=max(lengths) + more, rows=len(rows))
+        joint = Cache(first.engine, first._layout, most=max(lengths) + more, rows=len(rows))
         joint.with_room(max(lengths) + 1)
-        joint.lengths = lengths
-        for x in joint._decoder.cache:
+        joint.lengths, joint.is_long = lengths, first.is_long
+        for x in joint._layout.cache:
             for row, (cache, old_row) in enumerate(rows):
                 source = cache._arrays[x.name], old_row, cache._start(old_row)
                 _copy_rows(x, source, (joint._arrays[x.name], row, joint._start(row)), lengths[row])
@@ -87,12 +96,14 @@ class Cache:
     def with_room(self, count: int) -> dict[str, Any]:
         """Returns the arrays for a step to write `count` more positions into."""
         self._check_alive()
+        if TOKENS not in self._arrays:
+            self._arrays[TOKENS] = self._zeros((len(self.lengths), 1), dtypes.INT32)
         if not any(self.lengths):
-            self._arrays |= {x.name: self._zeros(x.shape, x.dtype) for x in self._decoder.states}
+            self._arrays |= {x.name: self._zeros(x.shape, x.dtype) for x in self._layout.states}
         if (needed := max(self.lengths) + count) > self._capacity:
             doubled = max(_LEAST_CAPACITY, 2 ** (needed - 1).bit_length())
             capacity = min(doubled, _rounded(self.most))
-            for x in self._decoder.cache:
+            for x in self._layout.cache:
                 self._arrays[x.name] = self._grown(x, self._arrays.get(x.name), capacity)
                 self._trim()
             self._capacity = capacity
@@ -101,7 +112,17 @@ class Cache:
     def rewind(self, length: int) -> None:
         """Forgets what follows a position. A state of a fixed size can only go back to 0."""
         if length < self.lengths[0]:
-            self.lengths = [0 if self._decoder.states else length]
+            self.lengths = [0 if self._layout.states else length]
+
+    def suits(self, length: int) -> bool:
+        """Returns whether a sequence of this length has the rotary tables that it was made with."""
+        return self.is_long == (length > (self._layout.long_from or length))
+
+    def prepare_for(self, length: int) -> None:
+        """Forgets everything, unless it suits a sequence of this length."""
+        if not self.suits(length):
+            self.rewind(0)
+            self.is_long = not self.is_long
 
     def close(self) -> None:
         self.lengths, self._capacity = [0] * len(self.lengths), 0
@@ -115,7 +136,7 @@ class Cache:
 
     def _start(self, row: int) -> int:
         """Returns the first position that a row uses."""
-        return max(self.lengths) - self.lengths[row] if self._decoder.padding == "left" else 0
+        return max(self.lengths) - self.lengths[row] if self._layout.padding == "left" else 0
 
     def _zeros(self, shape: tuple[int, ...], dtype: DType) -> Any:
         gpu, replayer = self.engine.gpu, self.engine.executor.replayer
@@ -138,10 +159,10 @@ class Cache:
             self.engine.executor.replayer.trim()
 
 
-_Place = tuple[Any, int, int]  # an array, one of its rows, and a position in that
+_Position = tuple[Any, int, int]  # an array, one of its rows, and a position in that
 
 
-def _copy_rows(tensor: CacheTensor, source: _Place, target: _Place, count: int) -> None:
+def _copy_rows(tensor: CacheTensor, source: _Position, target: _Position, count: int) -> None:
     """Copies `count` positions of every head."""
     (old, old_row, old_start), (new, row, start) = source, target
     if isinstance(old, np.ndarray):

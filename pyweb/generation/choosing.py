@@ -1,4 +1,4 @@
-"""`Chooser`: from a step's results to each row's next token, reading back as little as it can."""
+"""`Chooser`: says how a step must choose each row's token, and chooses where a step cannot."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,28 +7,33 @@ from typing import Any, Protocol
 import numpy as np
 
 from pyweb.errors import InputError
-from pyweb.frontend.onnx.decoder import PENALTY, SEEN, Candidates, Results
-from pyweb.generation.sampling import Sampler
+from pyweb.frontend.decoder import MARKS, MARKS_AT_ONCE, MOST_MARKS, SETTINGS, StepKind
+from pyweb.generation.bans import Bans
+from pyweb.generation.sampling import Sampler, not_finite
 from pyweb.ir.dtypes import Array
+from pyweb.library.sampling import BANNED, NO_TOKEN, SEEN
 
 LogitsHook = Callable[[list[int], Array], Array | None]
 
 _MOST_CANDIDATES = 1024  # for more, sorting on the GPU costs more than reading all logits
-_MARKS_AT_ONCE = 4096  # so that the size of a step's input seldom changes
 
 
 class History(Protocol):
-    random: np.random.Generator
+    answer: list[int]
 
     @property
     def known_tokens(self) -> list[int]: ...
 
+    def uniform(self, index: int) -> float:
+        """Returns the random number for the answer's token at this index."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Chooser:
-    can_compile: bool  # whether a step can be made to choose candidates on a GPU
+    has_gpu: bool
     sampler: Sampler
     penalty: float
+    bans: Bans
     hook: LogitsHook | None
 
     def __post_init__(self) -> None:
@@ -37,42 +42,66 @@ class Chooser:
         if not (self.hook is None or callable(self.hook)):
             raise InputError("process_logits must be a function of the tokens and the logits.")
 
-    @property
-    def results(self) -> Results:
-        """What a step must give."""
-        if self.hook:
-            return "logits"
-        if self.sampler.is_greedy and self.penalty == 1:
-            return "token"
+    def kind(self, **fields: bool) -> StepKind:
+        """Returns the step that chooses as wanted, or else one that gives the logits."""
         count = 1 if self.sampler.is_greedy else self.sampler.top_k
-        if self.can_compile and 0 < count <= _MOST_CANDIDATES:
-            return Candidates(count, is_penalized=self.penalty != 1)
-        return "logits"
+        if self._is_plain:
+            return StepKind(**fields)
+        needs_a_sort = count > _MOST_CANDIDATES or (count == 0 and self.sampler.top_p < 1)
+        if self.hook or needs_a_sort or not self.has_gpu:
+            return StepKind(gives_logits=True, **fields)
+        # A power of two, so that few plans serve every top_k.
+        return StepKind(candidates=count and 1 << int(count - 1).bit_length(), **fields)
 
-    def feeds(self, rows: Sequence[History]) -> dict[str, Any]:
-        """Returns what a step needs for its `results`."""
-        if self.penalty == 1 or not isinstance(self.results, Candidates):
+    def is_chosen_by(self, kind: StepKind) -> bool:
+        """Returns whether the token of such a step is the one to take."""
+        return self._is_plain or kind.candidates is not None
+
+    @property
+    def _is_plain(self) -> bool:
+        return self.sampler.is_greedy and self.penalty == 1 and not (self.hook or self.bans)
+
+    def feeds(self, kind: StepKind, rows: Sequence[History], *, unread: int) -> dict[str, Any]:
+        """Returns what a step needs to choose. Only the GPU has the last `unread` tokens."""
+        if kind.candidates is None:
             return {}
-        words = 1 + max(max(row.known_tokens, default=0) for row in rows)
-        seen = np.stack([_seen(row, words + -words % _MARKS_AT_ONCE) for row in rows])
-        return {SEEN: seen, PENALTY: np.array([self.penalty], np.float32)}
+        sampler, answered = self.sampler, [len(row.answer) + unread for row in rows]
+        temperature = min(max(sampler.temperature, 1e-30), 1e30)  # within float32
+        shared = temperature, 1 if sampler.is_greedy else sampler.top_k, sampler.top_p, self.penalty
+        settings = [(*shared, row.uniform(n)) for row, n in zip(rows, answered, strict=True)]
+        each = [self._marks(row, n) for row, n in zip(rows, answered, strict=True)]
+        marks = np.zeros((len(rows), max(map(len, each))), np.uint8)
+        for index, own in enumerate(each):
+            marks[index, : len(own)] = own
+        return {SETTINGS: np.array(settings, np.float32), MARKS: marks}
 
-    def choose(self, outputs: Sequence[Array], rows: Sequence[History]) -> list[int]:
-        if self.results == "token":
-            return list(map(int, outputs[0].ravel()))
-        every = outputs[0].reshape(len(rows), -1)
-        if self.results == "logits":
-            return [self._from_logits(x, row) for x, row in zip(every, rows, strict=True)]
-        return [
-            int(tokens[self.sampler(logits, row.random)])
-            for logits, tokens, row in zip(every, outputs[1], rows, strict=True)
-        ]
+    def choose(
+        self, kind: StepKind, outputs: Sequence[Array], rows: Sequence[History]
+    ) -> list[int]:
+        if not self.is_chosen_by(kind):
+            return [self._from_logits(x, row) for x, row in zip(outputs[1], rows, strict=True)]
+        tokens: list[int] = outputs[0].ravel().tolist()
+        if NO_TOKEN in tokens:
+            raise not_finite()
+        return tokens
+
+    def _marks(self, row: History, answered: int) -> Array:
+        """Returns a mark for each token up to the last that has one, and then at least one zero."""
+        known = row.known_tokens if self.penalty != 1 or self.bans.need_last_token else []
+        seen = np.array(known if self.penalty != 1 else [], np.int64)
+        banned = np.array(self.bans.after(known, answered=answered), np.int64)
+        seen, banned = seen[seen < MOST_MARKS], banned[banned < MOST_MARKS]
+        size = 2 + max(seen.max(initial=0), banned.max(initial=0))
+        marks = np.zeros(size + -size % MARKS_AT_ONCE, np.uint8)
+        marks[seen] = SEEN
+        marks[banned] = BANNED
+        return marks
 
     def _from_logits(self, logits: Array, row: History) -> int:
-        if self.penalty != 1:
-            penalty = np.float32(self.penalty)
-            lowered = np.where(logits > 0, logits / penalty, logits * penalty)
-            logits = np.where(_seen(row, len(logits)), lowered, logits)
+        marks = self._marks(row, len(row.answer))[: len(logits)]
+        seen, penalty = np.flatnonzero(marks == SEEN), np.float32(self.penalty)
+        logits[seen] = np.where(logits[seen] > 0, logits[seen] / penalty, logits[seen] * penalty)
+        logits[np.flatnonzero(marks == BANNED)] = -np.inf
         if self.hook and (changed := self.hook(row.known_tokens, logits)) is not None:
             if np.shape(changed) != logits.shape:
                 raise InputError(
@@ -80,10 +109,4 @@ class Chooser:
                     f" and not [{len(logits)}]."
                 )
             logits = np.asarray(changed)
-        return self.sampler(logits, row.random)
-
-
-def _seen(row: History, words: int) -> Array:
-    marks = np.zeros(words, bool)
-    marks[[token for token in row.known_tokens if token < words]] = True
-    return marks
+        return self.sampler(logits, row.uniform(len(row.answer)))

@@ -8,9 +8,9 @@ import numpy as np
 
 from pyweb.errors import InputError
 from pyweb.executor import transfer
-from pyweb.frontend.onnx.decoder import EMBEDS, Decoder, Results
+from pyweb.frontend.decoder import EMBEDS, Layout, StepKind
 from pyweb.generation.cache import Cache
-from pyweb.generation.stepper import Stepper
+from pyweb.generation.stepper import Results, Stepper
 from pyweb.loader.engine import Engine
 
 _STATE, _STATE_MASK = "encoder_hidden_states", "encoder_attention_mask"
@@ -27,28 +27,28 @@ class Models:
     embedder: Engine | None
 
     @property
-    def decoder(self) -> Decoder:
-        return self.later.decoder
+    def layout(self) -> Layout:
+        return self.later.layout
 
     @property
     def reads_prompts_whole(self) -> bool:
         """Whether later steps take only one token each, as Optimum traces them."""
-        return self.first is not self.later or bool(self.decoder.cross)
+        return self.first is not self.later or bool(self.layout.cross)
 
     def check(self, feeds: Mapping[str, Any]) -> None:
         """Refuses models that do not belong together, and feeds that do not suit them."""
-        first, later = self.first.decoder, self.later.decoder
+        first, later = self.first.layout, self.later.layout
         engines = filter(None, [self.first.engine, self.encoder, self.embedder])
         if any(x.gpu is not self.later.engine.gpu for x in engines):
             raise InputError("the sessions are on different devices.")
-        if not later.takes_pasts:
+        if not later.can_continue:
             raise InputError("this decoder takes no cache. Pass the one that does as with_past.")
-        if not all(x.present for x in first.cross):
+        if not first.can_start:
             raise InputError(
                 "this decoder cannot take the first step. Pass it as with_past, beside the one"
                 " without a past."
             )
-        if _layout(first) != _layout(later):
+        if _carried(first) != _carried(later):
             raise InputError("the decoder and with_past have different caches.")
         needed = {*first.extras, *later.extras}
         if EMBEDS in needed and not self.embedder:
@@ -69,12 +69,12 @@ class Models:
 
     def checked(self, name: str, value: Any) -> Any:
         """Returns an extra input in the type that the decoders take."""
-        stepper = self.first if name in self.first.decoder.extras else self.later
+        stepper = self.first if name in self.first.layout.extras else self.later
         return stepper.engine.interface.checked(name, value)
 
     async def extras(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """Runs the encoder, and returns the inputs that all steps share, large ones on the GPU."""
-        needed = {*self.first.decoder.extras, *self.later.decoder.extras} - {EMBEDS}
+        needed = {*self.first.layout.extras, *self.later.layout.extras} - {EMBEDS}
         given, gpu = dict(feeds), self.later.engine.gpu
         if self.encoder:
             names = [x.name for x in self.encoder.signature.inputs]
@@ -93,24 +93,25 @@ class Models:
                 extras[name] = transfer.copy(x, gpu)
         return extras
 
-    async def step(
+    def stepper_for(self, cache: Cache) -> Stepper:
+        return self.later if any(cache.lengths) else self.first
+
+    async def submit(
         self,
         cache: Cache,
-        tokens: Sequence[Sequence[int]],
-        *,
-        results: Results,
+        tokens: Sequence[Sequence[int]] | None,
+        kind: StepKind,
         given: Mapping[str, Any],
-    ) -> list[Any]:
-        """Does what `Stepper.step` does. It embeds the tokens, unless `given` has that."""
-        stepper = self.later if any(cache.lengths) else self.first
+    ) -> Results:
+        """Does what `Stepper.submit` does. It embeds the tokens, unless `given` has that."""
         if self.embedder and EMBEDS not in given:
             ids = {self.embedder.signature.inputs[0].name: np.array(tokens, np.int64)}
             given = {**given, EMBEDS: self.checked(EMBEDS, await _first_output(self.embedder, ids))}
-        return await stepper.step(cache, tokens, results=results, given=given)
+        return await self.stepper_for(cache).submit(cache, tokens, kind, given)
 
 
-def _layout(decoder: Decoder) -> set[object]:
-    return {x._replace(present="") for x in (*decoder.cache, *decoder.cross)} | {*decoder.states}
+def _carried(layout: Layout) -> set[object]:
+    return {*layout.cache, *layout.cross, *layout.states}
 
 
 async def _first_output(engine: Engine, feeds: Mapping[str, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Draws a token from logits."""
+"""Draws a token from logits on the host, as `library.sampling` does within a step."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,10 @@ from pyweb.ir.dtypes import Array
 
 _BUCKETS = 1024
 _NEGLIGIBLE = 64  # a token this far below the likeliest weighs e⁻⁶⁴ as much
+
+
+def not_finite() -> Error:
+    return Error("the logits are not finite.")
 
 
 @dataclass(frozen=True)
@@ -27,19 +31,24 @@ class Sampler:
     def is_greedy(self) -> bool:
         return self.temperature == 0 or self.top_k == 1
 
-    def __call__(self, logits: Array, random: np.random.Generator) -> int:
+    def __call__(self, logits: Array, uniform: float) -> int:
         """Draws among the fewest of the `top_k` likeliest tokens that together reach `top_p`."""
         if not np.isfinite(logits.max()):
-            raise Error("the logits are not finite.")
+            raise not_finite()
         if self.is_greedy:
             return int(logits.argmax())
+        if not self.top_k and self.top_p == 1:  # in the order of the tokens
+            totals = np.cumsum(
+                np.exp((logits.astype(np.float64) - logits.max()) / self.temperature)
+            )
+            return int(np.searchsorted(totals, uniform * totals[-1], "right"))
         tokens = _likeliest(logits, self.top_k)
         ranking = _Ranking((logits.max() - logits[tokens].astype(np.float64)) / self.temperature)
         total = ranking.total
         if self.top_p < 1:
             _, total = ranking.first_to_reach(self.top_p * total)
-        place, _ = ranking.first_to_reach(random.random() * total)
-        return int(tokens[place])
+        index, _ = ranking.first_to_reach(uniform * total)
+        return int(tokens[index])
 
 
 def _likeliest(logits: Array, count: int) -> Array:
@@ -62,10 +71,10 @@ class _Ranking:
         self.total = float(self._totals[-1])
 
     def first_to_reach(self, weight: float) -> tuple[int, float]:
-        """Returns the place at which the running total reaches `weight`, and that total."""
+        """Returns the index at which the running total reaches `weight`, and that total."""
         bucket = np.searchsorted(self._totals, min(weight, self.total))
-        places = np.flatnonzero(self._buckets == bucket)
-        places = places[np.argsort(self._gaps[places], kind="stable")]
-        totals = np.cumsum(self._weights[places]) + (self._totals[bucket - 1] if bucket else 0)
-        index = min(int(np.searchsorted(totals, weight)), len(places) - 1)
-        return int(places[index]), float(totals[index])
+        members = np.flatnonzero(self._buckets == bucket)
+        members = members[np.argsort(self._gaps[members], kind="stable")]
+        totals = np.cumsum(self._weights[members]) + (self._totals[bucket - 1] if bucket else 0)
+        index = min(int(np.searchsorted(totals, weight)), len(members) - 1)
+        return int(members[index]), float(totals[index])

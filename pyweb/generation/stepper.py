@@ -1,15 +1,24 @@
-"""`Stepper`: runs a language model for one step, with the callees that it needs kept at hand."""
+"""`Stepper`: submits the steps of one language model, compiled on demand or from an export."""
 
+import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from pyweb.frontend.onnx.decoder import Decoder, Results
+from pyweb.errors import UnsupportedError
+from pyweb.executor import transfer
+from pyweb.executor.executor import Controls
+from pyweb.frontend.decoder import LENGTHS, LONG, PAST, TOKENS, Decoder, Layout, StepKind
+from pyweb.frontend.onnx.decoder import token_feeds
 from pyweb.generation.cache import Cache
+from pyweb.ir.dtypes import Array
+from pyweb.loader import description
 from pyweb.loader.engine import Engine, Entry
 from pyweb.loader.stored import Export
+
+Results = Callable[[], Awaitable[list[Array]]]  # waits for a step's tokens, and any logits
 
 
 class Stepper:
@@ -17,48 +26,94 @@ class Stepper:
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self._entries: dict[object, tuple[Entry, int]] = {}
+        self._entries: dict[StepKind, Entry] = {}
 
     @functools.cached_property
-    def decoder(self) -> Decoder:
-        return self.engine.plans.decoder()
+    def _decoder(self) -> Decoder:
+        return self.engine.compiler.graph.decoder()
 
-    async def step(
+    @functools.cached_property
+    def _exported(self) -> description.Json | None:
+        if not isinstance(plans := self.engine.plans, Export):
+            return None
+        if not (described := plans.manifest["decoder"]):
+            raise UnsupportedError("generate needs a decoder, and this export has none.")
+        return dict(described)
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        return description.to_layout(self._exported) if self._exported else self._decoder.layout
+
+    @property
+    def longest_chunk(self) -> int | None:
+        return self._exported["chunk"] if self._exported else None
+
+    @property
+    def keeps_token(self) -> bool:
+        """Whether a step leaves its token on a GPU for the next. Version 1 exports do not."""
+        return bool(self.engine.gpu) and (not self._exported or "steps" in self._exported)
+
+    def nearest(self, wanted: StepKind) -> StepKind:
+        """Returns the kind of step to run. An export may lack one, and gives logits instead."""
+        if not self._exported:
+            return wanted
+        for kind in map(description.to_kind, self._exported.get("steps", ())):
+            counts = wanted.candidates, kind.candidates
+            if kind.one_token == wanted.one_token and 0 < (counts[0] or 0) <= (counts[1] or 0):
+                return kind
+        return dataclasses.replace(wanted, candidates=None, gives_logits=True)
+
+    async def submit(
         self,
         cache: Cache,
-        tokens: Sequence[Sequence[int]],
-        *,
-        results: Results,
+        tokens: Sequence[Sequence[int]] | None,
+        kind: StepKind,
         given: Mapping[str, Any],
-    ) -> list[Any]:
-        """Appends a row of tokens to each row of a cache, and returns the `results` of each.
+    ) -> Results:
+        """Starts a step that appends tokens to a cache: for None, those that the last step chose.
 
-        `given` are extra inputs of this step alone.
+        `given` are further inputs of this step alone.
         """
-        await (
-            self.engine.executor.recover()
-        )  # a device that was lost is opened before the cache is made
-        decoder, count = self.decoder, len(tokens[0])
-        gives_cross = bool(decoder.cross) and not any(cache.lengths)
-        kind = {"one_token": count == 1, "is_batch": len(tokens) > 1, "gives_cross": gives_cross}
-        if (key := (results, *kind.values())) not in self._entries:
-            if isinstance(plans := self.engine.plans, Export):
-                name = plans.manifest["decoder"]["token" if count == 1 else "prompt"]
-                self._entries[key] = name, int(results != "token")
-            else:
-                mode = self.engine.compiler.mode
-                self._entries[key] = decoder.entry(mode, results=results, **kind), 0
-        feeds = decoder.feeds(tokens, cache.lengths) | cache.with_room(count)
-        feeds |= {k: x for k, x in cache.extras.items() if k in decoder.extras} | dict(given)
-        if decoder.takes_pasts:
-            for x in decoder.cross:
-                empty = np.empty((1, x.heads, 0, x.width), x.dtype.numpy)
-                feeds[x.past] = cache.extras.get(x.past, empty)
-        entry, place = self._entries[key]
-        outputs = await self.engine.execute(entry, feeds)
-        if gives_cross:
-            cache.extras |= zip(
-                [x.past for x in decoder.cross], outputs[-len(decoder.cross) :], strict=True
-            )
+        await self.engine.executor.recover()  # before the cache is made on a device that is lost
+        layout, past = self.layout, max(cache.lengths)
+        count = len(tokens[0]) if tokens else 1
+        feeds = {**cache.extras, **cache.with_room(count), **given}
+        feeds[PAST] = np.empty((past, 0), np.uint8)
+        feeds[LONG] = np.empty((int(cache.is_long), 0), np.uint8)
+        feeds[LENGTHS] = np.array(cache.lengths, np.int32)
+        if tokens and kind.one_token:
+            transfer.assign(feeds[TOKENS], np.array(tokens, np.int32))
+        elif tokens:
+            feeds[TOKENS] = np.array(tokens, np.int32)
+        for x in layout.cross:
+            feeds.setdefault(x.name, np.empty((1, x.heads, 0, x.width), x.dtype.numpy))
+        if self._exported and "steps" not in self._exported:
+            feeds |= _version_1_feeds(self._exported, np.array(tokens), past)
+        controls = Controls(deferred=[])
+        outputs = await self.engine.execute(self._entry(kind), feeds, controls=controls)
+        read = 1 + kind.gives_logits
+        cache.extras |= zip([x.name for x in layout.cross], outputs[read:], strict=False)
         cache.lengths = [length + count for length in cache.lengths]
-        return outputs[place:]
+
+        async def results() -> list[Array]:
+            for finish in controls.deferred or ():
+                await finish()
+            return outputs[:read]
+
+        return results
+
+    def _entry(self, kind: StepKind) -> Entry:
+        if kind not in self._entries:
+            if not (exported := self._exported):
+                self._entries[kind] = self._decoder.entry(kind, self.engine.compiler.mode)
+            elif "steps" in exported:
+                self._entries |= {description.to_kind(x): x["name"] for x in exported["steps"]}
+            else:
+                self._entries[kind] = exported["token" if kind.one_token else "prompt"]
+        return self._entries[kind]
+
+
+def _version_1_feeds(exported: description.Json, tokens: Array, past: int) -> dict[str, Array]:
+    """Returns what the steps of a version 1 export take in place of the tokens."""
+    declared = {x["name"]: description.to_value(x) for x in exported["inputs"]}
+    return token_feeds(declared, tokens, past) | {exported["length"]: np.empty((past, 0), np.uint8)}

@@ -226,20 +226,8 @@ class Refusal(Exit):
 
 
 @dataclass(frozen=True, eq=False)
-class Parameter:
-    """A weight that may change between runs, and so is neither folded nor packed.
-
-    `tensor` is the input that stands for it, and `initial` the constant that it starts as.
-    """
-
-    name: str
-    tensor: Tensor
-    initial: Tensor
-
-
-@dataclass(frozen=True, eq=False)
 class State:
-    """An input or a parameter that a run updates in place, such as a key-value cache.
+    """An input that a run updates in place, such as a key-value cache.
 
     Everything in the function reads the old content. When it has returned, the memory of `before`
     holds `after`. With `may_be_aliased`, another input may view that memory too.
@@ -257,7 +245,6 @@ class Function:
     name: str
     inputs: Mapping[str, Value]
     exit: Exit
-    parameters: tuple[Parameter, ...] = ()
     state: tuple[State, ...] = ()
     entropy: Tensor | None = None  # an input of two words that differ in every call
 
@@ -265,7 +252,7 @@ class Function:
     live: Mapping[str, Value] = field(default_factory=dict)
     passed_on: tuple[str, ...] = ()
 
-    input_count: int = 0  # of all that have a number: arrays, lists, parameters and the entropy
+    input_count: int = 0  # of all that have a number: arrays, lists and the entropy
     symbols: tuple[Symbol, ...] = ()
     guards: tuple[Guard, ...] = ()
     pinned: Mapping[int, Pinned] = field(default_factory=dict)  # by the input's number

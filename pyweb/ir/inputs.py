@@ -17,7 +17,7 @@ from pyweb.ir import primitives as p
 from pyweb.ir.dims import Dim, Scope, Size
 from pyweb.ir.dtypes import Array
 from pyweb.ir.evaluate import fingerprint
-from pyweb.ir.function import Exit, Function, Parameter, Pinned, Symbol
+from pyweb.ir.function import Exit, Function, Pinned, Symbol
 from pyweb.ir.origins import current_origin
 from pyweb.ir.tensor import SMALL, Tensor, constant, sizes
 from pyweb.ir.values import Items, Nothing, OpenItems, Slices, Value
@@ -125,17 +125,11 @@ class Inputs:
         self._count = 0
         self._on_host: dict[Tensor, tuple[Array, Declared]] = {}
         self._contents: dict[Tensor, Tensor] = {}
-        self._parameters: list[Parameter] = []
         self._entropy: Tensor | None = None
 
     def add(self, name: str, example: Any, declaration: Declaration | None = None) -> Value:
         self.named[name] = self._value(example, declaration)
         return self.named[name]
-
-    def add_parameter(self, name: str, initial: Tensor, *, on_host: bool = False) -> Tensor:
-        tensor = self._input(initial.shape, initial.dtype, on_host=on_host)
-        self._parameters.append(Parameter(name, tensor, initial))
-        return tensor
 
     def entropy(self) -> Tensor:
         """Returns two words that differ in every call: a count of calls, and a random seed."""
@@ -176,7 +170,6 @@ class Inputs:
             name=name,
             inputs=dict(self.named),
             exit=exit,
-            parameters=tuple(self._parameters),
             entropy=self._entropy,
             input_count=self._count,
             symbols=tuple(self._symbols),

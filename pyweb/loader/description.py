@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from pyweb.frontend.decoder import CacheTensor, FixedState, Layout, StepKind
 from pyweb.frontend.graph import ValueInfo
-from pyweb.frontend.onnx.carried import CacheTensor, FixedState
-from pyweb.frontend.onnx.decoder import LENGTH, Decoder
 from pyweb.ir import dtypes
-from pyweb.ir.function import Callee
 
 Json = dict[str, Any]
+
+LONGEST_CHUNK = 256  # of a prompt, in tokens
 
 
 def of_value(value: ValueInfo) -> Json:
@@ -25,46 +25,52 @@ def to_value(value: Json) -> ValueInfo:
     )
 
 
-def of_decoder(decoder: Decoder, *, prompt: Callee, token: Callee, chunk: int) -> Json:
-    """Describes what `generate` feeds to its entries, for several tokens and for one."""
+def of_layout(layout: Layout, *, chunk: int = LONGEST_CHUNK) -> Json:
+    def of_cache(x: CacheTensor) -> Json:
+        return {"name": x.name, "type": x.dtype.name, "heads": x.heads, "width": x.width}
+
     return {
-        "prompt": prompt.name,
-        "token": token.name,
         "chunk": chunk,
-        "context": decoder.context,
-        "inputs": list(map(of_value, decoder.inputs.values())),
-        "length": LENGTH,
-        "cache": [
-            {
-                "name": x.name,
-                "past": x.past,
-                "type": x.dtype.name,
-                "heads": x.heads,
-                "width": x.width,
-            }
-            for x in decoder.cache
-        ],
-        "states": [
-            {"name": x.name, "past": x.past, "type": x.dtype.name, "shape": x.shape}
-            for x in decoder.states
-        ],
+        "context": layout.context,
+        "longFrom": layout.long_from,
+        "cache": list(map(of_cache, layout.cache)),
+        "states": [{"name": x.name, "type": x.dtype.name, "shape": x.shape} for x in layout.states],
+        "extras": list(map(of_value, layout.extras.values())),
+        "cross": list(map(of_cache, layout.cross)),
+        "canStart": layout.can_start,
+        "canContinue": layout.can_continue,
     }
 
 
-def to_decoder(described: Json) -> Decoder:
-    return Decoder(
-        model=None,  # type: ignore[arg-type]
-        inputs={x["name"]: to_value(x) for x in described["inputs"]},
+def to_layout(described: Json) -> Layout:
+    """Returns the layout of an export's decoder, which stands alone."""
+    return Layout(
         cache=tuple(
-            CacheTensor(
-                x["past"], "", dtypes.BY_NAME[x["type"]], heads=x["heads"], width=x["width"]
-            )
+            CacheTensor(x["name"], dtypes.BY_NAME[x["type"]], heads=x["heads"], width=x["width"])
             for x in described["cache"]
         ),
         states=tuple(
-            FixedState(x["past"], "", dtypes.BY_NAME[x["type"]], shape=tuple(x["shape"]))
+            FixedState(x["name"], dtypes.BY_NAME[x["type"]], tuple(x["shape"]))
             for x in described["states"]
         ),
         context=described["context"],
-        most_new=described["chunk"],
+        long_from=described.get("longFrom"),
+    )
+
+
+def of_kind(kind: StepKind) -> Json:
+    return {
+        "oneToken": kind.one_token,
+        "candidates": kind.candidates,
+        "givesLogits": kind.gives_logits,
+        "givesCross": kind.gives_cross,
+    }
+
+
+def to_kind(described: Json) -> StepKind:
+    return StepKind(
+        one_token=described["oneToken"],
+        candidates=described["candidates"],
+        gives_logits=described["givesLogits"],
+        gives_cross=described["givesCross"],
     )

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from types import SimpleNamespace
 from typing import Any, Protocol
 
 from pyweb.errors import UnsupportedError
@@ -13,8 +12,6 @@ from pyweb.executor.plan_cache import Match, PlanCache
 from pyweb.executor.programs import ProgramCache
 from pyweb.executor.supplier import Supplier
 from pyweb.frontend.graph import Call, Graph, Mode, Signature
-from pyweb.frontend.onnx.decoder import Decoder
-from pyweb.frontend.onnx.model import Model, read_nodes
 from pyweb.ir.function import Callee
 from pyweb.loader.binding import OutputBinding
 from pyweb.loader.feeds import Interface
@@ -53,8 +50,6 @@ class PlanSource(Protocol):
     def entry_for(self, call: Call) -> tuple[Entry, Sequence[int] | None]:
         """Returns the entry for a call, and which of its outputs are wanted, unless all are."""
 
-    def decoder(self) -> Decoder: ...
-
 
 class Engine:
     """Runs a model's plans on a device. Without `programs`, they run on NumPy."""
@@ -77,29 +72,9 @@ class Engine:
 
         With a `mode` that is not for NumPy and no `programs`, it plans for a GPU that is elsewhere.
         """
-        gpu, mode = programs and programs.gpu, mode or Mode(for_numpy=programs is None)
+        gpu = programs.gpu if programs else None
+        mode = mode or Mode(for_numpy=programs is None)
         return Engine(Compiler(graph, gpu, settings, mode), programs, settings)
-
-    @staticmethod
-    async def open(
-        source: Source, programs: None, settings: Settings, *, for_numpy: bool
-    ) -> "Engine":
-        """Opens an ONNX model for `api.bridge`."""
-        nodes = await read_nodes(
-            source,
-            sizes_by_name=settings.sizes_by_name,
-            sizes_by_denotation=settings.sizes_by_denotation,
-            initializers=settings.initializers,
-        )
-        model = Model.prepare(
-            nodes, source=source, rewrites=settings.rewrites, widen=settings.float32_activations
-        )
-        return Engine.of(model, programs, settings, Mode(for_numpy=for_numpy))
-
-    @property
-    def model(self) -> Any:
-        signature = self.signature
-        return SimpleNamespace(**vars(signature), overridable_initializers=signature.overridable)
 
     @property
     def compiler(self) -> Compiler:

@@ -14,7 +14,6 @@ from pyweb.compiler import compile
 from pyweb.devices.protocol import Gpu
 from pyweb.errors import UnsupportedError
 from pyweb.frontend.graph import Call, Graph, Mode
-from pyweb.frontend.onnx.decoder import Decoder
 from pyweb.ir.function import Callee, HostCall, HostWork
 from pyweb.kernels.catalog import with_variants
 from pyweb.kernels.core.target import NUMPY, Target
@@ -159,6 +158,3 @@ class Compiler:
 
     def entry_for(self, call: Call) -> tuple[Callee, None]:
         return self.entry(call), None
-
-    def decoder(self) -> Decoder:
-        return self.graph.decoder()

@@ -1,19 +1,17 @@
 """`RemotePlanner`: compiles a model, and does its host work, for an executor in JavaScript."""
 
+import functools
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
 from pyweb.errors import InputError
-from pyweb.frontend.onnx.decoder import PENALTY, SEEN, Candidates
+from pyweb.frontend.decoder import Decoder, StepKind
 from pyweb.ir.dtypes import Array
 from pyweb.ir.function import Callee
 from pyweb.kernels.core.target import Target
-from pyweb.loader import description
 from pyweb.loader.engine import Engine
 from pyweb.plan.encoding import Encoder, Json
 from pyweb.plan.schema import HostStage, Plan, Weight
-
-_CHUNK = 256  # of a prompt, in tokens
 
 
 class RemotePlanner:
@@ -31,34 +29,13 @@ class RemotePlanner:
         """Returns the name of the plans that compute some outputs."""
         return self._kept(self.engine.entry(dict.fromkeys(fed), outputs)).name
 
-    def decoder(self) -> Json:
-        decoder = self.engine.plans.decoder()
-        prompt, token = (
-            self._kept(decoder.entry(self.engine.compiler.mode, one_token=x, results="both"))
-            for x in (False, True)
-        )
-        described = description.of_decoder(decoder, prompt=prompt, token=token, chunk=_CHUNK)
-        return described | {
-            "extras": list(map(description.of_value, decoder.extras.values())),
-            "cross": [
-                {"past": x.past, "type": x.dtype.name, "shape": (1, x.heads, 0, x.width)}
-                for x in decoder.cross
-            ],
-            "givesCross": all(x.present for x in decoder.cross),
-            "lacksPasts": not decoder.takes_pasts,
-        }
+    @functools.cached_property
+    def decoder(self) -> Decoder:
+        return self.engine.compiler.graph.decoder()
 
-    def step(
-        self, *, one_token: bool, gives_cross: bool, candidates: Candidates | None
-    ) -> list[str]:
-        """Returns the name of the plans for a step, and those of the inputs for a penalty."""
-        entry = self.engine.plans.decoder().entry(
-            self.engine.compiler.mode,
-            one_token=one_token,
-            results=candidates or "both",
-            gives_cross=gives_cross,
-        )
-        return [self._kept(entry).name, SEEN, PENALTY]
+    def step(self, kind: StepKind) -> str:
+        """Returns the name of the plans for a step of the decoder."""
+        return self._kept(self.decoder.entry(kind, self.engine.compiler.mode)).name
 
     async def plan(self, name: str, examples: Mapping[str, Any]) -> Json:
         """Returns a new plan, with its programs."""

@@ -12,7 +12,6 @@ from pyweb.executor.plan_cache import PlanCache
 from pyweb.executor.programs import ProgramCache
 from pyweb.executor.supplier import StoredWeights
 from pyweb.frontend.graph import Call, Signature
-from pyweb.frontend.onnx.decoder import Decoder
 from pyweb.ir import dtypes
 from pyweb.ir.function import Callee
 from pyweb.kernels.catalog import with_variants
@@ -92,11 +91,6 @@ class Export:
     def entry_for(self, call: Call) -> tuple[str, list[int]]:
         indices = {x.name: index for index, x in enumerate(self.signature.outputs)}
         return self.manifest["entry"], [indices[x] for x in (*call.on_host, *call.on_device)]
-
-    def decoder(self) -> Decoder:
-        if not self.manifest["decoder"]:
-            raise UnsupportedError("generate needs a decoder, and this export has none.")
-        return description.to_decoder(self.manifest["decoder"])
 
     def _check_ranges(self, feeds: Mapping[str, Any]) -> None:
         for within in self.manifest["ranges"]:

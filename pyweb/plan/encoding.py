@@ -86,7 +86,6 @@ class Encoder:
                     "inputs": stage.inputs,
                     "results": [array for array, _ in stage.results],
                 }
-        raise UnsupportedError("a stored plan cannot have parameters.")
 
     def _gpu_stage(self, stage: schema.GpuStage) -> Json:
         programs = [self._programs.setdefault(x, len(self._programs)) for x in stage.programs]

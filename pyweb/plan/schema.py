@@ -235,16 +235,6 @@ class ConstantStage:
     weight: Weight
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class ParameterStage:
-    """An array that the executor keeps between runs, under `name`. It starts as `initial`."""
-
-    array: int
-    name: str
-    initial: Weight
-    on_host: bool
-
-
 @dataclass(frozen=True, eq=False)
 class EntropyStage:
     """A host array of two uint32: a count of the calls that have drawn, and a random seed."""
@@ -252,7 +242,7 @@ class EntropyStage:
     array: int
 
 
-Stage = GpuStage | HostStage | SizesStage | ConstantStage | ParameterStage | EntropyStage
+Stage = GpuStage | HostStage | SizesStage | ConstantStage | EntropyStage
 
 
 # Exits. `next`, `then`, `otherwise`, `body` and `stack` are names of plans, and `result` is the
@@ -355,5 +345,4 @@ class Plan:
     def weights(self) -> list[Weight]:
         """Every constant whose bytes an executor needs."""
         weights = [weight for stage in self.gpu_stages for weight in stage.weights]
-        weights += [x.weight for x in self.stages if isinstance(x, ConstantStage)]
-        return weights + [x.initial for x in self.stages if isinstance(x, ParameterStage)]
+        return weights + [x.weight for x in self.stages if isinstance(x, ConstantStage)]

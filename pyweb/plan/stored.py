@@ -12,7 +12,7 @@ from pyweb.plan.encoding import Json, decode_plan, decode_program
 from pyweb.plan.schema import Plan
 
 MANIFEST = "model.json"
-HEADER: Json = {"format": "pyweb-model", "version": 1}
+HEADER: Json = {"format": "pyweb-model", "version": 2}
 
 Read = Callable[[str], Awaitable[memoryview]]  # returns the content of a file beside the manifest
 
@@ -30,8 +30,8 @@ def parse_manifest(data: bytes) -> Json:
     manifest: Json = json.loads(data)
     if manifest.get("format") != HEADER["format"]:
         raise ValueError(f"its format is not {HEADER['format']}")
-    if manifest["version"] != HEADER["version"]:
-        raise ValueError(f"its version is {manifest['version']!r}, and not {HEADER['version']}")
+    if manifest["version"] not in (1, 2):  # which differ only in their decoder
+        raise ValueError(f"its version is {manifest['version']!r}, and not 1 or 2")
     return manifest
 
 

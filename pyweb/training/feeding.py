@@ -9,7 +9,8 @@ import numpy as np
 from pyweb.api.values import OrtValue
 from pyweb.errors import InputError, UnsupportedError
 from pyweb.executor.arrays import DeviceArray
-from pyweb.frontend.onnx.decoder import Decoder
+from pyweb.frontend.decoder import CacheTensor
+from pyweb.frontend.onnx.decoder import OnnxDecoder, token_feeds
 from pyweb.frontend.onnx.model import Nodes, signature_of
 from pyweb.loader.feeds import Interface, as_array
 
@@ -22,9 +23,9 @@ class Feeder:
     def __init__(self, model: Nodes, *, labels: int | None) -> None:
         self.interface = Interface(signature_of(model))
         self._inputs, self._labels = model.inputs, labels
-        self._decoder: Decoder | None = None
+        self._decoder: OnnxDecoder | None = None
         with contextlib.suppress(UnsupportedError):
-            self._decoder = Decoder.find(model)
+            self._decoder = OnnxDecoder(model)
 
     def feeds(self, given: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(given, Mapping):
@@ -53,13 +54,14 @@ class Feeder:
 
     def _without_a_past(self, given: Mapping[str, Any]) -> dict[str, Any]:
         decoder, shape = self._decoder, np.shape(given.get("input_ids", ()))
-        if not decoder or not decoder.takes_pasts or len(shape) != 2 or not all(shape):
+        if not decoder or not decoder.layout.can_continue or len(shape) != 2 or not all(shape):
             return {}
-        feeds = decoder.feeds(np.zeros(shape, np.int64), [0] * shape[0])  # type: ignore[arg-type]
-        feeds = {name: feeds[name] for name in decoder.inputs if name != "input_ids"}
-        return feeds | {
-            x.past: np.zeros((shape[0], x.heads, 0, x.width), x.dtype.numpy) for x in decoder.cache
-        }
+        feeds = token_feeds(decoder.inputs, np.zeros(shape), past=0)
+        feeds.pop("input_ids", None)
+        for past, _, x in (x for x in decoder.carried if not x.is_cross):
+            if isinstance(x, CacheTensor):
+                feeds[past] = np.zeros((shape[0], x.heads, 0, x.width), x.dtype.numpy)
+        return feeds
 
 
 def _label_array(given: Any) -> Any:

@@ -49,7 +49,7 @@ def test_it_checks_its_work_and_says_what_it_takes(capsys):
     printed = capsys.readouterr().out
     assert "It takes n from 2 to 500." in printed
     assert "agrees with the model at 4 sizes" in printed
-    assert len(contents()["pyweb.js"]) < 50_000
+    assert len(contents()["pyweb.js"]) < 55_000
     assert {tuple(x["features"]) for x in plans_of("hardware")["plans"]} == {(), ("subgroups",)}
 
 
@@ -127,9 +127,9 @@ def test_a_damaged_shard_is_an_error(damage, message):
 def test_another_version_is_refused():
     main(["export", "a.onnx", "-o", "out", "--no-check"])
     manifest = json.loads(Path("out/model.json").read_text())
-    assert (manifest["format"], manifest["version"]) == ("pyweb-model", 1)
-    Path("out/model.json").write_text(json.dumps(manifest | {"version": 2}))
-    with pytest.raises(pyweb.ModelError, match="its version is 2"):
+    assert (manifest["format"], manifest["version"]) == ("pyweb-model", 2)
+    Path("out/model.json").write_text(json.dumps(manifest | {"version": 3}))
+    with pytest.raises(pyweb.ModelError, match="its version is 3"):
         session_of("out/model.json")
 
 

@@ -103,14 +103,15 @@ def test_a_hook_sees_the_tokens_and_changes_the_logits(session):
         next(pyweb.generate(session, [4], process_logits=lambda tokens, logits: logits[:2]))
 
 
-@pytest.mark.parametrize("top_k", [2, 40, 500])
-def test_top_k_reads_back_only_its_candidates(session, bytes_read, top_k):
-    options = {"temperature": 3, "top_k": top_k, "top_p": 0.9, "seed": 1, "max_tokens": 20}
+@pytest.mark.parametrize("top_k", [0, 2, 500])
+def test_a_draw_reads_back_only_its_token(session, bytes_read, top_k):
+    options = {"temperature": 3, "top_k": top_k, "seed": 1, "max_tokens": 20}
+    options["top_p"] = 0.9 if top_k else 1
     wanted = list(pyweb.generate(session, PROMPT, process_logits=lambda *_: None, **options))
     bytes_read.clear()
     assert list(pyweb.generate(session, PROMPT, **options)) == wanted
     assert len(bytes_read) == 20
-    assert max(bytes_read) <= 8 * min(top_k, WORDS) + 16
+    assert max(bytes_read) <= 16
 
 
 def test_a_stream_tells_why_it_ended(session):

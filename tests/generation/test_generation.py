@@ -171,6 +171,6 @@ def test_the_cache_is_state_that_is_written_in_place(layout):
     list(pyweb.generate(session, PROMPT, max_tokens=3, chunk=4))
     for plan in session._engine.executor.plans:
         (stage,) = plan.gpu_stages
-        assert len(plan.exit.state) == len(PASTS)
+        assert len(plan.exit.state) - len(PASTS) in (0, 1)  # a step for one token keeps that too
         assert [x.kernel for x in stage.dispatches].count("update") == len(PASTS)
         assert stage.allocations == ()

@@ -272,7 +272,7 @@ export interface GenerateOptions {
     embedder?: Session;
 }
 export type FinishReason = "stop" | "maxTokens" | "context" | "cancelled" | "error";
-/** A stream of token ids. Each is computed when it is asked for. */
+/** A stream of token ids. The GPU works at most one token ahead of its reader. */
 export interface Generation extends AsyncGenerator<number, void> {
     /** Why it has ended, once it has. */
     finishReason?: FinishReason;

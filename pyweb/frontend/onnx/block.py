@@ -1,7 +1,7 @@
 """A graph, prepared to be traced for certain outputs: the model's, or the body of a loop."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -67,9 +67,8 @@ class TraceOptions:
 class Block:
     """A graph that holds only the nodes that its results need.
 
-    It returns the values `on_host` and then those `on_device`. `state` maps each input or parameter
-    that it updates in place to the value that replaces it. `parameters` are initializers that may
-    change between runs.
+    It returns the values `on_host` and then those `on_device`. `state` maps each input that it
+    updates in place to the value that replaces it.
     """
 
     name: str
@@ -78,7 +77,6 @@ class Block:
     on_host: tuple[str, ...] = ()
     on_device: tuple[str, ...] = ()
     state: Mapping[str, str] = field(default_factory=dict)
-    parameters: Collection[str] = ()
     is_model: bool = False
     owner: str = ""  # the node that a body belongs to
 

@@ -1,14 +1,15 @@
 """Recognises what a language model carries from step to step, by its names and its nodes."""
 
-import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from pyweb.errors import UnsupportedError
+from pyweb.frontend.decoder import CacheTensor, FixedState
 from pyweb.frontend.onnx.graph import Graph, Node, ValueInfo, private_name
-from pyweb.ir.dtypes import DType
 
 _PAST = re.compile(r"past(?:_key_values)?(?P<rest>[._].*)")
 _TABLES = {  # the input that has a row for each position
@@ -20,58 +21,30 @@ _TABLES = {  # the input that has a row for each position
 _KEEPS_WIDTH = ("Cast", "Clip", "Identity", "Mul")
 
 
-class CacheTensor(NamedTuple):
-    """One tensor of the cache, [1, heads, capacity, width], with the model's names for it."""
+class Carried(NamedTuple):
+    """A tensor of the decoder's layout, with the model's own input and output for it."""
 
     past: str
     present: str
-    dtype: DType
-    heads: int
-    width: int
+    tensor: CacheTensor | FixedState
 
     @property
-    def name(self) -> str:
-        """The wrapped graph's input for it."""
-        return private_name(self.past)
-
-    @property
-    def row_bytes(self) -> int:
-        return self.width * self.dtype.bits // 8
-
-
-class FixedState(NamedTuple):
-    """A tensor that starts as zeros and keeps its size, with the model's names for it.
-
-    It is the state of a recurrent layer, a convolution's last inputs, or a window's cache.
-    """
-
-    past: str
-    present: str
-    dtype: DType
-    shape: tuple[int, ...]
-
-    @property
-    def name(self) -> str:
-        """The wrapped graph's input for it."""
-        return private_name(self.past)
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.bits // 8
+    def is_cross(self) -> bool:
+        return isinstance(self.tensor, CacheTensor) and _is_cross(self.past)
 
 
 def is_past(name: str) -> bool:
     return bool(_PAST.fullmatch(name))
 
 
-def is_cross(tensor: CacheTensor | FixedState) -> bool:
+def _is_cross(past: str) -> bool:
     """Returns whether Optimum's name for a tensor says that it is computed from the encoder."""
-    return ".encoder." in tensor.past
+    return ".encoder." in past
 
 
 def carried_by(
     inputs: Mapping[str, ValueInfo], outputs: Mapping[str, ValueInfo], graph: Graph
-) -> list[CacheTensor | FixedState]:
+) -> list[Carried]:
     """Returns a model's pasts, or if it takes none, those that its presents are meant for."""
     if pasts := [x for x in inputs.values() if is_past(x.name)]:
         return [_carried(x, _present(x.name, outputs), graph) for x in pasts]
@@ -98,13 +71,18 @@ def _present(past: str, outputs: Mapping[str, ValueInfo]) -> ValueInfo:
     """Returns a past's output. One that is computed from the encoder may have none, and no name."""
     names = [_PAST.sub(rf"{stem}\g<rest>", past) for stem in ("present", "present_key_values")]
     found = next((outputs[name] for name in names if name in outputs), None)
-    if not found and ".encoder." not in past:
+    if not found and not _is_cross(past):
         raise UnsupportedError(f"the model has the input {past!r}, but no output {names[0]!r}.")
     return found or ValueInfo("")
 
 
-def _carried(past: ValueInfo, present: ValueInfo, graph: Graph) -> CacheTensor | FixedState:
+def _carried(past: ValueInfo, present: ValueInfo, graph: Graph) -> Carried:
+    return Carried(past.name, present.name, _tensor(past, present, graph))
+
+
+def _tensor(past: ValueInfo, present: ValueInfo, graph: Graph) -> CacheTensor | FixedState:
     """Returns what a past is, by its declared shape and the attention that reads it."""
+    name = private_name(past.name)  # a step's input, from which a node makes the past
     shape = past.shape or ()
     is_cache = len(shape) == 4 and (
         not isinstance(shape[2], int) or past.name.endswith(("key", "value"))
@@ -118,7 +96,7 @@ def _carried(past: ValueInfo, present: ValueInfo, graph: Graph) -> CacheTensor |
         )
     if not is_cache:
         sizes = tuple(size if isinstance(size, int) else 1 for size in shape)
-        return FixedState(past.name, present.name, past.dtype, shape=sizes)
+        return FixedState(name, past.dtype, shape=sizes)
     heads = _static_axis(past, 1) or _static_axis(present, 1)
     width = _static_axis(past, 3) or _static_axis(present, 3) or _head_width(past.name, graph)
     if heads is None or width is None:
@@ -128,8 +106,10 @@ def _carried(past: ValueInfo, present: ValueInfo, graph: Graph) -> CacheTensor |
     for node in _attention_nodes(past.name, graph):
         if node.attributes.get("sliding_window_cache"):  # it evicts its own rows
             window = max(node.attributes.get("local_window_size", 0), 0)
-            return FixedState(past.name, present.name, past.dtype, shape=(1, heads, window, width))
-    return CacheTensor(past.name, present.name, past.dtype, heads=heads, width=width)
+            return FixedState(name, past.dtype, shape=(1, heads, window, width))
+    return CacheTensor(
+        past.name if _is_cross(past.name) else name, past.dtype, heads=heads, width=width
+    )
 
 
 def _static_axis(value: ValueInfo, axis: int) -> int | None:
@@ -169,12 +149,28 @@ def _product_depth(node: Node, graph: Graph) -> int | None:
     return shape[0] if shape else None
 
 
+def _tables(graph: Graph) -> list[str]:
+    """Returns the values that rotary embeddings read a row of for each position."""
+    indices = ((x, _TABLES.get((x.domain, x.op_type), len(x.inputs))) for x in graph.nodes)
+    return [name for x, index in indices for name in x.inputs[index : index + 1]]
+
+
 def context_of(graph: Graph) -> int | None:
     """Returns the positions that the model has tables for, if it has any."""
-    places = ((x, _TABLES.get((x.domain, x.op_type), len(x.inputs))) for x in graph.nodes)
-    names = [name for x, place in places for name in x.inputs[place : place + 1]]
-    names += [
+    names = _tables(graph) + [
         x.inputs[0] for x in graph.nodes if x.op_type == "Gather" and "position_ids" in x.inputs[1:]
     ]
     tables = (graph.constants[name] for name in names if name in graph.constants)
     return min((table.shape[0] for table in tables if len(table.shape) == 2), default=None)
+
+
+def long_rope_switch(graph: Graph) -> tuple[Node, int] | None:
+    """Returns LongRoPE's comparison of the length, by which an If picks tables, and its limit."""
+    tables = set(_tables(graph))
+    conditions = {x.inputs[0] for x in graph.nodes if x.op_type == "If" and tables & {*x.outputs}}
+    for node in graph.nodes:
+        if node.op_type == "Greater" and node.outputs[0] in conditions:
+            limit = graph.constants.get(node.inputs[1])
+            if isinstance(limit, np.ndarray) and limit.size == 1:
+                return node, int(limit.item())
+    return None

@@ -1,232 +1,221 @@
-"""Finds a language model's inputs, and wraps it for generating.
+"""Adapts an ONNX language model to the contract in `frontend/decoder.py`.
 
-In the wrapped graph each tensor of the key-value cache is state, with room to spare. The model sees
-the rows in use as its past, and its present is written back. A tensor of a fixed size is state too,
-and is replaced whole. Only the last position's logits are computed.
+Nodes before the model's own make its masks and positions, and show it the cache's rows in use as
+its past. Nodes after them write its presents back, and choose the token.
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal
 
 import numpy as np
 
 from pyweb.errors import UnsupportedError
-from pyweb.frontend.graph import Call, Mode
-from pyweb.frontend.onnx.carried import (
+from pyweb.frontend.decoder import (
+    EMBEDS,
+    LENGTHS,
+    LONG,
+    MARKS,
+    PAST,
+    SETTINGS,
+    TOKENS,
     CacheTensor,
+    Decoder,
+    Finish,
     FixedState,
+    Layout,
+    next_name,
+)
+from pyweb.frontend.graph import Graph, Signature, ValueInfo
+from pyweb.frontend.onnx.carried import (
     accepts_spare_room,
     carried_by,
     context_of,
-    is_cross,
     is_past,
+    long_rope_switch,
 )
-from pyweb.frontend.onnx.graph import INTERNAL, Graph, Node, ValueInfo, private_name
+from pyweb.frontend.onnx.graph import INTERNAL, Node
+from pyweb.frontend.onnx.graph import Graph as Nodes
 from pyweb.frontend.onnx.passes.dead_code import prune
 from pyweb.ir import dtypes
-from pyweb.ir.function import Callee
-
-LENGTH, _LOGITS, SEEN, PENALTY = map(private_name, ("length", "logits", "seen", "penalty"))
-_TOKEN = private_name("token")
-EMBEDS = "inputs_embeds"
-_STEP_INPUTS = (
-    "input_ids",
-    "attention_mask",
-    "position_ids",
-    "cache_position",
-    "use_cache_branch",
-    "num_logits_to_keep",
-)
+from pyweb.ir.dims import Size
+from pyweb.ir.dtypes import Array
+from pyweb.ir.evaluate import evaluate
+from pyweb.ir.ops import full, iota
+from pyweb.ir.tensor import Tensor, apply, as_tensor, constant
 
 
-@dataclass(frozen=True)
-class Candidates:
-    """The `count` greatest logits of each row, and their tokens.
+def _shapes(positions: ValueInfo | None, batch: Any, new: Any, past: Any) -> dict[str, Any]:
+    """Returns the shape of each input that follows from the tokens."""
+    axes = positions.shape if positions and positions.shape else ()
+    # Qwen has positions in time, height and width.
+    leading = [axes[0] if isinstance(axes[0], int) else 3] if len(axes) == 3 else []
+    return {
+        "input_ids": (batch, new),
+        "attention_mask": (batch, past + new),
+        "position_ids": (*leading, batch, new),
+        "cache_position": (new,),
+        "use_cache_branch": (1,),
+        "num_logits_to_keep": (),
+    }
 
-    If `is_penalized`, the step first applies its input `PENALTY` to the tokens marked in `SEEN`.
+
+def token_inputs(
+    declared: Mapping[str, ValueInfo],
+    tokens: Tensor,
+    past: Size,
+    *,
+    lengths: Tensor | None = None,
+    pads_left: bool = False,
+) -> dict[str, Tensor]:
+    """Returns the `declared` inputs for some tokens. `lengths` are those of a batch's rows."""
+    (batch, new), start = tokens.shape, as_tensor(past, dtypes.INT32)
+    own = start if lengths is None else lengths.unsqueeze(1)
+    mask = as_tensor(True, dtypes.BOOL)
+    if lengths is not None:
+        keys = iota(past + new, live=True)
+        mask = keys >= start - own if pads_left else keys < own + new
+    values: dict[str, Callable[[], Tensor]] = {
+        "input_ids": lambda: apply("max", tokens, 0),  # one that is only embedded is negative
+        "attention_mask": lambda: mask,
+        "position_ids": lambda: own + iota(new),
+        "cache_position": lambda: start + iota(new),
+        "use_cache_branch": lambda: as_tensor(past > 0, dtypes.BOOL),
+        "num_logits_to_keep": lambda: full((), 1, dtypes.INT64),
+    }
+    shapes = _shapes(declared.get("position_ids"), batch, new, past)
+    return {
+        name: values[name]().cast(x.dtype or dtypes.INT64).expand(*shapes[name])
+        for name, x in declared.items()
+    }
+
+
+def token_feeds(declared: Mapping[str, ValueInfo], tokens: Array, past: int) -> dict[str, Array]:
+    """Returns `token_inputs` as arrays, for a plan that does not make them itself."""
+    tensors = token_inputs(declared, constant(tokens.astype(np.int32)), past)
+    return dict(zip(tensors, map(np.array, evaluate(list(tensors.values()))), strict=True))
+
+
+class OnnxDecoder(Decoder):
+    """Recognises a decoder by the names of its inputs and outputs.
+
+    `model_of` returns the model with other nodes. `inputs` are those that follow from the tokens.
     """
 
-    count: int
-    is_penalized: bool
-
-
-# What a step gives: the likeliest token, the logits, both, or candidates.
-Results = Literal["token", "logits", "both"] | Candidates
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Decoder:
-    """A model that reads tokens and a cache. `context` is the most tokens, if the model tells."""
-
-    model: Any
-    inputs: Mapping[str, ValueInfo]  # those that follow from the tokens
-    extras: Mapping[str, ValueInfo] = field(default_factory=dict)  # the rest, but for the pasts
-    cache: tuple[CacheTensor, ...]
-    states: tuple[FixedState, ...]
-    cross: tuple[CacheTensor, ...] = ()  # the first step computes these, and later ones read them
-    takes_pasts: bool = True
-    context: int | None
-    most_new: int | None = None  # tokens in a step, if an export limits them
-
-    @staticmethod
-    def find(graph: Graph, model: Any = None) -> "Decoder":
-        """Recognises a decoder by the names of its inputs and outputs."""
-        inputs = {x.name: x for x in graph.inputs if x.name not in graph.constants}
-        outputs = {x.name: x for x in graph.outputs}
+    def __init__(self, nodes: Nodes, model_of: Callable[[Nodes], Graph] | None = None) -> None:
+        self._nodes, self._model_of = nodes, model_of
+        self._declared = inputs = {x.name: x for x in nodes.inputs if x.name not in nodes.constants}
+        outputs = {x.name: x for x in nodes.outputs}
         is_language = "logits" in outputs and ("input_ids" in inputs or EMBEDS in inputs)
-        if not (carried := is_language and carried_by(inputs, outputs, graph)):
+        self.carried = carried_by(inputs, outputs, nodes) if is_language else []
+        if not self.carried:
             raise UnsupportedError(
                 "generate needs a decoder with input_ids, past_key_values.* and logits,"
                 " as onnxruntime-genai and Optimum export it."
             )
         others = {name: x for name, x in inputs.items() if not is_past(name)}
-        tensors = [x for x in carried if isinstance(x, CacheTensor)]
-        return Decoder(
-            model=model,
-            inputs={name: x for name, x in others.items() if name in _STEP_INPUTS},
-            extras={name: x for name, x in others.items() if name not in _STEP_INPUTS},
-            cache=tuple(x for x in tensors if not is_cross(x)),
-            states=tuple(x for x in carried if isinstance(x, FixedState)),
-            cross=tuple(filter(is_cross, tensors)),
-            takes_pasts=len(others) < len(inputs),
-            context=context_of(graph),
+        self.inputs = {name: x for name, x in others.items() if name in _shapes(None, 1, 1, 0)}
+        self._switch = long_rope_switch(nodes)
+        cache = [x for x in self.carried if isinstance(x.tensor, CacheTensor) and not x.is_cross]
+        cross = [x for x in self.carried if x.is_cross]
+        self.past_input = cache[0].past if cache else None
+        self.layout = Layout(
+            cache=tuple(x.tensor for x in cache if isinstance(x.tensor, CacheTensor)),
+            states=tuple(x.tensor for x in self.carried if isinstance(x.tensor, FixedState)),
+            context=context_of(nodes),
+            long_from=self._switch and self._switch[1],
+            extras={name: x for name, x in others.items() if name not in self.inputs},
+            cross=tuple(x.tensor for x in cross if isinstance(x.tensor, CacheTensor)),
+            can_start=all(x.present for x in cross),
+            can_continue=len(others) < len(inputs),
         )
+        self.layout = dataclasses.replace(self.layout, padding=self._padding())
 
-    @property
-    def stands_alone(self) -> bool:
-        """Whether it needs nothing but tokens."""
-        return self.takes_pasts and not self.extras and not self.cross
-
-    @cached_property
-    def padding(self) -> Literal["left", "right"] | None:
-        """The side on which the shorter rows of a batch are padded, if they can be."""
-        if self.model is None:
-            return None
-        graph, mask = self.model.graph, self.inputs.get("attention_mask")
-        declared = [x for x in self.model.signature.inputs if x.name != "use_cache_branch"]
-        if not (mask and self.stands_alone) or self.states or self.most_new:
+    def _padding(self) -> Literal["left", "right"] | None:
+        nodes, layout, mask = self._nodes, self.layout, self.inputs.get("attention_mask")
+        declared = [x for x in self._declared.values() if x.name != "use_cache_branch"]
+        if not (mask and layout.stands_alone) or layout.states:
             return None
         if any(x.shape and isinstance(x.shape[0], int) for x in declared):
             return None
-        if any(x.row_bytes % 4 for x in self.cache):
+        if any(x.row_bytes % 4 for x in layout.cache):
             return None
-        if all(accepts_spare_room(graph, x.past) for x in self.cache):
-            lengths = [x.inputs[5] for x in graph.nodes if x.op_type == "GroupQueryAttention"]
+        if all(accepts_spare_room(nodes, x.past) for x in self.carried):
+            lengths = [x.inputs[5] for x in nodes.nodes if x.op_type == "GroupQueryAttention"]
             is_counted = lengths and any(
-                x.op_type == "ReduceSum" for x in prune(graph, lengths).nodes
+                x.op_type == "ReduceSum" for x in prune(nodes, lengths).nodes
             )
             return "right" if is_counted else None
-        is_masked = any(mask.name in x.inputs and x.op_type != "Shape" for x in graph.nodes)
-        is_grouped = any(x.op_type == "GroupQueryAttention" for x in graph.all_nodes())
+        is_masked = any(mask.name in x.inputs and x.op_type != "Shape" for x in nodes.nodes)
+        is_grouped = any(x.op_type == "GroupQueryAttention" for x in nodes.all_nodes())
         return "left" if is_masked and not is_grouped and "position_ids" in self.inputs else None
 
-    def entry(
-        self,
-        mode: Mode,
-        *,
-        one_token: bool,
-        results: Results,
-        is_batch: bool = False,
-        gives_cross: bool = False,
-    ) -> Callee:
-        """Returns the callee for one step. With `gives_cross`, those tensors follow its results."""
-        graph = self._wrapped("batch" if is_batch else 1, 1 if one_token else "new")
-        names = [x.name for x in self.cache] + [x.name for x in self.states]
-        if isinstance(results, Candidates):
-            graph = _with_candidates(graph, results)
-            on_host = list(graph.nodes[-1].outputs)
-        else:
-            on_host = {"token": [_TOKEN], "logits": [_LOGITS], "both": [_TOKEN, _LOGITS]}[results]
-        call = Call(
-            fed=tuple(x.name for x in graph.inputs),
-            on_host=tuple(on_host),
-            on_device=tuple(x.present for x in self.cross if gives_cross),
-            state=tuple((name, f"{name}'") for name in names),
-        )
-        entry: Callee = dataclasses.replace(self.model, graph=graph).entry(call, mode)
-        return entry
-
-    def feeds(self, tokens: Sequence[Sequence[int]], lengths: Sequence[int]) -> dict[str, Any]:
-        """Returns the `inputs` of a step, for rows of tokens that follow `lengths` others."""
-        count, past = len(tokens[0]), max(lengths)
-        own, places = np.array(lengths, np.int64)[:, None], np.arange(past + count, dtype=np.int64)
-        positions = own + places[:count]
-        is_left = len(lengths) > 1 and self.padding == "left"
-        arrays = {
-            "input_ids": tokens,
-            "attention_mask": places >= past - own if is_left else places < own + count,
-            "position_ids": np.tile(positions, (*self.position_axes, 1, 1)),
-            "cache_position": places[past:],
-            "use_cache_branch": [past > 0],
-            "num_logits_to_keep": 1,
-        }
-        feeds = {k: np.asarray(arrays[k], x.dtype.numpy) for k, x in self.inputs.items() if x.dtype}
-        return feeds | {LENGTH: np.empty((past, 0), np.uint8)}  # a size, without data
-
-    @property
-    def position_axes(self) -> tuple[int, ...]:
-        """The axes of `position_ids` before the batch. Qwen has time, height and width there."""
-        declared = self.inputs.get("position_ids")
-        if declared is None or declared.shape is None or len(declared.shape) != 3:
-            return ()
-        return (declared.shape[0] if isinstance(declared.shape[0], int) else 3,)
-
-    def _wrapped(self, batch: int | str, count: int | str) -> Graph:
-        graph = self.model.graph
-        shapes = {
-            "input_ids": (batch, count),
-            "attention_mask": (batch, "total"),
-            "position_ids": (*self.position_axes, batch, count),
-            "cache_position": (count,),
-            "use_cache_branch": (1,),
-            "num_logits_to_keep": (),
-        }
-        inputs = [dataclasses.replace(x, shape=shapes[name]) for name, x in self.inputs.items()]
-        inputs += [*self.extras.values(), ValueInfo(LENGTH, dtypes.UINT8, ("past", 0))]
-        if self.takes_pasts:
-            inputs += [ValueInfo(x.past, x.dtype, (1, x.heads, None, x.width)) for x in self.cross]
-        before = []
-        after = [
-            Node("LastLogits", ("logits",), (_LOGITS,), domain=INTERNAL, name="logits"),
-            Node("ArgMax", (_LOGITS,), (_TOKEN,), {"axis": 1}, name="the next token"),
-        ]
-        for x in self.cache:
-            inputs.append(ValueInfo(x.name, x.dtype, (batch, x.heads, "capacity", x.width)))
-            if accepts_spare_room(graph, x.past):
-                before.append(Node("Identity", (x.name,), (x.past,), name=x.present))
+    def run_shapes(self, *, batch: Any, new: Any, past: Any) -> dict[str, tuple[Any, ...]]:
+        shapes = _shapes(self.inputs.get("position_ids"), batch, new, past)
+        for x in self.carried:
+            if isinstance(x.tensor, CacheTensor):
+                shapes[x.past] = batch, x.tensor.heads, past, x.tensor.width
             else:
-                before.append(
-                    Node("Past", (x.name, LENGTH), (x.past,), domain=INTERNAL, name=x.present)
+                axes = zip(self._declared[x.past].shape or (), x.tensor.shape, strict=True)
+                shapes[x.past] = tuple(
+                    size if isinstance(axis, int) or index > 1 else batch
+                    for index, (axis, size) in enumerate(axes)
                 )
-            after.append(
-                Node("Cache", (x.present, x.name), (f"{x.name}'",), domain=INTERNAL, name=x.present)
+        return {name: shapes[name] for name in self._declared}
+
+    def step_graph(self, name: str, signature: Signature, finish: Finish) -> Graph:
+        assert self._model_of
+        fed = {x.name for x in signature.inputs}
+        before, own, after = [self._token_inputs_node(fed)], list(self._nodes.nodes), []
+        if self._switch:  # the whole sequence decides, and not the part that has been read
+            comparison, _ = self._switch
+            own[own.index(comparison)] = _applying(
+                lambda long: [as_tensor(long.shape[0] > 0, dtypes.BOOL)],
+                (LONG,),
+                comparison.outputs,
+                name=comparison.name,
             )
-        for state in self.states:
-            name, label = state.name, state.present
-            inputs.append(ValueInfo(name, state.dtype, state.shape))
-            before.append(Node("Identity", (name,), (state.past,), name=label))
-            after.append(
-                Node("State", (state.present, name), (f"{name}'",), domain=INTERNAL, name=label)
-            )
-        return dataclasses.replace(
-            graph, inputs=tuple(inputs), nodes=(*before, *graph.nodes, *after)
+        for x in self.carried:
+            carried, label = x.tensor.name, x.present
+            if x.is_cross:
+                after.append(Node("Identity", (x.present,), (next_name(carried),), name=label))
+                continue
+            is_cache = isinstance(x.tensor, CacheTensor)
+            if is_cache and not accepts_spare_room(self._nodes, x.past):
+                before.append(Node("Past", (carried, PAST), (x.past,), domain=INTERNAL, name=label))
+            else:
+                before.append(Node("Identity", (carried,), (x.past,), name=label))
+            kind, written = "Cache" if is_cache else "State", (next_name(carried),)
+            after.append(Node(kind, (x.present, carried), written, domain=INTERNAL, name=label))
+        read = tuple(x for x in (TOKENS, SETTINGS, MARKS) if x in fed)
+        choice = _applying(
+            lambda logits, *given: finish(logits, dict(zip(read, given, strict=True))),
+            ("logits", *read),
+            tuple(x.name for x in signature.outputs[:3]),
+            name=name,
+        )
+        nodes = (*before, *own, choice, *after)
+        return self._model_of(
+            dataclasses.replace(self._nodes, inputs=signature.inputs, nodes=nodes)
         )
 
+    def _token_inputs_node(self, fed: Collection[str]) -> Node:
+        def inputs(tokens: Tensor, past: Tensor, lengths: Tensor | None = None) -> list[Tensor]:
+            pads_left = self.layout.padding == "left"
+            made = token_inputs(
+                self.inputs, tokens, past.shape[0], lengths=lengths, pads_left=pads_left
+            )
+            return list(made.values())
 
-def _with_candidates(graph: Graph, wanted: Candidates) -> Graph:
-    inputs = []
-    if wanted.is_penalized:
-        inputs.append(ValueInfo(SEEN, dtypes.BOOL, (None, None)))
-        inputs.append(ValueInfo(PENALTY, dtypes.FLOAT32, (1,)))
-    node = Node(
-        "Candidates",
-        (_LOGITS, *(x.name for x in inputs)),
-        outputs=tuple(private_name(f"{wanted.count} {what}") for what in ("logits", "tokens")),
-        attributes={"count": wanted.count},
-        domain=INTERNAL,
-        name="top_k",
-    )
-    return dataclasses.replace(graph, inputs=(*graph.inputs, *inputs), nodes=(*graph.nodes, node))
+        read = tuple(x for x in (TOKENS, PAST, LENGTHS) if x in fed)
+        return _applying(inputs, read, tuple(self.inputs), name="the tokens")
+
+
+def _applying(
+    function: Callable[..., list[Tensor]],
+    inputs: tuple[str, ...],
+    outputs: tuple[str, ...],
+    *,
+    name: str,
+) -> Node:
+    return Node("Apply", inputs, outputs, {"function": function}, domain=INTERNAL, name=name)

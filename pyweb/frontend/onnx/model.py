@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pyweb.errors import UnsupportedError
+from pyweb.frontend.decoder import Decoder
 from pyweb.frontend.graph import Call, Graph, Mode, Signature, Traceable, ValueInfo, private_name
 from pyweb.frontend.onnx.block import Block, TraceOptions, WeightNames
-from pyweb.frontend.onnx.decoder import Decoder
+from pyweb.frontend.onnx.decoder import OnnxDecoder
 from pyweb.frontend.onnx.graph import INTERNAL, Node
 from pyweb.frontend.onnx.graph import Graph as Nodes
 from pyweb.frontend.onnx.ops.registry import host_reason, unsupported
@@ -116,7 +117,7 @@ class Model(Graph):
         return dataclasses.replace(self, graph=nodes)
 
     def decoder(self) -> Decoder:
-        return Decoder.find(self.graph, self)
+        return OnnxDecoder(self.graph, lambda nodes: dataclasses.replace(self, graph=nodes))
 
     @cached_property
     def node_count(self) -> int:

@@ -209,11 +209,8 @@ class _Tracer:
                 self._given[name] = self._in_own_type(name, given)
             return self._given[name]
         if name not in self._weights:
-            options = self._block.options
-            weight = options.weights.tensor(self._block.graph.constants[name])
-            if name in self._block.parameters:
-                weight = self.inputs.add_parameter(name, weight, on_host=options.for_numpy)
-            self._weights[name] = weight
+            array = self._block.graph.constants[name]
+            self._weights[name] = self._block.options.weights.tensor(array)
         return self._weights[name]
 
     def _in_own_type(self, name: str, given: Value) -> Value:

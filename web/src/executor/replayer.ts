@@ -24,6 +24,9 @@ export interface Counts {
 /** Where a caller wants a result that the plan would read back. */
 export type Wish = "host" | "gpu" | "nowhere";
 
+/** Takes over the wait for a readback. The arrays that it reads have no bytes until it ends. */
+export type Defer = (reading: Promise<void>) => void;
+
 export class Replayer {
   readonly memory: Memory;
   /** The buffers that the current run has leased, in order. */
@@ -77,7 +80,7 @@ export class Replayer {
   async run(
     stage: GpuStage,
     { plan, sizes, arrays }: Match,
-    { wishes, signal }: { wishes?: Map<number, Wish>; signal?: AbortSignal },
+    { wishes, signal, defer }: { wishes?: Map<number, Wish>; signal?: AbortSignal; defer?: Defer },
   ): Promise<void> {
     const bound = this.#bound.get(stage) ?? (await this.#load(plan, stage, signal));
     const { memory, device } = this;
@@ -119,8 +122,9 @@ export class Replayer {
     if (this.profiler.isOn && device.gpu.canTime && stage.dispatches.length) {
       await this.profiler.submit(device, submissions.splice(0, Infinity, []), stage.dispatches);
     }
-    if (toRead.length || ++this.#unread >= MOST_UNREAD) await this.#read(toRead, submissions);
-    else device.gpu.submit(submissions);
+    if (!toRead.length && ++this.#unread < MOST_UNREAD) device.gpu.submit(submissions);
+    else if (defer) defer(this.#read(toRead, submissions));
+    else await this.#read(toRead, submissions);
   }
 
   /** Brings the arrays in a value to the host, as new arrays. It also looks for earlier faults. */

@@ -3,7 +3,7 @@
 import { InputError, ModelError, PywebError } from "../errors.js";
 import type { Model } from "../models/model.js";
 import { distance, findPlan, type Match } from "./matching.js";
-import type { Replayer, Wish } from "./replayer.js";
+import type { Defer, Replayer, Wish } from "./replayer.js";
 import type { HostCall, Jump, Loop, Plan, Reference, Return } from "./schema.js";
 import { concatenated, itemAt, joinable, pack } from "./sequences.js";
 import { element, fromBase64, integers, type NdArray, type Value, type Values } from "./values.js";
@@ -64,14 +64,19 @@ export class Run {
 
   constructor(private readonly around: Surroundings) {}
 
-  /** Returns the outputs of the plan of a name. One that is wished "nowhere" is unusable. */
-  async call(name: string, values: Values, wishes: readonly Wish[] = []): Promise<Value[]> {
+  /** Returns the outputs of the plan of a name. One wished "nowhere" must not be read. */
+  async call(
+    name: string,
+    values: Values,
+    wishes: readonly Wish[] = [],
+    defer?: Defer,
+  ): Promise<Value[]> {
     let drawn: NdArray | undefined; // all plans of one call share one draw
     const draw = () => (drawn ??= this.around.entropy());
     for (;;) {
       const match = await this.#match(name, values);
       const { plan, arrays } = match;
-      await this.#stages(match, wishesByArray(plan, wishes), draw);
+      await this.#stages(match, wishesByArray(plan, wishes), draw, defer);
       const { exit } = plan;
       if (exit.kind === "return") return this.#returned(exit, arrays);
       const given = values;
@@ -109,12 +114,18 @@ export class Run {
     return match;
   }
 
-  async #stages(match: Match, wishes: Map<number, Wish>, draw: () => NdArray): Promise<void> {
+  async #stages(
+    match: Match,
+    wishes: Map<number, Wish>,
+    draw: () => NdArray,
+    defer?: Defer,
+  ): Promise<void> {
     const { model, replayer, signal } = this.around;
     const { plan, sizes, arrays } = match;
     for (const stage of plan.stages) {
       if (stage.kind === "gpu") {
-        await replayer!.run(stage, match, { wishes, signal });
+        const isLast = stage === plan.stages.at(-1) && plan.exit.kind === "return";
+        await replayer!.run(stage, match, { wishes, signal, defer: isLast ? defer : undefined });
       } else if (stage.kind === "host") {
         const inputs = await this.#onHost(resolve(stage.inputs, arrays));
         const results = await model.python!.compute(stage.number, inputs);

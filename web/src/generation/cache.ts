@@ -4,16 +4,18 @@ import type { Command } from "../../../pyweb/devices/browser.js";
 import { OutOfMemoryError } from "../errors.js";
 import type { Device } from "../executor/device.js";
 import { bitsOf, byteLength, type NdArray, padded, type Values } from "../executor/values.js";
-import type { Decoder } from "../models/model.js";
+import { type CacheTensor, type Decoder, stepInput } from "../models/model.js";
 
 const LEAST_CAPACITY = 128; // positions
 
-const rowBytes = ({ type, width }: Decoder["cache"][0]) => (width * bitsOf(type)) / 8;
+const rowBytes = ({ type, width }: CacheTensor) => (width * bitsOf(type)) / 8;
 
 /** The state of a decoder, on a device or else on the host. Its buffers double as they fill. */
 export class KeyValueCache {
   /** The positions in use. */
   length = 0;
+  /** Whether it was computed for a sequence beyond `longFrom`, with other rotary tables. */
+  isLong = false;
   readonly #arrays = new Map<string, NdArray>();
   #capacity = 0;
   #most = 0;
@@ -38,7 +40,8 @@ export class KeyValueCache {
   /** Returns the arrays for a step to write into, with room for `count` more positions. */
   withRoom(count: number): Values {
     this.device?.checkAlive();
-    for (const { name, type, shape } of this.decoder.states) {
+    const token = { name: stepInput("tokens"), type: "int32", shape: [1, 1] };
+    for (const { name, type, shape } of [token, ...this.decoder.states]) {
       if (!this.#arrays.has(name)) this.#arrays.set(name, this.#zeros(type, shape));
     }
     if (this.length + count > this.#capacity) {
@@ -56,6 +59,18 @@ export class KeyValueCache {
     this.length = Math.min(this.length, length);
   }
 
+  /** Returns whether a sequence of this length has the rotary tables that it was made with. */
+  suits(length: number): boolean {
+    return this.isLong === length > (this.decoder.longFrom ?? length);
+  }
+
+  /** Forgets everything, unless it suits a sequence of this length. */
+  prepareFor(length: number): void {
+    if (this.suits(length)) return;
+    this.rewind(0);
+    this.isLong = !this.isLong;
+  }
+
   close(): void {
     for (const { buffer } of this.#arrays.values()) buffer?.destroy();
     this.#arrays.clear();
@@ -68,7 +83,7 @@ export class KeyValueCache {
     return buffer ? { type, shape, buffer } : { type, shape, bytes: new Uint8Array(size) };
   }
 
-  #grow(tensor: Decoder["cache"][0], capacity: number): void {
+  #grow(tensor: CacheTensor, capacity: number): void {
     const { name, type, heads, width } = tensor;
     const [old, grown] = [this.#arrays.get(name), this.#zeros(type, [1, heads, capacity, width])];
     const [before, after] = [this.#capacity * rowBytes(tensor), capacity * rowBytes(tensor)];

@@ -1,35 +1,23 @@
 // The steps of ONNX models, which can do more than an export's: they take an encoder, a split
-// decoder and further inputs, and choose candidates on the GPU.
+// decoder and further inputs.
 
 import { InputError } from "../errors.js";
 import type { Executor } from "../executor/executor.js";
-import type { Replayer, Wish } from "../executor/replayer.js";
-import { bytesOf, element, type NdArray, padded, type Values } from "../executor/values.js";
+import type { Replayer } from "../executor/replayer.js";
+import { integers, type NdArray, type Values } from "../executor/values.js";
 import { checkDevice, checkedValue } from "../feeds.js";
 import type { Decoder, ValueInfo } from "../models/model.js";
 import type { Inputs, Session } from "../session.js";
 import { Tensor } from "../tensor.js";
-import type { KeyValueCache } from "./cache.js";
+import { EMBEDDED } from "./choosing.js";
 import type { GenerateOptions } from "./options.js";
-import { sample, type Sampling } from "./sampling.js";
-import { EMBEDDED, floatsOf, onHost, stepFeeds, Stepper } from "./stepper.js";
+import { Stepper } from "./stepper.js";
 
 const [STATE, STATE_MASK] = ["encoder_hidden_states", "encoder_attention_mask"];
 const EMBEDS = "inputs_embeds";
-const MOST_CANDIDATES = 1024; // for more, sorting on the GPU costs more than reading all logits
-const MARKS_AT_ONCE = 4096; // so that the size of a step's input seldom changes
 
 const ones = ([rows = 1, length = 1]: readonly number[]) =>
   new Tensor("int64", new BigInt64Array(rows * length).fill(1n), [rows, length]);
-
-/** Returns an array that is true at each of some tokens. */
-function marked(tokens: number[]): NdArray {
-  const bytes = new Uint8Array(
-    padded(tokens.reduce((a, b) => Math.max(a, b), 0) + 1, MARKS_AT_ONCE),
-  );
-  for (const token of tokens) bytes[token] = 1;
-  return { type: "bool", shape: [1, bytes.length], bytes };
-}
 
 /** Runs a model, and leaves the result where it is computed. */
 async function firstOutput(session: Session, feeds: Inputs): Promise<Tensor> {
@@ -49,11 +37,12 @@ export class CompiledStepper extends Stepper {
   readonly #starter: Executor; // of the first step
   #first!: Decoder;
   #shared?: Values;
-  #embeds?: NdArray;
+  #embeds?: NdArray; // of the prompt
+  #embedded?: Tensor; // of the latest step
   readonly #toFree: { destroy(): void }[] = [];
 
-  constructor(executor: Executor, options: GenerateOptions, sampling: Sampling) {
-    super(options.withPast?.executor ?? executor, options, sampling);
+  constructor(executor: Executor, options: GenerateOptions) {
+    super(options.withPast?.executor ?? executor, options);
     this.#starter = executor;
   }
 
@@ -71,69 +60,34 @@ export class CompiledStepper extends Stepper {
   }
 
   override chunk(past: number): number {
+    const embedded = (this.#embeds?.shape[1] ?? 0) - past; // a step takes these or tokens, not both
+    const most = embedded > 0 ? embedded : Infinity;
     // Optimum traces later steps for one token each.
-    if (this.options.withPast || this.decoder.cross?.length) return past ? 1 : Infinity;
-    return this.decoder.chunk;
-  }
-
-  override async step(cache: KeyValueCache, tokens: number[], all: number[]): Promise<NdArray[]> {
-    const shared = (this.#shared ??= await this.#sharedInputs());
-    const [isFirst, count] = [!cache.length, this.#candidates];
-    const executor = isFirst ? this.#starter : this.executor;
-    if (!executor.model.python) return super.step(cache, tokens, all);
-    const embedded = await this.#embed(tokens, cache.length);
-    const { repetitionPenalty: penalty = 1 } = this.options;
-    const isPenalized = count > 0 && penalty !== 1;
-    const stepping = executor.enqueue(async (run, model, replayer) => {
-      const decoder = await model.decoder();
-      const { extras = [], cross = [], lacksPasts } = decoder;
-      const givesCross = isFirst && cross.length > 0;
-      const kind = { isOneToken: tokens.length === 1, givesCross, count, isPenalized };
-      const [name, seenName, penaltyName] = await model.python!.step(kind);
-      const feeds = stepFeeds(decoder, tokens, cache.length);
-      for (const [key, array] of cache.withRoom(tokens.length)) feeds.set(key, array);
-      for (const { name: key } of extras) feeds.set(key, shared.get(key) ?? embedded!.array);
-      for (const { past, type, shape } of lacksPasts ? [] : cross) {
-        feeds.set(past, shared.get(past) ?? { type, shape, bytes: new Uint8Array() });
-      }
-      if (isPenalized) {
-        feeds.set(seenName!, marked(all));
-        feeds.set(penaltyName!, {
-          type: "float32",
-          shape: [1],
-          bytes: bytesOf(Float32Array.of(penalty)),
-        });
-      }
-      const wishes: Wish[] = count ? ["host", "host"] : this.wishes;
-      const outputs = (await run.call(name!, feeds, wishes)) as NdArray[];
-      outputs.splice(2).forEach((array, place) => {
-        const own = kept(array, replayer);
-        shared.set(cross[place]!.past, own);
-        if (own.buffer) this.#toFree.push(own.buffer);
-      });
-      cache.length += tokens.length;
-      return onHost(
-        outputs.filter((_, place) => wishes[place] === "host"),
-        replayer,
-      );
-    });
-    return stepping.finally(() => embedded?.tensor?.dispose());
-  }
-
-  override choose(outputs: NdArray[], tokens: number[]): number {
-    if (!this.#candidates) return super.choose(outputs, tokens);
-    return Number(element(outputs[1]!, sample(floatsOf(outputs[0]!), this.sampling)));
+    if (this.options.withPast || this.decoder.cross.length) return past ? 1 : most;
+    return Math.min(this.decoder.chunk, most);
   }
 
   override close(): void {
+    this.#embedded?.dispose();
     for (const used of this.#toFree.splice(0)) used.destroy();
   }
 
-  /** How many candidates the GPU chooses, or 0 if it gives one token or all logits. */
-  get #candidates(): number {
-    const [{ topK }, { model, replayer }] = [this.sampling, this.executor];
-    const canChoose = model.python && replayer && !this.options.processLogits;
-    return canChoose && this.wishes[1] === "host" && topK <= MOST_CANDIDATES ? topK : 0;
+  protected override executorAfter(past: number): Executor {
+    return past ? this.executor : this.#starter;
+  }
+
+  protected override async furtherInputs(tokens: number[], past: number): Promise<Values> {
+    const shared = (this.#shared ??= await this.#sharedInputs());
+    const embeds = await this.#embed(tokens, past);
+    return embeds ? new Map([...shared, [EMBEDS, embeds]]) : shared;
+  }
+
+  protected override keep(cross: NdArray[], replayer?: Replayer): void {
+    cross.forEach((array, index) => {
+      const own = kept(array, replayer);
+      this.#shared!.set(this.decoder.cross[index]!.name, own);
+      if (own.buffer) this.#toFree.push(own.buffer);
+    });
   }
 
   /** Refuses models that do not belong together, and feeds that do not suit them. */
@@ -146,10 +100,10 @@ export class CompiledStepper extends Stepper {
     if (new Set(executors.flatMap((x) => (x ? [x.replayer?.device] : []))).size > 1) {
       refuse("the sessions are on different devices.");
     }
-    if (this.decoder.lacksPasts) {
+    if (!this.decoder.canContinue) {
       refuse("this decoder takes no cache. Pass the one that does as withPast.");
     }
-    if (this.#first.cross?.length && !this.#first.givesCross) {
+    if (!this.#first.canStart) {
       refuse(
         "this decoder cannot take the first step. Pass it as withPast, beside the one without a past.",
       );
@@ -210,23 +164,26 @@ export class CompiledStepper extends Stepper {
     }
     if (given[STATE]) given[STATE_MASK] ??= ones(given[STATE].dims);
     const names = this.#extras.map(({ name }) => name).filter((name) => name !== EMBEDS);
-    return new Map(names.map((name) => [name, this.#checked(name, given[name]!)]));
+    return new Map([
+      ...names.map((name) => [name, this.#checked(name, given[name]!)] as const),
+      ...this.decoder.cross.map(
+        ({ name, type, heads, width }) => [name, integers(type, [1, heads, 0, width], [])] as const,
+      ),
+    ]);
   }
 
   /** Returns the embeddings of the tokens that follow `past` others, if the decoder takes them. */
-  async #embed(
-    tokens: number[],
-    past: number,
-  ): Promise<{ array: NdArray; tensor?: Tensor } | void> {
+  async #embed(tokens: number[], past: number): Promise<NdArray | void> {
     const [{ embedder }, whole] = [this.options, this.#embeds];
     if (whole && past < whole.shape[1]!) {
       const size = whole.bytes!.length / whole.shape[1]!;
       const bytes = whole.bytes!.subarray(past * size, (past + tokens.length) * size);
-      return { array: { type: whole.type, shape: whole.shape.with(1, tokens.length), bytes } };
+      return { type: whole.type, shape: whole.shape.with(1, tokens.length), bytes };
     }
     if (!embedder) return;
     const ids = new Tensor("int64", tokens, [1, tokens.length]);
-    const tensor = await firstOutput(embedder, { [embedder.inputNames[0]!]: ids });
-    return { array: this.#checked(EMBEDS, tensor), tensor };
+    this.#embedded?.dispose();
+    this.#embedded = await firstOutput(embedder, { [embedder.inputNames[0]!]: ids });
+    return this.#checked(EMBEDS, this.#embedded);
   }
 }

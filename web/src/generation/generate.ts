@@ -2,15 +2,13 @@
 
 import { InputError } from "../errors.js";
 import type { Executor } from "../executor/executor.js";
-import type { NdArray } from "../executor/values.js";
 import { KeyValueCache } from "./cache.js";
 import { checkedPrompt, type GenerateOptions } from "./options.js";
-import { seeded } from "./sampling.js";
-import type { Stepper } from "./stepper.js";
+import type { Stepper, Submitted } from "./stepper.js";
 
 export type FinishReason = "stop" | "maxTokens" | "context" | "cancelled" | "error";
 
-/** A stream of token ids. Each is computed when it is asked for. */
+/** A stream of token ids. The GPU works at most one token ahead of its reader. */
 export interface Generation extends AsyncGenerator<number, void> {
   /** Why it has ended, once it has. */
   finishReason?: FinishReason;
@@ -50,8 +48,8 @@ async function cacheFor(stepper: Stepper, tokens: number[], options: GenerateOpt
   const [earlier, device] = [await endLatest(options.conversation), executor.replayer?.device];
   const isUsable = earlier?.executor === executor && earlier.cache.device === device;
   if (isUsable && !device?.gpu.isLost && !options.feeds) {
-    const differs = (token: number, place: number) =>
-      token !== earlier.tokens[place] || place === tokens.length - 1;
+    const differs = (token: number, index: number) =>
+      token !== earlier.tokens[index] || index === tokens.length - 1;
     earlier.cache.rewind(tokens.findIndex(differs));
     return earlier.cache;
   }
@@ -66,29 +64,16 @@ export function generateTokens(
   prompt: Iterable<number | bigint>,
   options: GenerateOptions,
 ): Generation {
-  const {
-    maxTokens = 256,
-    stop = [],
-    temperature,
-    topK = 0,
-    topP = 1,
-    seed,
-    conversation,
-  } = options;
+  const { maxTokens = 256, stop = [], conversation } = options;
 
   async function* continuation(): AsyncGenerator<number, void> {
     let [reason, keepsCache]: [FinishReason, boolean] = ["cancelled", false];
     let stepper: Stepper | undefined, cache: KeyValueCache | undefined;
+    let ahead: Promise<Submitted> | undefined;
+    let read = 0; // the length of the cache without the step ahead
     try {
       const given = checkedPrompt(prompt, options);
-      const random = seed === undefined ? Math.random : seeded(seed);
-      const sampling = {
-        temperature: temperature || 1,
-        topK: temperature ? topK : 1,
-        topP,
-        random,
-      };
-      stepper = new StepperClass(executor, options, sampling);
+      stepper = new StepperClass(executor, options);
       const tokens = await stepper.open(given);
       const context = Math.min(options.context || Infinity, stepper.decoder.context ?? Infinity);
       if (tokens.length > context) {
@@ -99,21 +84,32 @@ export function generateTokens(
       const count = Math.min(maxTokens, context - tokens.length + 1);
       cache = await cacheFor(stepper, tokens, options);
       cache.limitTo(tokens.length + Math.max(count - 1, 0));
+      cache.prepareFor(tokens.length);
       stream.cachedTokens = cache.length;
       if (conversation && (keepsCache = !options.feeds)) {
         conversation.latest = { stream, executor: stepper.executor, cache, tokens };
       }
-      for (let left = count; left > 0; left--) {
-        let output!: NdArray[];
-        for (let past; (past = cache.length) < tokens.length;) {
+      // A step leaves its token on the GPU, so the next is submitted before that token is read.
+      // A state of a fixed size could not be taken back from a step that is dropped.
+      const mayRunAhead = !options.embedder && !(keepsCache && stepper.decoder.states.length);
+      for (let index = 0; index < count; index++) {
+        if (options.signal?.aborted) return;
+        let step = await ahead;
+        ahead = undefined;
+        if (!step) cache.prepareFor(tokens.length);
+        while (!step || cache.length < tokens.length) {
+          await step?.done;
           if (options.signal?.aborted) return;
-          output = await stepper.step(
-            cache,
-            tokens.slice(past, past + stepper.chunk(past)),
-            tokens,
-          );
+          step = await stepper.submit(cache, tokens, index);
         }
-        const token = stepper.choose(output, tokens);
+        read = cache.length;
+        // A first token is not kept waiting while the step for the second is compiled.
+        const isBetween = index > 0 && index < count - 1 && cache.suits(tokens.length + 1);
+        if (mayRunAhead && step.keepsToken && isBetween) {
+          ahead = stepper.submit(cache, tokens, index + 1);
+          await ahead.catch(() => {}); // a failure is the next token's
+        }
+        const token = await step.token();
         if ([stop].flat().includes(token)) return void (reason = "stop");
         tokens.push(token);
         yield token;
@@ -124,6 +120,7 @@ export function generateTokens(
       throw error;
     } finally {
       stream.finishReason = reason;
+      if (ahead) cache!.length = read;
       stepper?.close();
       if (!keepsCache) cache?.close();
     }

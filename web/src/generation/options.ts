@@ -33,6 +33,7 @@ export interface GenerateOptions {
 }
 
 const isCount = (x: number) => Number.isSafeInteger(x) && x >= 0;
+const isToken = (x: number) => isCount(x) && x < 2 ** 31;
 const isObject = (x: unknown) => typeof x === "object";
 const CHECKS: Record<keyof GenerateOptions, (value: any) => boolean> = {
   maxTokens: isCount,
@@ -60,7 +61,7 @@ export function checkedPrompt(prompt: Iterable<number | bigint>, options: Genera
     }
   }
   const tokens = Array.from(prompt, Number);
-  if (!(tokens.length || options.feeds?.inputs_embeds) || !tokens.every(isCount)) {
+  if (!(tokens.length || options.feeds?.inputs_embeds) || !tokens.every(isToken)) {
     throw new InputError("the prompt must be a list of token ids, with at least one in it.");
   }
   return tokens;

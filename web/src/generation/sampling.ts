@@ -40,31 +40,34 @@ export interface Sampling {
   temperature: number;
   topK: number;
   topP: number;
-  random: () => number;
 }
 
-/** Draws among the fewest of the `topK` likeliest places that together reach `topP`. */
-export function sample(
-  logits: Float32Array,
-  { temperature, topK, topP, random }: Sampling,
-): number {
-  const ranked = logits
-    .toSorted()
-    .reverse()
-    .subarray(0, topK || undefined);
-  if (!isFinite(ranked[0]!)) {
-    throw new PywebError("the logits are not finite.");
-  }
+export const notFinite = () => new PywebError("the logits are not finite.");
+
+/** Draws among the fewest of the `topK` likeliest tokens that together reach `topP`. */
+export function sample(logits: Float32Array, sampling: Sampling, uniform: number): number {
+  const { temperature, topK, topP } = sampling;
+  const greatest = logits.reduce((a, b) => Math.max(a, b));
+  if (!isFinite(greatest)) throw notFinite();
+  const isRanked = topK > 0 || topP < 1; // otherwise the draw goes in the order of the tokens
+  const ranked = isRanked
+    ? logits
+        .toSorted()
+        .reverse()
+        .subarray(0, topK || undefined)
+    : logits;
   let total = 0;
   const totals = Float64Array.from(
     ranked,
-    (x) => (total += Math.exp((x - ranked[0]!) / temperature)),
+    (x) => (total += Math.exp((x - greatest) / temperature)),
   );
-  const firstToReach = (weight: number) => totals.findIndex((x) => x >= Math.min(weight, total));
-  const rank = firstToReach(random() * totals[firstToReach(topP * total)]!);
-  // Equal logits rank in the order of their places.
-  let place = -1;
+  const firstToReach = (weight: number) =>
+    totals.findIndex((x) => x > 0 && x >= Math.min(weight, total));
+  const rank = firstToReach(uniform * totals[firstToReach(topP * total)]!);
+  if (!isRanked) return rank;
+  // Equal logits rank in the order of their tokens.
+  let token = -1;
   for (let n = ranked.indexOf(ranked[rank]!); n <= rank; n++)
-    place = logits.indexOf(ranked[rank]!, place + 1);
-  return place;
+    token = logits.indexOf(ranked[rank]!, token + 1);
+  return token;
 }

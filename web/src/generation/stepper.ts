@@ -1,65 +1,34 @@
-// Runs a language model for one step at a time, and chooses each token.
+// Submits the steps of a language model. `pyweb/frontend/decoder.py` states what a step takes.
 
 import { InputError } from "../errors.js";
 import type { Executor } from "../executor/executor.js";
 import type { Replayer, Wish } from "../executor/replayer.js";
-import {
-  element,
-  integers,
-  type NdArray,
-  product,
-  type Value,
-  type Values,
-} from "../executor/values.js";
-import type { Decoder } from "../models/model.js";
+import { bytesOf, element, integers, type NdArray, type Values } from "../executor/values.js";
+import { type Decoder, stepInput } from "../models/model.js";
 import type { KeyValueCache } from "./cache.js";
+import { Chooser } from "./choosing.js";
 import type { GenerateOptions } from "./options.js";
-import { sample, type Sampling } from "./sampling.js";
+import { notFinite } from "./sampling.js";
 
-/** Stands for a token of which only the embedding is known. */
-export const EMBEDDED = -1;
-
-/** Returns the inputs that follow from some tokens, after `past` others. */
-export function stepFeeds(decoder: Decoder, tokens: number[], past: number): Values {
-  const count = tokens.length;
-  const feeds: Values = new Map([[decoder.length, integers("uint8", [past, 0], [])]]);
-  for (const { name, type, shape } of decoder.inputs) {
-    const filled = (sizes: number[], at: (place: number) => number) =>
-      feeds.set(
-        name,
-        integers(
-          type!,
-          sizes,
-          Array.from({ length: product(sizes) }, (_, i) => at(i)),
-        ),
-      );
-    // Qwen has positions in time, height and width.
-    const axes = shape?.length === 3 ? [typeof shape[0] === "number" ? shape[0] : 3] : [];
-    const position = (place: number) => past + (place % count);
-    if (name === "input_ids") filled([1, count], (place) => Math.max(tokens[place]!, 0));
-    else if (name === "attention_mask") filled([1, past + count], () => 1);
-    else if (name === "position_ids") filled([...axes, 1, count], position);
-    else if (name === "cache_position") filled([count], position);
-    else if (name === "use_cache_branch") filled([1], () => Number(past > 0));
-    else filled([], () => 1);
-  }
-  return feeds;
+/** A step that has been submitted. */
+export interface Submitted {
+  /** Whether the next step can take its token from the GPU, before the host has read it. */
+  keepsToken: boolean;
+  done?: Promise<void>;
+  token(): Promise<number>;
 }
 
-export const onHost = async (arrays: Value[], replayer?: Replayer) =>
-  ((await replayer?.download(arrays)) ?? arrays) as NdArray[];
-
-export const floatsOf = ({ bytes }: NdArray) => new Float32Array(bytes!.slice().buffer);
-
-/** The steps of a decoder that needs nothing but tokens. It reads back one token, or all logits. */
+/** The steps of a decoder that needs nothing but tokens. */
 export class Stepper {
   decoder!: Decoder;
+  readonly #chooser: Chooser;
 
   constructor(
     readonly executor: Executor,
     protected readonly options: GenerateOptions,
-    protected readonly sampling: Sampling,
-  ) {}
+  ) {
+    this.#chooser = new Chooser(options);
+  }
 
   /** Finds the decoder, and returns the prompt as its steps take it. */
   async open(prompt: number[]): Promise<number[]> {
@@ -73,51 +42,67 @@ export class Stepper {
     return this.decoder.chunk;
   }
 
-  /** Appends `tokens`, which are among `all`, to the cache. Returns what `choose` needs. */
-  step(cache: KeyValueCache, tokens: number[], _all: number[]): Promise<NdArray[]> {
-    return this.executor.enqueue(async (run, model, replayer) => {
-      const decoder = await model.decoder();
-      const feeds = new Map([
-        ...stepFeeds(decoder, tokens, cache.length),
-        ...cache.withRoom(tokens.length),
+  /**
+   * Starts a step that appends the next of `tokens` to the cache, and chooses the answer's token at
+   * `index`. If the cache has all of them, it appends the one that the last step left on the GPU.
+   */
+  async submit(cache: KeyValueCache, tokens: number[], index: number): Promise<Submitted> {
+    const [past, chooser] = [cache.length, this.#chooser];
+    const given = tokens.slice(past, past + this.chunk(past));
+    const count = given.length || 1;
+    const further = await this.furtherInputs(given, past);
+    return this.executorAfter(past).enqueue(async (run, model, replayer) => {
+      const step = await model.step({
+        oneToken: count === 1,
+        givesCross: !past && this.decoder.cross.length > 0,
+        ...chooser.wanted(Boolean(replayer)),
+      });
+      const feeds: Values = new Map([
+        ...further,
+        ...cache.withRoom(count),
+        ...chooser.feeds(step, tokens, index),
+        [stepInput("past"), integers("uint8", [past, 0], [])],
+        [stepInput("long"), integers("uint8", [Number(cache.isLong), 0], [])],
+        ...(step.olderFeeds?.(given, past) ?? []),
       ]);
-      const outputs = await run.call(
-        tokens.length > 1 ? decoder.prompt : decoder.token,
-        feeds,
-        this.wishes,
-      );
-      cache.length += tokens.length;
-      return onHost(
-        outputs.filter((_, place) => this.wishes[place] === "host"),
-        replayer,
-      );
+      const ids = { type: "int32", shape: [1, count], bytes: bytesOf(Int32Array.from(given)) };
+      const { buffer } = feeds.get(stepInput("tokens")) as NdArray;
+      if (count > 1 || !buffer) feeds.set(stepInput("tokens"), ids);
+      else if (given.length) replayer!.device.put(ids, buffer);
+      const isChosen = chooser.isChosenBy(step);
+      const wishes: Wish[] = step.givesLogits && isChosen ? ["host", "nowhere"] : [];
+      let done: Promise<void> | undefined;
+      const defer = (reading: Promise<void>) => void (done = reading).catch(() => {});
+      const outputs = (await run.call(step.name, feeds, wishes, defer)) as NdArray[];
+      this.keep(outputs.slice(step.givesLogits ? 2 : 1), replayer);
+      cache.length += count;
+      return {
+        keepsToken: count === 1 && isChosen && Boolean(buffer) && !step.olderFeeds,
+        done,
+        async token() {
+          await done;
+          if (!isChosen) return chooser.choose(outputs[1]!, tokens, index);
+          const token = Number(element(outputs[0]!));
+          if (token < 0) throw notFinite();
+          return token;
+        },
+      };
     });
-  }
-
-  /** Returns the token that follows some others, from the output of their last step. */
-  choose([output]: NdArray[], tokens: number[]): number {
-    if (this.wishes[0] === "host") return Number(element(output!));
-    const { repetitionPenalty: penalty = 1, processLogits } = this.options;
-    const [logits, known] = [floatsOf(output!), tokens.filter((token) => token !== EMBEDDED)];
-    for (const token of new Set(known)) {
-      logits[token] = logits[token]! > 0 ? logits[token]! / penalty : logits[token]! * penalty;
-    }
-    const changed = processLogits?.(known, logits) ?? logits;
-    if (changed.length !== logits.length) {
-      throw new InputError(`processLogits must return ${logits.length} numbers.`);
-    }
-    return sample(Float32Array.from(changed), this.sampling);
   }
 
   /** Frees what its steps have shared. */
   close(): void {}
 
-  /** Where a step must leave the likeliest token, and the logits. */
-  protected get wishes(): Wish[] {
-    const { repetitionPenalty = 1, processLogits } = this.options;
-    const isPlain = this.sampling.topK === 1 && repetitionPenalty === 1 && !processLogits;
-    return isPlain ? ["host", "nowhere"] : ["nowhere", "host"];
+  protected executorAfter(_past: number): Executor {
+    return this.executor;
   }
+
+  protected async furtherInputs(_tokens: number[], _past: number): Promise<Values> {
+    return new Map();
+  }
+
+  /** Takes the cross tensors that the first step gives. */
+  protected keep(_cross: NdArray[], _replayer?: Replayer): void {}
 
   protected check(): void {
     const { feeds, encoder, withPast, embedder } = this.options;

@@ -16,6 +16,7 @@ import {
   type Python,
   type Sink,
   StartOver,
+  type Step,
   type StepKind,
 } from "./model.js";
 import { type Interface, PlanStore } from "./store.js";
@@ -135,8 +136,8 @@ class CompiledModel implements Python {
     return { name: await this.#remembered("entry", { fed: [...feeds.keys()], outputs }), outputs };
   }
 
-  step(kind: StepKind): Promise<string[]> {
-    return this.#remembered("step", kind);
+  async step(kind: StepKind): Promise<Step> {
+    return { ...kind, name: await this.#remembered("step", { kind: JSON.stringify(kind) }) };
   }
 
   async decoder(): Promise<Decoder> {

@@ -6,7 +6,8 @@ import type { Plan, Program } from "../executor/schema.js";
 import { describe, element, type NdArray, type Values } from "../executor/values.js";
 import { NO_ADAPTER, type SessionOptions } from "../options.js";
 import { ExportFiles, type HashedFile } from "./files.js";
-import type { Decoder, Model, Sink, ValueInfo } from "./model.js";
+import type { Decoder, Model, Sink, Step, ValueInfo } from "./model.js";
+import { upgraded, type Version1Decoder } from "./version1.js";
 
 const SHARDS_AT_ONCE = 4;
 
@@ -26,7 +27,7 @@ interface Manifest {
   ranges: Range[];
   fixed: [input: string, { elements: string[] }][];
   entry: string;
-  decoder: Decoder | null;
+  decoder: (Decoder & { steps: Step[] }) | Version1Decoder | null;
   plans: Record<"hardware" | "software", HashedFile>;
   shards: (HashedFile & { parts: [weight: string, offset: number, size: number][] })[];
 }
@@ -41,8 +42,8 @@ function parseManifest(url: string, text: string): Manifest {
   try {
     const manifest: Manifest = JSON.parse(text);
     if (manifest.format === "pyweb-model") {
-      if (manifest.version === 1) return manifest;
-      reason = `its version is ${manifest.version}, and not 1`;
+      if ([1, 2].includes(manifest.version)) return manifest;
+      reason = `its version is ${manifest.version}, and not 1 or 2`;
     }
   } catch {
     reason = "it is not JSON. Name the model.json that pyweb export wrote";
@@ -77,7 +78,8 @@ export async function openExport(
   const files = new ExportFiles(url, cache);
   const text = await files.manifest(signal);
   const manifest = parseManifest(url, text);
-  const { inputs, outputs, ranges, fixed, entry, decoder, shards } = manifest;
+  const { inputs, outputs, ranges, fixed, entry, decoder: stored, shards } = manifest;
+  const decoder = stored && ("steps" in stored ? stored : upgraded(stored));
   const isSoftware =
     variants?.includes("software") || (gpu.isSoftware && !variants?.includes("hardware"));
   const planFile = await files.read(manifest.plans[isSoftware ? "software" : "hardware"], signal);
@@ -94,7 +96,7 @@ export async function openExport(
     byName.set(plan.name, [...(byName.get(plan.name) ?? []), plan]);
     if (plan.isUsual && !usual.has(plan.name)) usual.set(plan.name, plan);
   }
-  const starts = decoder ? [decoder.prompt, decoder.token] : [entry];
+  const starts = decoder?.steps.filter((x) => x.givesLogits).map((x) => x.name) ?? [entry];
 
   async function load(weights: Map<string, number>, signal: AbortSignal | undefined, sink: Sink) {
     const waiting = shards.filter(({ parts }) => parts.some(([name]) => weights.has(name)));
@@ -148,6 +150,11 @@ export async function openExport(
       throw new UnsupportedError(
         "generate needs a decoder with input_ids, past_key_values.* and logits.",
       );
+    },
+    async step({ oneToken, candidates }) {
+      const steps = decoder!.steps.filter((x) => x.oneToken === oneToken);
+      const drawing = steps.find((x) => candidates && candidates <= (x.candidates ?? 0));
+      return drawing ?? steps.find((x) => x.givesLogits)!;
     },
     plans: (name) => byName.get(name) ?? [],
     load,

@@ -12,31 +12,43 @@ export interface ValueInfo {
   containers: string[];
 }
 
-/** What `generate` must feed. `prompt` and `token` name the plans for several tokens, and for one. */
+/** A decoder's layout. `pyweb/frontend/decoder.py` says what its fields mean. */
 export interface Decoder {
-  prompt: string;
-  token: string;
   chunk: number;
   context: number | null;
-  inputs: ValueInfo[];
-  length: string;
-  cache: { name: string; type: string; heads: number; width: number }[];
+  longFrom: number | null;
+  cache: CacheTensor[];
   states: { name: string; type: string; shape: number[] }[];
-  /** An export has none of the rest. These are the inputs that do not follow from the tokens. */
-  extras?: ValueInfo[];
-  /** What the first step computes from an encoder's state, each with its empty shape. */
-  cross?: { past: string; type: string; shape: number[] }[];
-  givesCross?: boolean;
-  lacksPasts?: boolean;
+  extras: ValueInfo[];
+  cross: CacheTensor[];
+  canStart: boolean;
+  canContinue: boolean;
 }
 
-/** With a `count`, a step returns that many of the greatest logits, and then their tokens. */
-export interface StepKind {
-  isOneToken: boolean;
-  givesCross: boolean;
-  count: number;
-  isPenalized: boolean;
+export interface CacheTensor {
+  name: string;
+  type: string;
+  heads: number;
+  width: number;
 }
+
+/** A step takes the likeliest token, or draws among so many `candidates`, or for 0 among all. */
+export interface StepKind {
+  oneToken: boolean;
+  candidates: number | null;
+  givesLogits: boolean;
+  givesCross: boolean;
+}
+
+/** The plans of a decoder's step. */
+export interface Step extends StepKind {
+  name: string;
+  /** Returns what the step of a version 1 export takes in place of the tokens. */
+  olderFeeds?(tokens: number[], past: number): Values;
+}
+
+/** Returns the name of one of a step's own inputs, which no name in a model can equal. */
+export const stepInput = (name: string) => `\ud800${name}`;
 
 /** Takes pieces of weights, and settles when they have left the host. */
 export type Sink = (parts: [weight: string, offset: number, Uint8Array][]) => Promise<void>;
@@ -58,6 +70,8 @@ export interface Model {
   /** Returns the name of the plans that compute at least these outputs, and all that they do. */
   entry(feeds: Values, outputs: string[]): Promise<{ name: string; outputs: string[] }>;
   decoder(): Promise<Decoder>;
+  /** Returns a step that chooses as wanted, or else one that gives the logits. */
+  step(wanted: StepKind): Promise<Step>;
   plans(name: string): readonly Plan[];
   /** Hands the weights of these names and sizes to `sink`. */
   load(weights: Map<string, number>, signal: AbortSignal | undefined, sink: Sink): Promise<void>;
@@ -70,8 +84,6 @@ export interface Python {
   compile(name: string, values: Values): Promise<Plan>;
   compute(stage: number, inputs: Value[]): Promise<Value[]>;
   call(work: string, values: Value[]): Promise<Value[]>;
-  /** Returns the name of the plans for a step, and those of the inputs for a penalty. */
-  step(kind: StepKind): Promise<string[]>;
   /** Calls another method of `pyweb.api.bridge`. */
   ask<T>(method: "inspect" | "export", request: object): Promise<T>;
   release(): Promise<void>;

@@ -1,13 +1,13 @@
-"""The operators that `frontend.decoder` puts around a language model, for generating."""
+"""The operators that `onnx.decoder` puts around a language model, for generating."""
+
+from collections.abc import Callable
 
 from pyweb.frontend.onnx.graph import INTERNAL
 from pyweb.frontend.onnx.ops.registry import op
 from pyweb.ir import dtypes
 from pyweb.ir import ops as f
-from pyweb.ir.dims import minimum, same
+from pyweb.ir.dims import same
 from pyweb.ir.tensor import Tensor
-from pyweb.library.slicing import Slicer
-from pyweb.library.sort import top_k
 
 
 @op("Past", domain=INTERNAL)
@@ -31,27 +31,7 @@ def state_of(present: Tensor, state: Tensor) -> Tensor:
     return present.cast(state.dtype)
 
 
-@op("LastLogits", domain=INTERNAL, keeps_types=True)
-def last_logits(logits: Tensor) -> Tensor:
-    """Returns the logits of the last position, without computing those of the others."""
-    words = logits.shape[-1]
-    if logits.rank == 3:
-        slicer = Slicer(lambda x: not x.is_constant and x.rank > 0 and same(x.shape[-1], words))
-        logits = slicer(logits, 1, logits.shape[1] - 1, 1)
-    return f.widened(logits).reshape(logits.shape[0] if logits.rank > 1 else 1, words)
-
-
-@op("Candidates", domain=INTERNAL)
-def candidates(
-    logits: Tensor, seen: Tensor | None = None, penalty: Tensor | None = None, *, count: int
-) -> list[Tensor]:
-    """Returns the greatest logits of each row and their tokens, after a repetition penalty.
-
-    `seen` marks the tokens that it applies to, and may end after the last of them.
-    """
-    words = logits.shape[1]
-    if seen is not None and penalty is not None:
-        marked = minimum(seen.shape[1], words)
-        seen = f.pad(seen.narrow(1, 0, marked), 1, 0, words - marked, value=0)
-        logits = f.where(seen, f.where(logits > 0, logits / penalty, logits * penalty), logits)
-    return list(top_k(logits, minimum(count, words)))
+@op("Apply", domain=INTERNAL, outputs=None, keeps_types=True)
+def applied(*inputs: Tensor, function: Callable[..., list[Tensor]]) -> list[Tensor]:
+    """Calls a Python function on tensors, such as the one that chooses the next token."""
+    return function(*inputs)
