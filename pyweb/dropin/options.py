@@ -7,7 +7,6 @@ from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from pyweb._waiting import block
 from pyweb.api.foreign_entries import DECISIVE, refuse_if_decisive
 from pyweb.api.options import KEYS, GraphOptimizationLevel, RunOptions, SessionOptions
 from pyweb.dropin import probes
@@ -63,8 +62,7 @@ def session_options(onnxruntime: ModuleType, theirs: Any, model: Source) -> Sess
             refuse_if_decisive(key, value)
             own.add_session_config_entry(key, value)
     if theirs not in _calls:
-        blob = block(model.fetch())
-        probes.read_overrides(onnxruntime, theirs, block(blob.read(0, blob.size)), into=own)
+        probes.read_overrides(onnxruntime, theirs, model, into=own)
     for name, arguments in _calls.get(theirs, ()):
         if not hasattr(own, name):
             raise UnsupportedError(f"pyweb has no {name}.")

@@ -14,9 +14,14 @@ from typing import Any
 import onnx
 from onnx import TensorProto, helper
 
+from pyweb._waiting import block
 from pyweb.api.options import SessionOptions
+from pyweb.api.producers import read_onnx
 from pyweb.dropin.values import own_value
 from pyweb.errors import UnsupportedError
+from pyweb.frontend.onnx.model import Nodes
+from pyweb.loader.settings import Settings
+from pyweb.sources.source import Source
 
 _VERSIONS: dict[str, Any] = {"ir_version": 8, "opset_imports": [helper.make_opsetid("", 17)]}
 
@@ -72,17 +77,22 @@ def has_adapter(onnxruntime: ModuleType, run_options: Any) -> bool:
 
 
 def read_overrides(
-    onnxruntime: ModuleType, theirs: Any, model: memoryview, into: SessionOptions
+    onnxruntime: ModuleType, theirs: Any, model: Source, into: SessionOptions
 ) -> None:
     """Copies the free dimensions and the initializers that `theirs` overrides in a model.
 
-    The probe has the model's inputs, and an empty initializer for each of the model's. Whatever
+    The probe has the model's free axes, and an empty initializer for each of the model's. Whatever
     comes back with a size, or with elements, was overridden.
     """
-    graph = onnx.ModelProto.FromString(model).graph
-    types = {x.name: x.data_type for x in _initializers(graph)}
-    inputs = [x for x in graph.input if x.name not in types and x.type.HasField("tensor_type")]
-    empty = [TensorProto(name=name, data_type=kind, dims=[0]) for name, kind in types.items()]
+    graph = block(read_onnx(model, Settings()))
+    names = list(dict.fromkeys(_initializers(graph)))
+    axes: list[dict[str, Any]] = [
+        {"dim_param": x} for y in graph.inputs for x in y.shape or () if isinstance(x, str)
+    ]
+    axes += [{"denotation": x} for y in graph.inputs for x in y.denotations if x]
+    inputs = [helper.make_tensor_value_info("pyweb.axes", TensorProto.FLOAT, [])]
+    inputs[0].type.tensor_type.shape.dim.extend(onnx.TensorShapeProto.Dimension(**x) for x in axes)
+    empty = [TensorProto(name=name, data_type=TensorProto.FLOAT, dims=[0]) for name in names]
     # If the options stand in for external files, reading this one fails.
     in_a_file = TensorProto(name="pyweb.file", data_type=TensorProto.UINT8, dims=[1])
     in_a_file.data_location = TensorProto.EXTERNAL
@@ -100,21 +110,23 @@ def read_overrides(
                 "its SessionOptions were made before install, and hold what pyweb cannot read,"
                 " such as external initializers. Call install first."
             ) from error
-        shapes = {x.name: x.shape for x in session.inputs_meta}
+        sizes = session.inputs_meta[0].shape
         values = list(session.run_with_ort_values({}, [x.name for x in tensors], None))
-    for x in inputs:
-        for axis, size in zip(x.type.tensor_type.shape.dim, shapes[x.name], strict=True):
-            if isinstance(size, int) and not axis.HasField("dim_value"):
-                if axis.denotation:
-                    into.add_free_dimension_override_by_denotation(axis.denotation, size)
-                else:
-                    into.add_free_dimension_override_by_name(axis.dim_param, size)
-    for name, value in zip(types, values, strict=False):
+    for axis, size in zip(axes, sizes, strict=True):
+        if isinstance(size, int) and "denotation" in axis:
+            into.add_free_dimension_override_by_denotation(axis["denotation"], size)
+        elif isinstance(size, int):
+            into.add_free_dimension_override_by_name(axis["dim_param"], size)
+    for name, value in zip(names, values, strict=False):
         if value.shape() != [0]:
             into.add_initializer(name, own_value(value))
 
 
-def _initializers(graph: onnx.GraphProto) -> Iterator[TensorProto]:
-    yield from graph.initializer
-    for attribute in (x for node in graph.node for x in node.attribute if x.HasField("g")):
-        yield from _initializers(attribute.g)
+def _initializers(graph: Nodes) -> Iterator[str]:
+    """Yields the names that `add_initializer` can replace."""
+    yield from graph.constants
+    for node in graph.nodes:
+        if node.op_type == "Constant":
+            yield from node.outputs
+        for subgraph in node.subgraphs.values():
+            yield from _initializers(subgraph)

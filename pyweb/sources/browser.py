@@ -66,7 +66,7 @@ class BrowserFile(_Announcing, File):
         self._report_to(progress)
 
     async def _open(self, location: str | None) -> Blob:
-        path = self._path if location is None else self._path.parent / location
+        path = self._path_of(location)
         try:
             with path.open("rb") as file:
                 if not (size := file.seek(0, 2)):

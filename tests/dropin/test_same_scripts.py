@@ -145,6 +145,17 @@ def an_initializer():
 
 
 @script
+def an_initializer_for_a_constant_node():
+    options, integers = ort.SessionOptions(), value(np.int64([5, 7]))
+    options.add_initializer("c", integers)
+    yield
+    feeds = {"x": np.int64([1, 2])}
+    body = "c = Constant <value = int64[2] {2, 3}> () y = Mul(x, c)"
+    session = opened(model_of(body, feeds), options)
+    yield session, session.run(None, feeds)
+
+
+@script
 def an_initializer_that_the_model_lacks():
     options, fives = ort.SessionOptions(), value(FIVES)
     options.add_initializer("shared with another model", fives)

@@ -126,13 +126,29 @@ async def _initializer(tensor: Message, context: _Context) -> Array | LazyArray:
     name = tensor.text(TensorProto.NAME)
     if name not in context.given:
         return await read_weight(tensor, context.source)
-    array, shape = context.given[name], tensor.integers(TensorProto.DIMS).tolist()
     dtype = dtypes.from_code(tensor.integer(TensorProto.DATA_TYPE))
+    return _replacement(name, dtype, tensor.integers(TensorProto.DIMS).tolist(), context)
+
+
+def _replacement(name: str, dtype: dtypes.DType, shape: list[int], context: _Context) -> Array:
+    """Returns the array that was given for an initializer of this type and shape."""
+    array = context.given[name]
     if (array.dtype, list(array.shape)) != (dtype.numpy, shape):
         raise InputError(
             f"the initializer {name!r} is {dtype} {shape}, but {dtypes.describe(array)} was added."
         )
     return array
+
+
+def _with_given_value(node: Node, context: _Context) -> Node:
+    """Replaces the value of a Constant node, which onnxruntime takes for an initializer."""
+    if node.op_type != "Constant" or node.domain or not set(node.outputs) & set(context.given):
+        return node
+    name, old = node.outputs[0], node.attributes.get("value")
+    if old is None:
+        return replace(node, attributes={"value": context.given[name]})
+    new = _replacement(name, dtypes.of(old.dtype), list(old.shape), context)
+    return replace(node, attributes={"value": new})
 
 
 async def _graph(graph: Message, context: _Context) -> Graph:
@@ -144,7 +160,10 @@ async def _graph(graph: Message, context: _Context) -> Graph:
     }
     for sparse in graph.messages(GraphProto.SPARSE_INITIALIZER):
         dense = await read_sparse_tensor(sparse, context.source)
-        constants[sparse.message(SparseTensorProto.VALUES).text(TensorProto.NAME)] = dense
+        name = sparse.message(SparseTensorProto.VALUES).text(TensorProto.NAME)
+        if name in context.given:
+            dense = _replacement(name, dtypes.of(dense.dtype), list(dense.shape), context)
+        constants[name] = dense
     cannot_be_fed = {} if context.overridable else constants
     inputs = [
         _value_info(value, "input")
@@ -152,7 +171,8 @@ async def _graph(graph: Message, context: _Context) -> Graph:
         if value.text(ValueInfoProto.NAME) not in cannot_be_fed
     ]
     outputs = [_value_info(value, "output") for value in graph.messages(GraphProto.OUTPUT)]
-    nodes = await _nodes(graph.messages(GraphProto.NODE), context)
+    read = await _nodes(graph.messages(GraphProto.NODE), context)
+    nodes = [_with_given_value(node, context) for node in read]
     return Graph(
         inputs=tuple(inputs), outputs=tuple(outputs), nodes=tuple(nodes), constants=constants
     )
