@@ -16,6 +16,7 @@ class MachineCode:
     spills: int  # registers that are kept in memory
     workgroup_bytes: int
     density: float | None
+    uses_matrix_units: bool
 
 
 def _multiply_adds(instruction: str) -> int:
@@ -46,5 +47,6 @@ def parse(log: str) -> MachineCode:
         registers=figures["VGPRs"],
         spills=figures["Spilled VGPRs"],
         workgroup_bytes=figures["LDS size"],
+        uses_matrix_units="v_wmma" in code,
         density=_density([line.partition(";")[0].strip() for line in code.splitlines()]),
     )
