@@ -3,8 +3,13 @@
 from collections.abc import Iterable, Sequence
 
 from pyweb.ir import dtypes
-from pyweb.ir.ops import along, mean, normalize, widened
+from pyweb.ir.ops import along, mean, normalize, where, widened
 from pyweb.ir.tensor import OperandError, Tensor, apply
+
+
+def length_from(squares: Tensor) -> Tensor:
+    """Returns a vector's length from the sum of its squares, with the slope 0 at the origin."""
+    return where(apply("eq", squares, 0), 0, apply("sqrt", squares))
 
 
 def layer_norm(

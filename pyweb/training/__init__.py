@@ -1,4 +1,4 @@
-"""Fine-tunes ONNX models on any GPU. The names below are public."""
+"""Fine-tunes ONNX models, PyTorch modules and language models. The names below are public."""
 
 from pyweb.training.lora import LoRA
 from pyweb.training.loss_value import Loss

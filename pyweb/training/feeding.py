@@ -1,4 +1,4 @@
-"""Checks a batch, and fills in the inputs that a language model needs only for generating."""
+"""Checks an ONNX model's feeds, and fills in those that a decoder needs only for generating."""
 
 import contextlib
 from collections.abc import Mapping
@@ -7,22 +7,21 @@ from typing import Any
 import numpy as np
 
 from pyweb.api.values import OrtValue
-from pyweb.errors import InputError, UnsupportedError
-from pyweb.executor.arrays import DeviceArray
+from pyweb.errors import UnsupportedError
 from pyweb.frontend.decoder import CacheTensor
 from pyweb.frontend.onnx.decoder import OnnxDecoder, token_feeds
 from pyweb.frontend.onnx.model import Nodes, signature_of
-from pyweb.loader.feeds import Interface, as_array
+from pyweb.loader.feeds import Interface
 
 _MADE_UP_SIZES = (2, 32)  # of a dynamic first axis, and of any other
 
 
 class Feeder:
-    """`model` has the user's inputs. `labels`, if set, counts the arrays that the loss takes."""
+    """`model` has the user's inputs."""
 
-    def __init__(self, model: Nodes, *, labels: int | None) -> None:
+    def __init__(self, model: Nodes) -> None:
         self.interface = Interface(signature_of(model))
-        self._inputs, self._labels = model.inputs, labels
+        self._inputs = model.inputs
         self._decoder: OnnxDecoder | None = None
         with contextlib.suppress(UnsupportedError):
             self._decoder = OnnxDecoder(model)
@@ -32,13 +31,6 @@ class Feeder:
             given = {k: x._value if isinstance(x, OrtValue) else x for k, x in given.items()}
             given = self._without_a_past(given) | given
         return self.interface.feeds(given)
-
-    def labels(self, given: Any) -> list[Any]:
-        arrays = [] if given is None else list(given) if isinstance(given, tuple) else [given]
-        if self._labels not in (None, len(arrays)):
-            wanted = "one array of labels" if self._labels else "no labels, being an output"
-            raise InputError(f"this loss takes {wanted}.")
-        return list(map(_label_array, arrays))
 
     def made_up(self) -> dict[str, Any]:
         """Returns inputs of ones. Only their types and ranks matter."""
@@ -62,13 +54,3 @@ class Feeder:
             if isinstance(x, CacheTensor):
                 feeds[past] = np.zeros((shape[0], x.heads, 0, x.width), x.dtype.numpy)
         return feeds
-
-
-def _label_array(given: Any) -> Any:
-    value = given._value if isinstance(given, OrtValue) else given
-    if isinstance(value, DeviceArray):
-        return value
-    array = as_array("the labels", value)
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"the labels are {array.dtype}. Pass numbers.")
-    return array.astype(np.int64 if array.dtype.kind in "iu" else np.float32)

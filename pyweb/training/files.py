@@ -1,4 +1,4 @@
-"""Checkpoints, which are safetensors files."""
+"""Reads and writes safetensors files, and recognises the model that a trainer has opened."""
 
 import hashlib
 import json
@@ -8,19 +8,34 @@ from pathlib import Path
 
 import numpy as np
 
-from pyweb._files import replacing
-from pyweb.errors import InputError, ModelError
+from pyweb._files import destination, replacing
+from pyweb.errors import InputError
+from pyweb.ir import dtypes
 from pyweb.ir.dtypes import Array
-from pyweb.sources.source import Source
+from pyweb.sources.source import File, Source
 
-HEADER = {"format": "pyweb-checkpoint", "version": "1"}
-_TYPES = {"F32": "<f4", "I32": "<i4"}
+_TYPES = {
+    "F32": "<f4",
+    "I64": "<i8",
+    "I32": "<i4",
+    "I16": "<i2",
+    "I8": "i1",
+    "U8": "u1",
+    "BOOL": "?",
+}
 _HASHED_AT_ONCE = 2**23
 
 
-def check_is_not_the_model(path: Path, source: Source) -> None:
-    if any(path.exists() and path.samefile(file.path) for file in source.files()):
-        raise InputError(f"{str(path)!r} is the model that is being trained. Choose another name.")
+def check_is_not_the_model(path: Path, source: Source | None) -> None:
+    own = [file.path for file in source.files()] if source else []
+    if isinstance(source, File) and isinstance(source.origin, Path):  # a notebook only has copies
+        own += [source.origin, *(source.origin.parent / x for x in source.locations)]
+    for x in own:
+        is_linked = path.exists() and x.exists() and path.samefile(x)
+        if is_linked or destination(path) == destination(x):
+            raise InputError(
+                f"{str(path)!r} is the model that is being trained. Choose another name."
+            )
 
 
 async def fingerprint(source: Source) -> str:
@@ -34,13 +49,22 @@ async def fingerprint(source: Source) -> str:
     return digest.hexdigest()
 
 
-def write_checkpoint(path: Path, arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> None:
-    entries, end = {}, 0
+def hash_of(arrays: Mapping[str, Array], text: str = "") -> str:
+    """Returns a hash of some text, and of the names, types, shapes and elements of some arrays."""
+    digest = hashlib.sha256(text.encode())
+    for name in sorted(arrays):
+        digest.update(f"{name} {dtypes.describe(arrays[name])}".encode())
+        digest.update(dtypes.to_bytes(arrays[name]))
+    return digest.hexdigest()
+
+
+def write_safetensors(path: Path, arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> None:
+    entries, end, names = {}, 0, {np.dtype(x): name for name, x in _TYPES.items()}
+    arrays = dict(sorted(arrays.items(), key=lambda x: -x[1].itemsize))  # so that each is aligned
     for name, x in arrays.items():
-        kind = "F32" if x.dtype.kind == "f" else "I32"
-        entries[name] = {"dtype": kind, "shape": x.shape, "data_offsets": [end, end + x.nbytes]}
-        end += x.nbytes
-    text = json.dumps({"__metadata__": {**HEADER, **metadata}, **entries}).encode()
+        offsets = [end, end := end + x.nbytes]
+        entries[name] = {"dtype": names[x.dtype], "shape": x.shape, "data_offsets": offsets}
+    text = json.dumps({"__metadata__": metadata, **entries}).encode()
     text += b" " * (-len(text) % 8)
     with replacing(path) as file:
         file.write(len(text).to_bytes(8, "little") + text)
@@ -48,21 +72,17 @@ def write_checkpoint(path: Path, arrays: Mapping[str, Array], metadata: Mapping[
             file.write(x.tobytes())
 
 
-def read_checkpoint(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
-    """Returns a checkpoint's arrays and its metadata."""
-    try:
-        data = path.read_bytes()
-        start = 8 + int.from_bytes(data[:8], "little")
-        entries = json.loads(data[8:start])
-        metadata = entries.pop("__metadata__", {})
-        if (found := {key: metadata.get(key) for key in HEADER}) != HEADER:
-            raise ValueError(f"it is {found}, and not {HEADER}")
-        arrays = {
-            name: np.frombuffer(
-                data, _TYPES[x["dtype"]], math.prod(x["shape"]), start + x["data_offsets"][0]
-            ).reshape(x["shape"])
-            for name, x in entries.items()
-        }
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise ModelError(f"{str(path)!r} is no checkpoint that pyweb can read: {error}.") from None
+def read_safetensors(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
+    """Returns a file's arrays and its metadata. One that is not valid raises a built-in error."""
+    data = path.read_bytes()
+    start = 8 + int.from_bytes(data[:8], "little")
+    entries = json.loads(data[8:start])
+    metadata, arrays, end = entries.pop("__metadata__", {}), {}, 0
+    for name, x in sorted(entries.items(), key=lambda entry: entry[1]["data_offsets"]):
+        array = np.frombuffer(data, _TYPES[x["dtype"]], math.prod(x["shape"]), start + end)
+        if x["data_offsets"] != [end, end := end + array.nbytes]:
+            raise ValueError(f"{name!r} is not where it should be")
+        arrays[name] = array.reshape(x["shape"])
+    if start + end != len(data):
+        raise ValueError("it goes on after its last tensor")
     return arrays, metadata

@@ -9,7 +9,7 @@ from pyweb.training.trainer import Feeds, Trainer
 
 def explain_step(trainer: Trainer, feeds: Feeds, labels: Any) -> Explanation:
     """Returns the dispatches with which an update starts, without running them."""
-    runner, feeder = trainer._runner, trainer._feeder
-    call = runner.call("update", feeder.feeds(feeds), feeder.labels(labels), rate=0)
+    runner, batch = trainer._runner, trainer._batch(feeds, labels, training=True)
+    call = runner.call("update", batch, numbers=trainer.optimizer._numbers(0))
     match = block(runner.engine.first_plan(*call))
     return explanation_of(runner.engine, {match.plan: match.registers})

@@ -1,22 +1,21 @@
 """`LoRA`: which products get a low-rank adapter."""
 
-import dataclasses
+import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
 from pyweb.errors import InputError
-from pyweb.frontend.onnx.adapters import Adapter
-from pyweb.frontend.onnx.trainable import matching
+from pyweb.ir.dtypes import Array
 
 
 @dataclass(frozen=True)
 class LoRA:
     """Trains a correction of low rank beside each of some products, whose weights stay frozen.
 
-    `targets` are patterns for the names of MatMul, Gemm and MatMulNBits nodes, or of their weights.
-    A correction is scaled by `alpha / rank`.
+    `targets` are patterns for the names of a language model's linear layers. For ONNX they name
+    MatMul, Gemm and MatMulNBits nodes, or their weights. A correction is scaled by `alpha / rank`.
     """
 
     targets: str | Sequence[str] = "*"
@@ -27,23 +26,20 @@ class LoRA:
     def __post_init__(self) -> None:
         if not isinstance(self.rank, int) or self.rank < 1:
             raise InputError(f"a rank is a whole number of at least 1, not {self.rank!r}.")
+        if not (math.isfinite(self.alpha) and self.alpha and self.targets):
+            raise InputError("LoRA needs targets, and an alpha that is finite and not 0.")
 
-    def _adapters(self, candidates: Sequence[Adapter], *, seed: int) -> list[Adapter]:
-        """Returns the adapters, with first weights that leave the model as it is."""
-        names = dict.fromkeys(name for x in candidates for name in (x.node, x.weight) if name)
-        patterns = [self.targets] if isinstance(self.targets, str) else self.targets
-        found, random = set(matching(patterns, names, "product")), np.random.default_rng(seed)
-        adapters = []
-        for x in candidates:
-            if x.node in found or x.weight in found:
-                down = random.uniform(-1, 1, (x.depth, self.rank)) / x.depth**0.5
-                weights = {
-                    f"{x.result}/lora_A": x.dtype.encode(down.astype(np.float32)),
-                    f"{x.result}/lora_B": x.dtype.encode(
-                        np.zeros((self.rank, x.width), np.float32)
-                    ),
-                }
-                adapters.append(
-                    dataclasses.replace(x, scale=self.alpha / self.rank, weights=weights)
-                )
-        return adapters
+    @property
+    def _patterns(self) -> list[str]:
+        return [self.targets] if isinstance(self.targets, str) else list(self.targets)
+
+    @property
+    def _scale(self) -> float:
+        return self.alpha / self.rank
+
+    def _first_weights(
+        self, depth: int, width: int, random: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """Returns A [depth, rank] and B [rank, width], whose product is zero."""
+        down = random.uniform(-1, 1, (depth, self.rank)) / depth**0.5
+        return down.astype(np.float32), np.zeros((self.rank, width), np.float32)

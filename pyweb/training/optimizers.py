@@ -1,4 +1,7 @@
-"""The optimizers, with PyTorch's rules and defaults."""
+"""The optimizers, with PyTorch's rules and defaults.
+
+Their settings reach a step as numbers that are fed, so any of them may change between steps.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -24,19 +27,29 @@ class Optimizer:
 
     lr: Rate = 1e-3
 
+    def __post_init__(self) -> None:
+        """Checks the settings. Each step does so again."""
+
     @property
     def _slots(self) -> tuple[str, ...]:
         """The names of the tensors that it keeps for each weight."""
         raise NotImplementedError
 
-    def _scalars(self, rate: Tensor, count: Tensor) -> list[Tensor]:
-        """Returns what all weights share in the update that has the number `count`, from 1 on."""
-        return [rate]
+    def _numbers(self, update: int) -> list[float]:
+        """Returns what the host feeds to an update, after `update` earlier ones."""
+        raise NotImplementedError
 
-    def _rule(self, scalars: Sequence[Tensor]) -> Update:
+    @staticmethod
+    def _scalars(numbers: Sequence[Tensor], count: Tensor) -> list[Tensor]:
+        """Returns what all weights share in the update that has the number `count`, from 1 on."""
+        return list(numbers)
+
+    @staticmethod
+    def _rule(scalars: Sequence[Tensor]) -> Update:
         raise NotImplementedError
 
     def _rate(self, update: int) -> float:
+        self.__post_init__()
         rate = float(self.lr(update) if callable(self.lr) else self.lr)
         if not 0 <= rate < math.inf:
             raise InputError(f"the learning rate must be finite and at least 0, not {rate}.")
@@ -53,26 +66,27 @@ class SGD(Optimizer):
     weight_decay: float = 0.0
 
     def __post_init__(self) -> None:
-        if not (0 <= self.momentum < 1 and self.weight_decay >= 0):
+        if not (0 <= self.momentum < 1 and 0 <= self.weight_decay < math.inf):
             raise InputError("momentum must be within [0, 1), and weight_decay at least 0.")
 
     @property
     def _slots(self) -> tuple[str, ...]:
         return ("velocity",) if self.momentum else ()
 
-    def _rule(self, scalars: Sequence[Tensor]) -> Update:
-        (rate,) = scalars
+    def _numbers(self, update: int) -> list[float]:
+        shares = (1, self.momentum) if self.nesterov else (0, 1)
+        return [self._rate(update), self.weight_decay, self.momentum, *shares]
 
-        def decayed(x: Tensor, gradient: Tensor) -> Tensor:
-            return gradient + self.weight_decay * x if self.weight_decay else gradient
+    @staticmethod
+    def _rule(scalars: Sequence[Tensor]) -> Update:
+        rate, decay, momentum, of_gradient, of_velocity = scalars
 
         def slots(x: Tensor, gradient: Tensor, old: Sequence[Tensor]) -> list[Tensor]:
-            return [self.momentum * velocity + decayed(x, gradient) for velocity in old]
+            return [momentum * velocity + (gradient + decay * x) for velocity in old]
 
         def weight(x: Tensor, gradient: Tensor, new: Sequence[Tensor]) -> Tensor:
-            if new and self.nesterov:
-                return x - rate * (decayed(x, gradient) + self.momentum * new[0])
-            return x - rate * (new[0] if new else decayed(x, gradient))
+            decayed = gradient + decay * x
+            return x - rate * (of_gradient * decayed + of_velocity * new[0] if new else decayed)
 
         return Update(slots, weight)
 
@@ -87,7 +101,8 @@ class AdamW(Optimizer):
     weight_decay: float = 0.01
 
     def __post_init__(self) -> None:
-        if not (all(0 <= x < 1 for x in self.betas) and self.eps > 0 and self.weight_decay >= 0):
+        are_betas = len(self.betas) == 2 and all(0 <= x < 1 for x in self.betas)
+        if not (are_betas and self.eps > 0 and 0 <= self.weight_decay < math.inf):
             raise InputError(
                 "betas must be within [0, 1), eps above 0, and weight_decay at least 0."
             )
@@ -96,19 +111,26 @@ class AdamW(Optimizer):
     def _slots(self) -> tuple[str, ...]:
         return "first_moment", "second_moment"
 
-    def _scalars(self, rate: Tensor, count: Tensor) -> list[Tensor]:
-        first_share, second_share = (
-            -apply("expm1", count * math.log(max(beta, 1e-30))) for beta in self.betas
-        )
-        root = apply("sqrt", second_share)
-        return [1 - rate * self.weight_decay, rate * root / first_share, self.eps * root]
+    def _numbers(self, update: int) -> list[float]:
+        """What would cancel in float32 is computed here."""
+        rate, (first, second) = self._rate(update), self.betas
+        logarithms = (math.log(max(beta, 1e-30)) for beta in self.betas)
+        kept = 1 - rate * self.weight_decay
+        return [rate, self.eps, *logarithms, kept, first, second, 1 - first, 1 - second]
 
-    def _rule(self, scalars: Sequence[Tensor]) -> Update:
-        (beta1, beta2), (kept, step, eps) = self.betas, scalars
+    @staticmethod
+    def _scalars(numbers: Sequence[Tensor], count: Tensor) -> list[Tensor]:
+        rate, eps, *logarithms = numbers[:4]
+        first_share, second_share = (-apply("expm1", count * x) for x in logarithms)
+        root = apply("sqrt", second_share)
+        return [rate * root / first_share, eps * root, *numbers[4:]]
+
+    @staticmethod
+    def _rule(scalars: Sequence[Tensor]) -> Update:
+        step, eps, kept, beta1, beta2, rest1, rest2 = scalars
 
         def slots(x: Tensor, gradient: Tensor, old: Sequence[Tensor]) -> list[Tensor]:
-            first = beta1 * old[0] + (1 - beta1) * gradient
-            return [first, beta2 * old[1] + (1 - beta2) * gradient * gradient]
+            return [beta1 * old[0] + rest1 * gradient, beta2 * old[1] + rest2 * gradient * gradient]
 
         def weight(x: Tensor, gradient: Tensor, new: Sequence[Tensor]) -> Tensor:
             return kept * x - step * new[0] / (apply("sqrt", new[1]) + eps)

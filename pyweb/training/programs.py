@@ -1,25 +1,23 @@
 """What a trainer's plans compute: the loss, its gradients, and the update of all that it keeps."""
 
+import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pyweb import autodiff
-from pyweb.frontend.onnx.trainable import Trainable
 from pyweb.ir import dtypes
 from pyweb.ir import ops as f
 from pyweb.ir.tensor import Tensor, apply, as_tensor
 from pyweb.training.indices import with_indices_checked
-from pyweb.training.losses import LossFunction
+from pyweb.training.objective import Objective
 from pyweb.training.optimizers import Optimizer
+from pyweb.training.trainable import Differentiated, Forward, Operands, Tensors, Trainable
 
 # The state is named as a checkpoint has it. `COUNTS` has the updates that were made, those that
 # were skipped, and whether the gradients that are accumulating have been spoiled.
-COUNTS, SUMS = "counts", "accumulated"
+COUNTS, SUMS, WEIGHTS = "counts", "accumulated", "weights"
 NOT_FINITE, BAD_INDEX = 1, 2
-
-Tensors = Mapping[str, Tensor]
 
 
 def key(kind: str, name: str) -> str:
@@ -28,122 +26,147 @@ def key(kind: str, name: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Call:
-    """The tensors that a program is traced with."""
+    """What a program is traced with."""
 
-    model: Callable[..., list[Any]]
+    forward: Forward
+    model: Callable[..., Sequence[Any]]
     feeds: Sequence[Any]
     labels: Sequence[Tensor]
+    summing_to_one: Sequence[int]  # the axes along which the labels are probabilities
     state: Tensors
-    rate: Tensor
+    numbers: Tensor  # the optimizer's
 
 
 @dataclass(frozen=True, kw_only=True)
 class Programs:
     trainable: Trainable
-    loss: LossFunction
-    optimizer: Optimizer
+    objective: Objective
+    optimizer: type[Optimizer]
+    slots: tuple[str, ...]
     clip: float | None
     accumulate: int
 
-    def outputs(self, call: Call, *, training: bool) -> list[Any]:
-        """Returns the trainable model's outputs. Master weights are always float32."""
-        given = []
-        for name, array in {**self.trainable.weights, **self.trainable.statistics}.items():
-            master = call.state[key("weights", name)]
-            given.append(master.cast(dtypes.BFLOAT16) if array.dtype.names else master)
-        return call.model(*call.feeds, *given, as_tensor(training, dtypes.BOOL))
+    def operands(self, call: Call) -> Operands:
+        """The weights go from the last layer to the first, the order in which memory is freed."""
+        weights, buffers = list(self.trainable.weights)[::-1], self.trainable.buffers
+        return Operands(
+            model=call.model,
+            feeds=call.feeds,
+            weights={name: call.state[key(WEIGHTS, name)] for name in weights},
+            buffers={name: call.state[key(WEIGHTS, name)] for name in buffers},
+        )
 
     def predictions(self, call: Call) -> list[Any]:
         """Returns the model's own outputs. Those that it declares as float16 are narrowed."""
-        declared = zip(self.trainable.outputs, self.outputs(call, training=False), strict=False)
+        declared = zip(call.forward.outputs, call.forward(self.operands(call)), strict=False)
         return [
             x.cast(dtypes.FLOAT16) if info.dtype is dtypes.FLOAT16 and isinstance(x, Tensor) else x
             for info, x in declared
         ]
 
-    def loss_and_statistics(self, call: Call, *, training: bool) -> list[Tensor]:
-        output, *statistics = self.outputs(call, training=training)[len(self.trainable.outputs) :]
-        loss = self.loss(f.widened(output), *call.labels)
-        return [loss.reshape().cast(dtypes.FLOAT32), *statistics]
+    def loss(self, call: Call) -> list[Tensor]:
+        output = call.forward(self.operands(call))[call.forward.place]
+        return [self.objective.value(call.labels, call.summing_to_one, output)]
 
-    def gradients(self, call: Call, loss: Tensor) -> dict[str, Tensor | None]:
-        """Returns them from the last layer to the first, the order in which memory is freed."""
-        names = list(reversed(list(self.trainable.weights)))
-        weights = [call.state[key("weights", name)] for name in names]
-        found = autodiff.vjp([loss], [as_tensor(1, loss.dtype)], weights)
-        return dict(zip(names, found, strict=True))
+    def _differentiated(self, call: Call) -> Differentiated:
+        loss_of = functools.partial(self.objective.value, call.labels, call.summing_to_one)
+        return call.forward.differentiate(self.operands(call), loss_of)
 
-    def dense_gradients(self, call: Call, loss: Tensor) -> dict[str, Tensor]:
-        return {
-            name: f.full(self.trainable.weights[name].shape, 0, dtypes.FLOAT32) if x is None else x
-            for name, x in self.gradients(call, loss).items()
-        }
+    def gradients(self, call: Call) -> list[Tensor]:
+        """Returns them from the last layer to the first."""
+        found, weights = self._differentiated(call).gradients, self.operands(call).weights
+        return [_or_zeros(found[name], x) for name, x in weights.items()]
 
-    def step(self, call: Call, *, updates: bool) -> tuple[Tensor, dict[str, Tensor]]:
-        """Returns the loss with what is wrong with it, and the new state.
+    def changed(self, forward: Forward, *, updates: bool) -> list[str]:
+        """Returns the parts of the state that a step replaces."""
+        kinds = [*self.slots, WEIGHTS] * updates + [SUMS] * (self.accumulate > 1)
+        weights = (key(kind, name) for name in list(self.trainable.weights)[::-1] for kind in kinds)
+        return [*weights, *(key(WEIGHTS, name) for name in forward.updated), COUNTS]
+
+    def step(self, call: Call, *, updates: bool) -> list[Tensor]:
+        """Returns the loss with what is wrong with it, and then what has `changed`.
 
         Unless it `updates`, it only adds to the gradients that are accumulating.
         """
-        (loss, *statistics), is_outside = with_indices_checked(
-            self.loss_and_statistics(call, training=True)
-        )
-        state, gradients = call.state, self.dense_gradients(call, loss)
-        is_broken = apply("isnan", loss) | f.eq(abs(loss), math.inf)
-        new: dict[str, Tensor] = {}
+        state, found = call.state, self._differentiated(call)
+        gradients = {
+            k: x for k in self.operands(call).weights if (x := found.gradients[k]) is not None
+        }
+        roots = [found.loss, *gradients.values(), *found.buffers.values()]
+        (loss, *checked), is_outside = with_indices_checked(roots)
+        buffers = dict(zip(found.buffers, checked[len(gradients) :], strict=True))
+        gradients = dict(zip(gradients, checked, strict=False))
         if self.accumulate > 1:
-            gradients = {k: state[key(SUMS, k)] + x / self.accumulate for k, x in gradients.items()}
-        factor = None
-        if self.clip is not None and updates:
-            squares = [f.reduce("add", x * x, range(x.rank)).reshape() for x in gradients.values()]
-            norm = apply("sqrt", sum(squares[1:], squares[0]))
-            is_broken |= apply("isnan", norm) | f.eq(norm, math.inf)
-            factor = apply("min", self.clip / (norm + 1e-6), 1)
+            sums = {name: state[key(SUMS, name)] for name in self.operands(call).weights}
+            gradients = sums | {k: sums[k] + x / self.accumulate for k, x in gradients.items()}
+        norm = _norm(list(gradients.values()))
+        is_broken = _is_not_finite(loss) | _is_not_finite(norm)
         problem = f.stored(
             f.where(is_outside, BAD_INDEX, is_broken.cast(dtypes.INT32) * NOT_FINITE)
         )
         made, skipped, spoiled = (state[COUNTS].entry(0, place) for place in range(3))
         spoiled = f.stored(apply("max", spoiled, problem))
         if updates:
-            new |= self._updated(call, gradients, count=made + 1, spoiled=spoiled, factor=factor)
+            unreached = {name for name, x in found.gradients.items() if x is None}
+            new = self._updated(
+                call, gradients, unreached, count=made + 1, spoiled=spoiled, norm=norm
+            )
             lost = apply("min", spoiled, 1)
             new[COUNTS] = f.stack([made + 1 - lost, skipped + lost, spoiled * 0], 0)
         else:
-            new |= {key(SUMS, name): x for name, x in gradients.items()}
+            new = {key(SUMS, name): x for name, x in gradients.items()}
             new[COUNTS] = f.stack([made, skipped, spoiled], 0)
-        for name, x in zip(self.trainable.statistics, statistics, strict=True):
-            new[key("weights", name)] = f.where(f.eq(problem, 0), x, state[key("weights", name)])
-        return f.stack([loss, problem.cast(loss.dtype)], 0), new
+        for name, x in buffers.items():
+            new[key(WEIGHTS, name)] = f.where(f.eq(problem, 0), x, state[key(WEIGHTS, name)])
+        changed = (
+            new.get(name, state[name]) for name in self.changed(call.forward, updates=updates)
+        )
+        return [f.stack([loss, problem.cast(loss.dtype)], 0), *changed]
 
     def _updated(
         self,
         call: Call,
         gradients: Tensors,
+        unreached: set[str],
         *,
         count: Tensor,
         spoiled: Tensor,
-        factor: Tensor | None,
+        norm: Tensor,
     ) -> dict[str, Tensor]:
-        """Returns the new weights and slots. Gradients are first multiplied by `factor`."""
-        own = self.optimizer._scalars(call.rate, count.cast(dtypes.FLOAT32))
-        scalars = [
-            spoiled.cast(dtypes.FLOAT32),
-            as_tensor(1 if factor is None else factor, dtypes.FLOAT32),
-            *own,
-        ]
+        """Returns the new weights and slots. As in PyTorch, a weight without a gradient stays."""
+        numbers = [call.numbers.entry(0, place) for place in range(call.numbers.shape[0])]
+        factor = apply("min", self.clip / (norm + 1e-6), 1) if self.clip else 1
+        scalars = [spoiled.cast(dtypes.FLOAT32), as_tensor(factor, dtypes.FLOAT32)]
+        scalars += self.optimizer._scalars(numbers, count.cast(dtypes.FLOAT32))
         packed = f.stored(f.stack(scalars, 0))  # so that they take one binding
         spoiled, scale, *own = (packed.entry(0, place) for place in range(len(scalars)))
-        update, is_sound, new = self.optimizer._rule(own), f.eq(spoiled, 0), dict[str, Tensor]()
+        update, new = self.optimizer._rule(own), dict[str, Tensor]()
         for name, gradient in gradients.items():
-            if factor is not None:
-                gradient = gradient * scale
-            keys = [key(kind, name) for kind in ("weights", *self.optimizer._slots)]
+            is_made = f.eq(spoiled, 0)
+            if name in unreached:  # by this step. An earlier one may have added to its sum.
+                is_made &= _norm([gradient]) > 0
+            gradient = gradient * scale if self.clip else gradient
+            keys = [key(kind, name) for kind in (WEIGHTS, *self.slots)]
             weight, *slots = (call.state[k] for k in keys)
             new_slots = update.slots(weight, gradient, slots)
             changed = [update.weight(weight, gradient, new_slots), *new_slots]
             new |= {
-                k: f.where(is_sound, x, call.state[k]) for k, x in zip(keys, changed, strict=True)
+                k: f.where(is_made, x, call.state[k]) for k, x in zip(keys, changed, strict=True)
             }
             if self.accumulate > 1:
                 old = call.state[key(SUMS, name)]
                 new[key(SUMS, name)] = f.where(spoiled >= 0, 0, old)  # zeros, written in place
         return new
+
+
+def _or_zeros(gradient: Tensor | None, weight: Tensor) -> Tensor:
+    return f.full(weight.shape, 0, dtypes.FLOAT32) if gradient is None else gradient
+
+
+def _is_not_finite(x: Tensor) -> Tensor:
+    return apply("isnan", x) | f.eq(abs(x), math.inf)
+
+
+def _norm(gradients: Sequence[Tensor]) -> Tensor:
+    squares = [f.reduce("add", x * x, range(x.rank)).reshape() for x in gradients]
+    return apply("sqrt", sum(squares, as_tensor(0, dtypes.FLOAT32)))

@@ -37,19 +37,23 @@ def curve(losses: Sequence[float], total: int | None) -> str:
 
 
 @contextmanager
-def showing(total: int | None) -> Iterator[Callable[[Sequence[float]], object]]:
-    """Yields a function that takes all losses so far."""
+def showing(title: str, total: int | None) -> Iterator[Callable[[Sequence[float]], object]]:
+    """Shows a line of text, and yields a function that takes all losses so far."""
     shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
     if shell and hasattr(shell, "kernel"):
         display = sys.modules["IPython.display"]
+        print(title)
         shown = display.display(display.HTML(curve([], total)), display_id=True)
         yield lambda losses: shown.update(display.HTML(curve(losses, total)))
     elif IN_BROWSER:
+        print(title)
         yield lambda losses: print(f"Step {len(losses)}: the loss is {losses[-1]:.4g}.")
     else:
         from tqdm import tqdm
 
         with tqdm(total=total, unit=" steps", disable=None) as bar:
+            if not bar.disable:
+                bar.write(title, file=sys.stderr)
 
             def show(losses: Sequence[float]) -> None:
                 bar.set_postfix(loss=losses[-1], refresh=False)

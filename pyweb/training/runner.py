@@ -1,9 +1,10 @@
 """`Runner`: a trainer's state on its device, and the plans that read and update it."""
 
 import contextlib
+import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,34 +14,53 @@ from pyweb.executor import transfer
 from pyweb.executor.arrays import DeviceArray
 from pyweb.frontend import graph
 from pyweb.frontend.graph import Signature, ValueInfo, private_name
+from pyweb.frontend.onnx.training.uses import values_of
 from pyweb.ir import dtypes
 from pyweb.ir.dtypes import Array
 from pyweb.ir.function import Branch, Callee
 from pyweb.ir.inputs import OnDevice
 from pyweb.ir.tensor import Tensor, as_tensor
 from pyweb.loader.engine import Engine
-from pyweb.training.exporting import as_float32
-from pyweb.training.programs import COUNTS, SUMS, Call, Programs, key
+from pyweb.training.objective import Labels
+from pyweb.training.programs import COUNTS, SUMS, WEIGHTS, Call, Programs, key
+from pyweb.training.trainable import Forward
 
-_RATE = private_name("rate")
+Kind = Literal["outputs", "loss", "gradients", "accumulate", "update"]
+
+_NUMBERS = private_name("numbers")
 _MOST_ARMS = 16  # of branches, that are looked through for gradients when a trainer is made
+
+
+class Batch(NamedTuple):
+    """Feeds and labels that have been checked, with the pass that takes them."""
+
+    forward: Forward
+    feeds: Mapping[str, Any]
+    labels: Labels
+
+    def values(self, numbers: Sequence[float]) -> dict[str, Any]:
+        labels = {private_name(f"labels {i}"): x for i, x in enumerate(self.labels.arrays)}
+        return {**self.feeds, **labels, _NUMBERS: np.array(numbers, np.float32)}
 
 
 class Runner:
     def __init__(self, engine: Engine, programs: Programs, state: dict[str, Any]) -> None:
         self.engine, self.programs, self.state = engine, programs, state
-        self._entries: dict[tuple[str, int], Callee] = {}
+        self._entries: dict[Hashable, Callee] = {}
 
     @staticmethod
     async def create(engine: Engine, programs: Programs) -> "Runner":
+        """Floats are kept as float32, whatever the model has."""
         trainable, gpu, state = programs.trainable, engine.gpu, {}
 
         def zeros(shape: tuple[int, ...], dtype: Any) -> Any:
             return transfer.zeros(gpu, shape, np.dtype(dtype)) if gpu else np.zeros(shape, dtype)
 
-        for name, array in {**trainable.weights, **trainable.statistics}.items():
-            state[key("weights", name)] = transfer.copy(await as_float32(array), gpu)
-        kinds = [*programs.optimizer._slots, *[SUMS] * (programs.accumulate > 1)]
+        for name, array in {**trainable.weights, **trainable.buffers}.items():
+            values = await values_of(array)
+            dtype = np.float32 if values.dtype.kind == "f" else None
+            state[key(WEIGHTS, name)] = transfer.copy(np.asarray(values, dtype, order="C"), gpu)
+        kinds = [*programs.slots, *[SUMS] * (programs.accumulate > 1)]
         for kind, (name, array) in itertools.product(kinds, trainable.weights.items()):
             state[key(kind, name)] = zeros(array.shape, np.float32)
         return Runner(engine, programs, state | {COUNTS: zeros((3,), np.int32)})
@@ -56,69 +76,41 @@ class Runner:
         self.state = {name: transfer.copy(arrays[name], self.engine.gpu) for name in self.state}
 
     async def run(
-        self,
-        kind: str,
-        feeds: Mapping[str, Any],
-        labels: Sequence[Any],
-        *,
-        rate: float,
-        draw: Array,
+        self, kind: Kind, batch: Batch, *, numbers: Sequence[float], draw: Array
     ) -> list[Any]:
         """Runs one of the programs. `draw` has the two words that its random numbers come from."""
         if isinstance(counts := self.state[COUNTS], DeviceArray):
             transfer.check_alive(counts)
         self.engine.executor.entropy = itertools.repeat(draw)
-        return await self.engine.execute(*self.call(kind, feeds, labels, rate=rate))
+        return await self.engine.execute(*self.call(kind, batch, numbers=numbers))
 
     def call(
-        self, kind: str, feeds: Mapping[str, Any], labels: Sequence[Any], *, rate: float
+        self, kind: Kind, batch: Batch, *, numbers: Sequence[float]
     ) -> tuple[Callee, dict[str, Any]]:
         """Returns one of the programs, and all that it is fed."""
-        if (kind, len(labels)) not in self._entries:
-            self._entries[kind, len(labels)] = self._entry(kind, len(labels))
+        which = kind, batch.forward, len(batch.labels.arrays), batch.labels.summing_to_one
+        if which not in self._entries:
+            self._entries[which] = self._entry(kind, batch, numbers)
         state = {private_name(name): x for name, x in self.state.items()}
-        return self._entries[kind, len(labels)], self._values(feeds, labels, rate) | state
+        return self._entries[which], batch.values(numbers) | state
 
-    @staticmethod
-    def _values(feeds: Mapping[str, Any], labels: Sequence[Any], rate: float) -> dict[str, Any]:
-        named = {private_name(f"labels {place}"): x for place, x in enumerate(labels)}
-        return {**feeds, **named, _RATE: np.array(rate, np.float32)}
-
-    def _entry(self, kind: str, labels: int) -> Callee:
-        programs, weights = self.programs, self.programs.trainable.weights
+    def _entry(self, kind: Kind, batch: Batch, numbers: Sequence[float]) -> Callee:
+        programs, traced = self.programs, functools.partial(self._traced, kind, batch, len(numbers))
         if kind == "outputs":
-            count = len(programs.trainable.outputs)
-            return self._traced(kind, labels, programs.predictions, on_host=count)
+            return traced(programs.predictions, on_host=len(batch.forward.outputs))
         if kind == "loss":
-            return self._traced(
-                kind,
-                labels,
-                lambda x: programs.loss_and_statistics(x, training=False)[:1],
-                on_host=1,
-            )
+            return traced(programs.loss, on_host=1)
         if kind == "gradients":
-
-            def gradients(call: Call) -> list[Tensor]:
-                loss = programs.loss_and_statistics(call, training=True)[0]
-                return list(programs.dense_gradients(call, loss).values())
-
-            return self._traced(kind, labels, gradients, on_host=len(weights))
-        kinds = [*programs.optimizer._slots, "weights"] * (kind == "update") + [SUMS] * (
-            programs.accumulate > 1
-        )
-        changed = [key(x, name) for name in reversed(list(weights)) for x in kinds]
-        changed += [*(key("weights", name) for name in programs.trainable.statistics), COUNTS]
-
-        def step(call: Call) -> list[Tensor]:
-            status, new = programs.step(call, updates=kind == "update")
-            return [status, *map(new.__getitem__, changed)]
-
-        return self._traced(kind, labels, step, on_device=1, state=list(map(private_name, changed)))
+            return traced(programs.gradients, on_host=len(programs.trainable.weights))
+        changed = programs.changed(batch.forward, updates=kind == "update")
+        step = functools.partial(programs.step, updates=kind == "update")
+        return traced(step, on_device=1, state=list(map(private_name, changed)))
 
     def _traced(
         self,
         name: str,
-        labels: int,
+        batch: Batch,
+        numbers: int,
         function: Callable[[Call], Sequence[Any]],
         *,
         on_host: int = 0,
@@ -126,20 +118,31 @@ class Runner:
         state: Sequence[str] = (),
     ) -> Callee:
         """The function returns so many outputs for each side, and then the new `state`."""
-        inputs, names = self.programs.trainable.inputs, list(self.state)
-        declared = [*inputs, *(ValueInfo(x) for x in self._values({}, [None] * labels, 0))]
-        declared += [
-            ValueInfo(private_name(k), dtypes.of(x.dtype), x.shape) for k, x in self.state.items()
+        forward, (arrays, summing_to_one), names = batch.forward, batch.labels, list(self.state)
+        fed, labels = len(forward.inputs), len(arrays)
+        declared = [
+            *forward.inputs,
+            *(ValueInfo(private_name(f"labels {place}")) for place in range(labels)),
+            ValueInfo(_NUMBERS, dtypes.FLOAT32, (numbers,)),
+            *(
+                ValueInfo(private_name(k), dtypes.of(x.dtype), x.shape)
+                for k, x in self.state.items()
+            ),
         ]
 
         def traced(model: Any, *values: Any) -> Sequence[Any]:
-            feeds, rest = values[: len(inputs)], values[len(inputs) :]
-            kept = dict(zip(names, rest[labels + 1 :], strict=True))
-            return function(
-                Call(model=model, feeds=feeds, labels=rest[:labels], rate=rest[labels], state=kept)
+            call = Call(
+                forward=forward,
+                model=model,
+                feeds=values[:fed],
+                labels=values[fed : fed + labels],
+                summing_to_one=summing_to_one,
+                numbers=values[fed + labels],
+                state=dict(zip(names, values[fed + labels + 1 :], strict=True)),
             )
+            return function(call)
 
-        name, returned, compiler = f"{name} {labels}", on_host + on_device, self.engine.compiler
+        name, returned = f"{name} {len(self._entries)}", on_host + on_device
         outputs = tuple(private_name(f"{name} {i}") for i in range(returned + len(state)))
         signature = Signature(inputs=tuple(declared), outputs=tuple(map(ValueInfo, outputs)))
         call = graph.Call(
@@ -148,24 +151,24 @@ class Runner:
             on_device=outputs[on_host:returned],
             state=tuple(zip(state, outputs[returned:], strict=True)),
         )
+        compiler = self.engine.compiler
         return compiler.graph.within(name, signature, traced).entry(call, compiler.mode)
 
-    def check_gradients(self, feeds: Mapping[str, Any]) -> None:
+    def check_gradients(self, batch: Batch) -> None:
         """Refuses a model that has no gradient for a weight, by tracing it for made-up inputs."""
         programs, reached = self.programs, set[str]()
 
         def probe(call: Call) -> list[Tensor]:
-            output = programs.outputs(call, training=True)[len(programs.trainable.outputs)]
-            total = (
-                output.cast(dtypes.FLOAT32) * 1
-                if output.dtype.is_float
-                else as_tensor(0, dtypes.FLOAT32)
-            )
-            reached.update(k for k, x in programs.gradients(call, total).items() if x is not None)
+            operands = programs.operands(call)
+            output = call.forward(operands)[call.forward.place]
+            is_float = isinstance(output, Tensor) and output.dtype.is_float
+            total = output.cast(dtypes.FLOAT32) * 1 if is_float else as_tensor(0, dtypes.FLOAT32)
+            weights = operands.weights
+            found = autodiff.vjp([total], [total], list(weights.values()))
+            reached.update(k for k, x in zip(weights, found, strict=True) if x is not None)
             lacking = [name for name in programs.trainable.weights if name not in reached]
             if lacking and not waiting:
-                stop = autodiff.where_it_stops(output, call.state[key("weights", lacking[0])])
-                if stop is not None:
+                if (stop := autodiff.where_it_stops(output, weights[lacking[0]])) is not None:
                     raise autodiff.NoGradient(
                         stop, f"it rounds or compares what {lacking[0]!r} gives it"
                     )
@@ -178,12 +181,11 @@ class Runner:
             private_name(k): OnDevice(x.dtype, x.shape) if self.engine.gpu else x
             for k, x in self.state.items()
         }
-        waiting, examples = (
-            [self._traced("probe", 0, probe, on_host=1)],
-            self._values(feeds, [], 0) | state,
-        )
+        waiting, examples = [self._traced("probe", batch, 1, probe, on_host=1)], batch.values([0])
         # Made-up shapes need not suit the model. A step then finds what this has missed.
         with contextlib.suppress(InputError, ModelError):
             for _ in range(_MOST_ARMS):
-                if waiting and isinstance(exit := waiting.pop().trace(examples).exit, Branch):
+                if waiting and isinstance(
+                    exit := waiting.pop().trace(examples | state).exit, Branch
+                ):
                     waiting += exit.callees

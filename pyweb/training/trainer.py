@@ -2,38 +2,51 @@
 
 import dataclasses
 import functools
+import operator
 import os
 import time
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from pathlib import Path
-from typing import Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 import numpy as np
 
 from pyweb._waiting import block, give_way
 from pyweb.api.device import Device, DeviceLike, resolve
 from pyweb.api.options import SessionOptions, settings_of
-from pyweb.api.producers import prepare_onnx, read_onnx
 from pyweb.api.records import Stats
 from pyweb.errors import InputError
-from pyweb.frontend.onnx.trainable import Trainable
 from pyweb.ir.dtypes import Array
 from pyweb.loader.engine import Engine
 from pyweb.sources.locate import ModelLike, source_of
-from pyweb.training import exporting, files, progress
-from pyweb.training.feeding import Feeder
+from pyweb.training import files, progress
+from pyweb.training.checkpoints import A_FUNCTION, Checkpoint, optimizer_settings
 from pyweb.training.lora import LoRA
 from pyweb.training.loss_value import Loss, values_of
-from pyweb.training.losses import NAMED, loss_function
+from pyweb.training.objective import Labels, Objective
+from pyweb.training.onnx_model import OnnxModel
 from pyweb.training.optimizers import AdamW, Optimizer
-from pyweb.training.programs import COUNTS, Programs, key
-from pyweb.training.runner import Runner
+from pyweb.training.programs import COUNTS, WEIGHTS, Programs, key
+from pyweb.training.runner import Batch, Kind, Runner
+from pyweb.training.summary import headline, summary
+from pyweb.training.trainable import Choices, Trainable
+from pyweb.training.turns import Turns
+
+if TYPE_CHECKING:
+    import torch
 
 Feeds = Mapping[str, Any]
-Batches = Iterable[tuple[Feeds, Any] | Feeds]
+Batches = Iterable[Any]
 PathLike = str | os.PathLike[str]
 
 _SECONDS_BETWEEN_READS = 0.25
+
+
+async def _open_model(model: "ModelLike | torch.nn.Module", choices: Choices) -> Trainable:
+    if not (choices.patterns or choices.lora):
+        raise InputError('nothing is to be trained. Pass train=["*"], other patterns, or lora.')
+    return await OnnxModel.open(source_of(model, None), choices)
 
 
 class _Settings(TypedDict, total=False):
@@ -42,6 +55,7 @@ class _Settings(TypedDict, total=False):
     optimizer: Optimizer | None
     lora: LoRA | None
     output: str | None
+    class_axis: int | None
     clip: float | None
     accumulate: int
     seed: int
@@ -50,25 +64,27 @@ class _Settings(TypedDict, total=False):
 
 
 class Trainer:
-    """Trains some of an ONNX model's weights. The model is given as to a session.
+    """Trains some of a model's weights. The model is a PyTorch module, or given as to a session.
 
-    `train` has patterns for the names of initializers. `loss` is "cross_entropy", "squared_error",
+    `train` has patterns for the names of parameters. `loss` is "cross_entropy", "squared_error",
     "binary_cross_entropy", the name of an output, or a function `(op, output, *labels)`. It reads
-    the model's `output`, by default the first. `clip` bounds the norm of all gradients together.
-    With `accumulate`, that many steps make one update. `seed` decides dropout and LoRA's start.
+    the model's `output`, by default the first, whose classes lie along `class_axis`. `clip` bounds
+    the norm of all gradients together. With `accumulate`, that many steps make one update. `seed`
+    decides dropout and LoRA's start.
 
     Each method that waits has a form `..._async` that can be awaited.
     """
 
     def __init__(
         self,
-        model: ModelLike,
+        model: "ModelLike | torch.nn.Module",
         *,
         train: str | Sequence[str] = (),
         loss: str | Callable[..., Any] = "cross_entropy",
         optimizer: Optimizer | None = None,
         lora: LoRA | None = None,
         output: str | None = None,
+        class_axis: int | None = None,
         clip: float | None = None,
         accumulate: int = 1,
         seed: int = 0,
@@ -83,6 +99,7 @@ class Trainer:
                 optimizer=optimizer,
                 lora=lora,
                 output=output,
+                class_axis=class_axis,
                 clip=clip,
                 accumulate=accumulate,
                 seed=seed,
@@ -92,7 +109,9 @@ class Trainer:
         )
 
     @classmethod
-    async def create(cls, model: ModelLike, **settings: Unpack[_Settings]) -> Self:
+    async def create(
+        cls, model: "ModelLike | torch.nn.Module", **settings: Unpack[_Settings]
+    ) -> Self:
         """Makes a trainer as the constructor does, without blocking."""
         trainer = cls.__new__(cls)
         await trainer._open(model, **{**(cls.__init__.__kwdefaults__ or {}), **settings})
@@ -100,68 +119,83 @@ class Trainer:
 
     async def _open(
         self,
-        model: ModelLike,
+        model: "ModelLike | torch.nn.Module",
         *,
         train: str | Sequence[str],
         loss: str | Callable[..., Any],
         optimizer: Optimizer | None,
         lora: LoRA | None,
         output: str | None,
+        class_axis: int | None,
         clip: float | None,
         accumulate: int,
         seed: int,
         device: DeviceLike,
         options: SessionOptions | None,
     ) -> None:
-        if not (train or lora):
-            raise InputError('nothing is to be trained. Pass train=["*"], other patterns, or lora.')
         if not (isinstance(accumulate, int) and accumulate >= 1 and (clip is None or clip > 0)):
             raise InputError("accumulate must be a whole number of at least 1, and clip above 0.")
-        self.optimizer, self._seed, self._steps = optimizer or AdamW(), seed, 0
+        self.optimizer, self._seed, self._steps = optimizer or AdamW(), operator.index(seed), 0
         if not isinstance(self.optimizer, Optimizer):
             raise InputError("the optimizer must be pyweb.training's SGD or AdamW.")
-        settings = dataclasses.replace(
-            settings_of(options or SessionOptions()), float32_activations=True
+        settings = settings_of(options or SessionOptions())
+        self._choices = Choices(
+            patterns=[train] if isinstance(train, str) else list(train),
+            lora=lora,
+            seed=seed,
+            objective=Objective(loss=loss, output=output, class_axis=class_axis),
+            settings=dataclasses.replace(settings, float32_activations=True),
         )
-        source, self._device = source_of(model, None), await resolve(device)
-        graph = await read_onnx(source, settings)
-        function, labels = loss_function(loss, [x.name for x in graph.outputs])
-        trainable = Trainable.of(
-            graph,
-            patterns=[train] if isinstance(train, str) else train,
-            adapt=functools.partial(lora._adapters, seed=seed) if lora else lambda _: (),
-            output=loss if isinstance(loss, str) and loss not in NAMED else output,
-            loss=loss,
-        )
-        cache = self._device._programs if self._device else None
-        engine = Engine.of(await prepare_onnx(source, trainable.graph, settings), cache, settings)
+        self._device, self._is_as_stored = await resolve(device), False
         programs = Programs(
-            trainable=trainable,
-            loss=function,
-            optimizer=self.optimizer,
-            clip=clip,
+            trainable=await _open_model(model, self._choices),
+            objective=self._choices.objective,
+            optimizer=type(self.optimizer),
+            slots=self.optimizer._slots,
+            clip=clip and float(clip),
             accumulate=accumulate,
         )
-        self._feeder = Feeder(dataclasses.replace(graph, inputs=trainable.inputs), labels=labels)
-        self._runner = await Runner.create(engine, programs)
-        self._runner.check_gradients(self._feeder.made_up())
-        self._fingerprint = ""
+        self._runner, self._turns = await self._runner_for(programs), Turns()
+        if (feeds := self._trainable.made_up_feeds()) is not None:
+            batch = Batch(*self._trainable.prepare(feeds, training=True), Labels([]))
+            self._runner.check_gradients(batch)
 
-    async def _run(
-        self, kind: str, feeds: Feeds, labels: Sequence[Any], *, rate: float = 0
-    ) -> list[Any]:
+    async def _runner_for(self, programs: Programs) -> Runner:
+        cache = self._device._programs if self._device else None
+        engine = Engine.of(programs.trainable.graph, cache, self._choices.settings)
+        return await Runner.create(engine, programs)
+
+    @property
+    def _trainable(self) -> Trainable:
+        return self._runner.programs.trainable
+
+    def _batch(self, feeds: Feeds, labels: Any, *, training: bool) -> Batch:
+        checked = self._choices.objective.labels(labels)
+        return Batch(*self._trainable.prepare(feeds, training=training), checked)
+
+    async def _run(self, kind: Kind, batch: Batch, numbers: Sequence[float] = (0,)) -> list[Any]:
         draw = np.array([self._steps % 2**32, self._seed % 2**32], np.uint32)
-        return await self._runner.run(kind, self._feeder.feeds(feeds), labels, rate=rate, draw=draw)
+        return await self._runner.run(kind, batch, numbers=numbers, draw=draw)
+
+    async def _in_turn(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        """All that reads or changes the state goes through here."""
+        return await self._turns.take(functools.partial(work, *arguments))
 
     def step(self, feeds: Feeds, labels: Any = None) -> Loss:
         """Runs the model forwards and backwards, and updates the weights, without waiting."""
         return block(self.step_async(feeds, labels))
 
     async def step_async(self, feeds: Feeds, labels: Any = None) -> Loss:
-        accumulate = self._runner.programs.accumulate
-        kind = "accumulate" if (self._steps + 1) % accumulate else "update"
-        rate = self.optimizer._rate(self._steps // accumulate)
-        (status,) = await self._run(kind, feeds, self._feeder.labels(labels), rate=rate)
+        batch = self._batch(feeds, labels, training=True)
+        return await self._turns.take(functools.partial(self._step, batch))
+
+    async def _step(self, batch: Batch) -> Loss:
+        programs, optimizer = self._runner.programs, self.optimizer
+        if type(optimizer) is not programs.optimizer or optimizer._slots != programs.slots:
+            raise InputError("a trainer keeps its kind of optimizer, and whether it has momentum.")
+        kind: Kind = "accumulate" if (self._steps + 1) % programs.accumulate else "update"
+        numbers = optimizer._numbers(self._steps // programs.accumulate)
+        (status,) = await self._run(kind, batch, numbers)
         self._steps += 1
         return Loss(status, step=self._steps, counts=self._runner.engine.executor.counts)
 
@@ -170,25 +204,25 @@ class Trainer:
         return block(self.gradients_async(feeds, labels))
 
     async def gradients_async(self, feeds: Feeds, labels: Any = None) -> dict[str, Array]:
-        found = await self._run("gradients", feeds, self._feeder.labels(labels))
-        return dict(zip(self._runner.programs.trainable.weights, reversed(found), strict=True))
+        batch = self._batch(feeds, labels, training=True)
+        found = await self._in_turn(self._run, "gradients", batch)
+        return dict(zip(self._trainable.weights, reversed(found), strict=True))
 
     def evaluate(self, feeds: Feeds, labels: Any = None) -> float:
         """Returns the loss without dropout, and with the batch norms' running statistics."""
         return block(self.evaluate_async(feeds, labels))
 
     async def evaluate_async(self, feeds: Feeds, labels: Any = None) -> float:
-        return float((await self._run("loss", feeds, self._feeder.labels(labels)))[0])
+        batch = self._batch(feeds, labels, training=False)
+        return float((await self._in_turn(self._run, "loss", batch))[0])
 
     def predict(self, feeds: Feeds) -> list[Any]:
-        """Returns the model's outputs, as a session of its export would."""
+        """Returns the model's outputs, as `evaluate` computes them."""
         return block(self.predict_async(feeds))
 
     async def predict_async(self, feeds: Feeds) -> list[Any]:
-        interface = self._feeder.interface
-        return list(
-            map(interface.to_public, interface.outputs(None), await self._run("outputs", feeds, []))
-        )
+        batch = Batch(*self._trainable.prepare(feeds, training=False), Labels([]))
+        return self._trainable.as_public_outputs(await self._in_turn(self._run, "outputs", batch))
 
     def fit(self, batches: Batches, *, epochs: int = 1) -> list[float]:
         """Takes a step for each pair of feeds and labels, shows progress, and returns losses."""
@@ -200,12 +234,10 @@ class Trainer:
                 "these batches can be read only once. For several epochs, pass a list."
             )
         losses, unread, last_read = list[float](), list[Loss](), 0.0
-        with progress.showing(
-            epochs * len(batches) if isinstance(batches, Sized) else None
-        ) as show:
+        total = epochs * len(batches) if isinstance(batches, Sized) else None
+        with progress.showing(headline(self.trained, self.frozen), total) as show:
             for batch in (batch for _ in range(epochs) for batch in batches):
-                feeds, labels = (batch, None) if isinstance(batch, Mapping) else batch
-                unread.append(await self.step_async(feeds, labels))
+                unread.append(await self.step_async(*self._trainable.batch_of(batch)))
                 if time.monotonic() - last_read > _SECONDS_BETWEEN_READS:
                     losses += await values_of(unread)
                     unread, last_read = [], time.monotonic()
@@ -215,72 +247,131 @@ class Trainer:
                 show(losses := losses + await values_of(unread))
         return losses
 
-    def weights(self) -> dict[str, Array]:
-        """Returns what is trained, and the batch norms' running statistics, as float32."""
+    def weights(self) -> dict[str, Any]:
+        """Returns what is trained, and the batch norms' running statistics, as float32.
+
+        For a PyTorch module, it returns a whole `state_dict()`.
+        """
         return block(self.weights_async())
 
-    async def weights_async(self) -> dict[str, Array]:
-        trainable = self._runner.programs.trainable
-        keys = {key("weights", name): name for name in (*trainable.weights, *trainable.statistics)}
-        return {keys[k]: x for k, x in (await self._runner.download(list(keys))).items()}
+    async def weights_async(self) -> dict[str, Any]:
+        return self._trainable.as_public_weights(await self._in_turn(self._weights))
+
+    async def _weights(self) -> dict[str, Array]:
+        names = [*self._trainable.weights, *self._trainable.buffers]
+        arrays = await self._runner.download([key(WEIGHTS, name) for name in names])
+        return dict(zip(names, arrays.values(), strict=True))
 
     def skipped_updates(self) -> int:
-        """Returns how many updates were left out, for a loss that was not finite or a bad index."""
+        """Counts the updates that were left out, for a bad index or a number that is not finite."""
         return block(self.skipped_updates_async())
 
     async def skipped_updates_async(self) -> int:
-        return int((await self._runner.download([COUNTS]))[COUNTS][1])
+        return int((await self._in_turn(lambda: self._runner.download([COUNTS])))[COUNTS][1])
 
     def export(self, path: PathLike) -> None:
-        """Writes the model with its present weights, as ONNX."""
+        """Writes an ONNX model with its present weights."""
         block(self.export_async(path))
 
     async def export_async(self, path: PathLike) -> None:
-        source, trainable = self._runner.engine.source, self._runner.programs.trainable
-        await exporting.export(Path(path), source, trainable, await self.weights_async())
+        files.check_is_not_the_model(Path(path), self._trainable.graph.source)
+        await self._in_turn(self._export, Path(path))
+
+    async def _export(self, path: Path) -> None:
+        await self._trainable.export(path, await self._weights())
 
     def save(self, path: PathLike) -> None:
-        """Writes a checkpoint: the trained weights, the optimizer's state and the step count."""
+        """Writes a checkpoint: the trained weights, the optimizer, and the count of steps."""
         block(self.save_async(path))
 
     async def save_async(self, path: PathLike) -> None:
-        files.check_is_not_the_model(Path(path), self._runner.engine.source)
-        metadata = {
-            "model": await self._model_hash(),
-            "steps": str(self._steps),
-            "seed": str(self._seed),
-        }
-        files.write_checkpoint(
-            Path(path), await self._runner.download(list(self._runner.state)), metadata
+        files.check_is_not_the_model(Path(path), self._trainable.graph.source)
+        await self._in_turn(self._save, Path(path))
+
+    async def _save(self, path: Path) -> None:
+        settings = await self._settings()
+        Checkpoint(
+            model=settings.pop("model"),
+            settings=settings,
+            optimizer=optimizer_settings(self.optimizer),
+            steps=self._steps,
+            seed=self._seed,
+            as_stored=self._is_as_stored,
+            arrays=await self._runner.download(list(self._runner.state)),
+        ).write(path)
+
+    async def _settings(self) -> dict[str, Any]:
+        """Returns what a checkpoint must agree on with the trainer that loads it."""
+        programs, objective, lora = (
+            self._runner.programs,
+            self._choices.objective,
+            self._choices.lora,
         )
+        return {
+            **await self._trainable.identity(),
+            "optimizer": programs.optimizer.__name__,
+            "lr": A_FUNCTION if callable(self.optimizer.lr) else "a number",
+            "loss": A_FUNCTION if callable(objective.loss) else objective.loss,
+            "output": objective.output,
+            "class_axis": objective.class_axis,
+            "clip": programs.clip,
+            "accumulate": programs.accumulate,
+            "LoRA's rank": lora and lora.rank,
+            "LoRA's alpha": lora and float(lora.alpha),
+        }
 
     def load(self, path: PathLike) -> None:
-        """Goes on from a checkpoint of the same model, trained weights and kind of optimizer."""
+        """Goes on from a checkpoint of a trainer that was made with the same arguments."""
         block(self.load_async(path))
 
     async def load_async(self, path: PathLike) -> None:
-        arrays, metadata = files.read_checkpoint(Path(path))
-        if metadata.get("model") != await self._model_hash():
+        await self._in_turn(self._load, Path(path))
+
+    async def _load(self, path: Path) -> None:
+        checkpoint, settings = Checkpoint.read(path), await self._settings()
+        if checkpoint.model != settings["model"]:
             raise InputError(f"{str(path)!r} is a checkpoint of another model.")
-        own, stored = (
-            {(k, x.shape, x.dtype) for k, x in y.items()} for y in (self._runner.state, arrays)
-        )
-        if differing := sorted({name for name, *_ in own ^ stored}):
+        checkpoint.check_settings(path, settings)
+        optimizer, runner = checkpoint.restored(self.optimizer), self._runner
+        if checkpoint.as_stored and checkpoint.differing(runner.state):
+            trainable = await self._trainable.as_stored() or self._trainable
+            runner = await self._runner_for(
+                dataclasses.replace(runner.programs, trainable=trainable)
+            )
+        if differing := checkpoint.differing(runner.state):
             raise InputError(
                 f"{str(path)!r} was saved with another train, lora, optimizer or accumulate."
                 f" These differ: {differing[:4]}."
             )
-        await self._runner.upload(arrays)
-        self._steps, self._seed = int(metadata["steps"]), int(metadata["seed"])
-
-    async def _model_hash(self) -> str:
-        self._fingerprint = self._fingerprint or await files.fingerprint(self._runner.engine.source)
-        return self._fingerprint
+        if runner is not self._runner:
+            message = (
+                f"{str(path)!r} has initializers as the model's file stores them, which are not"
+                " its parameters. The trainer goes on training those. See trainer.trained."
+            )
+            warnings.warn(message, stacklevel=1)
+        await runner.upload(checkpoint.arrays)
+        self._is_as_stored |= runner is not self._runner
+        self._runner, self._steps, self._seed = runner, checkpoint.steps, checkpoint.seed
+        vars(self.optimizer).update(optimizer)
 
     @property
     def steps(self) -> int:
         """How many have been taken, those before a checkpoint included."""
+        self._turns.wait()
         return self._steps
+
+    @property
+    def trained(self) -> dict[str, tuple[int, ...]]:
+        """The shapes of the weights that are trained, by name."""
+        return {name: x.shape for name, x in self._trainable.weights.items()}
+
+    @property
+    def frozen(self) -> dict[str, tuple[int, ...]]:
+        """The shapes of the model's other parameters, by name."""
+        return dict(self._trainable.frozen)
+
+    def __repr__(self) -> str:
+        return summary(self.trained, self.frozen)
 
     @property
     def device(self) -> Device | None:

@@ -21,6 +21,7 @@ from pyweb.host.cli import main
 import pyweb
 from pyweb.diagnostics.explain import explain
 
+from .checkpoints import write_checkpoints
 from .surface import public_surface
 
 ADAPTER = "ADAPTER"  # the tests put their own adapter's name in its place
@@ -183,6 +184,7 @@ def write_release():
         folder.mkdir()
         (folder / "surface.txt").write_text("\n".join(public_surface()) + "\n", "utf-8")
         write_pickles(folder / "pickles")
+        write_checkpoints(folder / "checkpoints")
         write_tuning(folder)
         folder.rename(target)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,11 @@ import safetensors.numpy
 
 import pyweb
 from pyweb.training import SGD, AdamW, LoRA
+from tests.autodiff.checks import assert_gradients_close
 from tests.graphs import assert_close, model_of, noise, ort
 from tests.quantized import codes
+from tests.released.checkpoints import LATER, RUNS, train_until, trainer_for
+from tests.released.releases import RELEASES
 from tests.training.models import WEIGHTS, assert_same, batch, mlp, noisy, trainer_of
 
 BATCHES = [batch(seed=seed) for seed in range(7)]
@@ -45,18 +49,53 @@ def test_version_1_of_a_checkpoint_opens(tmp_path):
     assert_same(trainer.weights(), {"head.bias": noise(3)})
 
 
+@pytest.mark.parametrize("release", RELEASES, ids=lambda x: x.name)
+@pytest.mark.parametrize("name", RUNS)
+def test_a_releases_checkpoint_goes_on_as_it_did_there(tmp_path, release, name):
+    folder = release / "checkpoints"
+    trainer = trainer_for(folder, name)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        trainer.load(folder / f"{name}.safetensors")
+    assert len(caught) == (name == "with-a-constant" and release.name == "0.1.0")
+    trainer.save(tmp_path / "again")
+    with warnings.catch_warnings(action="ignore"):
+        (trainer := trainer_for(folder, name)).load(tmp_path / "again")
+    wanted = safetensors.numpy.load_file(folder / f"{name}-later.safetensors")
+    assert_gradients_close(train_until(trainer, LATER).weights(), wanted, 1e-5)
+
+
+def test_a_checkpoint_has_the_optimizers_settings_and_loras(tmp_path):
+    first, second = (trainer_of(optimizer=SGD(1.0, momentum=0.5), device="cpu") for _ in range(2))
+    first.step(*BATCHES[0])
+    first.optimizer.lr, first.optimizer.weight_decay = 0.01, 0.3
+    first.save(tmp_path / "run")
+    second.load(tmp_path / "run")
+    assert second.optimizer == SGD(0.01, momentum=0.5, weight_decay=0.3)
+    assert second.fit(BATCHES) == first.fit(BATCHES)
+    trainer_of(train=(), lora=LoRA(alpha=1), device="cpu").save(tmp_path / "run")
+    with pytest.raises(pyweb.InputError, match=r"1.0 for LoRA's alpha, but this trainer has 16"):
+        trainer_of(train=(), lora=LoRA(), device="cpu").load(tmp_path / "run")
+
+
 def test_checkpoints_that_do_not_fit_change_nothing(tmp_path):
     path, trainer = tmp_path / "run", trainer_of()
     for other, message in [
         (trainer_of(mlp("h = Relu(a)")), "another model"),
-        (trainer_of(optimizer=SGD()), "another train, lora, optimizer"),
+        (trainer_of(optimizer=SGD()), "saved with 'SGD' for optimizer"),
+        (trainer_of(train="head.*"), "another train, lora, optimizer"),
+        (trainer_of(clip=1), "saved with 1.0 for clip"),
+        (trainer_of(optimizer=AdamW(lambda _: 0.1)), "saved with 'a function' for lr"),
     ]:
         other.fit(BATCHES[:1])
         other.save(path)
         with pytest.raises(pyweb.InputError, match=message):
             trainer.load(path)
+    trainer_of().save(path)
     whole = path.read_bytes()
-    for data in (whole[:-9], b"", whole.replace(b'"version": "1"', b'"version": "2"')):
+    edits = [(b'"version": "2"', b'"version": "3"'), (b'"steps"', b'"stepz"'), (b"0.001", b"0.002")]
+    damaged = [whole[:-9], b"", whole + b" ", whole[:-20] + b"?" + whole[-19:]]
+    for data in (*damaged, *(whole.replace(*edit) for edit in edits)):
         path.write_bytes(data)
         with pytest.raises(pyweb.ModelError, match="is no checkpoint that pyweb can read"):
             trainer.load(path)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pyweb import autodiff
-from pyweb.frontend.onnx.trainable import StandardOperators
+from pyweb.frontend.onnx.custom import StandardOperators
 from pyweb.ir import dtypes
 from pyweb.ir import ops as f
 from pyweb.ir.tensor import Tensor, apply, as_tensor

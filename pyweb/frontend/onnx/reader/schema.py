@@ -30,7 +30,9 @@ class GraphProto:
     DOC_STRING = 10
     INPUT = 11
     OUTPUT = 12
+    VALUE_INFO = 13
     SPARSE_INITIALIZER = 15
+    METADATA_PROPS = 16
 
 
 class FunctionProto:
@@ -50,6 +52,7 @@ class NodeProto:
     OP_TYPE = 4
     ATTRIBUTE = 5
     DOMAIN = 7
+    METADATA_PROPS = 9
 
 
 class AttributeProto:
@@ -85,6 +88,7 @@ class AttributeType:
 class ValueInfoProto:
     NAME = 1
     TYPE = 2
+    METADATA_PROPS = 4
 
 
 class TypeProto:

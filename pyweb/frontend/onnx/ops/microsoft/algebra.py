@@ -8,7 +8,8 @@ from pyweb.frontend.onnx.ops.standard.reductions import arg_extreme
 from pyweb.ir import dtypes
 from pyweb.ir.dims import prod
 from pyweb.ir.ops import concat, eq, gather, iota, reduce, take, where
-from pyweb.ir.tensor import OperandError, Tensor, apply
+from pyweb.ir.tensor import OperandError, Tensor
+from pyweb.library.norms import length_from
 
 
 @microsoft("CDist")
@@ -20,7 +21,7 @@ def cdist(a: Tensor, b: Tensor, *, metric: str = "sqeuclidean") -> Tensor:
         raise OperandError(f"{a} and {b} are not matrices of one width")
     differences = a.unsqueeze(1) - b
     squares = reduce("add", differences * differences, [2]).entry(2, 0)
-    return apply("sqrt", squares) if metric == "euclidean" else squares
+    return length_from(squares) if metric == "euclidean" else squares
 
 
 @op("Eliminate", domain=INTERNAL)

@@ -14,7 +14,7 @@ def relu(x: Tensor) -> Tensor:
 
 @op("PRelu", since=7)
 def prelu(x: Tensor, slope: TensorLike) -> Tensor:
-    return where(x < 0, x * slope, x)
+    return where(x <= 0, x * slope, x)
 
 
 @op("LeakyRelu")
@@ -29,7 +29,7 @@ def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 @op("Elu")
 def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return where(x < 0, alpha * apply("expm1", x), x)
+    return where(x <= 0, alpha * apply("expm1", x), x)
 
 
 @op("Selu", since=6)

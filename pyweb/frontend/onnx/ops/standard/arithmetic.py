@@ -3,6 +3,7 @@
 import functools
 import math
 
+from pyweb.frontend.onnx.ops.context import TRACER
 from pyweb.frontend.onnx.ops.registry import one_of, op
 from pyweb.ir import dtypes
 from pyweb.ir.ops import full, where, widened
@@ -55,8 +56,29 @@ def _fold(function: str, first: Tensor, *others: Tensor) -> Tensor:
     return functools.reduce(lambda a, b: apply(function, a, b), others, first)
 
 
-op("Min")(functools.partial(_fold, "min"))
-op("Max")(functools.partial(_fold, "max"))
+def _has_gradient(x: Tensor) -> bool:
+    current = TRACER.get()
+    return bool(current and current.is_differentiating) and x.dtype.is_float and not x.is_constant
+
+
+def _extreme(function: str, a: Tensor, b: Tensor) -> Tensor:
+    """Takes "min" or "max". A tie with a constant has half the slope, where Relu's has none."""
+    y = apply(function, a, b)
+    if (a.is_constant or b.is_constant) and _has_gradient(y):
+        return where(apply("eq", a, b), a / 2 + b / 2, y)
+    return y
+
+
+@op("Min")
+def min_(first: Tensor, *others: Tensor) -> Tensor:
+    return functools.reduce(functools.partial(_extreme, "min"), others, first)
+
+
+@op("Max")
+def max_(first: Tensor, *others: Tensor) -> Tensor:
+    return functools.reduce(functools.partial(_extreme, "max"), others, first)
+
+
 op("Sum")(functools.partial(_fold, "add"))
 
 
@@ -69,7 +91,8 @@ def mean(first: Tensor, *others: Tensor) -> Tensor:
 def clip(x: Tensor, min: "TensorLike | None" = None, max: "TensorLike | None" = None) -> Tensor:
     for function, bound in (("max", min), ("min", max)):
         if bound is not None:
-            x = apply(function, x, bound.reshape() if isinstance(bound, Tensor) else bound)
+            y = apply(function, x, bound.reshape() if isinstance(bound, Tensor) else bound)
+            x = where(apply("eq", x, y), x, y) if _has_gradient(y) else y  # a bound has the slope 1
     return x
 
 

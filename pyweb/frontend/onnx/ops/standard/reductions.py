@@ -10,6 +10,7 @@ from pyweb.ir import dtypes
 from pyweb.ir.dims import prod
 from pyweb.ir.ops import along, iota, mean, reduce, where, widened
 from pyweb.ir.tensor import Tensor, apply
+from pyweb.library.norms import length_from
 from pyweb.library.sort import index_of_extreme
 
 Fold = Callable[[Tensor, list[int]], Tensor]
@@ -74,7 +75,7 @@ def reduce_sum_square(x: Tensor, axes: list[int]) -> Tensor:
 
 @_reduction("ReduceL2")
 def reduce_l2(x: Tensor, axes: list[int]) -> Tensor:
-    return apply("sqrt", reduce_sum_square(_as_float(x), axes))
+    return length_from(reduce_sum_square(_as_float(x), axes))
 
 
 @_reduction("ReduceLogSum")
