@@ -17,7 +17,8 @@ from pyweb.ir.dims import Size, ceil_div, passes_to_cover, prod
 from pyweb.ir.tensor import Tensor, apply
 from pyweb.ir.traversal import rewrite
 from pyweb.kernels.bisection import MergePass
-from pyweb.kernels.core.weights import InPanels
+from pyweb.kernels.quantized_rows import QuantizedRows
+from pyweb.library.scatter import checked_index
 
 LONGEST_FOLD = 65536
 _CHUNK = 4096
@@ -36,8 +37,10 @@ def _replacement(tensor: Tensor) -> Tensor | None:
     match op:
         case p.Update():
             return copied_update(*inputs)
-        case p.Gather() if len(inputs) == 2 and _is_quantized_table(inputs[0]):
+        case p.Gather() if len(inputs) == 2 and f.is_quantized_table(inputs[0]):
             return _dequantized_rows(inputs[0].inputs[0], inputs[1], clamped=op.clamped)
+        case p.Store() if f.is_quantized_table(inputs[0]):
+            return f.gather(inputs[0], f.iota(tensor.shape[0], live=True), clamped=True)
         case p.Reduce() if row_length(tensor, op.axes) > LONGEST_FOLD:
             return in_two_stages(inputs[0], op, chunk=_CHUNK)
         case p.Normalize() | p.Softmax() if row_length(tensor, op.axes) > _LONGEST_ROW:
@@ -64,23 +67,12 @@ def copied_update(cache: Tensor, rows: Tensor, starts: Tensor) -> Tensor:
     return f.where((source >= 0) & (source < rows.shape[2]), new, cache)
 
 
-def _is_quantized_table(data: Tensor) -> bool:
-    return isinstance(data.op, p.Permute) and isinstance(data.inputs[0].op, p.Dequantize)
-
-
 def _dequantized_rows(matrix: Tensor, index: Tensor, *, clamped: bool) -> Tensor:
-    """Returns columns of a quantized matrix, from the same buffers that a product with it reads."""
-    assert isinstance(matrix.op, p.Dequantize)
-    bits, block = matrix.op.bits, matrix.op.block
-    words, scales, *zeros = (
-        f.gather(Tensor(InPanels(), [x], x.shape, x.dtype).move(1, 0), index, clamped=clamped)
-        for x in matrix.inputs
-    )
-    shifts = (f.iota(32 // bits) * bits).cast(words.dtype)
-    codes: Tensor = apply("shr", words.unsqueeze(-1), shifts) & (2**bits - 1)
-    codes = codes.reshape(*scales.shape, block).cast(dtypes.FLOAT32)
-    codes = codes - (zeros[0].cast(codes.dtype).unsqueeze(-1) if zeros else 2 ** (bits - 1))
-    return (codes * f.widened(scales).unsqueeze(-1)).cast(matrix.dtype)
+    depth, count = matrix.shape
+    index = index.reshape(index.size)
+    index = f.clip(index, 0, count - 1) if clamped else checked_index(index, count)
+    inputs = [matrix, index.cast(dtypes.INT32)]
+    return Tensor(QuantizedRows(), inputs, (index.size, depth), matrix.dtype)
 
 
 def _merge_sort(keys: Tensor, *, descending: bool) -> Tensor:

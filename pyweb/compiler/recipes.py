@@ -10,6 +10,7 @@ from pyweb.compiler.partition import Part
 from pyweb.ir import dtypes
 from pyweb.ir import primitives as p
 from pyweb.ir.evaluate import fingerprint
+from pyweb.ir.quantized import Format
 from pyweb.ir.tensor import Tensor
 from pyweb.ir.traversal import walk
 from pyweb.plan.schema import HostStage, Instruction, Json, Weight
@@ -64,7 +65,7 @@ def _attributes(op: Any) -> dict[str, Json]:
 
 
 def _json(value: Any) -> Json:
-    if isinstance(value, p.Window):
+    if isinstance(value, p.Window | Format):
         return _attributes(value)
     if isinstance(value, tuple | list):
         return tuple(map(_json, value))

@@ -41,14 +41,32 @@ def evaluate(
 
 
 async def fetch_deferred(roots: Sequence[Tensor]) -> dict[Tensor, Array]:
-    """Reads the deferred weights under the roots, to be given to `evaluate`."""
+    """Reads the deferred weights under the roots, to be given to `evaluate`.
+
+    Of a weight that is only sliced, it reads the rows that the slice meets.
+    """
     arrays = {}
-    for leaf in walk(roots):
-        if isinstance(leaf.op, p.Deferred):
-            data = leaf.op.data
-            content = await data.read(0, math.prod(data.shape) * data.dtype.itemsize)
-            arrays[leaf] = np.frombuffer(content, data.dtype).reshape(data.shape)
+    for x in walk(roots, stop=_is_slice_of_deferred):
+        if isinstance(x.op, p.Deferred):
+            arrays[x] = await _rows(x.op.data, 0, x.op.data.shape[:1])
+        elif _is_slice_of_deferred(x):
+            assert isinstance(x.op, p.Slice) and isinstance(x.inputs[0].op, p.Deferred)
+            shape = tuple(map(int, x.shape))
+            rows = await _rows(x.inputs[0].op.data, int(x.op.starts[0]), shape[:1])
+            arrays[x] = p.Slice((0, *x.op.starts[1:]), x.op.steps).evaluate(shape, rows)
     return arrays
+
+
+def _is_slice_of_deferred(x: Tensor) -> bool:
+    is_slice = isinstance(x.op, p.Slice) and x.op.steps[:1] == (1,)
+    return is_slice and isinstance(x.inputs[0].op, p.Deferred)
+
+
+async def _rows(data: p.LazyArray, first: int, count: tuple[int, ...]) -> Array:
+    """Reads entries of the first axis. `count` is empty for a scalar."""
+    size = math.prod(data.shape[1:]) * data.dtype.itemsize
+    content = await data.read(first * size, (first + math.prod(count)) * size)
+    return np.frombuffer(content, data.dtype).reshape((*count, *data.shape[1:]))
 
 
 def fingerprint(tensor: Tensor) -> str:

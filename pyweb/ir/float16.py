@@ -8,6 +8,7 @@ import numpy as np
 
 from pyweb.ir import dtypes
 from pyweb.ir import primitives as p
+from pyweb.ir.dtypes import DType
 from pyweb.ir.tensor import SMALL, Tensor, constant
 from pyweb.ir.traversal import walk
 
@@ -20,17 +21,21 @@ def as_float16(x: Tensor, seen: Narrowed | None = None) -> Tensor | None:
 
     A caller that asks about many tensors of one graph passes the same `seen` each time.
     """
-    seen = {} if seen is None else seen
+    return _narrowed(x, dtypes.FLOAT16, {} if seen is None else seen)
+
+
+def _narrowed(x: Tensor, dtype: DType, seen: Narrowed) -> Tensor | None:
     for y in walk([x], stop=lambda y: not _moves_floats(y), skip=seen):
-        seen[y] = _moved(y, seen) if _moves_floats(y) else _source(y)
+        seen[y] = _moved(y, dtype, seen) if _moves_floats(y) else _source(y, dtype)
     return seen[x]
 
 
 def as_stored(weight: Tensor) -> Tensor:
-    """Returns a constant in float16 if it is made of float16 arrays, and otherwise as it is."""
-    narrow = as_float16(weight)
-    if narrow is not None and any(x.dtype is dtypes.FLOAT16 for x in walk([weight])):
-        return narrow
+    """Returns a constant in float16 or bfloat16 if it is made of such arrays, or else as it is."""
+    held = {x.dtype for x in walk([weight])}
+    for dtype in held & {dtypes.FLOAT16, dtypes.BFLOAT16}:
+        if (narrow := _narrowed(weight, dtype, {})) is not None:
+            return narrow
     return weight
 
 
@@ -39,23 +44,24 @@ def _moves_floats(x: Tensor) -> bool:
     return moves and x.dtype is dtypes.FLOAT32
 
 
-def _moved(x: Tensor, seen: Narrowed) -> Tensor | None:
+def _moved(x: Tensor, dtype: DType, seen: Narrowed) -> Tensor | None:
     inputs = []
     for y in x.inputs:
         if (narrow := seen[y] if y.dtype is dtypes.FLOAT32 else y) is None:
             return None
         inputs.append(narrow)
-    return Tensor(x.op, inputs, x.shape, dtypes.FLOAT16, origin=x.origin)
+    return Tensor(x.op, inputs, x.shape, dtype, origin=x.origin)
 
 
-def _source(x: Tensor) -> Tensor | None:
-    """Returns what a cast widens, or a small constant if float16 holds it exactly."""
+def _source(x: Tensor, dtype: DType) -> Tensor | None:
+    """Returns what a cast widens, or a small constant if `dtype` holds it exactly."""
     if x.dtype is not dtypes.FLOAT32:
         return None
     if isinstance(x.op, p.Elementwise) and x.op.function == "cast":
-        return x.inputs[0] if x.inputs[0].dtype is dtypes.FLOAT16 else None
+        return x.inputs[0] if x.inputs[0].dtype is dtype else None
     if isinstance(x.op, p.Constant) and x.op.array.size <= SMALL:
         with np.errstate(over="ignore"):
-            rounded = x.op.array.astype(np.float16)
-        return constant(rounded) if np.array_equal(rounded, x.op.array, equal_nan=True) else None
+            rounded = dtype.encode(x.op.array)
+        is_exact = np.array_equal(dtype.decode(rounded), x.op.array, equal_nan=True)
+        return constant(rounded) if is_exact else None
     return None

@@ -52,6 +52,20 @@ def stored(x: Tensor, resident: bool = False) -> Tensor:
     return make(p.Store(resident), [x], x.shape, x.dtype)
 
 
+def is_quantized_table(x: Tensor) -> bool:
+    """Returns whether `x` is the transpose [N, K] of a quantized matrix."""
+    return isinstance(x.op, p.Permute) and isinstance(x.inputs[0].op, p.Dequantize)
+
+
+def _as_packed(x: Tensor) -> Tensor:
+    """Returns a quantized table, or its transpose, as kernels read it: not widened beforehand."""
+    table = x.inputs[0] if isinstance(x.op, p.Permute) and x.rank == 2 else x
+    if isinstance(table.op, p.Store) and is_quantized_table(table.inputs[0]):
+        table = table.inputs[0]
+        return table.inputs[0] if isinstance(x.op, p.Permute) else table
+    return table.inputs[0] if table is not x and is_quantized_table(table) else x
+
+
 def together(*tensors: Tensor) -> list[Tensor]:
     """Returns the tensors such that whichever is needed first has all of them computed."""
     each = list(map(stored, tensors))
@@ -119,6 +133,8 @@ def gather(data: Tensor, *indices: Tensor, clamped: bool = False) -> Tensor:
     if any(index.dtype not in (dtypes.INT32, dtypes.INT64) for index in indices):
         raise OperandError(f"the indices are {indices[0]}, not int32 or int64")
     picked = broadcast(*(index.shape for index in indices))
+    if len(indices) == 1 and not indices[0].is_constant and isinstance(data.op, p.Store):
+        data = _as_packed(data)
     inputs = [data, *(index.expand(*picked) for index in indices)]
     shape = picked + data.shape[len(indices) :]
     if data.is_empty and prod(shape) != 0:
@@ -197,7 +213,23 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     shape = (*broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     if a.is_empty or b.is_empty:
         return full(shape, 0, dtype)
+    if isinstance(b.op, p.Permute) and not a.is_constant:
+        b = _as_packed(b)
     return make(p.MatMul(), [a, b], shape, dtype)
+
+
+def expert_matmul(x: Tensor, matrices: Tensor, chosen: Tensor, *, experts: int) -> Tensor:
+    """Multiplies rows [..., K] by the matrices `chosen` [...]. See `primitives.ExpertMatMul`."""
+    depth, columns = matrices.shape[0], matrices.shape[1] // experts
+    if x.shape[-1] != depth or not matrices.is_constant:
+        raise OperandError(f"{x} cannot be multiplied by the experts {matrices}")
+    leading = broadcast(x.shape[:-1], chosen.shape)
+    rows = x.expand(*leading, depth).reshape(prod(leading), depth)
+    choices = chosen.cast(dtypes.INT32).expand(*leading).reshape(prod(leading))
+    inputs, dtype = [rows, matrices, choices], _floats(x, matrices)
+    return make(p.ExpertMatMul(), inputs, (prod(leading), columns), dtype).reshape(
+        *leading, columns
+    )
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, op: p.Attention) -> Tensor:

@@ -16,7 +16,9 @@ import numpy as np
 from pyweb.errors import InputError, UnsupportedError, index_out_of_range
 from pyweb.ir import recurrences
 from pyweb.ir.dims import Shape, same
-from pyweb.ir.dtypes import Array, unpacked
+from pyweb.ir.dtypes import FLOAT16, UINT32, Array, DType
+from pyweb.ir.gguf_blocks import BLOCK_TYPES, codes_for, scales_for
+from pyweb.ir.quantized import Format
 from pyweb.ir.scalars import FUNCTIONS
 
 Extents = tuple[int, ...]
@@ -332,35 +334,102 @@ class MatMul(Primitive):
 
 
 @dataclass(frozen=True, eq=False)
-class Words(Primitive):
-    """Reads rows of bytes as rows of uint32. Its input must be a constant."""
+class ExpertMatMul(Primitive):
+    """Multiplies each row of [rows, K] by the matrix that int32 [rows] chooses for it.
+
+    The matrices are a constant [K, experts × N], in which they lie side by side. A choice outside
+    them is moved to the nearest.
+    """
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        x, matrices, chosen = _wide(inputs[0]), _wide(inputs[1]), inputs[2]
+        matrices = matrices.reshape(len(matrices), -1, shape[1])
+        chosen, result = np.clip(chosen, 0, matrices.shape[1] - 1), np.empty(shape, x.dtype)
+        for expert in np.unique(chosen):
+            result[chosen == expert] = x[chosen == expert] @ matrices[:, expert]
+        return result
+
+
+class Blockwise(Primitive):
+    """A primitive that turns each block of a constant's last axis into a block of its result."""
+
+    @property
+    def block_sizes(self) -> tuple[int, int]:
+        """The elements of a block of the input, and of the result."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Words(Blockwise):
+    """Reads rows of bytes as rows of uint32."""
+
+    @property
+    def block_sizes(self) -> tuple[int, int]:
+        return 4, 1
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         return np.ascontiguousarray(inputs[0]).view(np.uint32)
 
 
 @dataclass(frozen=True, eq=False)
+class Repack(Blockwise):
+    """The "codes" or the "scales" of rows of GGUF blocks, as their `Format` has them."""
+
+    block_type: str
+    part: str
+
+    @property
+    def dtype(self) -> DType:
+        is_words = self.part == "codes" or BLOCK_TYPES[self.block_type].format.group
+        return UINT32 if is_words else FLOAT16
+
+    @property
+    def block_sizes(self) -> tuple[int, int]:
+        kind = BLOCK_TYPES[self.block_type]
+        return kind.size, kind.repacked_size(self.part) * 8 // self.dtype.bits
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        kind = BLOCK_TYPES[self.block_type]
+        data = kind.repacked(inputs[0].reshape(-1, kind.size), self.part)
+        return data.view(self.dtype.numpy).reshape(shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Quantize(Blockwise):
+    """The "codes" or the "scales" of rows of floats, rounded as GGUF's Q4_0 or Q8_0 does."""
+
+    bits: int
+    part: str
+
+    @property
+    def dtype(self) -> DType:
+        return UINT32 if self.part == "codes" else FLOAT16
+
+    @property
+    def block_sizes(self) -> tuple[int, int]:
+        return 32, self.bits if self.part == "codes" else 1
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        blocks = inputs[0].reshape(-1, 32).astype(np.float32, copy=False)
+        scales = scales_for(blocks, self.bits)
+        result = codes_for(blocks, scales, self.bits) if self.part == "codes" else scales
+        return result.reshape(shape)
+
+
+@dataclass(frozen=True, eq=False)
 class Dequantize(Primitive):
     """A constant matrix [K, N], which kernels compute as they read it and never store.
 
-    It is (code - zero) × scale. A word of [K × bits / 32, N] holds the codes of neighbouring rows,
-    lowest bits first. Scales and zeros are [K / block, N]. Without zeros, they are half the range.
-    If it `permits_int8` or `permits_float16`, a product may round its other factor to that type.
+    Its inputs are the codes, the scales and any zeros of its `format`. If it `permits_int8` or
+    `permits_float16`, a product may round its other factor to that type.
     """
 
-    bits: int
-    block: int
+    format: Format
     permits_int8: bool = False
     permits_float16: bool = False
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
-        words, scales, *zeros = (x.T for x in inputs)
-        data = np.ascontiguousarray(words).view(np.uint8).ravel()
-        codes = (data if self.bits == 8 else unpacked(data, self.bits)).astype(np.float32)
-        codes = codes.reshape(*scales.shape, self.block)
-        codes -= zeros[0][..., None] if zeros else 2 ** (self.bits - 1)
-        codes *= scales[..., None]
-        return codes.reshape(shape[::-1]).T
+        return self.format.widened(*inputs)
 
 
 @dataclass(frozen=True, eq=False)

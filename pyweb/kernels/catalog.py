@@ -17,6 +17,7 @@ from pyweb.kernels import (
     matmul,
     nms,
     pool,
+    quantized_rows,
     recurrence,
     roi_align,
     rows,
@@ -31,6 +32,8 @@ from pyweb.kernels.core.target import Target
 LOWERINGS: Mapping[type[p.Primitive], Callable[[Builder, Tensor, Any], Operand]] = {
     p.MatMul: matmul.lower,
     matmul.Projection: matmul.lower,
+    p.ExpertMatMul: matmul.lower_experts,
+    quantized_rows.QuantizedRows: quantized_rows.lower,
     p.Conv: conv.lower,
     p.Pool: pool.lower,
     p.Attention: attention.lower,

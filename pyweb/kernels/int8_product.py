@@ -76,11 +76,11 @@ class Int8MatMul(Kernel):
 def suits(step: Step, weights: p.Dequantize, target: Target) -> bool:
     """Returns whether a product's step may be replaced. Its codes less their zeros must be int8."""
     zeros = step.operands.get("zeros")
-    has_whole_zeros = zeros is None or (weights.bits == 4 and zeros.expr.dtype.is_integer)
+    has_whole_zeros = zeros is None or (weights.format.bits == 4 and zeros.expr.dtype.is_integer)
     return (
         weights.permits_int8
-        and weights.bits >= 4
-        and weights.block >= _BLOCK
+        and weights.format.bits >= 4
+        and weights.format.block >= _BLOCK
         and has_whole_zeros
         and "dot4" in target.features
         and not (target.software or "matmul" in target.forced or is_tuned(step, target))
@@ -94,8 +94,12 @@ def launch(builder: Builder, tensor: Tensor, step: Step, weights: p.Dequantize) 
     rows = step.operands["a"].group([0, 1], [2])
     shape = (rows.shape[0], rows.shape[1] // _BLOCK * _WORDS)
     words = builder.launch(
-        RoundRows(weights.bits), tensor, shape=shape, operands={"x": rows}, dtype=dtypes.UINT32
+        RoundRows(weights.format.bits),
+        tensor,
+        shape=shape,
+        operands={"x": rows},
+        dtype=dtypes.UINT32,
     )
-    kernel = Int8MatMul(bits=weights.bits, blocks_a_scale=weights.block // _BLOCK)
+    kernel = Int8MatMul(bits=weights.format.bits, blocks_a_scale=weights.format.block // _BLOCK)
     operands = {**step.operands, "a": Operand.of(words, shape)}
     return builder.launch(kernel, tensor, shape=step.shape, operands=operands)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import Size, at_most_for_speed, prod, same
 from pyweb.ir.dtypes import FLOAT16
+from pyweb.ir.quantized import Format
 from pyweb.ir.tensor import Tensor
 from pyweb.kernels import int8_product, matrix_units
 from pyweb.kernels.builder import Builder, Fused, result_of, step_for
@@ -43,6 +44,8 @@ class MatMul(Kernel):
 
     bits: int | None = None  # of each code, if `b` is quantized
     block: int | None = None  # rows of `b` that share a scale
+    format: Format | None = None  # which those two are part of
+    experts: int = 0  # in `b`, if each row has `chosen` one
     epsilon: float | None = None  # of the norm, if it applies one
     permits_float16: bool = False  # whether a quantized `b` lets `a` be rounded
 
@@ -52,9 +55,14 @@ class MatMul(Kernel):
         product = Product(rows=rows, depth=depth, run=depth, constants=vars(self), sizes={})
         if variant == "tiled" and (unit := self.matrix_unit(step, target)):
             return matrix_units.matrix_choice(step, target, unit, product)
-        chunk = min(self.block, 32) if self.block else 4
+        chunk = self.format.chunk if self.format else 4
         chosen = product_tiling(step, target, product, variant=variant, reason=reason, chunk=chunk)
         choice = product_choice(step, target, chosen, product)
+        if self.experts:  # the batch is that of the rows, and not that of `b`
+            batches = step.shape[0]
+            workgroups = batches * choice.sizes["column_tiles"]
+            sizes = {**choice.sizes, "batches": batches}
+            choice = dataclasses.replace(choice, workgroups=workgroups, sizes=sizes)
         if self.bits and choice.variant == "gemv" and chosen[0].workgroup_y > 1:
             constants = {**choice.constants, "chunks": int(depth) // chunk}
             return dataclasses.replace(choice, template="matmul/gemv_codes", constants=constants)
@@ -68,6 +76,8 @@ class MatMul(Kernel):
     def _variant(self, step: Step, target: Target, rows: Size) -> tuple[str, str]:
         if self.epsilon is not None:
             return "gemv", "it applies a norm"
+        if self.experts:
+            return "gemv", "each row has its own expert"
         most = (FEW_ROWS if self.bits else 0) if target.software else 4
         if self.name not in target.forced and at_most_for_speed(rows, most):
             return "gemv", f"at most {most} rows"
@@ -86,9 +96,9 @@ def lower(builder: Builder, tensor: Tensor, op: p.MatMul | Projection) -> Operan
     a = builder.buffer_of(left).expand((*batch, rows, depth))
     extras = {"gain": builder.buffer_of(fused[0])} if fused else {}
     for up in fused[1:]:
-        extras |= {f"up_{name}": x for name, x in _packed(builder, up).items()}
+        extras |= {f"up_{name}": x for name, x in packed_operands(builder, up).items()}
     if right.is_constant and all(same(size, 1) for size in right.shape[:-2]):
-        extras |= _packed(builder, right)
+        extras |= packed_operands(builder, right)
         b = extras.pop("b")
     else:
         b = builder.buffer_of(right).expand((*batch, depth, columns)).group(leading, [m], [n])
@@ -100,12 +110,7 @@ def lower(builder: Builder, tensor: Tensor, op: p.MatMul | Projection) -> Operan
     if not extras and (total := _split_k(builder, tensor, a, b)):
         return result_of(tensor, total)
     quantized = right.op if isinstance(right.op, p.Dequantize) else None
-    kernel = MatMul(
-        bits=quantized.bits if quantized else None,
-        block=quantized.block if quantized else None,
-        permits_float16=bool(quantized and quantized.permits_float16),
-        epsilon=op.epsilon if isinstance(op, Projection) else None,
-    )
+    kernel = _kernel_for(right, epsilon=op.epsilon if isinstance(op, Projection) else None)
     operands = {"a": a, "b": b} | extras
     step = step_for(kernel, tensor, shape=(*a.shape[:2], columns), operands=operands)
     has_unit = kernel.matrix_unit(step, builder.target)
@@ -114,11 +119,42 @@ def lower(builder: Builder, tensor: Tensor, op: p.MatMul | Projection) -> Operan
     return result_of(tensor, builder.add(step))
 
 
-def _packed(builder: Builder, matrix: Tensor) -> dict[str, Operand]:
-    """Returns a constant matrix as the operand `b`, with `scales` and `zeros` if it has them."""
+def lower_experts(builder: Builder, tensor: Tensor, op: p.ExpertMatMul) -> Operand:
+    """Computes a batch of products of one row, each of which looks up its matrix in `chosen`."""
+    x, matrices, chosen = tensor.inputs
+    rows, columns = tensor.shape
+    experts = int(matrices.shape[1]) // int(columns)
+    operands = {"a": builder.buffer_of(x).group([0], [], [1])}
+    operands |= packed_operands(builder, matrices, count=experts)
+    operands["chosen"] = builder.buffer_of(chosen).group([0], [])
+    kernel = dataclasses.replace(_kernel_for(matrices, epsilon=None), experts=experts)
+    return result_of(
+        tensor, builder.launch(kernel, tensor, shape=(rows, 1, columns), operands=operands)
+    )
+
+
+def _kernel_for(matrix: Tensor, *, epsilon: float | None) -> MatMul:
+    quantized = matrix.op if isinstance(matrix.op, p.Dequantize) else None
+    return MatMul(
+        bits=quantized.format.bits if quantized else None,
+        block=quantized.format.block if quantized else None,
+        format=quantized.format if quantized else None,
+        permits_float16=bool(quantized and quantized.permits_float16),
+        epsilon=epsilon,
+    )
+
+
+def packed_operands(builder: Builder, matrix: Tensor, *, count: int = 1) -> dict[str, Operand]:
+    """Returns a constant matrix as the operand `b`, with `scales` and `zeros` if it has them.
+
+    Its columns make a batch of `count` matrices.
+    """
     parts = matrix.inputs if isinstance(matrix.op, p.Dequantize) else [matrix]
-    packed = (builder.weights.packed(x.reshape(1, *x.shape[-2:])) for x in parts)
-    return dict(zip(["b", "scales", "zeros"], packed, strict=False))
+    if count == 1:
+        batches = [x.reshape(1, *x.shape[-2:]) for x in parts]
+    else:
+        batches = [x.reshape(x.shape[0], count, x.shape[1] // count).move(1, 0) for x in parts]
+    return dict(zip(["b", "scales", "zeros"], map(builder.weights.packed, batches), strict=False))
 
 
 def _split_k(builder: Builder, tensor: Tensor, a: Operand, b: Operand) -> Storage | None:

@@ -1,27 +1,51 @@
-"""Decodes GGUF's block formats by elementwise work.
+"""GGUF's block types as tensors.
 
-A decoder maps bytes [blocks, bytes of a block] to float32 [blocks, elements of a block]. The K
-formats hold 256 elements a block, in groups of 16 or 32. Each group has a small integer scale, and
-in some formats an offset, which the block's own float16 numbers multiply.
+Constant blocks of most types become a quantized matrix, which kernels widen in registers. The other
+types, and blocks that only a run knows, are decoded by elementwise work. A decoder maps bytes
+[blocks, bytes of a block] to float32 [blocks, elements of a block].
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from pyweb.ir import dtypes
+from pyweb.ir import primitives as p
 from pyweb.ir.dtypes import DType
-from pyweb.ir.ops import concat, gather, iota, where
+from pyweb.ir.gguf_blocks import BLOCK_TYPES, BlockType, Integers, plane
+from pyweb.ir.ops import concat, gather, stored, take, where
 from pyweb.ir.tensor import Tensor, apply, constant
 
-_NONLINEAR = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 _TWICE_FLOAT4 = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)
 
 
+def matrix(data: Tensor, name: str, *, permits_float16: bool = False) -> Tensor:
+    """Returns float32 [K, N], from constant bytes that have a row of blocks for each column."""
+    op = p.Dequantize(BLOCK_TYPES[name].format, permits_float16=permits_float16)
+    return _dequantized(op, data, p.Repack(name, "codes"), p.Repack(name, "scales"))
+
+
+def quantized(rows: Tensor, bits: int) -> Tensor:
+    """Returns the transpose of constant floats [N, K], as it would be after Q4_0 or Q8_0."""
+    op = p.Dequantize(BLOCK_TYPES[f"q{bits}_0"].format, permits_float16=True)
+    return _dequantized(op, rows, p.Quantize(bits, "codes"), p.Quantize(bits, "scales"))
+
+
+def _dequantized(op: p.Dequantize, rows: Tensor, *parts: p.Repack | p.Quantize) -> Tensor:
+    columns, inputs = rows.shape[0], []
+    for part in parts:
+        taken, given = part.block_sizes
+        shape = (columns, rows.shape[1] // taken * given)
+        inputs.append(Tensor(part, [rows], shape, part.dtype).move(0, 1))
+    depth = inputs[0].shape[0] * 32 // op.format.code_bits
+    return Tensor(op, inputs, (depth, columns), dtypes.FLOAT32)
+
+
 @dataclass(frozen=True, kw_only=True)
-class Format:
-    """A block format: its type number in a GGUF file, a block's elements and its bytes."""
+class Encoding:
+    """A block type: its number in a GGUF file, a block's elements and its bytes."""
 
     number: int
     elements: int
@@ -30,12 +54,12 @@ class Format:
 
 
 Decoder = Callable[[Tensor], Tensor]
-FORMATS: dict[str, Format] = {}
+FORMATS: dict[str, Encoding] = {}
 
 
 def _format(name: str, *, number: int, elements: int, size: int) -> Callable[[Decoder], Decoder]:
     def register(decode: Decoder) -> Decoder:
-        FORMATS[name] = Format(number=number, elements=elements, size=size, decode=decode)
+        FORMATS[name] = Encoding(number=number, elements=elements, size=size, decode=decode)
         return decode
 
     return register
@@ -43,10 +67,6 @@ def _format(name: str, *, number: int, elements: int, size: int) -> Callable[[De
 
 def _bytes(blocks: Tensor, at: int, count: int) -> Tensor:
     return blocks.narrow(1, at, count).cast(dtypes.INT32)
-
-
-def _signed_bytes(blocks: Tensor, at: int, count: int) -> Tensor:
-    return blocks.narrow(1, at, count).bitcast(dtypes.INT8)
 
 
 def _float(blocks: Tensor, at: int, dtype: DType = dtypes.FLOAT16) -> Tensor:
@@ -58,15 +78,20 @@ def _float(blocks: Tensor, at: int, dtype: DType = dtypes.FLOAT16) -> Tensor:
     return bits.bitcast(dtype).cast(dtypes.FLOAT32)
 
 
-def _planes(blocks: Tensor, at: int, count: int, *, bits: int, run: int) -> Tensor:
-    """Returns the fields of `bits` bits in `count` bytes, as int32.
+def _integers(blocks: Tensor, numbers: Integers) -> Tensor:
+    """Returns the values of each block's integers, as int32."""
+    parts, below = [], 0
+    for bits, positions in numbers.planes:
+        position = stored(constant(positions.astype(np.uint16)), resident=True).cast(dtypes.INT32)
+        held = take(blocks, position / 8, 1, clamped=True).cast(dtypes.INT32)
+        parts.append((apply("shr", held, position & 7) & (2**bits - 1)) * 2**below)
+        below += bits
+    total = sum(parts[1:], parts[0])
+    return ((total + 128) & 255 if numbers.signed else total) - numbers.zero
 
-    Each `run` bytes yield all their lowest fields, then all their next ones, and so on.
-    """
-    rows, fields = blocks.shape[0], 8 // bits
-    runs = _bytes(blocks, at, count).reshape(rows, count // run, 1, run)
-    shifted = apply("shr", runs, (iota(fields) * bits).unsqueeze(1))
-    return (shifted & ((1 << bits) - 1)).reshape(rows, count * fields)
+
+def _fields(blocks: Tensor, at: int, count: int, *, bits: int, run: int) -> Tensor:
+    return _integers(blocks, Integers((plane(at, count, bits=bits, run=run),)))
 
 
 def _scaled(codes: Tensor, scales: Tensor, offsets: Tensor | None = None) -> Tensor:
@@ -82,104 +107,28 @@ def look_up(values: Sequence[float], codes: Tensor) -> Tensor:
     return gather(constant(np.array(values, np.float32)), codes.cast(dtypes.INT32), clamped=True)
 
 
-def _nibbles(blocks: Tensor, at: int) -> Tensor:
-    return _planes(blocks, at, 16, bits=4, run=16)
+def _decoded(kind: BlockType, blocks: Tensor) -> Tensor:
+    codes, scales = _integers(blocks, kind.codes), _float(blocks, kind.scale)
+    offsets = None if kind.offset is None else _float(blocks, kind.offset)
+    if kind.scale_factors:
+        scales = _scaled(_integers(blocks, kind.scale_factors), scales)
+    if kind.offset_factors and offsets is not None:
+        offsets = _scaled(_integers(blocks, kind.offset_factors), -offsets)
+    return _scaled(look_up(kind.table, codes) if kind.table else codes, scales, offsets)
 
 
-def _five_bits(blocks: Tensor, at: int) -> Tensor:
-    """Returns 32 codes whose top bits fill four bytes, with their nibbles after those."""
-    return _planes(blocks, at, 4, bits=1, run=1) * 16 + _nibbles(blocks, at + 4)
-
-
-@_format("q4_0", number=2, elements=32, size=18)
-def _q4_0(blocks: Tensor) -> Tensor:
-    return _scaled(_nibbles(blocks, 2) - 8, _float(blocks, 0))
-
-
-@_format("q4_1", number=3, elements=32, size=20)
-def _q4_1(blocks: Tensor) -> Tensor:
-    return _scaled(_nibbles(blocks, 4), _float(blocks, 0), _float(blocks, 2))
-
-
-@_format("q5_0", number=6, elements=32, size=22)
-def _q5_0(blocks: Tensor) -> Tensor:
-    return _scaled(_five_bits(blocks, 2) - 16, _float(blocks, 0))
-
-
-@_format("q5_1", number=7, elements=32, size=24)
-def _q5_1(blocks: Tensor) -> Tensor:
-    return _scaled(_five_bits(blocks, 4), _float(blocks, 0), _float(blocks, 2))
-
-
-@_format("q8_0", number=8, elements=32, size=34)
-def _q8_0(blocks: Tensor) -> Tensor:
-    return _scaled(_signed_bytes(blocks, 2, 32), _float(blocks, 0))
-
-
-@_format("q8_1", number=9, elements=32, size=36)
-def _q8_1(blocks: Tensor) -> Tensor:
-    return _scaled(_signed_bytes(blocks, 4, 32), _float(blocks, 0))
-
-
-@_format("q2_k", number=10, elements=256, size=84)
-def _q2_k(blocks: Tensor) -> Tensor:
-    pairs = _bytes(blocks, 0, 16)
-    scales = _scaled(pairs & 15, _float(blocks, 80))
-    offsets = _scaled(pairs / 16, -_float(blocks, 82))
-    return _scaled(_planes(blocks, 16, 64, bits=2, run=32), scales, offsets)
-
-
-@_format("q3_k", number=11, elements=256, size=110)
-def _q3_k(blocks: Tensor) -> Tensor:
-    codes = _planes(blocks, 0, 32, bits=1, run=32) * 4 + _planes(blocks, 32, 64, bits=2, run=32)
-    scales = _planes(blocks, 96, 8, bits=4, run=8) + _planes(blocks, 104, 4, bits=2, run=4) * 16
-    return _scaled(codes - 4, _scaled(scales - 32, _float(blocks, 108)))
-
-
-def _scaled_by_six_bits(codes: Tensor, blocks: Tensor) -> Tensor:
-    """Applies the eight scales and offsets that q4_k and q5_k pack into bytes 4 to 15.
-
-    The first four scales have a byte each, as do the first four offsets. The two spare bits of such
-    a byte top a nibble from the last four bytes, to make one of the later scales or offsets.
-    """
-    scales, offsets, rest = (_bytes(blocks, at, 4) for at in (4, 8, 12))
-    scales = concat([scales & 63, scales / 64 * 16 + (rest & 15)], 1)
-    offsets = concat([offsets & 63, offsets / 64 * 16 + rest / 16], 1)
-    return _scaled(codes, _scaled(scales, _float(blocks, 0)), _scaled(offsets, -_float(blocks, 2)))
-
-
-@_format("q4_k", number=12, elements=256, size=144)
-def _q4_k(blocks: Tensor) -> Tensor:
-    return _scaled_by_six_bits(_planes(blocks, 16, 128, bits=4, run=32), blocks)
-
-
-@_format("q5_k", number=13, elements=256, size=176)
-def _q5_k(blocks: Tensor) -> Tensor:
-    codes = _planes(blocks, 16, 32, bits=1, run=32) * 16 + _planes(blocks, 48, 128, bits=4, run=32)
-    return _scaled_by_six_bits(codes, blocks)
-
-
-@_format("q6_k", number=14, elements=256, size=210)
-def _q6_k(blocks: Tensor) -> Tensor:
-    codes = _planes(blocks, 0, 128, bits=4, run=64) + _planes(blocks, 128, 64, bits=2, run=32) * 16
-    return _scaled(codes - 32, _scaled(_signed_bytes(blocks, 192, 16), _float(blocks, 208)))
+FORMATS |= {
+    name: Encoding(
+        number=x.number, elements=x.elements, size=x.size, decode=functools.partial(_decoded, x)
+    )
+    for name, x in BLOCK_TYPES.items()
+}
 
 
 @_format("q8_k", number=15, elements=256, size=292)
 def _q8_k(blocks: Tensor) -> Tensor:
-    return _scaled(_signed_bytes(blocks, 4, 256), _float(blocks, 0, dtypes.FLOAT32))
-
-
-@_format("iq4_nl", number=20, elements=32, size=18)
-def _iq4_nl(blocks: Tensor) -> Tensor:
-    return _scaled(look_up(_NONLINEAR, _nibbles(blocks, 2)), _float(blocks, 0))
-
-
-@_format("iq4_xs", number=23, elements=256, size=136)
-def _iq4_xs(blocks: Tensor) -> Tensor:
-    scales = _planes(blocks, 2, 2, bits=2, run=1) * 16 + _planes(blocks, 4, 4, bits=4, run=1)
-    values = look_up(_NONLINEAR, _planes(blocks, 8, 128, bits=4, run=16))
-    return _scaled(values, _scaled(scales - 32, _float(blocks, 0)))
+    codes = blocks.narrow(1, 4, 256).bitcast(dtypes.INT8)
+    return _scaled(codes, _float(blocks, 0, dtypes.FLOAT32))
 
 
 def _trits(blocks: Tensor, at: int, count: int, *, digits: int) -> Tensor:
@@ -202,16 +151,11 @@ def _tq1_0(blocks: Tensor) -> Tensor:
     return _scaled(concat(parts, 1) - 1, _float(blocks, 52))
 
 
-@_format("tq2_0", number=35, elements=256, size=66)
-def _tq2_0(blocks: Tensor) -> Tensor:
-    return _scaled(_planes(blocks, 0, 64, bits=2, run=32) - 1, _float(blocks, 64))
-
-
 @_format("mxfp4", number=39, elements=32, size=17)
 def _mxfp4(blocks: Tensor) -> Tensor:
     half_powers = [2.0 ** (exponent - 128) for exponent in range(256)]
     scales = look_up(half_powers, _bytes(blocks, 0, 1))
-    return _scaled(look_up(_TWICE_FLOAT4, _nibbles(blocks, 1)), scales)
+    return _scaled(look_up(_TWICE_FLOAT4, _fields(blocks, 1, 16, bits=4, run=16)), scales)
 
 
 @_format("nvfp4", number=40, elements=64, size=36)
@@ -219,22 +163,17 @@ def _nvfp4(blocks: Tensor) -> Tensor:
     """Decodes groups of 16 whose scales are float8 numbers without a sign. NaN stands for zero."""
     scales = (blocks.narrow(1, 0, 4) & 127).bitcast(dtypes.BY_NAME["float8_e4m3fn"])
     halves = where(apply("eq", _bytes(blocks, 0, 4) & 127, 127), 0, scales.cast(dtypes.FLOAT32) / 2)
-    return _scaled(look_up(_TWICE_FLOAT4, _planes(blocks, 4, 32, bits=4, run=8)), halves)
+    return _scaled(look_up(_TWICE_FLOAT4, _fields(blocks, 4, 32, bits=4, run=8)), halves)
 
 
 @_format("q1_0", number=41, elements=128, size=18)
 def _q1_0(blocks: Tensor) -> Tensor:
-    return _scaled(_planes(blocks, 2, 16, bits=1, run=1) * 2 - 1, _float(blocks, 0))
-
-
-@_format("q2_0", number=42, elements=64, size=18)
-def _q2_0(blocks: Tensor) -> Tensor:
-    return _scaled(_planes(blocks, 2, 16, bits=2, run=1) - 1, _float(blocks, 0))
+    return _scaled(_fields(blocks, 2, 16, bits=1, run=1) * 2 - 1, _float(blocks, 0))
 
 
 # GGUF counts plain floats as formats too, with one element a block.
 PLAIN = [
-    Format(number=0, elements=1, size=4, decode=lambda x: _float(x, 0, dtypes.FLOAT32)),
-    Format(number=1, elements=1, size=2, decode=lambda x: _float(x, 0, dtypes.FLOAT16)),
-    Format(number=30, elements=1, size=2, decode=lambda x: _float(x, 0, dtypes.BFLOAT16)),
+    Encoding(number=0, elements=1, size=4, decode=lambda x: _float(x, 0, dtypes.FLOAT32)),
+    Encoding(number=1, elements=1, size=2, decode=lambda x: _float(x, 0, dtypes.FLOAT16)),
+    Encoding(number=30, elements=1, size=2, decode=lambda x: _float(x, 0, dtypes.BFLOAT16)),
 ]

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from pyweb._waiting import wait
+from pyweb.compiler.splitting import in_slices
 from pyweb.executor.buffers import pieces_of
 from pyweb.executor.supplier import PIECE
 from pyweb.ir import dtypes
@@ -14,6 +15,7 @@ from pyweb.ir import primitives as p
 from pyweb.ir.dtypes import Array
 from pyweb.ir.evaluate import evaluate, fetch_deferred
 from pyweb.ir.function import HostWork
+from pyweb.ir.quantized import Format
 from pyweb.ir.tensor import Tensor, constant
 from pyweb.plan.schema import ConstantStage, HostStage, Instruction, Plan, Weight
 from pyweb.sources.source import Source
@@ -90,6 +92,8 @@ class GraphSupplier:
             else:
                 if "window" in attributes:
                     attributes["window"] = p.Window(**attributes["window"])
+                if "format" in attributes:
+                    attributes["format"] = Format(**attributes["format"])
                 op, inputs = getattr(p, x.primitive)(**attributes), [tensors[i] for i in x.inputs]
                 tensors.append(Tensor(op, inputs, x.shape, x.dtype))
         return tensors
@@ -101,7 +105,7 @@ async def _computed(tensor: Tensor) -> Array:
 
 
 async def _pieces(tensor: Tensor) -> AsyncIterator[memoryview]:
-    """Yields a constant's bytes. A weight that is used as it is stored is never read whole."""
+    """Yields a constant's bytes. A large one is read and packed a slice at a time."""
     if isinstance(tensor.op, p.Deferred):
         size = int(tensor.size) * tensor.dtype.bits // 8
         for start in range(0, size, PIECE):
@@ -110,5 +114,6 @@ async def _pieces(tensor: Tensor) -> AsyncIterator[memoryview]:
     elif tensor.dtype is dtypes.STRING:
         yield memoryview(dtypes.to_bytes(await _computed(tensor)))
     else:
-        for piece in pieces_of(await _computed(tensor)):
-            yield piece
+        for part in in_slices(tensor, PIECE):
+            for piece in pieces_of(await _computed(part)):
+                yield piece

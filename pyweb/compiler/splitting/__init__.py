@@ -12,5 +12,6 @@
 """
 
 from pyweb.compiler.splitting.splitter import split
+from pyweb.compiler.splitting.tiles import in_slices
 
-__all__ = ["split"]
+__all__ = ["in_slices", "split"]

@@ -25,6 +25,8 @@ def legalized(x: Tensor, tiles: Tiles) -> Tensor | None:
     """Returns a primitive rewritten now, if `legalize` could make large tensors of it later."""
     op, inputs = x.op, x.inputs
     match op:
+        case p.ExpertMatMul() if tiles.is_large(inputs[1]) and inputs[1].shape[1] > x.shape[1]:
+            return _by_half_of_the_experts(*inputs, columns=int(x.shape[1]))
         case p.Attention() if not legalize.fits_the_attention_kernel(*inputs[1:3]):
             return legalize.with_stored_scores(op, *inputs)
         case p.Conv() | p.Pool() if not windows.fits_a_kernel(x, op):
@@ -100,6 +102,15 @@ def _multiplied(a: Tensor, b: Tensor, *, step: int) -> Tensor:
     """Returns a matrix product as a sum over chunks of its inner axis."""
     pairs = zip(_chunks(a, a.rank - 1, step), _chunks(b, b.rank - 2, step), strict=True)
     return _total([f.matmul(f.widened(left), f.widened(right)) for left, right in pairs])
+
+
+def _by_half_of_the_experts(x: Tensor, matrices: Tensor, chosen: Tensor, *, columns: int) -> Tensor:
+    half = -(-int(matrices.shape[1]) // columns // 2)
+    low, high = (
+        f.expert_matmul(x, part, chosen - first, experts=int(part.shape[1]) // columns)
+        for first, part in zip((0, half), _chunks(matrices, 1, half * columns), strict=True)
+    )
+    return f.where(chosen.unsqueeze(1) < half, low, high)
 
 
 def _convolved_by_groups(x: Tensor, w: Tensor, op: p.Conv) -> Tensor:

@@ -6,7 +6,7 @@ when it is read. The host cuts its own large arrays, and joins those that it get
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from pyweb.compiler.splitting import grids, reshapes
 from pyweb.compiler.splitting.footprints import axes_of, footprint
@@ -37,7 +37,7 @@ def is_quantized(x: Tensor) -> bool:
 def _bits(x: Tensor) -> int:
     """Returns the width at which a tensor's elements may come to be stored."""
     if is_quantized(x):
-        return x.op.bits if isinstance(x.op, p.Dequantize) else _bits(x.inputs[0])
+        return x.op.format.code_bits if isinstance(x.op, p.Dequantize) else _bits(x.inputs[0])
     while isinstance(x.op, p.View):
         x = x.inputs[0]
     # Kernels compute narrow types as whole words.
@@ -46,6 +46,22 @@ def _bits(x: Tensor) -> int:
 
 def nbytes(x: Tensor) -> int:
     return int(x.size) * x.dtype.bits // 8
+
+
+def in_slices(x: Tensor, most: int) -> Iterator[Tensor]:
+    """Yields a constant in order, in slices of about `most` bytes that each fill whole words.
+
+    Each is computed from only those parts of the weights under it that it needs.
+    """
+    shape = shape_of(x)
+    axis = next((axis for axis, size in enumerate(shape) if size > 1), 0)
+    if nbytes(x) <= most:
+        yield x
+        return
+    step = max(most * shape[axis] // nbytes(x), 1)
+    step += -step % (16 // math.gcd(16, nbytes(x) // shape[axis]))
+    for span in grids.spans(shape[axis], step):
+        yield Tiles(2**62).read(x, changed(all_of(x), axis, span))
 
 
 class Tiles:
@@ -133,9 +149,8 @@ class Tiles:
                 return self._of_concat(x, x.op.axis, box)
             case p.Dequantize():
                 return self._of_quantized(x, x.op, box)
-            case p.Words():
-                source = changed(box, x.rank - 1, range(4 * box[-1].start, 4 * box[-1].stop))
-                return make(x.op, [self.read(x.inputs[0], source)], extents_of(box), x.dtype)
+            case p.Blockwise():
+                return self._of_blocks(x, x.op, box)
             case p.Permute() | p.Expand() | p.Elementwise() | p.Store():
                 axes = axes_of(x)
                 assert axes
@@ -180,9 +195,17 @@ class Tiles:
             wanted = shifted(wanted, -int(y.shape[axis]))
         return f.concat(parts, axis)
 
+    def _of_blocks(self, x: Tensor, op: p.Blockwise, box: Box) -> Tensor:
+        """Returns a box from the blocks of the input that it meets."""
+        taken, given = op.block_sizes
+        first, end = box[-1].start // given, -(-box[-1].stop // given)
+        source, held = (changed(box, x.rank - 1, range(first * n, end * n)) for n in (taken, given))
+        blocks = Tensor(op, [self.read(x.inputs[0], source)], extents_of(held), x.dtype)
+        return cut_within(blocks, held, box)
+
     def _of_quantized(self, x: Tensor, op: p.Dequantize, box: Box) -> Tensor:
         """Returns a box of a quantized matrix from the blocks that it meets, still quantized."""
-        unit, (rows, columns) = math.lcm(op.block, 32 // op.bits), box
+        unit, (rows, columns) = op.format.unit, box
         depth = int(x.shape[0])
         rows = range(rows.start - rows.start % unit, min(rows.stop + -rows.stop % unit, depth))
         parts = []

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 from pyweb.ir import dims
 from pyweb.ir.dims import Size, divides, same
-from pyweb.ir.dtypes import FLOAT16, DType
+from pyweb.ir.dtypes import BFLOAT16, FLOAT16, DType
 from pyweb.kernels.core.expr import Expr, Operand, Pick, Storage
 from pyweb.kernels.core.layout import Axis, Layout
 from pyweb.kernels.core.step import Choice, Step, UserCode
@@ -229,7 +229,7 @@ def _access(part: Expr, layout: Layout) -> Access:
     is_vector = (
         same(stride, 1)
         and part.storage is not None
-        and (part.dtype.bits == 32 or part.dtype is FLOAT16)
+        and (part.dtype.bits == 32 or part.dtype in (FLOAT16, BFLOAT16))
         and all(divides(4, x) for x in (layout.offset, *(mode.stride for mode in modes[:-1])))
         and all(step is not None and same(step, 0) for step in indices)
     )

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pyweb.ir.dims import Shape, Size, bounds, prod
-from pyweb.ir.dtypes import FLOAT16, FLOAT32, DType
+from pyweb.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from pyweb.ir.tensor import Tensor
 from pyweb.kernels.core.layout import Axis, Layout, varies
 
@@ -135,9 +135,9 @@ class Operand:
 
     @property
     def unwidened(self) -> Operand:
-        """The float16 operand that it only widens to float32, or else itself."""
+        """The 16-bit operand that it only widens to float32, or else itself."""
         is_widening = self.expr.op == "cast" and self.expr.dtype is FLOAT32
-        if is_widening and self.expr.args[0].dtype is FLOAT16:
+        if is_widening and self.expr.args[0].dtype in (FLOAT16, BFLOAT16):
             return dataclasses.replace(self, expr=self.expr.args[0])
         return self
 

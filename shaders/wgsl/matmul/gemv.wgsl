@@ -3,9 +3,9 @@
 // chunks of K, so each element of `a` serves four. Codes are multiplied as they are, and scaled once
 // a chunk. On a software adapter one invocation has all of K, and there is no barrier. On hardware,
 // codes go to matmul/gemv_codes.wgsl instead. See parts/gemv.wgsl for the rest.
-{% from "parts/weights.wgsl" import codes, block_at %}
+{% from "parts/weights.wgsl" import chunk_at, chunk_code %}
 {% from "parts/gemv.wgsl" import matrices, threads, room, place, finish %}
-{% set chunk = [block, 32] | min if bits else 4 %}
+{% set chunk = format.chunk if bits else 4 %}
 
 {% if workgroup_y > 1 %}
 var<workgroup> scratch: array<vec4<{{ T }}>, {{ room }}>;
@@ -28,16 +28,21 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
 {% for of in matrices %}
       {
   {% if bits %}
+{{ chunk_at("k / " ~ chunk ~ "u", of) }}
+    {% for rows in range(chunk) | batch([block, chunk] | min) %}
+        {
         var product = vec4<f32>();
-    {% for w in range(chunk * bits // 32) %}
-        let words{{ w }} = {{ of }}b_four({{ of }}matrix + {{ of }}b_at1(k / {{ 32 // bits }}u + {{ w }}u), column);
-      {% for j in range(32 // bits) %}
-        {% set i = w * 32 // bits + j %}
-        product = fma(vec4(a{{ i // 4 }}[{{ i % 4 }}]), {{ codes("words" ~ w, (j * bits) ~ "u") }}, product);
+      {% for i in rows %}
+        product = fma(vec4(a{{ i // 4 }}[{{ i % 4 }}]), {{ chunk_code(i) }}, product);
       {% endfor %}
+        let total = dot({% for i in rows if i % 4 == 0 %}{{ " + " if not loop.first }}a{{ i // 4 }}{% endfor %}, vec4(1.0));
+      {% if format.has_offset %}
+        {{ of }}sum += scale{{ loop.index0 }} * product + offset{{ loop.index0 }} * total;
+      {% else %}
+        {{ of }}sum += scale{{ loop.index0 }} * (product - zero * total);
+      {% endif %}
+        }
     {% endfor %}
-{{ block_at("k", of) }}
-        {{ of }}sum += scale * (product - zero * dot({% for q in range(chunk // 4) %}{{ " + " if q }}a{{ q }}{% endfor %}, vec4(1.0)));
   {% else %}
     {% for j in range(4) %}
         let b{{ j }} = {{ of }}b_four({{ of }}matrix + {{ of }}b_at1(k + {{ j }}u), column);

@@ -34,9 +34,9 @@ fn read{{ i }}(at: u32) -> {{ b.register }} {
     return f32(input{{ i }}[at >> 2u][at & 3u]);
   {% elif b.bits >= 32 %}
     return input{{ i }}{{ "[at >> 2u][at & 3u]" if b.vector else "[at]" }};
-  {% elif b.name == "float16" %}
-    let word = input{{ i }}{{ "[at >> 2u][(at >> 1u) & 1u]" if b.vector else "[at >> 1u]" }};
-    return unpack2x16float(word >> (16u * (at & 1u))).x;
+  {% elif b.name in ["float16", "bfloat16"] %}
+    let half = input{{ i }}{{ "[at >> 2u][(at >> 1u) & 1u]" if b.vector else "[at >> 1u]" }} >> (16u * (at & 1u));
+    return {{ "unpack2x16float(half).x" if b.name == "float16" else "bitcast<f32>(half << 16u)" }};
   {% else %}
     let word = input{{ i }}[at / {{ 32 // b.bits }}u];
     return {{ b.name }}_of_bits((word >> (at % {{ 32 // b.bits }}u * {{ b.bits }}u)) & {{ 2 ** b.bits - 1 }}u);
@@ -45,7 +45,11 @@ fn read{{ i }}(at: u32) -> {{ b.register }} {
   {% if b.vector %}
 fn read{{ i }}_quad(at: u32) -> {{ b.quad }} {
     let four = input{{ i }}[at >> 2u];
+    {% if b.name == "bfloat16" %}
+    return bitcast<vec4<f32>>(vec4(four.x << 16u, four.x & 0xffff0000u, four.y << 16u, four.y & 0xffff0000u));
+    {% else %}
     return {{ "four" if b.bits == 32 else "vec4<f32>(four)" if b.is_native_half else "vec4(unpack2x16float(four.x), unpack2x16float(four.y))" }};
+    {% endif %}
 }
   {% endif %}
 {% endfor %}

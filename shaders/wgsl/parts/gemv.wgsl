@@ -1,6 +1,7 @@
 {# What the products of very few rows share. A workgroup computes `workgroup_x` quads of columns of one
    row. Its `workgroup_y` slices share out K. With an epsilon the row is normalized too. With `up_b`
-   it multiplies by both matrices, and stores the Swish of the first times the second. #}
+   it multiplies by both matrices, and stores the Swish of the first times the second. With `experts`,
+   each row has `chosen` its matrix of b. #}
 
 {% set matrices = ["", "up_"] if "up_b" in operands else [""] %}
 {% set threads = workgroup_x * workgroup_y %}
@@ -15,8 +16,11 @@
     let batch = tile / {{ M }} / {{ column_tiles }};
     if (batch >= {{ batches }}) { return; }
     let vector = a_at0(batch) + a_at1(row);
+  {% if experts %}
+    let expert = u32(clamp(chosen_one(chosen_at0(batch), 0u), 0, {{ experts - 1 }}));
+  {% endif %}
   {% for of in matrices %}
-    let {{ of }}matrix = {{ of }}b_at0(batch);
+    let {{ of }}matrix = {{ of }}b_at0({{ "expert" if experts else "batch" }});
     var {{ of }}sum = vec4<{{ T }}>();
   {% endfor %}
     var squares = 0.0;

@@ -9,6 +9,7 @@ from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.dims import ceil_div
 from pyweb.ir.float16 import as_stored
+from pyweb.ir.quantized import Format
 from pyweb.ir.tensor import OperandError, Tensor, apply, replaced
 from pyweb.library.scatter import checked_index
 
@@ -58,12 +59,9 @@ def _dequantize_matrix(
     # The levels are the least type for the activations: unset, float32, float16, bfloat16, int8.
     is_half = as_stored(scales).dtype is dtypes.FLOAT16
     permits_float16 = accuracy_level > 1 if accuracy_level else is_half
-    return Tensor(
-        p.Dequantize(bits, block, accuracy_level == 4, permits_float16),
-        inputs,
-        shape=(blocks * block, columns),
-        dtype=scales.dtype,
-    )
+    form = Format(bits=bits, block=block, zero=2 ** (bits - 1))
+    op = p.Dequantize(form, permits_int8=accuracy_level == 4, permits_float16=permits_float16)
+    return Tensor(op, inputs, shape=(blocks * block, columns), dtype=scales.dtype)
 
 
 @microsoft("MatMulNBits")

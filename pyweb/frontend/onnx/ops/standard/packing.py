@@ -11,7 +11,8 @@ from pyweb.frontend.onnx.ops.standard.quantization import resident
 from pyweb.ir import dtypes
 from pyweb.ir.dims import ceil_div
 from pyweb.ir.dtypes import DType
-from pyweb.ir.ops import iota, pad, reduce
+from pyweb.ir.gguf_blocks import BLOCK_TYPES
+from pyweb.ir.ops import iota, pad, reduce, stored
 from pyweb.ir.tensor import OperandError, Tensor, apply, constant
 from pyweb.library import gguf
 
@@ -83,9 +84,14 @@ def dequantize_packed(
     x: Tensor, *, format: str, shape: Sequence[int], output_dtype: int = 1
 ) -> Tensor:
     one_of("format", format, *(f"gguf:{name}" for name in gguf.FORMATS))
-    form = gguf.FORMATS[format.removeprefix("gguf:")]
+    name = format.removeprefix("gguf:")
+    form = gguf.FORMATS[name]
     blocks = math.prod(shape) // form.elements
     if x.dtype is not dtypes.UINT8 or shape[-1] % form.elements or x.size != blocks * form.size:
         raise OperandError(f"{x} does not hold {list(shape)} in rows of whole {format} blocks")
-    y = form.decode(resident(x).reshape(blocks, form.size))
+    if x.is_constant and name in BLOCK_TYPES and blocks:
+        rows = x.reshape(math.prod(shape[:-1]), shape[-1] // form.elements * form.size)
+        y = stored(gguf.matrix(rows, name).move(0, 1), resident=True)
+    else:
+        y = form.decode(resident(x).reshape(blocks, form.size))
     return y.reshape(*shape).cast(dtypes.from_code(output_dtype))
