@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pyweb.errors import UnsupportedError
+from pyweb.errors import OutOfMemoryError, UnsupportedError
 from pyweb.executor import transfer
 from pyweb.executor.executor import Controls
 from pyweb.frontend.decoder import LENGTHS, LONG, PAST, TOKENS, Decoder, Layout, StepKind
@@ -96,8 +96,13 @@ class Stepper:
         cache.lengths = [length + count for length in cache.lengths]
 
         async def results() -> list[Array]:
-            for finish in controls.deferred or ():
-                await finish()
+            try:
+                for finish in controls.deferred or ():
+                    await finish()
+            except OutOfMemoryError:  # a browser reports it only with the results
+                if replayer := self.engine.executor.replayer:
+                    replayer.shrink()
+                raise
             return outputs[:read]
 
         return results

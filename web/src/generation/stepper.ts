@@ -51,7 +51,8 @@ export class Stepper {
     const given = tokens.slice(past, past + this.chunk(past));
     const count = given.length || 1;
     const further = await this.furtherInputs(given, past);
-    return this.executorAfter(past).enqueue(async (run, model, replayer) => {
+    const executor = this.executorAfter(past);
+    return executor.enqueue(async (run, model, replayer) => {
       const step = await model.step({
         oneToken: count === 1,
         givesCross: !past && this.decoder.cross.length > 0,
@@ -72,7 +73,11 @@ export class Stepper {
       const isChosen = chooser.isChosenBy(step);
       const wishes: Wish[] = step.givesLogits && isChosen ? ["host", "nowhere"] : [];
       let done: Promise<void> | undefined;
-      const defer = (reading: Promise<void>) => void (done = reading).catch(() => {});
+      const defer = (reading: Promise<void>) => {
+        // The executor must see a failure too, as it starts afresh when memory has run out.
+        done = reading.catch((error) => executor.enqueue(() => Promise.reject(error)));
+        done.catch(() => {}); // nobody waits for a step that is dropped
+      };
       const outputs = (await run.call(step.name, feeds, wishes, defer)) as NdArray[];
       this.keep(outputs.slice(step.givesLogits ? 2 : 1), replayer);
       cache.length += count;
