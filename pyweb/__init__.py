@@ -52,6 +52,7 @@ if _typing.TYPE_CHECKING:
     from pyweb.api.values import OrtValue
     from pyweb.diagnostics.check import Finding
     from pyweb.dropin.installation import Installation, install
+    from pyweb.executor.entropy import set_seed
 
 __all__ = [
     "BatchGeneration",
@@ -97,6 +98,7 @@ __all__ = [
     "preload_dlls",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_seed",
     "value_and_grad",
 ]
 
@@ -128,6 +130,7 @@ _MODULES = {
     "pyweb.api.values": ("OrtValue",),
     "pyweb.diagnostics.check": ("Finding",),
     "pyweb.dropin.installation": ("Installation", "install"),
+    "pyweb.executor.entropy": ("set_seed",),
 }
 
 

@@ -9,15 +9,17 @@ places.
 """
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from pyweb.diagnostics.agreement import distance, tolerance_for, tolerance_of
-from pyweb.errors import Error, UnsupportedError
+from pyweb.errors import Error
 from pyweb.executor.executor import Controls
+from pyweb.frontend.onnx.model import Model
 from pyweb.loader.engine import Engine
+from pyweb.loader.feeds import own_dtype
 from pyweb.plan.schema import Dispatch
 
 Feeds = Mapping[str, Any]
@@ -72,9 +74,16 @@ def on_numpy(engine: Engine, *, widen: bool = False, rewrites: bool = False) -> 
     """Returns a reference that runs nodes one by one: the model's own, unless with `rewrites`."""
 
     async def reference(names: Sequence[str], feeds: Feeds, given: Feeds) -> list[Any]:
+        graph = engine.compiler.graph
         if given:
-            raise UnsupportedError("NumPy cannot go on from given values.")
-        return await engine.reference(names, widen=widen, rewrites=rewrites).run(names, feeds)
+            assert isinstance(graph, Model)  # no other graph has nodes whose values could be given
+            graph, renamed = graph.with_inputs_for(
+                {k: own_dtype(x.dtype) for k, x in given.items()}
+            )
+            names = [renamed.get(name, name) for name in names]
+        graph = graph.as_reference(names, widen=widen, rewrites=rewrites)
+        computing = Engine.of(graph, None, replace(engine.settings, strict=False))
+        return await computing.run(names, {**feeds, **given})
 
     return reference
 
@@ -153,10 +162,10 @@ async def _report(
             wrong = await _wrong_alone(reference, feeds, ours, given, tolerance=allowed)
         except Error:  # pyweb's values are too wrong to go on from
             given, wrong = {}, {k: x for k, x in theirs.items() if distance(ours[k], x) > allowed}
-        for name in outputs:  # a fault may show only in a run that reuses the places' memory
-            least = max(allowed, 4 * distance(ours[name], theirs[name]))
-            if not wrong and distance(results[name], theirs[name]) > least:
-                given, wrong, ours[name] = {}, {name: theirs[name]}, results[name]
+        for x in outputs:  # a fault may show only in a run that reuses the places' memory
+            least = max(allowed, 4 * distance(ours[x], theirs[x]))
+            if not wrong and distance(results[x], theirs[x]) > least:
+                given, wrong, ours[x] = {}, {x: theirs[x]}, results[x]
     name = next((x for x in names if x in overflows or x in wrong), None)
     if name is None:
         return Report(distance=apart, tolerance=allowed)
@@ -218,15 +227,13 @@ async def _wrong_alone(
 
 
 def _with_noise(values: Feeds) -> dict[str, Any]:
-    random = np.random.default_rng(0)
+    random, factors = np.random.default_rng(0), np.array([1 - _NOISE, 1 + _NOISE], np.float32)
 
     def shaken(x: Any) -> Any:
         if not isinstance(x, np.ndarray) or x.dtype.kind != "f" or x.size <= _FEW:
             return x
         with np.errstate(over="ignore"):
-            noisy = (x * random.choice(np.float32([1 - _NOISE, 1 + _NOISE]), x.shape)).astype(
-                x.dtype
-            )
+            noisy = (x * random.choice(factors, x.shape)).astype(x.dtype)
         return np.where(np.isfinite(noisy), noisy, x)
 
     return {name: shaken(x) for name, x in values.items()}

@@ -82,7 +82,7 @@ class Opening:
         if self._reads_config() and "ort_config" in session.get_modelmeta().custom_metadata_map:
             raise UnsupportedError("pyweb does not read the ort_config in a model's metadata.")
         self.source = source
-        if is_theirs and theirs.optimized_model_filepath:
+        if is_theirs and self.kept_options.optimized_model_filepath:
             self.real_session()  # which writes that file
             self.kept_options.optimized_model_filepath = ""
         return session

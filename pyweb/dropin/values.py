@@ -63,5 +63,5 @@ def _memory_of(value: Any) -> Array:
     """Views a tensor's elements as unsigned integers. Its own `numpy` lacks some types."""
     width = dtypes.from_code(value.element_type()).bits // 8
     size = width * int(np.prod(value.shape()))
-    memory = (ctypes.c_byte * size).from_address(value.data_ptr()) if size else bytearray()
+    memory: Any = (ctypes.c_byte * size).from_address(value.data_ptr()) if size else bytearray()
     return np.frombuffer(memory, f"u{width}").reshape(value.shape())

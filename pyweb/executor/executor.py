@@ -1,7 +1,5 @@
 """Runs plans: the stages of each, and then its exit, which may lead to other plans."""
 
-import itertools
-import secrets
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +10,7 @@ from pyweb._waiting import Mutex, give_way
 from pyweb.errors import Error, InputError, ModelError, OutOfMemoryError
 from pyweb.executor import sequences, transfer
 from pyweb.executor.arrays import DeviceArray, memory_of
+from pyweb.executor.entropy import entropy_source
 from pyweb.executor.plan_cache import Match, PlanCache
 from pyweb.executor.programs import ProgramCache
 from pyweb.executor.repeat import Repetition, SteadyBody, next_iterations, steady_body
@@ -40,16 +39,6 @@ class NoPlan(InputError):
 
 def never() -> bool:
     return False
-
-
-def entropy_source() -> Iterator[Array]:
-    """Returns what random operators hash: a count that starts at 0, and one random seed."""
-    seed = secrets.randbits(32)
-
-    def words(count: int) -> Array:
-        return np.array([count % 2**32, seed], np.uint32)
-
-    return map(words, itertools.count())  # unlike a generator, threads can share it
 
 
 @dataclass(kw_only=True)

@@ -1,7 +1,6 @@
 """`Engine`: one loaded model, with its plans and its memory on one device."""
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -155,11 +154,6 @@ class Engine:
         controls = Controls(is_rehearsal=True)
         await self.execute(entry, feeds, controls=controls)
         return controls.plans
-
-    def reference(self, outputs: Sequence[str], *, widen: bool, rewrites: bool) -> "Engine":
-        """Returns an engine that computes any of the graph's values, on NumPy."""
-        graph = self.compiler.graph.as_reference(outputs, widen=widen, rewrites=rewrites)
-        return Engine.of(graph, None, dataclasses.replace(self.settings, strict=False))
 
     @contextlib.contextmanager
     def _explaining(self, feeds: Mapping[str, Any]) -> Iterator[None]:

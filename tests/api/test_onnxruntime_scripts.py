@@ -5,6 +5,7 @@ import json
 import logging
 import pickle
 import queue
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -12,7 +13,7 @@ import onnxruntime
 import pytest
 
 import pyweb
-from tests.graphs import noise
+from tests.graphs import model_of, noise
 
 MODEL = onnx.parser.parse_model(
     """
@@ -166,6 +167,18 @@ def providers_and_fallback(ort):
 
 
 @script
+def a_seed(ort):
+    model = model_of("y = RandomNormalLike(x)", {"x": X}).SerializeToString()
+
+    def draw(seed):
+        ort.set_seed(seed)
+        return ort.InferenceSession(model).run(None, {"x": X})[0].tolist()
+
+    with mock.patch("pyweb.executor.entropy._seed"):  # which later tests must not inherit
+        return [draw(1) == draw(1), draw(1) == draw(2)]
+
+
+@script
 def about_the_library(ort):
     ort.set_default_logger_severity(2)
     ort.set_default_logger_verbosity(0)
@@ -210,3 +223,10 @@ def test_a_session_pickles_as_its_source_and_options(tmp_path, monkeypatch):
     assert b"affine" not in data
     assert copy.get_inputs()[0].shape == [2, 3]
     np.testing.assert_array_equal(copy.run(["y"], {"x": X})[0], X + np.float32([1, 2, 3]))
+
+
+def test_a_config_entry_that_changes_results_is_refused():
+    options = pyweb.SessionOptions()
+    options.add_session_config_entry("session.gqa_value_layout", "BNSH")
+    with pytest.raises(pyweb.UnsupportedError, match="gqa_value_layout"):
+        options.add_session_config_entry("session.gqa_value_layout", "BNHS")

@@ -99,10 +99,24 @@ def test_amplified_rounding_is_no_finding_and_hides_none(rounding, capsys):
     onnx.save(amplifier(ROUNDINGS[rounding]), "model.onnx")
     assert main(["check", "model.onnx"]) == 0
     assert "the model amplifies rounding" in capsys.readouterr().out
+    assert session_of("model.onnx").check(WIDE) is None
     with planted("softmax"):
+        assert "soft" in session_of("model.onnx").check(WIDE).nodes
         assert main(["check", "model.onnx"]) == main(["conformance", "pyweb-check"]) == 1
     assert main(["conformance", "pyweb-check"]) == 0
     assert [x.op_type for x in onnx.load("pyweb-check/model.onnx").graph.node][-1] == "Softmax"
+
+
+def test_a_fault_in_a_float16_model_is_found():
+    half = {"x": FEEDS["x"].astype(np.float16)}
+    model = model_of(BODY, half, {"w": noise(16, 16, dtype=np.float16), "two": np.float16(2)})
+    model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+    onnx.save(model, "model.onnx")
+    assert (session_of(model).check(half), main(["check", "model.onnx"])) == (None, 0)
+    with planted("softmax"):
+        assert "soft" in session_of(model).check(half).nodes
+        assert main(["check", "model.onnx"]) == main(["conformance", "pyweb-check"]) == 1
+    assert main(["conformance", "pyweb-check"]) == 0
 
 
 def test_a_case_keeps_the_variants_and_the_tolerance_that_made_it_fail():

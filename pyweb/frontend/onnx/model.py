@@ -1,6 +1,7 @@
 """`Model`: an ONNX model as a `Graph`. It is the door of the ONNX front end."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -144,6 +145,23 @@ class Model(Graph):
     def rewritten_values(self) -> list[str]:
         rewritten = {name for node in self.graph.nodes if node.replaces for name in node.outputs}
         return [name for name in self.observable_values() if name in rewritten]
+
+    def with_inputs_for(self, given: Mapping[str, dtypes.DType]) -> tuple["Model", dict[str, str]]:
+        """Returns a model in which these results of nodes are inputs, for `as_reference`.
+
+        Their nodes still compute them, under the new names that come with it.
+        """
+        renamed = {name: f"{name} (computed)" for name in given}
+        nodes = tuple(
+            dataclasses.replace(node, outputs=tuple(renamed.get(x, x) for x in node.outputs))
+            for node in self.original.nodes
+        )
+        inputs = (*self.original.inputs, *itertools.starmap(ValueInfo, given.items()))
+        outputs = tuple(
+            dataclasses.replace(x, name=renamed.get(x.name, x.name)) for x in self.original.outputs
+        )
+        cut = dataclasses.replace(self.original, nodes=nodes, inputs=inputs, outputs=outputs)
+        return dataclasses.replace(self, original=cut), renamed
 
     def as_reference(self, outputs: Sequence[str], *, widen: bool, rewrites: bool) -> "Model":
         dtype = dtypes.FLOAT32 if widen else None
