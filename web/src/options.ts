@@ -28,7 +28,7 @@ export interface SessionOptions {
   externalData?: readonly (string | { path: string; data: ModelFile })[];
   /** ONNX: the URL of a file that `pyweb tune` wrote. */
   tuning?: string | URL;
-  /** ONNX: computes a float16 model in float32, so that it cannot overflow. */
+  /** ONNX: `false` stores a float16 model's activations in float16, where they may overflow. */
   float32Activations?: boolean;
   /** ONNX: lets products of float16 be multiplied and summed in it, 32 terms at a time. */
   fastFloat16?: boolean;

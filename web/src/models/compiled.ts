@@ -39,10 +39,11 @@ function requestFor(model: string | Blob, options: SessionOptions, device?: Devi
     const { path, data } = typeof entry === "string" ? { path: entry, data: entry } : entry;
     return { path: path.replace(/^\.\//, ""), data: toUrlOrBlob(data) };
   });
+  const { float32Activations } = options;
   const entries = Object.entries({
     "pyweb.variants": options.variants,
     "pyweb.tuning_file": options.tuning && (toUrlOrBlob(options.tuning) as string),
-    "pyweb.float32_activations": options.float32Activations && "1",
+    "pyweb.float32_activations": float32Activations === undefined ? "" : `${+float32Activations}`,
     "pyweb.fast_float16": options.fastFloat16 && "1",
   }).filter((entry): entry is [string, string] => Boolean(entry[1]));
   const { name: adapter, isSoftware, maxBinding, features } = device?.gpu ?? {};
