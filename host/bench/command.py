@@ -24,6 +24,8 @@ from ..site.command import add_precompile_argument
 from ..targets import check_target, write_target
 from ..text import SOFTWARE_NOTICE
 from ..tools import needing
+from .arrays import command as arrays
+from .arrays.programs import PROGRAMS
 from .graphs import SUITE
 from .models import MODELS, RealModel
 from .offline.driver import CHIPS
@@ -43,6 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--models", action="store_true", help="time the real models in place of the suite")
     add("--language", action="store_true", help="time SmolLM2's prompt and decoding instead")
     add("--training", action="store_true", help="time training steps beside tinygrad's instead")
+    add("--arrays", action="store_true", help="time jitted functions beside tinygrad's instead")
     add("--cold", action="store_true", help="also time the first result, in new processes")
     add("--fetch", action="store_true", help="only fetch or export the real models into the cache")
     add(
@@ -87,6 +90,9 @@ def _containing(text: str, cases: Mapping[str, T]) -> dict[str, T]:
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.offline:
         _refuse(arguments, ("adapter", "browser", "chart", "cold"), beside="--offline")
+    if arguments.arrays:
+        _arrays(arguments)
+        return 0
     if arguments.training:
         _training(arguments)
         return 0
@@ -123,6 +129,16 @@ def _given_workload(
     session = pyweb.InferenceSession(model, device="cpu")
     _check_targets(arguments, sources=files_read(session, arguments))
     return session, str(Inspector(session).model_path()), feeds_for(session, arguments)
+
+
+def _arrays(arguments: argparse.Namespace) -> None:
+    if arguments.model:
+        raise pyweb.InputError("--arrays times its own programs, and takes no model.")
+    flags = ("models", "language", "training", "cold", "fetch", "browser", "offline", "chart")
+    _refuse(arguments, (*flags, "variants", "tuning"), beside="--arrays")
+    _check_targets(arguments, sources=[])
+    with needing("training-bench"):
+        arrays.execute(_containing(arguments.k, PROGRAMS), arguments)
 
 
 def _training(arguments: argparse.Namespace) -> None:

@@ -14,7 +14,7 @@ from .networks import Task
 
 
 def execute(tasks: dict[str, Task], arguments: argparse.Namespace) -> None:
-    from .peer import VERSION
+    from ..tinygrad_peer import VERSION
 
     device, options = pyweb.Device(arguments.adapter), session_options(arguments)
     outcomes = [

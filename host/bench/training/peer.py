@@ -1,25 +1,13 @@
 """Trains an ONNX model with tinygrad, on WebGPU through Dawn."""
 
-import os
 import tempfile
 from collections.abc import Callable
-from importlib.metadata import version
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 
+from ..tinygrad_peer import AdamW, Context, OnnxRunner, Tensor, TinyJit
 from .networks import Task
-
-# tinygrad reads these when it is imported.
-os.environ["DEV"] = "WEBGPU"
-os.environ.setdefault("WEBGPU_PATH", str(files("pydawn") / "lib/libwebgpu_dawn_x86_64.so"))
-
-from tinygrad import Context, Tensor, TinyJit
-from tinygrad.nn.onnx import OnnxRunner
-from tinygrad.nn.optim import AdamW
-
-VERSION = f"tinygrad {version('tinygrad')}"
 
 
 def stepper(task: Task, *, trained: list[str], rate: float) -> Callable[[], float]:

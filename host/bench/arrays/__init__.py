@@ -1,0 +1,1 @@
+"""Times jitted functions on arrays beside tinygrad's, on one adapter."""
