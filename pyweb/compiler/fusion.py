@@ -20,6 +20,7 @@ from pyweb.ir.dtypes import DType
 from pyweb.ir.float16 import as_stored
 from pyweb.ir.tensor import Tensor, replaced
 from pyweb.ir.traversal import walk
+from pyweb.kernels.blocks import blocked
 from pyweb.kernels.builder import Builder, origins_of
 from pyweb.kernels.catalog import LOWERINGS
 from pyweb.kernels.core.expr import Expr, Operand, Pick, Storage
@@ -30,7 +31,7 @@ from pyweb.kernels.core.weights import InPanels
 from pyweb.kernels.matmul import Projection
 
 _MOST_SLICES = 8  # of an expression that is not stored, since each is a copy of its code
-_LIGHT_PARTS = 32
+_LIGHT_PARTS, _SCALAR_PARTS = 32, 8
 _LIGHT = frozenset(
     {"literal", "size", "position", "load", "cast", "where", "add", "sub", "mul", "neg", "abs"}
     | {"min", "max", "lt", "le", "eq", "and", "or", "xor", "not"}
@@ -73,6 +74,7 @@ def fuse(outputs: Sequence[Tensor], target: Target, *, state: Mapping[int, int])
     updates = updates_among(builder.steps, old_of)
     steps = merge_epilogues(builder.steps, results, apart=updates)
     steps = overwrite(steps, {new: old_of[new] for new in updates})
+    steps = [blocked(step, target) for step in steps]
     return Fusion(steps=steps, inputs=inputs, weights=builder.weights.storages, results=results)
 
 
@@ -108,6 +110,13 @@ def _is_light(x: Operand) -> bool:
     parts = x.expr.parts
     cheap = len(parts) <= _LIGHT_PARTS and all(part.op in _LIGHT for part in parts)
     return cheap and not x.follows_a_kernel
+
+
+def _is_scalar_arithmetic(x: Operand) -> bool:
+    """Returns whether an operand is a short formula of scalar inputs, not worth a dispatch."""
+    parts = x.expr.parts
+    is_short = len(parts) <= _SCALAR_PARTS and all(y.op in _LIGHT or y.op == "div" for y in parts)
+    return not x.shape and is_short and not x.follows_a_kernel and not x.expr.has_loop
 
 
 def _is_sparse(x: Operand) -> bool:
@@ -211,7 +220,7 @@ class _Fuser:
             same(own, 1) and not same(size, 1)
             for own, size in zip((1,) * (len(shape) - tensor.rank) + x.shape, shape, strict=True)
         )
-        if repeated and not _is_light(x):
+        if repeated and not _is_light(x) and not _is_scalar_arithmetic(x):
             x = self._operands[tensor] = self.builder.direct(x)
         return x
 

@@ -18,6 +18,7 @@ from pyweb.ir.dtypes import Array
 from pyweb.plan.schema import BLOCK, EXECUTOR_WORDS, GRID_WIDTH, GpuStage, Place
 
 _UNIFORM_WORDS = 64  # WebGPU aligns uniform bindings to 256 bytes
+_KEPT_GROUPS = 4  # of a dispatch, since a loop over arrays takes turns with a few buffers
 _ZERO = -1  # in place of a register
 
 
@@ -41,7 +42,8 @@ class BoundStage:
     starts: list[int]  # of each dispatch's uniforms, in words; the last is their end
     sources: Array  # the register of each word
 
-    _groups: dict[int, tuple[list[Span], BindGroup]] = field(default_factory=dict)
+    # Each dispatch's latest bind groups with their buffers, the current one first.
+    _groups: dict[int, list[tuple[list[Span], BindGroup]]] = field(default_factory=dict)
     _recorded: Recorded | None = None
     _counting: Span | None = None  # 0, 1, 2 and so on, to number passes and slices with
 
@@ -154,7 +156,9 @@ class BoundStage:
                     yield self._set_uniform(self.starts[index], first // BLOCK)
                 count = min(launch.at_once, launch.workgroups - first)
                 width, height = min(count, GRID_WIDTH), -(-count // GRID_WIDTH)
-                yield Command(pipeline, self._groups[index][1], x=width, y=height, work=launch.work)
+                yield Command(
+                    pipeline, self._groups[index][0][1], x=width, y=height, work=launch.work
+                )
 
     def _set_uniform(self, word: int, value: int) -> Copy:
         assert self._counting
@@ -164,11 +168,15 @@ class BoundStage:
         """Binds a dispatch to its buffers, and returns whether that took a new bind group."""
         dispatch = self.stage.dispatches[index]
         spans = [places[place] for place in dispatch.buffers]
-        if index in self._groups and self._groups[index][0] == spans:
-            return False
+        known = self._groups.get(index, [])
+        for position, entry in enumerate(known):
+            if entry[0] == spans:
+                self._groups[index] = [entry, *known[:position], *known[position + 1 :]]
+                return False
         start, end = self.starts[index : index + 2]
         bound = [Span(self.uniforms.buffer, 4 * start, 4 * (end - start)), *spans]
         if self.fault and self.stage.programs[dispatch.program].reports_faults:
             bound.append(self.fault)
-        self._groups[index] = spans, self.buffers.gpu.bind(self.pipelines[dispatch.program], bound)
+        group = self.buffers.gpu.bind(self.pipelines[dispatch.program], bound)
+        self._groups[index] = [(spans, group), *known[: _KEPT_GROUPS - 1]]
         return True

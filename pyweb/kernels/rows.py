@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from pyweb.ir import primitives as p
-from pyweb.ir.dims import Size, at_most_for_speed, ceil_div, divides, prod, same
+from pyweb.ir.dims import Dim, Size, at_most_for_speed, ceil_div, divides, prod, same
 from pyweb.ir.tensor import Tensor
 from pyweb.kernels.builder import Builder, result_of
 from pyweb.kernels.codegen.formulas import quad, register
@@ -17,7 +17,8 @@ from pyweb.kernels.core.target import Target
 from pyweb.kernels.core.tiling import Tiling, forced_or, tuned_or
 
 _WORKGROUP = 64
-_SERIAL_LENGTH = 16384  # beyond it one invocation's loops near a driver's cap, and lose precision
+_MANY_ROWS = 16384  # which fill a GPU with one invocation each
+SERIAL_LENGTH = 16384  # beyond it one invocation's loops near a driver's cap, and lose precision
 
 
 class RowKernel(Kernel):
@@ -27,16 +28,17 @@ class RowKernel(Kernel):
     def choose(self, step: Step, target: Target) -> Choice:
         x = step.operands["x"]
         count, length = x.shape
-        if at_most_for_speed(length, _SERIAL_LENGTH):
-            variant, reason = forced_or(step, target, *_default_variant(x, target))
+        if at_most_for_speed(length, SERIAL_LENGTH):
+            default = _default_variant(x, target, is_reduction=isinstance(self, Reduce))
+            variant, reason = forced_or(step, target, *default)
             candidates = list(map(Tiling, self.variants))
         else:
-            variant, reason, candidates = "workgroup", f"rows are longer than {_SERIAL_LENGTH}", []
+            variant, reason, candidates = "workgroup", f"rows are longer than {SERIAL_LENGTH}", []
         tiling, reason, tunable = tuned_or(
             step, target, Tiling(variant), reason=reason, candidates=candidates
         )
         # The second comparison makes the limit a required guard, where one invocation has the row.
-        is_serial = tiling.variant == "serial" and length <= _SERIAL_LENGTH
+        is_serial = tiling.variant == "serial" and length <= SERIAL_LENGTH
         return Choice(
             variant=tiling.variant,
             reason=reason,
@@ -59,12 +61,17 @@ class RowKernel(Kernel):
         return self.operations_an_element * prod(step.operands["x"].shape)
 
 
-def _default_variant(x: Operand, target: Target) -> tuple[str, str]:
+def _default_variant(x: Operand, target: Target, *, is_reduction: bool) -> tuple[str, str]:
     length = x.shape[1]
     if target.software:
         return "serial", target.family_reason
     if isinstance(length, int) and length <= 32:
         return "serial", "rows are short"
+    is_many = (
+        is_reduction and isinstance(length, Dim) and not at_most_for_speed(x.shape[0], _MANY_ROWS)
+    )
+    if is_many and at_most_for_speed(length, 32):
+        return "serial", "rows are many and short"
     leading = [layout.axes[0] for _, layout in x.expr.loads]
     are_interleaved = any(axis and same(axis[-1].stride, 1) for axis in leading)
     if isinstance(length, int) and length <= 256 and are_interleaved:

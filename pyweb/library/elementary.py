@@ -33,6 +33,10 @@ def power(x: Tensor, y: Tensor) -> Tensor:
     # A small whole exponent becomes a product, which is exact and cheaper.
     if isinstance(y.op, p.Constant) and y.rank == 0 and y.dtype.decode(y.op.array) in (1, 2, 3):
         return functools.reduce(Tensor.__mul__, [x] * int(y.dtype.decode(y.op.array)))
+    if x.dtype.is_float and isinstance(y.op, p.Constant) and y.rank == 0:
+        exponent = y.dtype.decode(y.op.array).item()
+        if exponent in (-1.5, -0.5, 0.5, 1.5):
+            return _half_power(x, exponent)
     if y.dtype.is_float and not x.dtype.is_float:
         return apply("pow", x.cast(y.dtype), y).cast(x.dtype)
     return apply("pow", widened(x), y.cast(widened(x).dtype)).cast(x.dtype)
@@ -42,6 +46,16 @@ def sign(x: Tensor) -> Tensor:
     one = full((), 1, x.dtype)
     rest = apply("floor", x) if x.dtype.is_float else x  # a zero or NaN, with the slope 0
     return where(x > 0, one, where(x < 0, -one, rest))
+
+
+@wide
+def _half_power(x: Tensor, exponent: float) -> Tensor:
+    """Returns x to ±0.5 or ±1.5 by a square root, which costs a fraction of a general power."""
+    x = where(apply("eq", x, -math.inf), math.inf, x)
+    root = apply("sqrt", x)
+    if exponent > 0:
+        return root if exponent == 0.5 else x * root
+    return 1 / abs(root) if exponent == -0.5 else 1 / (x * root)
 
 
 def trunc(x: Tensor) -> Tensor:

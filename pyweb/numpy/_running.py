@@ -20,6 +20,7 @@ from pyweb.frontend.graph import FunctionGraph, Signature
 from pyweb.ir import dims, dtypes
 from pyweb.ir import primitives as p
 from pyweb.ir.dtypes import DType
+from pyweb.ir.equal_sizes import with_equal_sizes_merged
 from pyweb.ir.function import Function, Origin, Return
 from pyweb.ir.inputs import Inputs
 from pyweb.ir.origins import set_origin
@@ -188,7 +189,7 @@ class _Entry:
         known = (name for name, x in self.results.items() if x == structure)
         name = next(known, f"{self.name}:{len(self.results)}")
         self.results[name] = structure
-        exit = Return(on_device=tuple(outputs))
+        exit = Return(on_device=tuple(with_equal_sizes_merged(outputs, guards.values())))
         return inputs.function(name, exit, guards=tuple(guards.values()), origins=tuple(origins))
 
 

@@ -36,10 +36,10 @@ def test_new_sizes_are_neither_traced_nor_compiled():
 
 
 def test_elementwise_work_is_one_dispatch_for_any_numbers():
-    jitted = pyweb.jit(lambda x, rate, shift: xp.tanh(x * (1 - rate) + shift) / x.shape[0])
+    jitted = pyweb.jit(lambda x, rate, shift: xp.tanh(x * (rate / 2) + shift) / x.shape[0])
     for n, rate, shift in [(5, 0.5, 1), (300, -2.0, 7)]:
         x = noise(n)
-        assert_same(jitted(xp.asarray(x), rate, shift), np.tanh(x * (1 - rate) + shift) / n)
+        assert_same(jitted(xp.asarray(x), rate, shift), np.tanh(x * (rate / 2) + shift) / n)
     assert (jitted.stats.plans_built, jitted.stats.dispatches) == (1, 2)
     assert jitted(x.astype(np.float16), 0.5, 1).dtype == np.float16
 

@@ -2,7 +2,8 @@
 
 An operand `x` that is a plain view gets `x_at0(i)`, `x_at1(i)` and so on, the offsets of its
 leading axes, and `x_one(base, i)` and `x_four(base, i)`, which read along the last axis from their
-sum. Every operand gets `x_quad(i0, i1, ...)`. The epilogue becomes `store(i0, i1, ..., result)`.
+sum. Every operand gets `x_quad(i0, i1, ...)`, or if it is a block `x_block(i0, i1, ...)`. The
+epilogue becomes `store(i0, i1, ..., result)`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -66,6 +67,7 @@ class _Body:
 
     def __init__(self, lanes: int) -> None:
         self.lanes = range(lanes)
+        self.hoisted: dict[Instruction, str] = {}  # loads that variables already hold
         self._names: dict[str, str] = {}
         self._fault = ""  # the least fault code of the indices so far
 
@@ -112,6 +114,10 @@ class _Body:
         op, dtype = instruction.op, instruction.dtype
         if op == "result":
             return [f"result[{j}]" for j in self.lanes] if len(self.lanes) > 1 else ["result"]
+        if self.hoisted and instruction in self.hoisted:
+            return [self.hoisted[instruction]]
+        if op == "block":
+            return [value for (value,), _ in args]
         if op == "literal":
             return [literal(instruction.literal, dtype) for _ in self.lanes]
         if op == "size":
@@ -191,6 +197,8 @@ def _coordinates(formula: Formula) -> list[str]:
 def operand_functions(name: str, formula: Formula) -> str:
     """Returns the WGSL functions through which a template reads an operand."""
     last = formula.instructions[-1]
+    if last.op == "block":
+        return _block_functions(name, formula)
     vector = quad(last.dtype)
     body = _Body(4)
     ending = f"return {vector}({', '.join(body.evaluate(formula))});"
@@ -207,6 +215,28 @@ def operand_functions(name: str, formula: Formula) -> str:
             signature = f"{name}_{suffix}(base: u32, i: u32) -> {kind}"
             functions.append(body.function(signature, f"return {kind}({values});"))
     return "".join(functions)
+
+
+def _block_functions(name: str, formula: Formula) -> str:
+    """Returns `x_block`, and `x_start`, which loads what is the same all along the last axis."""
+    start, body = _Body(1), _Body(1)
+    variables, assignments = [], []
+    for index, x in enumerate(formula.instructions):
+        last_axis = x.address.axes[-1] if x.op == "load" and x.address else ()
+        if x.address and last_axis and all(stride == 0 for _, stride in last_axis):
+            variable = body.hoisted[x] = f"{name}_fixed{index}"
+            variables.append(f"var<private> {variable}: {register(x.dtype)};\n")
+            assignments.append(f"{variable} = {start.read(x, start.places(x.address))[0]};")
+    last, coordinates = formula.instructions[-1], ", ".join(_coordinates(formula))
+    block = f"array<{register(last.dtype)}, {len(last.args)}>"
+    ending = f"return {block}({', '.join(body.evaluate(formula))});"
+    return "".join(
+        [
+            *variables,
+            start.function(f"{name}_start({coordinates})", *assignments),
+            body.function(f"{name}_block({coordinates}) -> {block}", ending),
+        ]
+    )
 
 
 def store_function(store: Epilogue, others: Mapping[int, Epilogue]) -> str:
