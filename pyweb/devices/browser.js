@@ -55,11 +55,11 @@ export class Gpu {
         (name) => adapter.features.has(name),
       ),
     });
-    return new Gpu(device, countShader, known);
+    return new Gpu(device, countShader, known, adapter.info);
   }
 
-  constructor(device, countShader, known) {
-    const info = device.adapterInfo;
+  // In Node, only the adapter's own `info` lists its matrix units.
+  constructor(device, countShader, known, info = device.adapterInfo) {
     this.device = device;
     this.name = info.description || `${info.vendor} ${info.architecture}`.trim() || "WebGPU";
     this.isSoftware = info.isFallbackAdapter || /swiftshader|llvmpipe/i.test(this.name);
