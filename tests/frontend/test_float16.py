@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto, numpy_helper
 
 import pyweb
+from tests.decoders import PROMPT, decoder
 from tests.graphs import assert_close, explain, ints, kernels_of, model_of, noise, ort, session_of
 
 
@@ -80,3 +82,23 @@ def test_with_float16_stored_every_node_rounds_for_all_its_readers():
     product = feeds["a"] * feeds["b"]
     np.testing.assert_array_equal(y, [True, False])
     np.testing.assert_array_equal(z, product + feeds["a"] - product)
+
+
+def in_float16(model):
+    for x in model.graph.initializer:
+        if x.data_type == TensorProto.FLOAT:
+            array = np.maximum(numpy_helper.to_array(x), -65504).astype(np.float16)
+            x.CopyFrom(numpy_helper.from_array(array, x.name))
+    for x in model.graph.input:
+        if x.type.tensor_type.elem_type == TensorProto.FLOAT:
+            x.type.tensor_type.elem_type = TensorProto.FLOAT16
+    return model
+
+
+@pytest.mark.parametrize("layout", ["genai", "optimum"])
+def test_a_decoder_writes_its_cache_in_place_with_no_more_dispatches(layout):
+    def generated(model):
+        session = session_of(model)
+        return list(pyweb.generate(session, PROMPT, max_tokens=6)), session.stats.dispatches
+
+    assert generated(in_float16(decoder(layout))) == generated(decoder(layout))
