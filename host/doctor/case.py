@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
+import pyweb
+from pyweb.api.inspection import Inspector
+
 from .graphs import Array, Arrays, Axes, model_of, session_of, with_floats_as
 
 SPECIALS = ("NaN", "infinities", "one huge element", "many zeros")
@@ -83,6 +86,13 @@ class Case:
     def expected(self) -> list[Array]:
         """The outputs as NumPy computes them, with sums in float64."""
         return session_of(self.model, device="cpu").run(None, self.feeds)
+
+    def kernels(self, session: pyweb.InferenceSession) -> tuple[str, ...]:
+        """Returns the variants that a session of the model dispatches."""
+        return tuple(x.name for x in Inspector(session).explain(self.feeds).kernels)
+
+    def run(self, session: pyweb.InferenceSession, feeds: Arrays) -> Array:
+        return np.asarray(session.run(None, feeds)[0])
 
     def samples(self) -> Iterator[Sample]:
         """Yields the case's own inputs, and then those with each kind of special value.

@@ -18,6 +18,7 @@ from .case import Case
 from .examination import Examiner, Outcome
 from .kernel_cases import kernel_cases
 from .scalar_cases import scalar_cases
+from .state_cases import state_cases
 
 _FAULTS_A_CASE = 2  # that the report shows
 
@@ -29,9 +30,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--only", default="", metavar="TEXT", help="run the cases whose name contains this text")
 
 
+def all_cases() -> list[Case]:
+    return [*scalar_cases(), *kernel_cases(), *state_cases()]
+
+
 def execute(arguments: argparse.Namespace) -> int:
     start = time.monotonic()
-    cases = [x for x in (*scalar_cases(), *kernel_cases()) if arguments.only in x.name]
+    cases = [x for x in all_cases() if arguments.only in x.name]
     if not cases:
         raise pyweb.InputError(f"no case is called {arguments.only!r}. Try a kernel, as in matmul.")
     entries = tuple(filter(None, map(str.strip, arguments.variants.split(","))))

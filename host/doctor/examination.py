@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pyweb
-from pyweb.api.inspection import VARIANTS, Inspector
+from pyweb.api.inspection import VARIANTS
 
 from .case import Case, difference
 from .graphs import session_of
@@ -72,11 +72,11 @@ class Examiner:
         faults = []
         with session_of(case.model, variants, self.device) as session:
             try:
-                kernels = tuple(x.name for x in Inspector(session).explain(case.feeds).kernels)
+                kernels = case.kernels(session)
                 if only_on_its_variant and case.kernel not in kernels:
                     return None
                 for sample in case.samples():
-                    if found := difference(session.run(None, sample.feeds)[0], sample):
+                    if found := difference(case.run(session, sample.feeds), sample):
                         faults.append(f"with {sample.about}, {found}")
             except pyweb.Error as error:  # the driver refused a shader, or lost the device
                 faults.append(f"{type(error).__name__}: {error}")

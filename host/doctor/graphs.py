@@ -11,6 +11,8 @@ from onnx import helper, numpy_helper
 import pyweb
 from pyweb.api.device import DeviceLike
 
+TRAINING = "ai.onnx.preview.training"  # the domain of Gradient
+
 Array = NDArray[Any]
 Arrays = Mapping[str, Any]
 Axes = Mapping[str, Sequence[int | str | None]]
@@ -42,6 +44,7 @@ def model_of(
 ) -> onnx.ModelProto:
     """Returns a model of these nodes. `axes` declares an input's shape, in place of its feed's."""
     imports = f'"" : {opset}, "com.microsoft" : 1, "ai.onnx.ml" : 3'
+    imports += f', "{TRAINING}" : 1' if TRAINING in body else ""
     header = f"<ir_version: 10, opset_import: [{imports}]>"
     model = onnx.parser.parse_model(f"{header} test () => () {{ {body} }}")
     for name, x in feeds.items():

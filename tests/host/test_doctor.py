@@ -9,9 +9,12 @@ import numpy as np
 import pytest
 from pyweb.host.cli import main
 from pyweb.host.doctor.case import Case, difference
+from pyweb.host.doctor.command import all_cases
 from pyweb.host.doctor.examination import Examiner
+from pyweb.host.doctor.state_cases import state_cases
 
 import pyweb
+from pyweb.kernels.core.step import Kernel
 from tests.graphs import assert_close, noise, session_of
 from tests.kernel_cases import KERNEL_CASES, outside_oracle
 from tests.planting import planted
@@ -66,6 +69,25 @@ def test_faults_that_ordinary_values_do_not_show(replacement, fault):
         outcome = Examiner(pyweb.Device(), ("hardware",)).examine(PANELS)
     assert any(x.startswith(fault) for x in outcome.faults)
     assert not any("ordinary" in x for x in outcome.faults)
+
+
+@pytest.mark.parametrize("case", list(state_cases()), ids=lambda case: case.name)
+def test_the_kernels_of_generating_and_training(case):
+    assert Examiner(pyweb.Device()).examine(case).faults == ()
+
+
+def test_the_case_of_a_cache_reaches_its_kernel():
+    with planted("update"):
+        assert Examiner(pyweb.Device()).examine(next(state_cases())).faults
+
+
+def test_every_kernel_has_a_case():
+    def names(kind):
+        own = {kind.name} if "name" in vars(kind) else set()
+        return own.union(*map(names, kind.__subclasses__()))
+
+    with_cases = {case.kernel.partition("/")[0] for case in all_cases()}
+    assert names(Kernel) - with_cases == {"custom", "round"}  # a user's, and a part of matmul/int8
 
 
 def test_a_huge_element_hides_no_error_in_the_small_ones():
