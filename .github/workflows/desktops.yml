@@ -25,7 +25,7 @@ jobs:
         with:
           python-version: "3.12"
       - run: pip install -e ".[test]"
-      - run: pyweb devices
+      - run: pyweb doctor
       - name: Run the tests that need neither Debian nor a browser
         run: >
           pytest -q -n 2 --ignore tests/kernels/test_machine_code.py
