@@ -22,7 +22,7 @@ def reference(model, feeds):
 def ort(model, feeds):
     data = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # an idle one spins
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"]).run(None, feeds)
 
 
