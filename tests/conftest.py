@@ -46,6 +46,20 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--first-of-each-file", action="store_true", help="as `make quick` does")
+
+
+@pytest.hookimpl(trylast=True)  # after -m and -k have chosen
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--first-of-each-file"):
+        first = {}
+        for item in items:
+            if not item.get_closest_marker("slow"):
+                first.setdefault(item.path, item)
+        items[:] = first.values()
+
+
 def pytest_collection_finish():
     """Keeps the collector from walking the imported modules again and again."""
     gc.freeze()

@@ -17,6 +17,7 @@ def git_url(folder):
     return f"git+{checkout.as_uri()}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_an_installed_copy_runs_a_model(tmp_path, request, route):
     target = tmp_path / "installed"
@@ -28,6 +29,7 @@ def test_an_installed_copy_runs_a_model(tmp_path, request, route):
     assert "1 dispatches" in command("run", "model.onnx", "--device", "webgpu")
 
 
+@pytest.mark.slow
 def test_the_example_ranks_baking_first():
     ranked = run(sys.executable, ROOT / "examples" / "search.py").splitlines()[1:]
     assert all("dough" in line or "oven" in line for line in ranked[:2])

@@ -10,6 +10,7 @@ import os
 
 import numpy as np
 import onnx
+import pytest
 from hypothesis import HealthCheck, given, note, settings
 from hypothesis import strategies as st
 
@@ -54,6 +55,7 @@ def assert_agrees(graph, variants, interrupted_at=None):
         assert session.stats.host_nodes == ()
 
 
+@pytest.mark.slow
 @settings(
     max_examples=WANTED or 100,
     derandomize=not WANTED,

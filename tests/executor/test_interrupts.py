@@ -58,6 +58,7 @@ def steps_to_try(lines):
     return sorted({*first.values(), *last.values()})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STORIES)
 def test_the_runs_after_an_interrupt_are_right(name):
     story = STORIES[name]

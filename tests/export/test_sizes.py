@@ -21,6 +21,7 @@ from tests.installing import ROOT, run
 from tests.random_graphs import RandomGraph
 
 
+@pytest.mark.slow
 def test_one_node_case_of_each_operator():
     cases = list(one_case_an_operator())
     found = list(zip(cases, verdicts(cases, exported_natively), strict=True))

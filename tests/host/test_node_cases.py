@@ -28,7 +28,7 @@ def judged(once, part, device):
 
 
 @pytest.mark.parametrize("part", range(PARTS))
-@pytest.mark.parametrize("device", ["webgpu", "cpu"])
+@pytest.mark.parametrize("device", ["cpu", "webgpu"])
 def test_node_cases(once, device, part):
     found = judged(once, part, device)
     assert {case.name: x.message for case, x in found if x.status == "failed"} == {}
