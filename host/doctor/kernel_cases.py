@@ -89,7 +89,7 @@ def _on_the_int8_grid(rows: int, depth: int) -> Array:
 def _for_hardware() -> Iterator[Case]:
     """Yields what the rules choose to fill a GPU, and cannot be forced."""
     weights: dict[str, Any]
-    for rows, depth, width in [(19, 131, 37), (70, 1027, 9), (250, 128, 250)]:
+    for rows, depth, width in [(19, 131, 37), (70, 1027, 9), (250, 128, 250), (50, 131, 301)]:
         yield Case(
             "matmul/tiled",
             f"{rows} rows, sliced",
@@ -111,6 +111,7 @@ def _for_hardware() -> Iterator[Case]:
         ("4 bits", 19, 576, 37, {}),
         ("4 bits, zeros", 130, 200, 1027, {"block": 64, "zeros": "packed"}),
         ("8 bits", 5, 256, 33, {"bits": 8, "block": 128}),
+        ("large tiles", 130, 64, 2755, {}),
     ]:
         a = _on_the_int8_grid(rows, depth)
         case = _quantized_case("matmul/int8", about, a, width, accuracy_level=4, **weights)

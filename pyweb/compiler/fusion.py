@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from pyweb.compiler.cache_writes import merge_cache_writes
 from pyweb.compiler.epilogues import merge_epilogues
 from pyweb.compiler.overwriting import overwrite, updates_among
 from pyweb.ir import dtypes
@@ -73,6 +74,7 @@ def fuse(outputs: Sequence[Tensor], target: Target, *, state: Mapping[int, int])
     old_of = {results[place]: old for place, old in olds.items() if old not in results}
     updates = updates_among(builder.steps, old_of)
     steps = merge_epilogues(builder.steps, results, apart=updates)
+    steps = merge_cache_writes(steps, target)
     steps = overwrite(steps, {new: old_of[new] for new in updates})
     steps = [blocked(step, target) for step in steps]
     return Fusion(steps=steps, inputs=inputs, weights=builder.weights.storages, results=results)

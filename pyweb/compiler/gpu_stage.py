@@ -47,6 +47,7 @@ def gpu_stage(
         for x in (*step.others, step)
         if (old := x.output.overwrites or x.overwrites)
     }
+    overwritten |= {x: x.overwrites for step in steps for x in step.caches if x.overwrites}
     used = dict.fromkeys(
         [*fused.results, *overwritten.values(), *(y for x in steps for y in x.inputs)]
     )

@@ -133,7 +133,8 @@ def _merged(products: list[Tensor], readers: Readers) -> dict[Tensor, Tensor]:
     start: Size = 0
     with set_origin(first.origin):
         if list(biases) != products:
-            whole = whole + f.concat(list(biases.values()), 0)
+            # Stored, the sum is the product's epilogue. Or each reader would copy its own part.
+            whole = f.stored(whole + f.concat(list(biases.values()), 0))
         for x, bias in biases.items():
             replacements[x] = standing_for(x, whole.narrow(whole.rank - 1, start, bias.size))
             start += bias.size

@@ -3,21 +3,35 @@
 Its operands are `q` [batches, heads, queries, D], `k` [.., keys, D], `v` [.., keys, E] and `bias`
 [.., queries, keys]. In "tiled" a workgroup shares a tile of queries, and in "registers" an
 invocation owns whole queries. In "split" a workgroup shares out the keys of one query, as decoding
-needs. On hardware, several workgroups share a long row of keys, and a second kernel joins them.
+needs, and can write a cache's new rows first.
+On hardware, several workgroups share a long row of keys, and a second kernel joins them.
 "matrix" takes the place of "tiled" where matrix units may round the operands.
 """
 
 import dataclasses
+import math
 from dataclasses import dataclass
 
 from pyweb.ir import primitives as p
-from pyweb.ir.dims import Size, at_most_for_speed, ceil_div, maximum, minimum, prod, same
-from pyweb.ir.tensor import Tensor
+from pyweb.ir.dims import (
+    Shape,
+    Size,
+    at_most_for_speed,
+    ceil_div,
+    divides,
+    maximum,
+    minimum,
+    prod,
+    same,
+    same_shape,
+)
+from pyweb.ir.dtypes import FLOAT16, FLOAT32
+from pyweb.ir.tensor import Tensor, replaced
 from pyweb.kernels import matrix_units
 from pyweb.kernels.builder import Builder, result_of, step_for
 from pyweb.kernels.core.expr import Operand, Storage
-from pyweb.kernels.core.layout import varies
-from pyweb.kernels.core.step import Choice, Kernel, Step
+from pyweb.kernels.core.layout import Layout, varies
+from pyweb.kernels.core.step import MAX_INPUTS, Choice, Kernel, Step
 from pyweb.kernels.core.target import FULL, MatrixUnit, Target
 from pyweb.kernels.core.tiling import Tiling, forced_or, is_tuned, tuned_or
 from pyweb.plan.schema import Tunable
@@ -25,6 +39,7 @@ from pyweb.plan.schema import Tunable
 _FEW_QUERIES = 2
 _KEYS_A_PART = 128  # at the least
 _MOST_PARTS = 32
+_MOST_SHARED_HEADS = 4
 
 
 @dataclass(frozen=True)
@@ -69,6 +84,7 @@ class Attention(Kernel):
     cap: float | None
     is_partial: bool = False  # whether it leaves parts for `Merge`
     unit: MatrixUnit | None = None  # that it may use
+    capacities: Shape = (0, 0)  # of the caches of keys and values, if it writes them
 
     def choose(self, step: Step, target: Target) -> Choice:
         batches, heads, queries, _ = step.shape
@@ -81,24 +97,35 @@ class Attention(Kernel):
             tiling, tunable = AttentionTiling("matrix", 0), None
             reason = "the keys and values carry float16's rounding"
         tiles = ceil_div(queries, tiling.queries(width))
+        share = _shared_heads(step) if tiling.variant == "split" else 1
+        written = {
+            x: step.operands[x].expr.storages[0] for x in "kv" if f"{x}_new" in step.operands
+        }
         if tiling.variant == "split":
             reason += f"; {tiling.workgroup_size} keys at a time"
+            reason += f", for {share} heads" if share > 1 else ""
         else:
             reason += f"; {tiling.queries(width)} queries a tile"
         return Choice(
             variant=tiling.variant,
             reason=reason,
             template=f"attention/{tiling.variant}",
-            workgroups=batches * heads * tiles * parts,
+            workgroups=batches * (heads // share) * tiles * parts,
             constants={
-                **vars(self),
+                **{name: x for name, x in vars(self).items() if name not in ("unit", "capacities")},
                 **tiling.tile_sizes,
                 **(matrix_units.unit_constants(unit) if unit else {}),
                 "D": depth,
                 "E": width,
                 "rows": tiling.rows_a_team(width),
                 "is_masked": _varies_by_key(step.operands["bias"]),
+                "share": share,
+                "caches": tuple(
+                    (name, step.inputs.index(cache), _repeats(step.operands[name]))
+                    for name, cache in written.items()
+                ),
             },
+            uniforms={f"{name}_capacity": self.capacities[name == "v"] for name in written},
             sizes={
                 "batches": batches,
                 "heads": heads,
@@ -169,6 +196,62 @@ def _part_width(width: int) -> int:
     return width + -width % 4 + 4
 
 
+def _repeats(x: Operand) -> int:
+    """Returns how many neighbouring heads read the same keys or values."""
+    heads = x.expr.layout.axes[1] if x.expr.layout else ()
+    is_repeated = heads and not heads[-1].moves
+    return heads[-1].size if is_repeated and isinstance(heads[-1].size, int) else 1
+
+
+def _shared_heads(step: Step) -> int:
+    """Returns how many heads a workgroup of "split" computes."""
+    group = math.gcd(*(_repeats(step.operands[name]) for name in "kv"))
+    return max(count for count in range(1, _MOST_SHARED_HEADS + 1) if group % count == 0)
+
+
+def with_cache_write(step: Step, update: Step, target: Target) -> Step | None:
+    """Returns a step of attention that also does an update of its keys or values, if it can."""
+    kernel, cache = step.kernel, update.output
+    if not isinstance(kernel, Attention) or kernel.variant(step, target)[0] != "split":
+        return None
+    readers = [name for name, x in step.operands.items() if cache in x.expr.storages]
+    if readers not in (["k"], ["v"]) or cache in step.epilogue.storages:
+        return None
+    (name,), new = readers, update.operands["x"]
+    if not (
+        cache.dtype in (FLOAT32, FLOAT16)
+        and divides(4, update.shape[3])
+        and same(new.shape[2], step.shape[2])
+        and _reads_every_head(step.operands[name], update.shape)
+    ):
+        return None
+    capacities = replaced(kernel.capacities, name == "v", update.shape[2])
+    merged = dataclasses.replace(
+        step,
+        kernel=dataclasses.replace(kernel, capacities=capacities),
+        operands={**step.operands, f"{name}_new": new, f"{name}_starts": update.operands["starts"]},
+        caches=(*step.caches, cache),
+        origins=step.origins | update.origins,
+    )
+    return merged if len(merged.inputs) <= MAX_INPUTS else None
+
+
+def _reads_every_head(x: Operand, cache: Shape) -> bool:
+    """Returns whether keys or values are whole rows of each head of a cache, in their order."""
+    repeats, (batches, heads, _, width) = _repeats(x), cache
+    whole = Layout.dense((batches, heads, 1, *cache[2:]))
+    whole = whole.expanded((batches, heads, 1, *cache[2:]), (batches, heads, repeats, *cache[2:]))
+    expected = whole.grouped([[0], [1, 2]]).axes
+    assert x.expr.layout
+    leading, along_keys = x.expr.layout.axes[:2], x.expr.layout.axes[2]
+    return (
+        same_shape((*x.shape[:2], x.shape[3]), (batches, heads * repeats, width))
+        and all(len(a) == len(b) for a, b in zip(leading, expected, strict=True))
+        and all(map(same_shape, sum(leading, ()), sum(expected, ())))
+        and all(same(mode.stride, width) for mode in along_keys)
+    )
+
+
 def _varies_by_key(bias: Operand) -> bool:
     return any(varies(x.layout.axes[-1]) for x in bias.expr.parts if x.layout)
 
@@ -220,7 +303,7 @@ def _leaves_the_gpu_idle(kernel: Attention, step: Step, target: Target) -> bool:
 def _in_parts(builder: Builder, tensor: Tensor, kernel: Attention, whole: Step) -> Storage:
     """Adds steps in which several workgroups share each query's keys, and are then joined."""
     *rows, width = whole.shape
-    enough = minimum(maximum(2 * FULL // prod(rows), 1), _MOST_PARTS)
+    enough = minimum(maximum(2 * FULL * _shared_heads(whole) // prod(rows), 1), _MOST_PARTS)
     parts = minimum(ceil_div(whole.operands["k"].shape[2], _KEYS_A_PART), enough)
     shape = (*rows, parts * _part_width(int(width)))
     partial = builder.launch(

@@ -17,6 +17,7 @@ from pyweb.kernels.core.tiling import is_tuned
 from pyweb.kernels.products import typical_rows
 
 _BLOCK = 32
+_TILES = ((64, 64), (32, 32), (16, 32))
 _WORDS = 12  # that a rounded block takes: eight of codes, and a quad for its scale
 
 
@@ -51,19 +52,23 @@ class Int8MatMul(Kernel):
 
     def choose(self, step: Step, target: Target) -> Choice:
         _, rows, columns = step.shape
-        column_tiles = -(-int(columns) // 32)
 
-        def height_for(count: int) -> int:
-            return 32 if -(-count // 32) * column_tiles >= FULL else 16
+        def tile_for(count: int) -> tuple[int, int]:
+            for height, width in _TILES:
+                tiles = -(-count // height) * -(-int(columns) // width)
+                if tiles >= FULL and height <= max(count, 32):
+                    break
+            return height, width
 
-        height = height_for(typical_rows(rows, lambda a, b: height_for(a) != height_for(b)))
+        height, width = tile_for(typical_rows(rows, lambda a, b: tile_for(a) != tile_for(b)))
+        column_tiles = ceil_div(columns, width)
         blocks = step.operands["a"].shape[1] // _WORDS
         return Choice(
             variant="int8",
-            reason=f"the model's accuracy_level permits it; {height}×32 outputs a workgroup",
+            reason=f"the model's accuracy_level permits it; {height}×{width} outputs a workgroup",
             template="matmul/int8",
             workgroups=ceil_div(rows, height) * column_tiles,
-            constants={**vars(self), "rows_per_thread": height // 8},
+            constants={**vars(self), "rows_per_thread": height // 8, "lanes": width // 4},
             sizes={"M": rows, "N": columns, "blocks": blocks, "column_tiles": column_tiles},
             features=("dot4",),
             is_approximate=True,

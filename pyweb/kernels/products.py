@@ -13,7 +13,8 @@ from pyweb.kernels.core.tiling import Tiling, forced_or, tuned_or
 from pyweb.plan.schema import Tunable
 
 _SIMD = 8  # invocations that a software adapter runs as one vector
-_WARP = 32
+_SUBGROUP = 64  # a multiple of every GPU's
+_MOST_SLICES = 64
 _LARGEST_WORKGROUP = 256
 
 
@@ -84,14 +85,19 @@ class SlicedTiling(ProductTiling):
 _ORDINARY, _LARGE = ProductTiling("tiled", 8, 8, 4), ProductTiling("tiled", 16, 8, 8)
 _HALF = SlicedTiling("tiled", 8, 4, rows_per_thread=4, slices=4)
 _QUARTERS = [SlicedTiling("tiled", 4, 4, rows_per_thread=4, slices=n) for n in (4, 8, 16)]
+_EIGHTH = SlicedTiling("tiled", 4, 2, rows_per_thread=4, slices=16)
+_SHALLOW_HALF = ProductTiling("tiled", 8, 8, 2)
 
 # What the tuner tries.
 _TILINGS = (
-    *(ProductTiling("tiled", *x) for x in [(8, 8, 2), (8, 16, 4), (16, 16, 8)]),
-    *(_ORDINARY, _LARGE, _HALF, *_QUARTERS),
+    *(ProductTiling("tiled", *x) for x in [(8, 16, 4), (16, 16, 8)]),
+    *(_ORDINARY, _LARGE, _SHALLOW_HALF, _HALF, *_QUARTERS, _EIGHTH),
     *(ProductTiling("registers", _SIMD, 1, rows_per_thread=n) for n in (8, 16, 24, 32, 48)),
 )
-_GEMV_TILINGS = tuple(ProductTiling("gemv", _SIMD, n, rows_per_thread=1) for n in (1, 8, 16, 32))
+_GEMV_TILINGS = tuple(
+    ProductTiling("gemv", lanes, slices, rows_per_thread=1)
+    for lanes, slices in [(8, 1), (8, 8), (8, 16), (8, 32), (4, 16), (4, 64), (2, 32), (1, 64)]
+)
 
 
 def general_variant(step: Step, target: Target) -> tuple[str, str]:
@@ -118,7 +124,7 @@ def product_tiling(
         elif variant == "tiled" and isinstance(batches, int):
             if size_class == _LARGE and not _large_tiles_fill(rows, columns):
                 tiling = _ORDINARY
-            if tiling == _ORDINARY and depth >= 128:
+            if tiling == _ORDINARY:
                 tiling = _filling(batches, rows, depth=depth, columns=columns)
     candidates = _GEMV_TILINGS if variant == "gemv" else _TILINGS
     return tuned_or(
@@ -211,25 +217,31 @@ def typical_rows(rows: Size, differs: Callable[[int, int], bool]) -> int:
 
 
 def _filling(batches: int, rows: Size, *, depth: int, columns: int) -> ProductTiling:
-    """Returns the largest tile of which there are enough to fill a GPU, or else the smallest."""
+    """Returns the largest tile of which there are enough to fill a GPU, or else a small one.
+
+    Small tiles share K out in slices, unless it is too short for that.
+    """
+    is_deep, quarter = depth >= 128, _QUARTERS[depth >= 1024]
+    tilings = [_ORDINARY, _HALF, quarter, _EIGHTH] if is_deep else [_ORDINARY, _SHALLOW_HALF]
+    if is_deep and columns >= _LARGE.width:
+        tilings.insert(0, _LARGE)
 
     def tiling_for(count: int) -> ProductTiling:
-        for tiling in (_ORDINARY, _HALF):
-            if batches * -(-count // tiling.height) * -(-columns // tiling.width) >= FULL:
+        for tiling in tilings:
+            tiles = batches * -(-count // tiling.height) * -(-columns // tiling.width)
+            if tiles >= FULL and (tiling != _LARGE or count >= _LARGE.height):
                 return tiling
-        return _QUARTERS[depth >= 1024]
+        return quarter if is_deep else _ORDINARY
 
     return tiling_for(typical_rows(rows, lambda a, b: tiling_for(a) != tiling_for(b)))
 
 
 def _balanced_gemv(columns: int, *, chunks: int) -> ProductTiling:
-    """Returns the tiling in which the fewest invocations idle, with enough of them in all."""
-    lanes = _SIMD if columns >= FULL * 16 else _SIMD // 2
-    most = min(max(2**18 // columns, 8), _LARGEST_WORKGROUP // lanes, max(chunks, 2))
+    """Returns the widest tile of which there are enough to fill a GPU, in whole subgroups.
 
-    def busy_share(slices: int) -> float:
-        invocations = lanes * slices
-        return chunks * lanes / (-(-chunks // slices) * (invocations + -invocations % _WARP))
-
-    slices = max(range(most, most // 2, -1), key=busy_share)
-    return ProductTiling("gemv", lanes, slices, rows_per_thread=1)
+    It has as few slices of K as take the fewest trips.
+    """
+    lanes = next((x for x in (8, 4, 2) if columns >= FULL * 4 * x), 1)
+    most = min(max(2**18 // columns, 8), _LARGEST_WORKGROUP // lanes, _MOST_SLICES)
+    slices = -(-chunks // -(-chunks // most))
+    return ProductTiling("gemv", lanes, slices + -slices % (_SUBGROUP // lanes), rows_per_thread=1)

@@ -172,5 +172,19 @@ def test_the_cache_is_state_that_is_written_in_place(layout):
     for plan in session._engine.executor.plans:
         (stage,) = plan.gpu_stages
         assert len(plan.exit.state) - len(PASTS) in (0, 1)  # a step for one token keeps that too
-        assert [x.kernel for x in stage.dispatches].count("update") == len(PASTS)
+        updates = [x.kernel for x in stage.dispatches].count("update")
+        written_by_attention = sum(stage.programs[x.program].updated for x in stage.dispatches)
+        assert updates + written_by_attention == len(PASTS)
         assert stage.allocations == ()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("layout", ["genai", "optimum"])
+def test_a_token_takes_five_dispatches_a_layer(layout, family):
+    session = session_of(model := decoder(layout, bits=4), family)
+    tokens = list(pyweb.generate(session, PROMPT, max_tokens=5))
+    assert tokens == greedy_tokens(model, 5)
+    *_, plan = session._engine.executor.plans
+    kernels = [f"{x.kernel}/{x.variant}" for x in plan.gpu_stages[0].dispatches]
+    first, second = (index for index, name in enumerate(kernels) if name == "attention/split")
+    assert kernels[first + 1 : second] == ["matmul/gemv"] * 4

@@ -12,7 +12,7 @@ import pytest
 from pyweb.host.bench.graphs import SUITE
 from pyweb.host.bench.offline.compare import compile_training, kernels_on
 from pyweb.host.bench.offline.driver import environment
-from pyweb.host.bench.offline.report import FULL, NOTICE, share_that_fills
+from pyweb.host.bench.offline.report import FULL, NOTICE, share_on_matrix_units, share_that_fills
 from pyweb.host.bench.offline.worker import on_stub
 from pyweb.host.bench.training.networks import TASKS
 from pyweb.host.cli import main
@@ -78,7 +78,7 @@ def test_whole_models_fill_the_gpu_and_spill_nothing(chip):
     workloads["a batch of any size"] = any_batch.SerializeToString(), feeds
     for name, kernels in compiled(chip, workloads).items():
         assert share_that_fills(kernels) >= 0.9, name
-        assert not any(x.code.spills for x in kernels), name
+        assert all(x.code.registers <= 128 and not x.code.spills for x in kernels), name
 
 
 @pytest.mark.parametrize("chip", CHIPS)
@@ -86,6 +86,14 @@ def test_training_spills_nothing(chip):
     tasks = {name: make() for name, make in TASKS.items()}
     for name, kernels in compile_training(chip, tasks, pyweb.SessionOptions()).kernels.items():
         assert kernels and not any(x.code.spills for x in kernels), name
+
+
+def test_float16_and_4_bit_models_multiply_on_matrix_units(monkeypatch):
+    monkeypatch.setenv("PYWEB_BACKEND", "dawn")
+    names = ("float16 bert-shaped", "float16 resnet-shaped", "4-bit layers, 128 rows")
+    for name, kernels in compiled("navi31", {name: SUITE[name]() for name in names}).items():
+        assert share_on_matrix_units(kernels) >= 0.9, name
+        assert not any(x.code.spills for x in kernels), name
 
 
 def test_a_few_long_rows_are_shared_out():

@@ -87,6 +87,7 @@ class ProgramKey:
     operands: tuple[tuple[str, Formula], ...]
     epilogue: Epilogue
     others: tuple[Epilogue, ...]  # each updates one of the last inputs
+    caches: int  # the inputs before those, which the kernel writes to
     inputs: tuple[BufferType, ...]
     output: BufferType
     reads_output: bool  # as if it were one more input
@@ -123,7 +124,7 @@ class _KeyBuilder:
         terms += [(name, self._uniform(size)) for name, size in choice.uniforms.items()]
         operands = {name: self._formula(x, lanes=4) for name, x in step.operands.items()}
         *others, epilogue = map(self._epilogue, (*step.others, step))
-        self._vectors.update(x.output for x in step.others)
+        self._vectors.update(step.caches, (x.output for x in step.others))
         return ProgramKey(
             template=choice.template,
             constants=tuple(choice.constants.items()),
@@ -131,6 +132,7 @@ class _KeyBuilder:
             operands=tuple(operands.items()),
             epilogue=epilogue,
             others=tuple(others),
+            caches=len(step.caches),
             inputs=tuple(BufferType(x.dtype, x.bits, x in self._vectors) for x in self._inputs),
             output=BufferType(step.output.dtype, step.output.bits, step.stores_quads),
             reads_output=step.overwrites is not None,

@@ -43,7 +43,7 @@ def render(key: ProgramKey) -> Program:
     return Program(
         wgsl=_text(key),
         inputs=len(key.inputs),
-        updated=len(key.others),
+        updated=key.caches + len(key.others),
         reports_faults=key.reports_faults,
         features=key.features,
         user_kernel=user.name if user else None,
@@ -57,7 +57,8 @@ def _text(key: ProgramKey) -> str:
         "parts/bindings.wgsl",
         inputs=[_described(x, reads_halves="f16" in key.features) for x in key.inputs],
         output=_described(key.output),
-        updated=list(updated),
+        updated=list(range(len(key.inputs) - len(updated) - key.caches, len(key.inputs))),
+        writes_caches=key.caches > 0,
         reads_output=key.reads_output,
         uniforms=key.uniforms,
         reports_faults=key.reports_faults,

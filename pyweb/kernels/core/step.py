@@ -48,6 +48,7 @@ class Step:
     names. `origins` are those of the tensors that the step computes. A step that `overwrites` a
     storage has its buffer as the output, and reads it through that. Its dispatch may also compute
     `others` of its kind and size. Each invocation reads for all of them before it writes.
+    Its kernel may write to the `caches`, which its operands read.
     """
 
     kernel: Kernel
@@ -59,15 +60,17 @@ class Step:
     origins: frozenset[int]
     overwrites: Storage | None = None
     others: tuple[Step, ...] = ()
+    caches: tuple[Storage, ...] = ()
 
     @property
     def inputs(self) -> list[Storage]:
-        """All that is bound beside the output. The outputs of the others come last."""
+        """All that is bound beside the output. What is written comes last."""
         steps = (*self.others, self)
         exprs = [*(x.expr for x in self.operands.values()), *(x.epilogue for x in steps)]
         read = dict.fromkeys(storage for expr in exprs for storage in expr.storages)
         written = {storage for x in steps for storage in (x.output, x.overwrites)}
-        return [x for x in read if x not in written] + [x.output for x in self.others]
+        updated = [*self.caches, *(x.output for x in self.others)]
+        return [x for x in read if x not in written and x not in self.caches] + updated
 
     @property
     def output_layout(self) -> Layout:

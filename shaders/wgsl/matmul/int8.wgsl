@@ -1,5 +1,5 @@
 // a [M, K], as matmul/round.wgsl has left it, by quantized b [1, K, N], four products an instruction.
-// A workgroup computes 32 columns of 16 or 32 rows, and an invocation four columns of 2 or 4 rows.
+// A workgroup computes 16×32, 32×32 or 64×64 outputs, and an invocation four columns of 2 to 8 rows.
 // For each block of 32 along K, the workgroup copies the codes of both factors to workgroup memory,
 // those of b as int8 with their zero point taken off. Their products are exact, and are scaled once.
 // Chosen on hardware for more than 4 rows, if the model permits it.
@@ -7,14 +7,14 @@
 {% set height = 8 * rows_per_thread %}
 
 var<workgroup> left: array<array<vec4<u32>, 3>, {{ height }}>;
-var<workgroup> right: array<array<vec4<u32>, 8>, 8>;  // for each word along K, quads of columns
+var<workgroup> right: array<array<vec4<u32>, {{ lanes }}>, 8>;  // for each word along K, quads of columns
 
-@compute @workgroup_size(64)
+@compute @workgroup_size({{ 8 * lanes }})
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
-    let x = local % 8u;
-    let y = local / 8u;
+    let x = local % {{ lanes }}u;
+    let y = local / {{ lanes }}u;
     let top = flat(group) / {{ column_tiles }} * {{ height }}u;
-    let column = (flat(group) % {{ column_tiles }} * 8u + x) * 4u;
+    let column = (flat(group) % {{ column_tiles }} * {{ lanes }}u + x) * 4u;
     if (top >= {{ M }}) { return; }
     let line = local / 2u % {{ height }}u;
     let source = a_at0(min(top + line, {{ M }} - 1u));

@@ -19,6 +19,24 @@ struct Uniforms {
 {%- elif b.bits == 64 or (b.bits == 16 and b.vector) %}vec2<u32>
 {%- else %}u32{% endif %}
 {%- endmacro %}
+{% macro write_quad(name, buffer, b) %}
+fn {{ name }}(at: u32, v: {{ b.quad }}) {
+  {% if b.bits == 32 %}
+    {{ buffer }}[at >> 2u] = v;
+  {% elif b.bits == 64 %}
+    {% for j in range(4) %}
+    {{ buffer }}[at + {{ j }}u] = v[{{ j }}];
+    {% endfor %}
+  {% else %}
+    let bits = vec4({% for j in range(4) %}bits_of_{{ b.name }}(v[{{ j }}]), {% endfor %});
+    {% if b.bits == 16 %}
+    {{ buffer }}[at >> 2u] = bits.xz | (bits.yw << vec2(16u));
+    {% else %}
+    {{ buffer }}[at >> 2u] = bits.x | (bits.y << 8u) | (bits.z << 16u) | (bits.w << 24u);
+    {% endif %}
+  {% endif %}
+}
+{% endmacro %}
 
 @group(0) @binding(0) var<uniform> u: Uniforms;
 @group(0) @binding(1) var<storage, read_write> output: array<{{ element(output) }}>;
@@ -52,6 +70,9 @@ fn read{{ i }}_quad(at: u32) -> {{ b.quad }} {
     {% endif %}
 }
   {% endif %}
+  {% if writes_caches and i in updated %}
+{{ write_quad("write" ~ i ~ "_quad", "input" ~ i, b) -}}
+  {% endif %}
 {% endfor %}
 
 {% if reads_output %}
@@ -59,22 +80,7 @@ fn read{{ inputs | length }}(at: u32) -> {{ output.register }} { return output[a
 fn read{{ inputs | length }}_quad(at: u32) -> {{ output.quad }} { return output[at >> 2u]; }
 {% endif %}
 {% if output.vector %}
-fn write_quad(at: u32, v: {{ output.quad }}) {
-  {% if output.bits == 32 %}
-    output[at >> 2u] = v;
-  {% elif output.bits == 64 %}
-    {% for j in range(4) %}
-    output[at + {{ j }}u] = v[{{ j }}];
-    {% endfor %}
-  {% else %}
-    let bits = vec4({% for j in range(4) %}bits_of_{{ output.name }}(v[{{ j }}]), {% endfor %});
-    {% if output.bits == 16 %}
-    output[at >> 2u] = bits.xz | (bits.yw << vec2(16u));
-    {% else %}
-    output[at >> 2u] = bits.x | (bits.y << 8u) | (bits.z << 16u) | (bits.w << 24u);
-    {% endif %}
-  {% endif %}
-}
+{{ write_quad("write_quad", "output", output) -}}
 {% else %}
 fn write_one(at: u32, v: {{ output.register }}) { output[at] = v; }
 {% endif %}

@@ -88,7 +88,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let y = index / {{ width // 4 }}u;
     let column = left + x * 4u;
     let matrix = b_at0(batch);
-    let last = ({{ K }} - 1u) / {{ chunk }}u * {{ chunk }}u;
+    let last = opaque_u32(({{ K }} - 1u) / {{ chunk }}u * {{ chunk }}u);  // so that the loop is not unrolled
     // What its team multiplies.
     let slice = subgroup % 4u / {{ 4 // slices }}u * {{ chunk // slices }}u;
     let team_left = subgroup / {{ teams_wide }}u % {{ teams_high }}u * {{ team_height * left_stride }}u + slice / 4u;

@@ -45,7 +45,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     var sum{{ r }} = vec4<{{ T }}>();
 {% endfor %}
 
-    for (var start = 0u; start < {{ K }}; start += {{ quads * 4 }}u) {
+    // A compiler that knew K would unroll a short loop, and load all of its chunks into registers.
+    for (var start = 0u; start < opaque_u32({{ K }}); start += {{ quads * 4 }}u) {
         let k = start + quad * 4u;
 {% for n in range(height * quads // threads) %}
         left[line{{ n }}][quad] = Held({{ within("elements_of(source" ~ n ~ ", batch, k)", "vec4(k) + vec4(0u, 1u, 2u, 3u)") }});
