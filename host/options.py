@@ -26,7 +26,7 @@ def axis_size(text: str) -> tuple[str, int]:
 def add_session_arguments(parser: argparse.ArgumentParser, **model_options: Any) -> None:
     """Adds the model, its inputs and the kernel flags. `model_options` go to the model argument."""
     add = parser.add_argument
-    add("model", help="a path, a URL or hf:owner/repository/file", **model_options)
+    add("model", help="a file, a folder, a URL or hf:owner/repository[/file]", **model_options)
     add(
         "-i",
         "--input",
@@ -63,6 +63,12 @@ def add_precision_arguments(parser: argparse.ArgumentParser) -> None:
         help="compute a float16 model in float32 between its nodes (the default), or store float16",
     )
     add("--fast-float16", action="store_true", help="multiply and add in float16 within products")
+    add(
+        "--quantize",
+        choices=["4", "8"],
+        metavar="BITS",
+        help="round the float matrices of safetensors or a GGUF to 4 or 8 bits while loading",
+    )
 
 
 def add_device_argument(parser: argparse.ArgumentParser) -> None:
@@ -76,6 +82,8 @@ def session_options(arguments: argparse.Namespace) -> pyweb.SessionOptions:
         options.add_session_config_entry("pyweb.float32_activations", str(int(widens)))
     if arguments.fast_float16:
         options.add_session_config_entry("pyweb.fast_float16", "1")
+    if arguments.quantize:
+        options.add_session_config_entry("pyweb.quantize", arguments.quantize)
     if arguments.tuning:
         options.add_session_config_entry("pyweb.tuning_file", arguments.tuning)
     return options

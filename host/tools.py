@@ -2,7 +2,7 @@
 
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,12 +18,19 @@ def needing(extra: str) -> Iterator[None]:
         raise pyweb.Error(f'{error.name} is missing. Install pyweb\'s extra "{extra}".') from None
 
 
-def call(program: str | Path, *arguments: str | Path, cwd: Path | None = None) -> str:
+def call(
+    program: str | Path,
+    *arguments: str | Path,
+    cwd: Path | None = None,
+    environment: Mapping[str, str] | None = None,
+) -> str:
     """Runs a program quietly, and returns its output. An error ends with the last of that."""
     found = shutil.which(program)
     if found is None:
         raise pyweb.Error(f"the program {program} is needed, and was not found.")
-    process = subprocess.run([found, *arguments], cwd=cwd, capture_output=True, text=True)
+    process = subprocess.run(
+        [found, *arguments], cwd=cwd, env=environment, capture_output=True, text=True
+    )
     if process.returncode:
         output = " ".join((process.stderr or process.stdout).split())[-600:]
         raise pyweb.Error(f"{Path(program).name} failed: {output}")

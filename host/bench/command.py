@@ -8,6 +8,7 @@ With --offline nothing is executed, and so nothing is checked.
 import argparse
 import dataclasses
 import functools
+import itertools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -43,7 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_session_arguments(parser, nargs="?")
     add = parser.add_argument
     add("--models", action="store_true", help="time the real models in place of the suite")
-    add("--language", action="store_true", help="time SmolLM2's prompt and decoding instead")
+    add("--language", action="store_true", help="time SmolLM2's or a GGUF's prompt and decoding")
     add("--training", action="store_true", help="time training steps beside tinygrad's instead")
     add("--arrays", action="store_true", help="time jitted functions beside tinygrad's instead")
     add("--cold", action="store_true", help="also time the first result, in new processes")
@@ -109,7 +110,7 @@ def execute(arguments: argparse.Namespace) -> int:
         return 0
     with needing("bench"), _open_platform(arguments) as platform:
         if arguments.language:
-            outcomes = platform.compare_language_model()
+            outcomes = platform.compare_language_model(arguments.model)
         else:
             outcomes = []
             for name, build in tqdm(workloads.items(), leave=False, disable=None):
@@ -229,7 +230,8 @@ def _publish(outcomes: list[Any], platform: Any, arguments: argparse.Namespace) 
     print(f"pyweb and {peer}")
     print(f"Warm medians of {arguments.repeats} runs in ms, ± half the interquartile range.\n")
     if beside_peer := [x for x in outcomes if not x.is_stepwise]:
-        print(report(beside_peer), end="\n\n")
+        for _, alike in itertools.groupby(beside_peer, key=lambda x: x.peer):
+            print(report(list(alike)), end="\n\n")
         if arguments.adapter:
             print("onnxruntime chooses its own adapter. Ratios hold only if it chose the same.")
     if stepwise := [x for x in outcomes if x.is_stepwise]:

@@ -1,12 +1,15 @@
 """Compares pyweb with onnxruntime's WebGPU and CPU providers, in this process."""
 
+import shutil
+import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import pyweb
 from pyweb.api.inspection import Inspector
 
-from . import language, peer
+from . import language, llama_cpp, peer
 from .cold import seconds_to_first_results
 from .measure import stopwatch, time_in_turn
 from .outcome import Outcome, oracle_for
@@ -26,8 +29,17 @@ class Desktop:
         self._device, self._options, self._repeats = device, options, repeats
         self._cold = cold
 
-    def compare_language_model(self) -> list[Outcome]:
-        return language.compare(self._device, self._options, self._repeats)
+    def compare_language_model(self, gguf: str | None) -> list[Outcome]:
+        """Times a GGUF file, or else SmolLM2 as ONNX and as GGUF."""
+        settings = self._device, self._options, self._repeats
+        if gguf:
+            return llama_cpp.compare(Path(gguf), *settings)
+        outcomes = language.compare(*settings)
+        if not shutil.which("llama-quantize"):
+            print("GGUF is left out, since llama.cpp's programs are not on PATH.", file=sys.stderr)
+            return outcomes
+        files = llama_cpp.smollm_files()
+        return outcomes + [x for path in files for x in llama_cpp.compare(path, *settings)]
 
     def compare_stepwise(self, name: str, model: bytes | str, feeds: dict[str, Any]) -> Outcome:
         """Checks pyweb's result, and times it beside the CPU provider on one thread."""

@@ -21,7 +21,7 @@ from .outcome import Outcome
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _PROMPT_TOKENS = 128
-_DECODED_TOKENS = 16
+DECODED_TOKENS = 16
 PROMPT = np.random.default_rng(0).integers(100, 20000, _PROMPT_TOKENS).tolist()
 
 
@@ -92,19 +92,19 @@ def greedy(session: Any, folder: Path, prompt: Sequence[int], capacity: int) -> 
         new_tokens, length = [token], length + 1
 
 
-class _Answer(NamedTuple):
+class Answer(NamedTuple):
     tokens: list[int]
     prompt_ms: float  # until the first token
     token_ms: float  # for each later one
 
 
-def _time_answer(stream: Iterator[int]) -> _Answer:
+def time_answer(stream: Iterator[int]) -> Answer:
     start = time.perf_counter()
     tokens = [next(stream)]
     first = time.perf_counter()
-    tokens += [next(stream) for _ in range(_DECODED_TOKENS)]
+    tokens += [next(stream) for _ in range(DECODED_TOKENS)]
     end = time.perf_counter()
-    return _Answer(tokens, 1e3 * (first - start), 1e3 * (end - first) / _DECODED_TOKENS)
+    return Answer(tokens, 1e3 * (first - start), 1e3 * (end - first) / DECODED_TOKENS)
 
 
 def compare(device: pyweb.Device, options: pyweb.SessionOptions, repeats: int) -> list[Outcome]:
@@ -114,18 +114,18 @@ def compare(device: pyweb.Device, options: pyweb.SessionOptions, repeats: int) -
     timed in any case.
     """
     folder = built(SMOLLM, "int4")
-    path, capacity = str(folder / "model.onnx"), _PROMPT_TOKENS + _DECODED_TOKENS
+    path, capacity = str(folder / "model.onnx"), _PROMPT_TOKENS + DECODED_TOKENS
     ours = pyweb.InferenceSession(path, options, device=device)
     cpu, theirs = peer.on_cpu(path), peer.on_webgpu(path)
     streams: dict[str, Callable[[], Iterator[int]]] = {
         "cpu": lambda: greedy(cpu, folder, PROMPT, capacity=capacity),
-        "pyweb": lambda: pyweb.generate(ours, PROMPT, max_tokens=_DECODED_TOKENS + 1),
+        "pyweb": lambda: pyweb.generate(ours, PROMPT, max_tokens=DECODED_TOKENS + 1),
         "peer": lambda: greedy(theirs, folder, PROMPT, capacity=capacity),
     }
-    answers: dict[str, list[_Answer]] = {runner: [] for runner in streams}
+    answers: dict[str, list[Answer]] = {runner: [] for runner in streams}
     for _ in range(1 + repeats):  # the first round warms up
         for runner, start_stream in streams.items():
-            answers[runner].append(_time_answer(start_stream()))
+            answers[runner].append(time_answer(start_stream()))
 
     prefill = Outcome(f"smollm2 4-bit, {_PROMPT_TOKENS}-token prompt")
     decode = Outcome("smollm2 4-bit, a token")

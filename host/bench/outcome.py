@@ -23,6 +23,7 @@ class Outcome:
     problems: dict[str, str] = field(default_factory=dict)
     timings: dict[str, Timing] = field(default_factory=dict)
     figures: dict[str, dict[str, float]] = field(default_factory=dict)  # by heading, then runner
+    peer: str = "ort WebGPU"  # what that runner is
     is_stepwise: bool = False  # then there is no peer, and the CPU provider has one thread
 
     @property

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..text import printable, table
 from .outcome import Outcome
 
-_TITLES = {"pyweb": "pyweb", "export": "its export", "peer": "ort WebGPU", "cpu": "ort CPU"}
+_TITLES = {"pyweb": "pyweb", "export": "its export", "peer": "", "cpu": "ort CPU"}
 _TARGET_SLOWDOWN, _TARGET_MILLISECONDS = 60, 50  # a stepwise case must meet one of them
 
 
@@ -14,7 +14,7 @@ def report(outcomes: Sequence[Outcome]) -> str:
     runners = [
         x for x in _TITLES if x in ("pyweb", "peer") or any(x in y.timings for y in outcomes)
     ]
-    titles = [_TITLES[runner] for runner in runners]
+    titles = [_TITLES[runner] or outcomes[0].peer for runner in runners]
     time_rows, figure_rows = [], []
     for outcome in outcomes:
         times = [str(outcome.timings.get(runner, "-")) for runner in runners]
@@ -52,7 +52,7 @@ def stepwise_report(outcomes: Sequence[Outcome]) -> str:
 
 def _problems(outcomes: Sequence[Outcome]) -> list[str]:
     return [
-        printable(f"{outcome.name}: {_TITLES[runner]} {problem}")
+        printable(f"{outcome.name}: {_TITLES[runner] or outcome.peer} {problem}")
         for outcome in outcomes
         for runner, problem in outcome.problems.items()
     ]

@@ -15,9 +15,10 @@ from pyweb.loader.settings import Settings
 VARIANTS = "pyweb.variants"
 FLOAT32 = "pyweb.float32_activations"
 FAST_FLOAT16 = "pyweb.fast_float16"
+QUANTIZE = "pyweb.quantize"
 TUNING_FILE = "pyweb.tuning_file"
 TUNING_SECONDS = "pyweb.tuning_seconds"
-KEYS = (VARIANTS, FLOAT32, FAST_FLOAT16, TUNING_FILE, TUNING_SECONDS)
+KEYS = (VARIANTS, FLOAT32, FAST_FLOAT16, QUANTIZE, TUNING_FILE, TUNING_SECONDS)
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -95,6 +96,8 @@ class SessionOptions:
             raise InputError(f"there is no setting {key!r}. pyweb has {', '.join(KEYS)}.")
         if key in (FLOAT32, FAST_FLOAT16) and value not in ("0", "1"):
             raise InputError(f'{key} is "0" or "1", not {value!r}.')
+        if key == QUANTIZE and str(value) not in ("4", "8"):
+            raise InputError(f'{key} is "4" or "8" bits, not {value!r}.')
         if key == TUNING_SECONDS and not str(value).replace(".", "", 1).isdecimal():
             raise InputError(f"{key} is a number of seconds, not {value!r}.")
         self._entries[key] = str(value)
@@ -139,5 +142,6 @@ def settings_of(options: SessionOptions) -> Settings:
         rewrites=bool(options.graph_optimization_level),
         float32_activations=options._entries.get(FLOAT32, "0" if fast_float16 else "1") == "1",
         fast_float16=fast_float16,
+        quantize=int(options._entries.get(QUANTIZE, 0)) or None,
         log=Log(options.log_severity_level, options.logid),
     )

@@ -6,10 +6,13 @@ Python function on tensors. An ONNX model is another, whose function may also wa
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -30,6 +33,18 @@ if TYPE_CHECKING:
 
 Weights = Mapping[str, Array | LazyArray]
 Traceable = Callable[..., Sequence[Any]]  # from tensors in a signature's order to its outputs
+
+
+_ORIGINS: ContextVar[list[Origin] | None] = ContextVar("origins", default=None)
+
+
+@contextlib.contextmanager
+def named_part(kind: str, name: str) -> Iterator[None]:
+    """Names what a `FunctionGraph`'s function builds within the block, for explain and errors."""
+    if (origins := _ORIGINS.get()) is not None:
+        origins.append(Origin(((kind, name),)))
+    with set_origin(len(origins) - 1 if origins else None):
+        yield
 
 
 def private_name(name: str) -> str:
@@ -74,11 +89,15 @@ class ValueInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class Signature:
-    """`inputs` must be fed, and the `overridable` weights may be. `metadata` is ONNX's."""
+    """`inputs` must be fed, but for the `optional` ones, and the `overridable` weights may be.
+
+    `metadata` is ONNX's.
+    """
 
     inputs: tuple[ValueInfo, ...]
     outputs: tuple[ValueInfo, ...]
     overridable: tuple[ValueInfo, ...] = ()
+    optional: frozenset[str] = frozenset()
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -130,6 +149,11 @@ class Graph(ABC):
 
         It has the same weights. `name` must tell it from the other graphs that share them.
         """
+
+    @property
+    def weight_bytes(self) -> int:
+        """The least memory that its weights take on a GPU."""
+        return sum(math.prod(x.shape) * x.dtype.itemsize for x in self.weights.values())
 
     def decoder(self) -> Decoder:
         """Returns the graph as a language model, or raises `UnsupportedError`."""
@@ -199,9 +223,11 @@ class _FunctionEntry:
 
     def trace(self, examples: Mapping[str, Any]) -> Function:
         inputs, draws = Inputs(symbolic=not self.mode.for_numpy), itertools.count(1)
+        origins = [Origin((("Function", self.graph.name),))]
         exit: Exit
         with dims.recording() as guards, set_origin(0):
             token = ENTROPY.set(lambda: (inputs.entropy(), next(draws)))
+            naming = _ORIGINS.set(origins)
             try:
                 exit, state = self._returned(inputs, examples)
             except (Error, OperandError) as error:
@@ -211,9 +237,9 @@ class _FunctionEntry:
                 exit, state = Refusal(refusal), ()
             finally:
                 ENTROPY.reset(token)
-        origins = (Origin((("Function", self.graph.name),)),)
+                _ORIGINS.reset(naming)
         return inputs.function(
-            self.name, exit, state=state, guards=tuple(guards.values()), origins=origins
+            self.name, exit, state=state, guards=tuple(guards.values()), origins=tuple(origins)
         )
 
     def _returned(

@@ -49,8 +49,7 @@ def check_caches_fit(
             f" {engine.gpu.max_binding:,}. {cure}"
         )
     plans, limit = engine.plans, engine.settings.memory_limit
-    arrays = plans.graph.weights.values() if isinstance(plans, Compiler) else ()
-    weights = sum(math.prod(x.shape) * x.dtype.itemsize for x in arrays)
+    weights = plans.graph.weight_bytes if isinstance(plans, Compiler) else 0
     if limit is not None and weights + total > limit:
         raise OutOfMemoryError(
             f"{problem} beside {weights:,} of weights, but gpu_mem_limit is {limit:,}. {cure}"

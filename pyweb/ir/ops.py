@@ -226,7 +226,7 @@ def expert_matmul(x: Tensor, matrices: Tensor, chosen: Tensor, *, experts: int) 
     leading = broadcast(x.shape[:-1], chosen.shape)
     rows = x.expand(*leading, depth).reshape(prod(leading), depth)
     choices = chosen.cast(dtypes.INT32).expand(*leading).reshape(prod(leading))
-    inputs, dtype = [rows, matrices, choices], _floats(x, matrices)
+    inputs, dtype = [rows, _as_packed(matrices), choices], _floats(x, matrices)
     return make(p.ExpertMatMul(), inputs, (prod(leading), columns), dtype).reshape(
         *leading, columns
     )

@@ -32,7 +32,7 @@ class Interface:
         self._optional = {
             x.name: None for x in signature.inputs if x.containers[:1] == ("optional",)
         }
-        self._needed = {x.name for x in signature.inputs} - self._optional.keys()
+        self._needed = {x.name for x in signature.inputs} - {*self._optional, *signature.optional}
 
     def input(self, name: str) -> ValueInfo:
         if name not in self._inputs:

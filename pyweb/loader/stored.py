@@ -11,6 +11,7 @@ from pyweb.executor.arrays import DeviceArray
 from pyweb.executor.plan_cache import PlanCache
 from pyweb.executor.programs import ProgramCache
 from pyweb.executor.supplier import StoredWeights
+from pyweb.frontend.checkpoint import config_of, starts_as_json
 from pyweb.frontend.graph import Call, Signature
 from pyweb.ir import dtypes
 from pyweb.ir.function import Callee
@@ -25,9 +26,7 @@ from pyweb.sources.source import Source
 
 
 async def is_export(source: Source) -> bool:
-    """Returns whether a source is JSON. No ONNX file starts with a brace."""
-    blob = await source.fetch()
-    return bytes(await blob.read(0, min(blob.size, 8))).lstrip(b"\xef\xbb\xbf \r\n\t")[:1] == b"{"
+    return await starts_as_json(source) and await config_of(source) is None
 
 
 class Export:

@@ -9,6 +9,8 @@ from pyweb._waiting import IN_BROWSER
 from pyweb.errors import ModelError
 from pyweb.sources.source import File, Memory, Progress, Source
 
+CONFIG = "config.json"  # the file that stands for a folder of safetensors
+
 
 @runtime_checkable
 class Proto(Protocol):
@@ -23,7 +25,7 @@ ModelLike: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview |
 def source_of(model: ModelLike | Source, progress: Progress | None) -> Source:
     """Returns the source for a path, a URL, an hf: name, bytes or a ModelProto.
 
-    It reads nothing.
+    It reads nothing. A folder, or a repository, is opened by its config.json.
     """
     if isinstance(model, Source):
         return model
@@ -46,8 +48,10 @@ def source_of(model: ModelLike | Source, progress: Progress | None) -> Source:
 def _split_hub_name(name: str) -> tuple[str, str, str]:
     """Splits "hf:owner/repository@revision/path" into "owner/repository", "revision" and "path"."""
     parts = name.removeprefix("hf:").split("/", 2)
+    if len(parts) == 2 or name.endswith("/"):  # a folder
+        parts = f"{name.removeprefix('hf:').removesuffix('/')}/{CONFIG}".split("/", 2)
     if len(parts) < 3 or not all(parts):
-        raise ModelError(f"{name!r} names no file. Write hf:owner/repository/path.onnx.")
+        raise ModelError(f"{name!r} names no model. Write hf:owner/repository, and any /file.")
     repository, _, revision = "/".join(parts[:2]).partition("@")
     return repository, revision or "main", parts[2]
 
@@ -61,6 +65,8 @@ def url_of(name: str) -> str:
 
 
 def _local_source(path: Path, progress: Progress | None) -> Source:
+    if os.path.isfile(path / CONFIG):
+        path /= CONFIG
     if IN_BROWSER:
         from pyweb.sources.browser import BrowserFile
 

@@ -79,6 +79,13 @@ class Source(ABC):
         return any(file.has_changed() for file in self.files())
 
     @property
+    def file_name(self) -> str:
+        """The last part of the model's path or URL."""
+        if isinstance(self.origin, Path):
+            return self.origin.name
+        return urllib.parse.unquote(urllib.parse.urlsplit(self.name).path.rpartition("/")[2])
+
+    @property
     def size(self) -> int:
         """The bytes that have been fetched so far."""
         return sum(blob.size for blob in self._blobs.values())
@@ -142,6 +149,11 @@ class Memory(Source):
         self._contents = {checked_location(k): x for k, x in (external or {}).items()}
         self._data = data
         self.origin = (data, external) if external else data
+
+    @property
+    def file_name(self) -> str:
+        """The name of any file that it came with, which tells how a split model's are named."""
+        return next(iter(self._contents), "")
 
     async def _open(self, location: str | None) -> Blob:
         if location is None:

@@ -200,7 +200,7 @@ export interface SessionOptions {
      * An output on the GPU can be fed to any session of the same device.
      */
     preferredOutputLocation?: DataLocation | Readonly<Record<string, DataLocation>>;
-    /** ONNX: files that the model names. Without an entry, one is looked for beside its URL. */
+    /** Files that the model names. Without an entry, one is looked for beside its URL. */
     externalData?: readonly (string | {
         path: string;
         data: ModelFile;
@@ -211,6 +211,8 @@ export interface SessionOptions {
     float32Activations?: boolean;
     /** ONNX: lets products of float16 be multiplied and summed in it, 32 terms at a time. */
     fastFloat16?: boolean;
+    /** Safetensors and GGUF: rounds float matrices to so many bits while they load. */
+    quantize?: 4 | 8;
     /** ONNX: sizes for dynamic axes, by their names. */
     freeDimensionOverrides?: Readonly<Record<string, number>>;
     /** ONNX: "disabled" leaves the nodes as the model spells them. */

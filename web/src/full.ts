@@ -49,7 +49,7 @@ export declare namespace InferenceSession {
 }
 
 export class InferenceSession<I = Inputs, O = Outputs> extends Session<I, O> {
-  /** Opens an ONNX model, or the `model.json` of an export. */
+  /** Opens an ONNX or GGUF file, the `config.json` of safetensors, or an export's `model.json`. */
   static create(
     model: ModelFile | ArrayBufferLike,
     options?: SessionOptions,
@@ -66,7 +66,8 @@ export class InferenceSession<I = Inputs, O = Outputs> extends Session<I, O> {
     const part =
       offset === undefined ? model : new Uint8Array(model as ArrayBuffer, offset, length);
     const file = toUrlOrBlob(part as ModelFile);
-    const isExport = typeof file === "string" && new URL(file).pathname.endsWith(".json");
+    const isExport =
+      typeof file === "string" && /(?<!\/config)\.json$/.test(new URL(file).pathname);
     if (!isExport && !globalThis.location) {
       throw new UnsupportedError(
         "outside a browser, pyweb runs only exports. Make one with `pyweb export MODEL -o DIR`, " +

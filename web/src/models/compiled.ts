@@ -45,6 +45,7 @@ function requestFor(model: string | Blob, options: SessionOptions, device?: Devi
     "pyweb.tuning_file": options.tuning && (toUrlOrBlob(options.tuning) as string),
     "pyweb.float32_activations": float32Activations === undefined ? "" : `${+float32Activations}`,
     "pyweb.fast_float16": options.fastFloat16 && "1",
+    "pyweb.quantize": options.quantize?.toString(),
   }).filter((entry): entry is [string, string] => Boolean(entry[1]));
   const { name: adapter, isSoftware, maxBinding, features } = device?.gpu ?? {};
   return {

@@ -16,8 +16,10 @@ const node = (globalThis as { process?: { getBuiltinModule?(name: string): any }
 /** Returns the absolute form of a URL, a path in Node, or "hf:owner/repository/file". */
 export function absolute(name: string | URL): string {
   const onHub = `${name}`.replace(
-    /^hf:([^/]+\/[^/]+)\//,
-    "https://huggingface.co/$1/resolve/main/",
+    /^hf:([^/]+\/[^/@]+)(?:@([^/]+))?(?:\/(.*))?$/,
+    (_, repository: string, revision = "main", file = "") =>
+      `https://huggingface.co/${repository}/resolve/${revision}/${file}` +
+      (/(^|\/)$/.test(file) ? "config.json" : ""), // which stands for a folder of safetensors
   );
   if (globalThis.location) return new URL(onHub, location.href).href;
   return /^\w\w+:/.test(onHub) ? onHub : node!.getBuiltinModule!("url").pathToFileURL(onHub).href;

@@ -1,0 +1,155 @@
+"""`Module`: a part of a model, which reads the weights under its name as traced arrays."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from pyweb import nn
+from pyweb.errors import ModelError
+from pyweb.frontend.checkpoint import Checkpoint, StoredTensor
+from pyweb.frontend.graph import named_part
+from pyweb.ir import dtypes
+from pyweb.ir import ops as f
+from pyweb.ir.tensor import OperandError, Tensor, constant
+from pyweb.library import gguf
+from pyweb.models._config import Config
+from pyweb.numpy import Array
+from pyweb.numpy._tracing import tensor_of, to_arrays
+
+
+@dataclass(eq=False, kw_only=True)
+class Parameters:
+    """The weights of one trace. Each becomes one tensor, however often it is read.
+
+    With `bits`, float matrices are quantized as they are uploaded.
+    """
+
+    checkpoint: Checkpoint
+    config: Config
+    bits: int | None = None
+    used: set[str] = field(default_factory=set)  # the names that have been read
+    projections: dict[str, tuple[int, int]] = field(default_factory=dict)  # outputs and inputs
+    _matrices: dict[StoredTensor, Tensor] = field(default_factory=dict)
+
+    def stored(self, name: str) -> StoredTensor:
+        if name not in self.checkpoint.tensors:
+            raise ModelError(f"{self.checkpoint.source.name} has no tensor for {name!r}.")
+        self.used.add(name)
+        return self.checkpoint.tensors[name]
+
+    def data(self, name: str) -> Tensor:
+        """Returns a tensor's floats or its bytes, with its rows in transformers' order."""
+        stored = self.stored(name)
+        data = constant(stored.data, stored.name)
+        if not (data.dtype.is_float or stored.block_type):
+            raise OperandError(f"tensor {stored.name!r} is {data}, and holds no floats")
+        if heads := stored.interleaved_heads:
+            pairs = data.reshape(heads, data.shape[0] // heads // 2, 2, data.size // data.shape[0])
+            data = pairs.permute(0, 2, 1, 3).reshape(*data.shape)
+        return data
+
+    def floats(self, name: str) -> Tensor:
+        data, stored = self.data(name), self.stored(name)
+        if stored.block_type:
+            rows = self.as_matrix(data, stored.block_type, bits=None)
+            data = rows.reshape(*data.shape[:-1], rows.shape[1])
+        return (
+            data.cast(dtypes.FLOAT32) - stored.offset
+            if stored.offset
+            else data.cast(dtypes.FLOAT32)
+        )
+
+    def matrix(self, name: str, *, is_table: bool = False) -> Tensor:
+        """Returns float32 [outputs, inputs], which stays packed on the GPU.
+
+        A table of tokens is quantized to 8 bits at the least, since the logits are its products.
+        """
+        if (stored := self.stored(name)) not in self._matrices:
+            if (data := self.data(name)).rank != 2:
+                raise OperandError(f"tensor {stored.name!r} is {data}, and no matrix")
+            bits = 8 if self.bits and is_table else self.bits
+            self._matrices[stored] = self.as_matrix(data, stored.block_type, bits=bits)
+        return self._matrices[stored]
+
+    @staticmethod
+    def as_matrix(data: Tensor, block_type: str | None, *, bits: int | None) -> Tensor:
+        rows = data.reshape(data.size // data.shape[-1], data.shape[-1])
+        if block_type:
+            return gguf.matrix(rows, block_type, permits_float16=True).move(0, 1)
+        if bits and rows.shape[1] % 32 == 0:
+            return gguf.quantized(rows, bits).move(0, 1)
+        return rows.cast(dtypes.FLOAT32)
+
+
+class Module:
+    """`model["model.norm"]` is the part whose tensors have names like "model.norm.weight".
+
+    The names are transformers', for a GGUF file too. Arrays are float32, whatever the file holds.
+    """
+
+    def __init__(self, parameters: Parameters, name: str = "") -> None:
+        self.config, self.name = parameters.config, name
+        self._parameters = parameters
+
+    def _path(self, name: str | int) -> str:
+        return f"{self.name}.{name}" if self.name else str(name)
+
+    def __getitem__(self, name: str | int) -> "Module":
+        return Module(self._parameters, self._path(name))
+
+    def __contains__(self, tensor: str) -> bool:
+        return self._path(tensor) in self._parameters.checkpoint.tensors
+
+    def layers(self, count: str = "num_hidden_layers") -> Iterator["Module"]:
+        """Yields the parts "0", "1" and so on. `count` is the key that says how many there are."""
+        return (self[index] for index in range(self.config.size(count)))
+
+    def weight(self, name: str = "weight") -> Array:
+        """Returns one of its tensors. For a matrix, use `linear` or `embed`."""
+        return _array(self._parameters.floats(self._path(name)))
+
+    def linear(self, x: Array, *, bias: bool = False) -> Array:
+        """Returns `x @ weight.T`, plus its tensor "bias" if it has a `bias`."""
+        return self._product(x, self._parameters.matrix(self._path("weight")), bias=bias)
+
+    def embed(self, tokens: Array) -> Array:
+        """Returns the rows of its weight that the tokens name."""
+        table = self._parameters.matrix(self._path("weight"), is_table=True)
+        with named_part("embedding", self.name):
+            return _array(f.gather(table, tensor_of(tokens)))
+
+    def logits(self, x: Array) -> Array:
+        """Returns `linear(x)` for a weight that has a row for each token."""
+        table = self._parameters.matrix(self._path("weight"), is_table=True)
+        return self._product(x, table, bias=False)
+
+    def _product(self, x: Array, matrix: Tensor, *, bias: bool) -> Array:
+        outputs, inputs = map(int, matrix.shape)
+        if x.shape[-1] != inputs:
+            raise OperandError(f"{self.name} takes {inputs} channels, but gets {x.shape[-1]}")
+        self._parameters.projections[self.name] = outputs, inputs
+        with named_part("linear", self.name):
+            return nn.linear(x, _array(matrix), self.weight("bias") if bias else None)
+
+    def experts(self, name: str, x: Array, chosen: Array, *, count: int) -> Array:
+        """Multiplies each row of `x` [..., inputs] by the matrix of the expert `chosen` [...].
+
+        The `count` matrices are "0.NAME.weight", "1.NAME.weight" and so on, or one "NAME.weight"
+        or "NAME" of three axes. Only the chosen ones are read.
+        """
+        parameters, whole = self._parameters, [x for x in (f"{name}.weight", name) if x in self]
+        if whole:
+            path = self._path(whole[0])
+            data, block_type = parameters.data(path), parameters.stored(path).block_type
+        else:
+            each = [parameters.data(self._path(f"{i}.{name}.weight")) for i in range(count)]
+            data, block_type = f.stack(each, 0), None
+        if data.rank != 3 or data.shape[0] != count:
+            raise OperandError(f"{self._path(name)} is {data}, and not {count} matrices")
+        matrices = parameters.as_matrix(data, block_type, bits=parameters.bits).move(0, 1)
+        with named_part("experts", self._path(name)):
+            return _array(f.expert_matmul(tensor_of(x), matrices, tensor_of(chosen), experts=count))
+
+
+def _array(tensor: Tensor) -> Array:
+    array: Array = to_arrays(tensor)
+    return array
