@@ -13,7 +13,7 @@ from pyweb.api.session import InferenceSession, node_arg
 from pyweb.diagnostics import tuning_file
 from pyweb.diagnostics.agreement import distance, tolerance_for
 from pyweb.errors import Error, InputError, ModelError
-from pyweb.executor.executor import entropy_source
+from pyweb.executor.entropy import entropy_source
 from pyweb.export.cover import HostWorkFound
 from pyweb.export.exporter import Exported, Feeds, export
 from pyweb.export.files import Write
