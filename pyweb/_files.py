@@ -26,7 +26,7 @@ def _lock(descriptor: int, *, wait: bool = True) -> bool:
         import fcntl
 
         fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-    except (ImportError, OSError):
+    except (ImportError, AttributeError, OSError):  # Pyodide has the module, but no flock
         return False
     return True
 
@@ -107,8 +107,9 @@ def replace_file(target: Path, draft: Path, *, keep_hard_links: bool = False) ->
 
 def _rename(draft: Path, target: Path, old: os.stat_result | None) -> bool:
     """Returns False if the system does not let the draft take the target's place."""
-    with draft.open("r+b") as file:
-        os.fsync(file.fileno())
+    if sys.platform != "emscripten":  # JupyterLite's drive would read and store the file again
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
     try:
         new = draft.stat()
         if old and (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):

@@ -22,6 +22,7 @@ T = TypeVar("T")
 IN_BROWSER = sys.platform == "emscripten"
 
 _blocking: ContextVar[bool] = ContextVar("blocking", default=False)
+_instead: ContextVar[str] = ContextVar("instead", default="")  # the awaitable form of that call
 _ctrl_c: ContextVar[list[int] | None] = ContextVar("ctrl_c", default=None)  # the presses so far
 _tasks: set[object] = set()  # a loop holds its tasks only weakly
 
@@ -71,17 +72,23 @@ async def give_way() -> None:
         await asyncio.sleep(0)
 
 
+def _check_can_block() -> None:
+    from pyodide.ffi import can_run_sync
+
+    if not can_run_sync():
+        raise Error(
+            "Python cannot block here, because this call or browser has no stack switching. Use"
+            f" {_instead.get() or 'calls that can be awaited: create, run_async and the like'}."
+        )
+
+
 async def promised(start: Callable[..., Awaitable[T]], *args: Any) -> T:
     """Calls a JavaScript function, and waits for its promise."""
-    from pyodide.ffi import can_run_sync, run_sync
+    from pyodide.ffi import run_sync
 
     if not _blocking.get():
         return await start(*args)
-    if not can_run_sync():
-        raise Error(
-            "Python cannot block here, because this call or browser has no stack switching."
-            " Use await InferenceSession.create(...) and await session.run_async(...)."
-        )
+    _check_can_block()
     return cast(T, run_sync(start(*args)))
 
 
@@ -95,16 +102,27 @@ def in_background(coroutine: Coroutine[Any, Any, None]) -> None:
         threading.Thread(target=block, args=[coroutine]).start()
 
 
-def block(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Runs a coroutine that waits only through this module to its end."""
+def block(coroutine: Coroutine[Any, Any, T], *, instead: str = "", on_gpu: bool = True) -> T:
+    """Runs a coroutine that waits only through this module to its end.
+
+    `instead` is how to await the same call. A method named `..._async` is that itself. Where
+    Python cannot block, such a call is refused before it does anything, unless it is not `on_gpu`
+    and so may never have to wait.
+    """
+    name = getattr(coroutine, "__qualname__", "")
+    instead = instead or (f"await {name}(...)" if name.endswith("_async") else "")
     try:  # in a context of its own, which an interrupt cannot leave behind
-        return copy_context().run(_run_to_the_end, coroutine)
+        return copy_context().run(_run_to_the_end, coroutine, instead, on_gpu)
     finally:
         coroutine.close()
 
 
-def _run_to_the_end(coroutine: Coroutine[Any, Any, T]) -> T:
+def _run_to_the_end(coroutine: Coroutine[Any, Any, T], instead: str, on_gpu: bool) -> T:
     _blocking.set(True)
+    if IN_BROWSER:
+        _instead.set(instead)
+        if instead and on_gpu:
+            _check_can_block()
     with _keeping_ctrl_c():
         try:
             coroutine.send(None)

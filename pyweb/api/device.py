@@ -22,7 +22,8 @@ class Device:
     """
 
     def __init__(self, adapter: str | None = None) -> None:
-        self._programs = ProgramCache(block(_implementation().open_gpu(adapter)))
+        gpu = block(_implementation().open_gpu(adapter), instead="await Device.create(...)")
+        self._programs = ProgramCache(gpu)
 
     @classmethod
     async def create(cls, adapter: str | None = None) -> Self:

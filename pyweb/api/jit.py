@@ -61,7 +61,11 @@ class Jitted(Generic[P, R]):
         if current_trace():
             return self._function(*args, **kwargs)
         runner, arguments = self._prepare(args, kwargs)
-        result: R = block(runner.run(self._function, arguments))
+        result: R = block(
+            runner.run(self._function, arguments),
+            instead="await function.run_async(...)",
+            on_gpu=bool(runner.engine.gpu),
+        )
         return result
 
     async def run_async(self, /, *args: P.args, **kwargs: P.kwargs) -> R:

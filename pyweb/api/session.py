@@ -72,7 +72,9 @@ class InferenceSession:
         block(
             self._open(
                 path_or_bytes, sess_options, chosen, device=device, strict=strict, progress=progress
-            )
+            ),
+            instead="await InferenceSession.create(...)",
+            on_gpu=device != "cpu" and providers != [_providers.CPU],
         )
 
     @classmethod
@@ -173,7 +175,11 @@ class InferenceSession:
 
         A sequence is a list, a map a dict, and an optional without a value None.
         """
-        return block(self._run(output_names, input_feed, run_options))
+        return block(
+            self._run(output_names, input_feed, run_options),
+            instead="await InferenceSession.run_async(...)",
+            on_gpu=bool(self._device),
+        )
 
     @overload
     def run_async(
@@ -223,7 +229,7 @@ class InferenceSession:
     def run_with_iobinding(
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
-        block(self.run_with_iobinding_async(iobinding, run_options))
+        block(self.run_with_iobinding_async(iobinding, run_options), on_gpu=bool(self._device))
 
     async def run_with_iobinding_async(
         self, iobinding: IOBinding, run_options: RunOptions | None = None
@@ -243,12 +249,16 @@ class InferenceSession:
         interface = self._engine.interface
         names = interface.outputs(output_names)
         kept = {x: None for x in names if self._device and not interface.output(x).containers}
-        outputs = block(self._run(names, input_dict_ort_values, run_options, kept))
+        outputs = block(
+            self._run(names, input_dict_ort_values, run_options, kept),
+            instead="await InferenceSession.run_with_iobinding_async(...)",
+            on_gpu=bool(self._device),
+        )
         return list(map(OrtValue._of, outputs))
 
     def warmup(self, shapes: Shapes | Sequence[Shapes] | None = None) -> None:
         """Plans, compiles and uploads for inputs of these shapes, or for each set in a list."""
-        block(self.warmup_async(shapes))
+        block(self.warmup_async(shapes), on_gpu=bool(self._device))
 
     async def warmup_async(self, shapes: Shapes | Sequence[Shapes] | None = None) -> None:
         for each in shapes if isinstance(shapes, Sequence) else [shapes or {}]:

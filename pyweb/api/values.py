@@ -143,7 +143,7 @@ class OrtValue:
         return dtypes.of(dtype) if dtype.names else own_dtype(dtype)
 
     def numpy(self) -> Any:
-        return block(self.numpy_async())
+        return block(self.numpy_async(), on_gpu=isinstance(self._value, DeviceArray))
 
     async def numpy_async(self) -> Any:
         """Returns what `numpy` does, without blocking."""

@@ -157,13 +157,17 @@ class Array:
         value = self._pyweb_feed
         return await transfer.download(value) if isinstance(value, DeviceArray) else value.copy()
 
+    def _read_now(self) -> dtypes.Array:
+        on_gpu = isinstance(self._value, DeviceArray)
+        return block(self._read(), instead="await array", on_gpu=on_gpu)
+
     def __await__(self) -> Generator[Any, None, dtypes.Array]:
         return (yield from self._read().__await__()).view(self.dtype)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> dtypes.Array:
         if copy is False:
             raise ArrayValueError("reading an array always copies it.")
-        return np.asarray(block(self._read()).view(self.dtype), dtype)
+        return np.asarray(self._read_now().view(self.dtype), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
         """Shares a copy on the CPU, as other libraries lack WebGPU."""
@@ -173,13 +177,13 @@ class Array:
         return _DLPACK_CPU, 0
 
     def item(self, *index: Any) -> Any:
-        return self._type.decode(block(self._read())).item(*index)
+        return self._type.decode(self._read_now()).item(*index)
 
     def tolist(self) -> Any:
-        return self._type.decode(block(self._read())).tolist()
+        return self._type.decode(self._read_now()).tolist()
 
     def __bool__(self) -> bool:
-        return bool(self._type.decode(block(self._read())))
+        return bool(self._type.decode(self._read_now()))
 
     def __int__(self) -> int:
         return int(self.item())
@@ -191,7 +195,7 @@ class Array:
         return complex(self.item())
 
     def __index__(self) -> int:
-        return operator.index(block(self._read()))
+        return operator.index(self._read_now())
 
     def __format__(self, spec: str) -> str:
         return format(np.asarray(self), spec) if spec else str(self)
@@ -202,7 +206,7 @@ class Array:
     def __repr__(self) -> str:
         if isinstance(self._value, Tensor):
             return f"<traced {self._value}>"
-        values = self._type.decode(block(self._read()))
+        values = self._type.decode(self._read_now())
         listed = np.array2string(values, separator=", ", prefix="Array(")
         return f"Array({listed}, dtype={self._type})"
 

@@ -94,25 +94,46 @@ def test_micropip_installs_the_built_wheel(browser, runtime_site, wheel, tmp_pat
         assert python(page, "import pyweb.host; 'the whole wheel'")
         python(page, f"session = pyweb.InferenceSession('{server}/model.onnx', device='webgpu')")
         got = output_of(page, "session.run(None, {'t0': [[1] * 8]})")
+        with pytest.raises(Error, match="run_async"):  # a plain call cannot switch stacks
+            page.evaluate("pyodide.runPython('session.run(None, dict(t0=[[1] * 8]))')")
         python(page, LIBRARY)
         installed = output_of(page, f"library('{server}/model.onnx')")
     assert_close([got, installed], reference(chain(2), {"t0": X}) * 2)
 
 
-@in_a_new_page(stack_switching=True)
-def test_where_python_cannot_block_it_says_to_await(page):
-    python(page, "session = await create(files + '/model.onnx', device='webgpu')")
-    for _ in range(2):  # cold, and warm
-        with pytest.raises(Error, match=r"pyweb\.errors\.Error: .*run_async"):
-            page.evaluate("pyodide.runPython('session.run(None, x)')")
-        got = output_of(page, "await session.run_async(None, x)")
-        assert_close([got], reference(chain(2), {"t0": X}))
+@pytest.mark.parametrize(
+    ("call", "instead"),
+    [
+        ("pyweb.InferenceSession(files + '/absent.onnx')", "InferenceSession.create"),
+        ("session.run(None, x)", "InferenceSession.run_async"),
+        ("session.warmup({'t0': [1, 8]})", "InferenceSession.warmup_async"),
+        ("session.check(x)", "InferenceSession.check_async"),
+        ("pyweb.Device()", "Device.create"),
+        ("trainer.step(x, np.ones((1, 8), 'f4'))", "Trainer.step_async"),
+        ("trainer.fit([(x, np.ones((1, 8), 'f4'))])", "Trainer.fit_async"),
+        ("trainer.save('unsaved')", "Trainer.save_async"),
+    ],
+)
+def test_where_python_cannot_block_it_names_the_call_to_await_and_does_nothing(page, call, instead):
+    opening = """
+        from pyweb.training import Trainer
+        session = await create(files + "/model.onnx", device="webgpu")
+        trainer = await Trainer.create(files + "/model.onnx", train="*", loss="squared_error")
+        planned = lambda: str([session.stats.plans_built, trainer.stats.plans_built, trainer.steps])
+        planned()
+    """
+    before = python(page, opening)
+    with pytest.raises(Error, match=rf"pyweb\.errors\.Error: .* Use await {instead}\("):
+        python(page, call)
+    assert python(page, "planned()") == before
 
 
 def test_a_file_in_pyodides_own_file_system(page):
     python(page, "from pyodide.http import pyfetch")
     python(page, "data = await (await pyfetch(files + '/model.onnx')).bytes()")
     python(page, "with open('model.onnx', 'wb') as file: file.write(data)")
+    on_numpy = output_of(page, "pyweb.InferenceSession('model.onnx', device='cpu').run(None, x)")
+    assert_close([on_numpy], reference(chain(2), {"t0": X}))  # which never has to block
     for source in ("'model.onnx'", "data, device='cpu'"):
         got = output_of(page, f"await (await create({source})).run_async(None, x)")
         assert_close([got], reference(chain(2), {"t0": X}))
@@ -318,11 +339,11 @@ def test_a_hub_name_leads_to_the_hub(page, tmp_path):
     )
 
 
-@in_a_new_page()
 def test_a_model_beyond_the_storage_quota_runs_with_a_warning(page, runtime_site, tmp_path):
     onnx.save(chain(2, width=512), tmp_path / "large.onnx")
-    quota = {"origin": runtime_site.rstrip("/"), "quotaSize": 2**20}
-    page.context.new_cdp_session(page).send("Storage.overrideQuotaForOrigin", quota)
+    origin, devtools = {"origin": runtime_site.rstrip("/")}, page.context.new_cdp_session(page)
+    devtools.send("Storage.overrideQuotaForOrigin", origin | {"quotaSize": 2**20})
     with page.expect_console_message(lambda x: "again: it exceeds the storage quota" in x.text):
         python(page, "session = await create(files + '/large.onnx')")
+    devtools.send("Storage.overrideQuotaForOrigin", origin)
     assert python(page, "session.get_inputs()[0].name") == "t0"

@@ -23,11 +23,15 @@ class Host:
     """
 
     folder: Path
-    url: str = ""
+    port: int
     faults: dict = field(default_factory=dict)
     headers: dict = field(default_factory=CORS.copy)
     sends_etag: bool = True
     log: list = field(default_factory=list)
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}/"
 
     def go_offline(self):
         self.faults = {"*": "reset"}
@@ -43,7 +47,7 @@ class _Handler(BaseHTTPRequestHandler):
         fault = next((x for pattern, x in host.faults.items() if fnmatch(asked, pattern)), "")
         if fault == "reset":
             return
-        file = host.folder / (path[1:] or "index.html")
+        file = host.folder / (f"{path}index.html" if path.endswith("/") else path)[1:]
         status, content = (200, file.read_bytes()) if file.is_file() else (404, b"")
         headers = {"Content-Type": mimetypes.guess_type(file)[0] or "application/octet-stream"}
         if isinstance(fault, int):
@@ -74,10 +78,12 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def hosting(folder):
-    """Yields the `Host` that serves a folder."""
+def hosting(folder, tls=None):
+    """Yields the `Host` that serves a folder. `tls` is an SSL context, for HTTPS."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.host = Host(folder, f"http://127.0.0.1:{server.server_port}/")
+        server.host = Host(folder, server.server_port)
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.handle_error = lambda *_: None  # browsers hang up on what they do not need
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
