@@ -208,6 +208,8 @@ class InferenceSession:
 
         Await the result, or pass `callback(outputs, user_data, error_text)`, as in onnxruntime.
         """
+        if isinstance(input_feed, Mapping):  # the caller may go on to fill it for the next run
+            input_feed = dict(input_feed)
         if callback is None:
             return self._run(output_names, input_feed, run_options)
         if not callable(callback):

@@ -1,5 +1,6 @@
 """Each script runs on onnxruntime and on pyweb, and must see the same."""
 
+import asyncio
 import inspect
 import json
 import logging
@@ -230,3 +231,10 @@ def test_a_config_entry_that_changes_results_is_refused():
     options.add_session_config_entry("session.gqa_value_layout", "BNSH")
     with pytest.raises(pyweb.UnsupportedError, match="gqa_value_layout"):
         options.add_session_config_entry("session.gqa_value_layout", "BNHS")
+
+
+def test_a_run_keeps_the_feeds_that_it_was_started_with():
+    session, feeds = pyweb.InferenceSession(DATA), {"x": X}
+    pending = session.run_async(["y"], feeds)
+    feeds["x"] = -X
+    np.testing.assert_array_equal(asyncio.run(pending), session.run(["y"], {"x": X}))

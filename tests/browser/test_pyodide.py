@@ -347,3 +347,27 @@ def test_a_model_beyond_the_storage_quota_runs_with_a_warning(page, runtime_site
         python(page, "session = await create(files + '/large.onnx')")
     devtools.send("Storage.overrideQuotaForOrigin", origin)
     assert python(page, "session.get_inputs()[0].name") == "t0"
+
+
+def test_a_urls_query_reaches_the_external_data(page, tmp_path):
+    options = {"save_as_external_data": True, "location": "w.bin", "size_threshold": 0}
+    onnx.save(chain(2), tmp_path / "split.onnx", **options)
+    code = """
+        urls = set()
+        await create(files + "/split.onnx?v=2", progress=lambda url, *_: urls.add(url))
+        " ".join(sorted(url.removeprefix(files) for url in urls))
+    """
+    assert python(page, code) == "/split.onnx?v=2 /w.bin?v=2"
+
+
+def test_a_file_is_replaced_in_pyodides_file_system(page):
+    code = """
+        import os, pathlib, tempfile
+        from pyweb._files import exclusively, replacing
+        path = pathlib.Path(tempfile.mkdtemp(), "saved")
+        path.touch(0o600)
+        with exclusively(path.parent), replacing(path) as file:
+            file.write(b"new")
+        f"{os.listdir(path.parent)} {path.read_text()} {path.stat().st_mode & 0o777:o}"
+    """
+    assert python(page, code) == "['saved'] new 600"
