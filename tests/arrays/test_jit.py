@@ -3,9 +3,11 @@
 import asyncio
 import os
 import pickle
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -281,3 +283,14 @@ def test_scikit_learn_and_scipy_dispatch_to_these_arrays():
     """In a process of its own, since SciPy reads the variable when it is imported."""
     environment = os.environ | {"SCIPY_ARRAY_API": "1"}
     subprocess.run([sys.executable, "-c", LIBRARIES], env=environment, check=True)
+
+
+def test_the_manuals_examples_run(tmp_path, monkeypatch):
+    manual, names = (Path(__file__).parents[2] / "docs/arrays.md").read_text("utf-8"), {}
+    monkeypatch.chdir(tmp_path)
+    for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
+        exec(code, names)
+    np.testing.assert_allclose(names["weights"]["w"], [1, 2, 3], atol=1e-3)
+    feeds = {"points": noise(300, 3), "queries": noise(9, 3, seed=1)}
+    (got,) = pyweb.InferenceSession("site/model.json").run(["output"], feeds)
+    np.testing.assert_array_equal(got, nearest(*feeds.values(), np))
