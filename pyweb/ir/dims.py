@@ -241,6 +241,10 @@ class Dim:
     def __rpow__(self, other: float) -> Any:
         return other ** int(self)
 
+    def sqrt(self) -> float:
+        """Serves `numpy.sqrt`, which calls this method of an object."""
+        return math.sqrt(self)
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, int | Dim):
             return cast(bool, _with_number(operator.eq, self, other))

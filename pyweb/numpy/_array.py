@@ -243,8 +243,10 @@ class Array:
         """
         if os.environ.get("SCIPY_ARRAY_API") != "1" or self._is_view:
             raise ArrayTypeError("arrays are immutable. Use x = x.at[index].set(values).")
-        self._value = (changed := self.at[key].set(values))._value
-        self._trace = changed._trace
+        changed = self.at[key].set(values)
+        if changed._trace is not self._trace:
+            raise ArrayTypeError("a traced function cannot assign to an array from outside it.")
+        self._value = changed._value
 
     # NumPy's methods.
 

@@ -40,10 +40,10 @@ def _has_arrays(items: Any) -> bool:
 
 
 def _has_float64(items: Any) -> bool:
-    """Returns whether data holds float64 on purpose, and not only as Python's floats."""
+    """Returns whether data holds NumPy's float64, and not only Python's floats."""
     if isinstance(items, list | tuple):
         return any(map(_has_float64, items))
-    return not isinstance(items, float | int | np.generic) and np.asarray(items).dtype == np.float64
+    return type(items) not in (float, int, bool) and np.asarray(items).dtype == np.float64
 
 
 def _on_host(data: Any, dtype: DType | None) -> dtypes.Array:

@@ -104,8 +104,8 @@ class Arguments:
         if kind is int and self._has_sizes and abs(int(x)) <= dims.MAX_SIZE:
             self.values.append(np.array(abs(int(x)), np.int64))
             return _INT if x >= 0 else _NEGATIVE
-        if not kind and isinstance(x, np.ndarray | np.generic):
-            return self._array(held(x))
+        if not kind and hasattr(type(x), "__array__"):
+            return self._array(held(np.asanyarray(x)))
         self.has_float64 |= x is dtypes.FLOAT64
         return Static(type(x), x)
 

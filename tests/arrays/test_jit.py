@@ -49,7 +49,9 @@ def test_elementwise_work_is_one_dispatch_for_any_numbers():
 def test_python_may_use_sizes_as_numbers():
     def function(x, count):
         n = x.shape[0]
-        total = sum(x[i] for i in range(count)) * n**-0.5 + 1 / n - 0.5 * n + 2**n
+        total = (
+            sum(x[i] for i in range(count)) * n**-0.5 / float(np.sqrt(n)) + 1 / n - 0.5 * n + 2**n
+        )
         return [total, *x] if n < 4 else {"total": total + (n // x[0]), "none": None}
 
     jitted = pyweb.jit(function)

@@ -115,6 +115,7 @@ def test_float64_is_never_rounded():
     x = np.array([1 + 1e-12, 0.1])
     for got in (xp.asarray(x) * 0.1, xp.asarray([x])[0] * 0.1, xp.full(2, 0.1, dtype="f8") * x):
         np.testing.assert_array_equal(got, x * 0.1, strict=True)
+    assert xp.asarray(x[0]).dtype == xp.asarray(list(x)).dtype == np.float64
     with pytest.warns(RuntimeWarning, match="float64"):
         got = pyweb.jit(lambda x, step: x * (step / 3))(x, 0.1)
     np.testing.assert_array_equal(got, x * (0.1 / 3), strict=True)

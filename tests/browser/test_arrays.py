@@ -33,28 +33,17 @@ BLOCKING = """
     assert slopes["a"].tolist() == [0, 6]
 """
 
-WITHOUT_BLOCKING = """
-    async def main():
-        result = await pyweb.jit(lambda x: x * 3 + 1).run_async(np.float32([1, 2]))
-        return str((await result).tolist())
-
-
-    from unittest import mock
-    with mock.patch("pyodide.ffi.can_run_sync", lambda: False):
-        text = await main()
-    text
+AWAITING = """
+    jitted, points, queries = pyweb.jit(nearest), noise(40, 3), noise(7, 3)
+    found = await jitted.run_async(points, queries)
+    assert (await found == nearest(points, queries, np)).all()
+    doubled = await pyweb.jit(lambda x: 2 * x).run_async(found)
+    assert (await doubled == 2 * await found).all()
 """
 
 
-@pytest.fixture
-def python(browser, runtime_site):
-    with closing(python_page(browser, runtime_site)) as page:
-        yield lambda code: page.evaluate(
-            "code => pyodide.runPythonAsync(code)", textwrap.dedent(code)
-        )
-
-
-def test_arrays_under_pyodide(python):
-    python(PRELUDE)
-    assert python(WITHOUT_BLOCKING) == "[4.0, 7.0]"
-    python(BLOCKING)
+@pytest.mark.parametrize("stack_switching", [False, True])
+def test_arrays_under_pyodide(browser, runtime_site, stack_switching):
+    code = textwrap.dedent(PRELUDE + (BLOCKING if stack_switching else AWAITING))
+    with closing(python_page(browser, runtime_site, stack_switching=stack_switching)) as page:
+        page.evaluate("code => pyodide.runPythonAsync(code)", code)

@@ -5,20 +5,19 @@ its attributes. An attribute that a later opset made an input is a positional pa
 attribute's name. A keyword named `outputs` receives the number of outputs that the node has.
 """
 
-import functools
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from pyweb.errors import Error, ModelError, UnsupportedError
 from pyweb.frontend.onnx.graph import Node
 from pyweb.frontend.onnx.ops.context import Body
 from pyweb.frontend.onnx.ops.refusals import way_out
-from pyweb.ir.ops import widened
 from pyweb.ir.tensor import MAX_RANK, OperandError, Tensor
 from pyweb.ir.values import Value
+from pyweb.library.elementary import wide as wide
 
 Builder = Callable[..., Value | Sequence[Value]]
 F = TypeVar("F", bound=Builder)
@@ -78,20 +77,6 @@ def op(
         return function
 
     return register
-
-
-def wide(function: F) -> F:
-    """Makes an operator compute in float32, and round once, to the type of its first input."""
-
-    @functools.wraps(function)
-    def widely(*inputs: Any, **attributes: Any) -> Tensor:
-        result = function(
-            *(widened(x) if isinstance(x, Tensor) else x for x in inputs), **attributes
-        )
-        assert isinstance(result, Tensor)
-        return result.cast(inputs[0].dtype)
-
-    return cast(F, widely)
 
 
 def like(other: Callable[..., Any]) -> Callable[[F], F]:
