@@ -17,7 +17,6 @@ import numpy as np
 from pyweb.diagnostics.agreement import distance, tolerance_for, tolerance_of
 from pyweb.errors import Error
 from pyweb.executor.executor import Controls
-from pyweb.frontend.onnx.model import Model
 from pyweb.loader.engine import Engine
 from pyweb.loader.feeds import own_dtype
 from pyweb.plan.schema import Dispatch
@@ -76,7 +75,6 @@ def on_numpy(engine: Engine, *, widen: bool = False, rewrites: bool = False) -> 
     async def reference(names: Sequence[str], feeds: Feeds, given: Feeds) -> list[Any]:
         graph = engine.compiler.graph
         if given:
-            assert isinstance(graph, Model)  # no other graph has nodes whose values could be given
             graph, renamed = graph.with_inputs_for(
                 {k: own_dtype(x.dtype) for k, x in given.items()}
             )

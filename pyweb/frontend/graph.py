@@ -179,6 +179,10 @@ class Graph(ABC):
         """Returns the observable values that a rewrite computes, in place of the model's nodes."""
         return []
 
+    def with_inputs_for(self, given: Mapping[str, DType]) -> tuple[Graph, dict[str, str]]:
+        """Returns the graph with some observable values fed, and its new names for them."""
+        return self, {}
+
     def as_reference(self, outputs: Sequence[str], *, widen: bool, rewrites: bool) -> Graph:
         """Returns the graph that `check` runs on NumPy, with these among its outputs.
 
