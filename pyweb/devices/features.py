@@ -6,6 +6,7 @@ That names the type of the factors and of the sum, M×N×K, and the most invocat
 """
 
 import json
+import re
 from collections.abc import Iterable
 from importlib.resources import files
 
@@ -18,6 +19,15 @@ LARGEST_SUBGROUP = 64  # that a kernel for matrix units is written for
 def directives(features: Iterable[str]) -> str:
     """Returns the WGSL that turns features on. It is one line, so line numbers stay as they are."""
     return "".join(FEATURES[name.partition(":")[0]]["directive"] + " " for name in features)
+
+
+def has_cheap_broadcast(name: str, driver: str) -> bool:
+    """Returns whether a software adapter has subgroups of eight or more that exchange cheaply.
+
+    That was measured for lavapipe 26, whose subgroup is one vector of the processor.
+    """
+    version = re.search(r"Mesa (\d+)", driver)
+    return bool(re.match(r"llvmpipe.* (256|512) bits", name) and version and int(version[1]) >= 26)
 
 
 def matrix_features(factor: str, result: str, shape: Iterable[int], subgroup: int) -> set[str]:

@@ -12,7 +12,7 @@ from pyweb.ir.function import Function
 from pyweb.kernels.core.target import Target
 from pyweb.plan.schema import Plan
 
-_FEATURES = frozenset(FEATURES) - {"matrix"}
+_FEATURES = frozenset(FEATURES) - {"matrix", "broadcast"}  # no browser has the latter
 # One more family of plans is for the matrix units of NVIDIA's GPUs, and of AMD's from RDNA 3 on.
 _WITH_MATRICES = _FEATURES | matrix_features("f16", "f32", (16, 16, 16), LARGEST_SUBGROUP)
 _SOFTWARE = re.compile("llvmpipe|lavapipe|swiftshader|basic render", re.IGNORECASE)

@@ -145,6 +145,10 @@ def product_choice(
     may_hold_halves = is_tiled and "f16" in target.features and a.expr.dtype is FLOAT16
     sums_halves = may_hold_halves and target.fast_float16
     holds_halves = sums_halves or (may_hold_halves and b.expr.dtype is FLOAT16)
+    features: tuple[str, ...] = ("f16",) if holds_halves else ()
+    is_one_vector = tiling.variant == "registers" and tiling.workgroup_x == _SIMD
+    if is_one_vector and tiling.rows_per_thread >= _SIMD and "broadcast" in target.features:
+        features = "subgroups", "broadcast"
     reason += f"; {tiling.height}×{tiling.width} outputs a workgroup"
     if isinstance(tiling, SlicedTiling):
         reason += f", with K in {tiling.slices} slices"
@@ -161,7 +165,7 @@ def product_choice(
         reason=reason,
         constants={**tiling.tile_sizes, **(tiles if is_tiled else {})},
         tunable=tunable,
-        features=("f16",) if holds_halves else (),
+        features=features,
         shared=target.software and tiling.variant == "registers",
         is_approximate=sums_halves,
     )

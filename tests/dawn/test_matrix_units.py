@@ -112,7 +112,8 @@ def test_a_browsers_api_names_the_same_units_and_compiles_their_kernel(tmp_path)
     (tmp_path / "browser.mjs").write_bytes((files("pyweb.devices") / "browser.js").read_bytes())
     command = ["node", "--input-type=module", "-e", IN_NODE]
     printed = subprocess.check_output(command, input=json.dumps(given), text=True, cwd=tmp_path)
-    assert set(json.loads(printed)) - {"dot4"} == session.device._gpu.features - {"dot4"}
+    guessed = {"dot4", "broadcast"}  # from the adapter's name, which a browser may hide
+    assert set(json.loads(printed)) - guessed == session.device._gpu.features - guessed
 
 
 def test_an_export_has_one_more_family_of_plans(tmp_path):

@@ -25,7 +25,7 @@ class Backend(Protocol):
         """Opens a device with timestamps and every optional feature that the adapter has."""
 
     def features_of(self, device: Any) -> set[str]:
-        """Returns a device's optional features, apart from "dot4"."""
+        """Returns a device's optional features, of those that WebGPU has a name for."""
 
     def create_pipeline(
         self, device: Any, layout: Any, source: str, features: Collection[str]

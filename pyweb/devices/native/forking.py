@@ -7,8 +7,8 @@ hang, crash, or free what the parent still uses, and that includes the calls mad
 import ctypes
 import functools
 import os
+from types import ModuleType
 
-from pyweb.devices.native.backend import Backend
 from pyweb.errors import DeviceError
 
 _is_inherited = False
@@ -29,16 +29,16 @@ def check_not_inherited() -> None:
 
 
 @functools.cache
-def watch(backend: Backend) -> None:
+def watch(wgpu: ModuleType) -> None:
     """Arranges for all later forks to leave the driver alone. Call it before the driver starts."""
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=functools.partial(_disown, backend))
+        os.register_at_fork(after_in_child=functools.partial(_disown, wgpu))
 
 
-def _disown(backend: Backend) -> None:
+def _disown(wgpu: ModuleType) -> None:
     global _is_inherited
     _is_inherited = True
-    for kind in (backend.wgpu.GPUObjectBase, backend.wgpu.GPUAdapter):
+    for kind in (wgpu.GPUObjectBase, wgpu.GPUAdapter):
         kind.__del__ = lambda _: None
     # Mesa's exit handlers join threads that the child does not have. The C library runs the latest
     # handler first, so this one ends the process before them, once Python has shut down.

@@ -9,6 +9,7 @@ import numpy as np
 
 from pyweb._waiting import wait
 from pyweb.devices.dot_products import has_dot4
+from pyweb.devices.features import has_cheap_broadcast
 from pyweb.devices.native import forking
 from pyweb.devices.native.backend import Backend
 from pyweb.devices.native.errors import Translated
@@ -64,6 +65,8 @@ class NativeGpu:
         ids = {name: device.adapter.info[name] for name in ("vendor_id", "device_id")}
         if has_dot4(f"{self.adapter.name} {self.adapter.backend}", **ids):
             features.add("dot4")
+        if "subgroups" in features and has_cheap_broadcast(self.adapter.name, self.adapter.driver):
+            features.add("broadcast")
         self.features = frozenset(features)
         self.epoch = object()
         self._device = device

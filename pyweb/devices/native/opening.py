@@ -43,7 +43,7 @@ def _rank(adapter: Any) -> tuple[int, bool]:
 
 def _adapters_of(backend: Backend) -> list[Any]:
     """Returns a backend's adapters, best first. OpenGL and Direct3D 11 only repeat one."""
-    forking.watch(backend)
+    forking.watch(backend.wgpu)
     with Translated(backend), without_notices():
         found = backend.wgpu.gpu.enumerate_adapters_sync()
     return sorted((x for x in found if x.info["backend_type"] in _APIS), key=_rank)
@@ -83,7 +83,7 @@ def _open_gpu(wanted: str | None) -> NativeGpu:
 def wrap(device: Any) -> NativeGpu:
     forking.check_not_inherited()
     backend = backend_of(device)
-    forking.watch(backend)
+    forking.watch(backend.wgpu)
     return NativeGpu(backend, device)
 
 

@@ -1,18 +1,18 @@
 // Dense or grouped Conv of a [batch, spatial axes, channels] with weights b [groups, taps × C, N],
 // for C channels in and N out of each group. An invocation computes four channels of up to 32 pixels
 // in registers, with no barrier. Chosen on software adapters.
-{% from "parts/registers.wgsl" import place, accumulate, finish %}
+{% from "parts/registers.wgsl" import lines, line, place, accumulate, finish %}
 {% include "parts/window.wgsl" %}
 
 @compute @workgroup_size({{ workgroup_x }}, {{ workgroup_y }})
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_id) local: vec3<u32>) {
 {{ place() }}
     let channel = batch * {{ C }};
-{% for r in range(rows_per_thread) %}
-    let corner{{ r }} = corner_of(row + {{ r }}u);
+{% for r in lines %}
+    let corner{{ r }} = corner_of({{ line(r) }});
 {% endfor %}
     for (var tap = 0u; tap < {{ taps }}u; tap++) {
-{% for r in range(rows_per_thread) %}
+{% for r in lines %}
     let tap{{ r }} = tap_of(corner{{ r }}, tap);
 {% endfor %}
 {{ accumulate(C, "tap * " ~ C, "channels_of(tap@, channel + k)", "tap_one(tap@, channel + k)") }}
