@@ -28,7 +28,6 @@ from pyweb.kernels.core.expr import Expr, Operand, Pick, Storage
 from pyweb.kernels.core.layout import Layout, varies
 from pyweb.kernels.core.step import MAX_INPUTS, Step
 from pyweb.kernels.core.target import Target
-from pyweb.kernels.core.weights import InPanels
 from pyweb.kernels.matmul import Projection
 
 _MOST_SLICES = 8  # of an expression that is not stored, since each is a copy of its code
@@ -201,9 +200,6 @@ class _Fuser:
                 )
                 exprs = tuple(self._expanded(x, shape).expr for x in args)
                 return Operand(Expr(op.function, tensor.dtype, exprs), shape, _origins(args))
-            case InPanels():
-                packed = self.builder.weights.packed(tensor.inputs[0].reshape(1, *shape))
-                return packed.group([1], [2]).cast(tensor.dtype)
             case p.Store():
                 return self.builder.stored(self.operand(tensor.inputs[0]))
             case p.View():

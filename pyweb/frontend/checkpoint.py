@@ -65,10 +65,7 @@ class Checkpoint:
 
     async def file(self, name: str) -> bytes | None:
         """Returns a small file of the model's folder, or None if there is none."""
-        try:
-            blob = None if self.is_gguf else await self.source.fetch(name)
-        except ModelError:
-            return None
+        blob = None if self.is_gguf else await self.source.find(name)
         return blob and bytes(await blob.read(0, blob.size))
 
 

@@ -17,7 +17,9 @@ from pyweb.numpy import Array
 @family("llama", hidden_act="silu", max_position_embeddings=2048, rms_norm_eps=1e-6)
 def llama(model: Module, tokens: Array, cache: Cache) -> Array:
     config = model.config
-    config.refuse("sliding_window")  # which transformers applies to its cache, but not to its mask
+    context = config.size("max_position_embeddings")
+    if config.size("sliding_window", context) < context:
+        config.refuse("sliding_window")  # which transformers applies to its cache, but not its mask
     rotate, bias = rotary(config, cache), config.flag("attention_bias")
     x = model["model.embed_tokens"].embed(tokens)
     for layer in model["model.layers"].layers():

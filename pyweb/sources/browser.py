@@ -14,7 +14,7 @@ from pyweb._waiting import promised
 from pyweb.errors import ModelError
 from pyweb.sources.blob import Blob
 from pyweb.sources.notebook import QUIET_BYTES, ProgressLine, StatusLine
-from pyweb.sources.source import File, Progress, Source, beside
+from pyweb.sources.source import File, Missing, Progress, Source, beside
 
 _js = load_module("pyweb.sources")
 _PIECE = 2**22  # bytes of a file that are in the heap at once
@@ -76,7 +76,8 @@ class BrowserFile(_Announcing, File):
                     array.subarray(start, start + _PIECE).assign(file.read(_PIECE))
                     self._progress(str(path), min(start + _PIECE, size), size)
         except OSError as error:
-            raise ModelError(f"{str(path)!r} cannot be read: {error.strerror}.") from None
+            kind = Missing if isinstance(error, FileNotFoundError) else ModelError
+            raise kind(f"{str(path)!r} cannot be read: {error.strerror}.") from None
         return _JsBytes(array)
 
 
@@ -112,7 +113,7 @@ class BrowserSource(_Announcing):
         where = self._model if location is None else self._given(location)
         if location is not None and where is None:
             if not isinstance(self._model, str):
-                raise ModelError(f"the model keeps weights in {location!r}, which was not given.")
+                raise Missing(f"the model keeps weights in {location!r}, which was not given.")
             where = beside(self._model, location)
         if not isinstance(where, str):
             return _JsBlob(location or self.name, _js.wrap(where))
@@ -127,9 +128,12 @@ class BrowserSource(_Announcing):
         try:
             file = await promised(_js.download, where, report, options)
         except JsException as error:
-            raise ModelError(f"{where} cannot be downloaded: {error.message}.") from None
+            # Offline, the stored copy has all the files that there were.
+            is_absent = self.is_offline or error.message.startswith(("HTTP 403", "HTTP 404"))
+            kind = Missing if is_absent else ModelError
+            raise kind(f"{where} cannot be downloaded: {error.message}.") from None
         if location is not None and file.blob.type.startswith("text/html"):
-            raise ModelError(f"{where} is an HTML page, not the model's weights.")
+            raise Missing(f"{where} is an HTML page, not the model's weights.")
         self._downloads[where] = file
         if self.is_offline and first is None:
             Log()(WARNING, "pyweb cannot reach %s, and uses the browser's stored copy.", where)

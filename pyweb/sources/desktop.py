@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 from pyweb._waiting import wait
 from pyweb.errors import ModelError
 from pyweb.sources.blob import Blob, Bytes, LocalFile, mapped, unnamed_file
-from pyweb.sources.source import Progress, Source, beside
+from pyweb.sources.source import Missing, Progress, Source, beside
 
 _PATIENCE = 120  # seconds without a byte from the server
 _HUB_REVISION = re.compile(r"(://[^/]+/(?:[^/?]+/){2,3}?resolve/)[^/?]+/")
@@ -31,11 +31,12 @@ class Url(Source):
                 response = await wait(self._download, url, file)
                 blob = Bytes(mapped(file))
         except (OSError, httpx2.HTTPError, httpx2.InvalidURL) as error:
-            raise ModelError(f"{url} cannot be downloaded: {str(error).rstrip('.')}.") from None
+            kind = Missing if isinstance(error, FileNotFoundError) else ModelError
+            raise kind(f"{url} cannot be downloaded: {str(error).rstrip('.')}.") from None
         if location is None:
             self.origin = _at_its_commit(url, response)
         elif response.headers.get("content-type", "").startswith("text/html"):
-            raise ModelError(f"{url} is an HTML page, not the model's weights.")
+            raise Missing(f"{url} is an HTML page, not the model's weights.")
         return blob
 
     def _download(self, url: str, file: IO[bytes]) -> httpx2.Response:
@@ -58,7 +59,10 @@ class Url(Source):
 def _check(response: httpx2.Response) -> None:
     """Raises unless the body is the file. httpx2 would pass on an encoding that it cannot undo."""
     if response.status_code != httpx2.codes.OK:
-        raise OSError(f"HTTP {response.status_code} {response.reason_phrase}")
+        is_absent = response.status_code in (403, 404)  # object stores answer with the former
+        raise (FileNotFoundError if is_absent else OSError)(
+            f"HTTP {response.status_code} {response.reason_phrase}"
+        )
     accepted = response.request.headers.get_list("accept-encoding", split_commas=True)
     for encoding in response.headers.get_list("content-encoding", split_commas=True):
         if encoding.lower() not in ("", "identity", *accepted):
@@ -92,9 +96,14 @@ class Hub(Source):
 
     def _download(self, file: str) -> Path:
         from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
         try:
             return Path(hf_hub_download(self._repository, file, revision=self._revision))
         except Exception as error:  # the hub's errors share no narrower base
             reason = " ".join(str(error).split())
-            raise ModelError(f"hf:{self._repository}/{file} cannot be fetched: {reason}") from error
+            is_absent = isinstance(error, EntryNotFoundError) and not isinstance(
+                error, LocalEntryNotFoundError
+            )
+            kind = Missing if is_absent else ModelError
+            raise kind(f"hf:{self._repository}/{file} cannot be fetched: {reason}") from error

@@ -1,5 +1,6 @@
 """Where a model comes from, and with it the external data that lies beside it."""
 
+import os
 import tempfile
 import urllib.parse
 from abc import ABC, abstractmethod
@@ -16,6 +17,10 @@ Progress = Callable[[str, int, int | None], object]  # a URL, the bytes so far, 
 _HUB_REPOSITORIES = ("models--", "datasets--", "spaces--")
 
 
+class Missing(Exception):
+    """What `Source._open` raises for a file that does not exist, as opposed to one that fails."""
+
+
 class Source(ABC):
     """Opens a model's file and its external data. A session keeps it instead of the weights.
 
@@ -30,6 +35,19 @@ class Source(ABC):
 
     async def fetch(self, location: str | None = None) -> Blob:
         """Returns the model's file, or the external data file at a `location` relative to it."""
+        try:
+            return await self._fetched(location)
+        except Missing as error:
+            raise ModelError(str(error)) from error.__cause__
+
+    async def find(self, location: str) -> Blob | None:
+        """Returns a file beside the model, or None if there is none. Any other failure raises."""
+        try:
+            return await self._fetched(location)
+        except Missing:
+            return None
+
+    async def _fetched(self, location: str | None) -> Blob:
         if location not in self._blobs:
             self._blobs[location] = await self._open(
                 None if location is None else checked_location(location)
@@ -159,7 +177,7 @@ class Memory(Source):
         if location is None:
             return Bytes(self._data)
         if location not in self._contents:
-            raise ModelError(
+            raise Missing(
                 f"the model keeps weights in {location!r}, which bytes have no folder to look in."
                 " Pass the model's path."
             )
@@ -177,4 +195,8 @@ class File(Source):
         return self._path if location is None else external_path(self._path, location)
 
     async def _open(self, location: str | None) -> Blob:
-        return await wait(LocalFile, self._path_of(location))
+        path = self._path_of(location)
+        try:
+            return await wait(LocalFile, path)
+        except ModelError as error:
+            raise (error if os.path.lexists(path) else Missing(str(error))) from None

@@ -14,8 +14,10 @@ import pytest
 import safetensors.numpy
 
 import pyweb
+from pyweb._waiting import block
 from pyweb.ir.primitives import LazyArray
 from pyweb.sources.blob import Blob
+from pyweb.sources.locate import source_of
 from pyweb.sources.source import Source
 from tests.decoders import decoder
 from tests.gguf_blocks import gguf_matrix
@@ -69,6 +71,16 @@ def test_sharded_safetensors_and_split_gguf_open_from_a_path_a_url_and_a_pickle(
     for session in sessions:
         (found,) = pickle.loads(pickle.dumps(session)).run(["logits"], {"input_ids": [PROMPT]})
         np.testing.assert_allclose(found, logits_of(model, [PROMPT]), atol=1e-4)
+
+
+def test_a_folders_other_files_are_read_and_a_failure_is_not_taken_for_absence(folder, server):
+    (folder / "notes.txt").write_text("some notes")
+    for name in (folder, f"{server}/copy/config.json"):
+        checkpoint = pyweb.InferenceSession(name, device="cpu")._engine.compiler.graph.checkpoint
+        assert block(checkpoint.file("notes.txt")) == b"some notes"
+        assert block(checkpoint.file("tokenizer.json")) is None
+    with pytest.raises(pyweb.ModelError, match="cannot be downloaded"):
+        block(source_of(f"{server}/cut/copy/config.json", None).find("notes.txt"))
 
 
 def test_a_repositorys_name_opens_its_config(original, tmp_path, monkeypatch):
@@ -261,6 +273,6 @@ def test_a_large_table_streams_to_the_gpu_in_slices(tmp_path, monkeypatch):
     graph = session._engine.compiler.graph
     assert isinstance(graph.weights["token_embd.weight"], LazyArray)
     (found,) = session.run(["logits"], {"input_ids": [[5000]]})
-    assert max(source.reads) < table.nbytes / 2
+    assert max(source.reads) <= 2**18 < table.nbytes / 6  # the other matrices are narrower
     model.lm_head.weight.data = model.lm_head.weight.new_tensor(gguf.dequantize(table, kind))
     np.testing.assert_allclose(found, logits_of(model, [[5000]]), atol=1e-3)

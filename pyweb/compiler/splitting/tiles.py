@@ -26,6 +26,7 @@ from pyweb.compiler.splitting.grids import (
 from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.tensor import Tensor, make, set_origin
+from pyweb.ir.traversal import walk
 
 _SPARE = 1.07  # for the padding of panels, and of the chunks of a long reduction
 
@@ -49,19 +50,39 @@ def nbytes(x: Tensor) -> int:
 
 
 def in_slices(x: Tensor, most: int) -> Iterator[Tensor]:
-    """Yields a constant in order, in slices of about `most` bytes that each fill whole words.
+    """Yields a constant in order, in slices that each fill whole words.
 
-    Each is computed from only those parts of the weights under it that it needs.
+    Computing a slice takes arrays of about `most` bytes. A constant is yielded whole if its slices
+    would each need most of what it is computed from.
     """
-    shape = shape_of(x)
-    axis = next((axis for axis, size in enumerate(shape) if size > 1), 0)
-    if nbytes(x) <= most:
+    shape, whole = shape_of(x), _largest_array(x)
+    axis = next((axis for axis, size in enumerate(shape) if size > 1), None)
+    if whole <= most or axis is None:
         yield x
         return
-    step = max(most * shape[axis] // nbytes(x), 1)
+    step = max(most * shape[axis] // whole, 1)
     step += -step % (16 // math.gcd(16, nbytes(x) // shape[axis]))
-    for span in grids.spans(shape[axis], step):
-        yield Tiles(2**62).read(x, changed(all_of(x), axis, span))
+    first, *others = (changed(all_of(x), axis, span) for span in grids.spans(shape[axis], step))
+    part = Tiles(2**62).read(x, first)
+    if _largest_array(part) * len(others) > 2 * whole:
+        yield x
+        return
+    yield part
+    yield from (Tiles(2**62).read(x, box) for box in others)
+
+
+def _largest_array(x: Tensor) -> int:
+    """Returns the most bytes that a step toward a constant takes. A file is read in whole rows."""
+
+    def slices_a_file(y: Tensor) -> bool:
+        return isinstance(y.op, p.Slice) and not y.inputs[0].inputs
+
+    def size(y: Tensor) -> int:
+        if slices_a_file(y):
+            return nbytes(y.inputs[0]) // int(y.inputs[0].shape[0]) * int(y.shape[0])
+        return nbytes(y)
+
+    return max(map(size, walk([x], stop=slices_a_file)))
 
 
 class Tiles:

@@ -63,7 +63,7 @@ _ROPE_TENSORS = {
 # The tensors' shapes tell these too, or they change nothing.
 _REDUNDANT_KEYS = {
     *("attention.value_length", "expert_feed_forward_length", "feed_forward_length"),
-    *("rope.scaling.finetuned", "tensor_data_layout"),
+    *("rope.scaling.finetuned", "tensor_data_layout", "expert_shared_feed_forward_length"),
 }
 
 _MODULES = {"token_embd": "model.embed_tokens", "output_norm": "model.norm", "output": "lm_head"}

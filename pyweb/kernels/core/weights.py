@@ -4,27 +4,16 @@ That layout is panels of 32 columns, each stored row by row, so that a workgroup
 Conv variant reads one range of memory front to back.
 """
 
-from dataclasses import dataclass
-
 from pyweb.ir import ops
 from pyweb.ir.evaluate import fingerprint
 from pyweb.ir.float16 import as_stored
-from pyweb.ir.primitives import Constant, Primitive
+from pyweb.ir.primitives import Constant
 from pyweb.ir.tensor import Tensor
 from pyweb.kernels.core.expr import Expr, Operand, Storage
 from pyweb.kernels.core.layout import Layout, Mode, coalesced
 
 _PANEL = 32
 _MOST_WASTE = 1.03
-
-
-@dataclass(frozen=True, eq=False)
-class InPanels(Primitive):
-    """A constant matrix, read from the packed buffer that a product with it reads too."""
-
-    @property
-    def is_foldable(self) -> bool:
-        return False
 
 
 class Weights:
