@@ -46,7 +46,8 @@ class InferenceSession:
     """A model, ready to run. Several threads or tasks may run it at once.
 
     The model is a path, bytes, a ModelProto, a URL or "hf:owner/repository/file". A path or a URL
-    may also be an export's `model.json`. `device` is
+    may also be an export's `model.json`. A language model may be a GGUF file, or a folder or
+    "hf:owner/repository" of safetensors. `device` is
     "webgpu", "cpu", a `Device`, or "auto", which takes the CPU, with a warning, if there is no
     adapter. With "auto" the first of the `providers` may choose the CPU. Of their options,
     "gpu_mem_limit" has an effect. While a URL downloads,
