@@ -1,6 +1,7 @@
 """The functions that fold axes, or run along one."""
 
 import builtins
+import math
 import operator
 from typing import Any
 
@@ -101,7 +102,10 @@ def _variance(x: Tensor, axis: Axes, correction: float, keepdims: bool) -> Tenso
     axes, x = axes_of(x, axis), f.widened(x)
     centred = x - f.mean(x, axes)
     count = tensor_of(dims.prod(x.shape[each] for each in axes), x.dtype)
-    spread = f.reduce("add", centred * centred, axes) / apply("max", count - correction, 0)
+    squares, freedom = f.reduce("add", centred * centred, axes), count - correction
+    # A driver may fold a division by a constant zero to anything.
+    undefined = f.where(squares > 0, f.full((), math.inf, x.dtype), math.nan)
+    spread = f.where(freedom > 0, squares / freedom, undefined)
     return _dropped(spread, axes, keepdims)
 
 

@@ -34,7 +34,7 @@ def n_body(positions: Any, velocities: Any, masses: Any) -> tuple[Any, ...]:
 def blur(image: Any) -> tuple[Any, ...]:
     """Blurs [height, width, 3] by a Gaussian of five taps, along one axis and then the other."""
     height, width = (size - len(_TAPS) + 1 for size in image.shape[:2])
-    rows = sum(tap * image[i : i + height] for i, tap in enumerate(_TAPS))
+    rows: Any = sum(tap * image[i : i + height] for i, tap in enumerate(_TAPS))
     return (sum(tap * rows[:, i : i + width] for i, tap in enumerate(_TAPS)),)
 
 
