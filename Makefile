@@ -106,9 +106,10 @@ $(BIN)/pip:
 	$(BIN)/pip install -q -e ".[$*]"
 	touch $@
 
-# This extra is large, and uv installs it several times faster.
+# This extra is large, and uv installs it several times faster. PyTorch comes from pip, whose
+# settings may offer a build without CUDA.
 .venv/extra-test: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q uv
+	$(BIN)/pip install -q uv torch==2.13.0
 	$(BIN)/uv pip install -q --python $(BIN)/python -e ".[test]"
 	touch $@
 

@@ -15,10 +15,11 @@ from pyweb.loader.settings import Settings
 VARIANTS = "pyweb.variants"
 FLOAT32 = "pyweb.float32_activations"
 FAST_FLOAT16 = "pyweb.fast_float16"
+ADAPTER = "pyweb.adapter"
 QUANTIZE = "pyweb.quantize"
 TUNING_FILE = "pyweb.tuning_file"
 TUNING_SECONDS = "pyweb.tuning_seconds"
-KEYS = (VARIANTS, FLOAT32, FAST_FLOAT16, QUANTIZE, TUNING_FILE, TUNING_SECONDS)
+KEYS = (VARIANTS, FLOAT32, FAST_FLOAT16, QUANTIZE, ADAPTER, TUNING_FILE, TUNING_SECONDS)
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -142,6 +143,7 @@ def settings_of(options: SessionOptions) -> Settings:
         rewrites=bool(options.graph_optimization_level),
         float32_activations=options._entries.get(FLOAT32, "0" if fast_float16 else "1") == "1",
         fast_float16=fast_float16,
+        adapter=options._entries.get(ADAPTER, ""),
         quantize=int(options._entries.get(QUANTIZE, 0)) or None,
         log=Log(options.log_severity_level, options.logid),
     )

@@ -10,6 +10,7 @@ from pyweb.frontend.gguf.checkpoint import read_gguf
 from pyweb.frontend.gguf.reader import MAGIC
 from pyweb.frontend.graph import Graph
 from pyweb.frontend.onnx.model import Model, Nodes, read_nodes
+from pyweb.frontend.safetensors.adapter import read_adapter
 from pyweb.frontend.safetensors.checkpoint import read_folder
 from pyweb.loader.engine import Engine
 from pyweb.loader.settings import Settings
@@ -22,6 +23,8 @@ async def open_engine(
     model: Source | Graph, programs: ProgramCache | None, settings: Settings
 ) -> Engine:
     if isinstance(model, Source) and await is_export(model):
+        if settings.adapter:
+            raise InputError("an export takes no adapter. Export the model with it.")
         return Engine(await Export.open(model, programs, settings), programs, settings)
     return Engine.of(await read_graph(model, settings), programs, settings)
 
@@ -30,14 +33,12 @@ async def read_graph(model: Source | Graph, settings: Settings) -> Graph:
     """Returns the graph in a model's files. A new kind of file gets its line here."""
     if isinstance(model, Graph):
         return model
-    if graph := await _checkpoint_graph(model, settings):
+    if graph := await checkpoint_graph(model, settings):
         return graph
-    if settings.quantize:
-        raise InputError(f"{model.name} is not quantized as it loads. Use pyweb quantize for ONNX.")
     return await prepare_onnx(model, await read_onnx(model, settings), settings)
 
 
-async def _checkpoint_graph(source: Source, settings: Settings) -> Graph | None:
+async def checkpoint_graph(source: Source, settings: Settings) -> Graph | None:
     """Returns the graph of a GGUF file or of a folder of safetensors, and for others None."""
     blob, config = await source.fetch(), await config_of(source)
     is_gguf = await blob.read(0, min(blob.size, 4)) == MAGIC or source.file_name.endswith(".gguf")
@@ -53,9 +54,12 @@ async def _checkpoint_graph(source: Source, settings: Settings) -> Graph | None:
         raise InputError("only an ONNX model takes initializers and free dimension overrides.")
     if config is not None:
         family_of(config, source.name)  # before the weights are downloaded
+    adapter = await read_adapter(settings.adapter) if settings.adapter else None
     checkpoint = await (read_gguf(source) if config is None else read_folder(source, config))
     graph = await wait(
-        functools.partial(ModelGraph, checkpoint, bits=settings.quantize, log=settings.log)
+        functools.partial(
+            ModelGraph, checkpoint, bits=settings.quantize, log=settings.log, adapter=adapter
+        )
     )
     if settings.memory_limit is not None and graph.weight_bytes > settings.memory_limit:
         raise OutOfMemoryError(
@@ -68,6 +72,12 @@ async def _checkpoint_graph(source: Source, settings: Settings) -> Graph | None:
 
 
 async def read_onnx(source: Source, settings: Settings) -> Nodes:
+    if settings.quantize:
+        raise InputError(
+            f"{source.name} is not quantized as it loads. Use pyweb quantize for ONNX."
+        )
+    if settings.adapter:
+        raise InputError(f"{source.name} takes no adapter, which is for GGUF and safetensors.")
     return await read_nodes(
         source,
         sizes_by_name=settings.sizes_by_name,

@@ -17,6 +17,16 @@ def _transposed(matrix: Tensor) -> Tensor:
     return flipped
 
 
+@rule(p.ExpertMatMul)
+def expert_matmul(y: Tensor, op: p.ExpertMatMul, gradient: Tensor) -> Sequence[Tensor | None]:
+    """Multiplies by all experts at once, with zeros for those that a row has not chosen."""
+    (_, matrices, chosen), (rows, width) = y.inputs, y.shape
+    experts = matrices.shape[1] // width
+    is_chosen = f.eq(f.clip(chosen, 0, experts - 1).unsqueeze(1), f.iota(experts, live=True))
+    spread = f.where(is_chosen.unsqueeze(2), gradient.unsqueeze(1), 0)
+    return [f.matmul(spread.reshape(rows, experts * width), _transposed(matrices))]
+
+
 @rule(p.MatMul)
 def matmul(y: Tensor, op: p.MatMul, gradient: Tensor) -> Sequence[Tensor | None]:
     a, b = y.inputs

@@ -15,6 +15,7 @@ class Settings:
     float32_activations: bool = True
     fast_float16: bool = False
     quantize: int | None = None  # the bits to round a checkpoint's float matrices to
+    adapter: str = ""  # the folder of a LoRA adapter for a checkpoint
     # Sizes for dynamic axes, by an axis's name, and by its denotation in upper case.
     sizes_by_name: Mapping[str, int] = field(default_factory=dict)
     sizes_by_denotation: Mapping[str, int] = field(default_factory=dict)

@@ -20,10 +20,11 @@ from pyweb.frontend.decoder import (
     next_name,
 )
 from pyweb.frontend.graph import Call, FunctionGraph, Graph, Mode, Signature, Traceable, ValueInfo
+from pyweb.frontend.safetensors.adapter import Adapter
 from pyweb.ir import dims, dtypes
 from pyweb.ir import primitives as p
 from pyweb.ir.function import Callee
-from pyweb.ir.tensor import OperandError, Tensor
+from pyweb.ir.tensor import OperandError, Tensor, constant
 from pyweb.models._cache import Cache, Past, Record
 from pyweb.models._families import family_of
 from pyweb.models._module import Module, Parameters
@@ -48,11 +49,14 @@ class ModelGraph(Graph):
     `projections` has the outputs and inputs of each linear layer, by its name in transformers.
     """
 
-    def __init__(self, checkpoint: Checkpoint, *, bits: int | None, log: Log) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, *, bits: int | None, log: Log, adapter: Adapter | None = None
+    ) -> None:
         self.checkpoint, self.bits = checkpoint, bits
         self.source, self.name = checkpoint.source, checkpoint.source.name
-        self.weights = {x.name: x.data for x in checkpoint.tensors.values()}
+        self.weights: dict[str, Any] = {x.name: x.data for x in checkpoint.tensors.values()}
         self._forward, self.config = family_of(checkpoint.config, self.name)
+        self._adapter: Adapter = {}
         # One trace checks the weights against the config, and shows what the cache holds.
         parameters, tokens = self.parameters(), Tensor(p.Input(0, True), (), (1, 1), dtypes.INT32)
         try:
@@ -65,6 +69,21 @@ class ModelGraph(Graph):
         self.projections = parameters.projections
         self.layout = _layout(record)
         self.signature = _signature(self.layout, int(logits.shape[-1]), checkpoint)
+        self._adapter = adapter or {}
+        for name, (down, up) in self._adapter.items():
+            if self.projections.get(name) != (len(up), down.shape[1]):
+                raise ModelError(
+                    f"the adapter is for another model: {name!r} does not fit {self.name}."
+                )
+            self.weights |= {f"{name}.lora_A": down, f"{name}.lora_B": up}
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each weight that is used, by its name in transformers."""
+        named = {x: name for name, x in reversed(list(self.checkpoint.tensors.items()))}
+        parameters = self.parameters()
+        names = (name for x, name in reversed(named.items()) if x in self._used)
+        return {name: tuple(map(int, parameters.floats(name).shape)) for name in names}
 
     @property
     def node_count(self) -> int:
@@ -80,7 +99,13 @@ class ModelGraph(Graph):
 
     def parameters(self) -> Parameters:
         """Returns the weights for a new trace."""
-        return Parameters(checkpoint=self.checkpoint, config=self.config, bits=self.bits)
+        adapters = {
+            name: (constant(down, f"{name}.lora_A"), constant(up, f"{name}.lora_B"))
+            for name, (down, up) in self._adapter.items()
+        }
+        return Parameters(
+            checkpoint=self.checkpoint, config=self.config, bits=self.bits, adapters=adapters
+        )
 
     def forward(
         self, tokens: Tensor, past: Past | None = None, *, parameters: Parameters | None = None
@@ -106,10 +131,10 @@ class ModelGraph(Graph):
         known = (*self.signature.inputs, *self.signature.overridable)
         fed = tuple(x for x in known if x.name in call.fed)
         signature = Signature(inputs=fed, outputs=self.signature.outputs)
-        return self.graph_of("the model", signature, self._run).entry(call, mode)
+        return self.graph_of("the model", signature, self.run).entry(call, mode)
 
     def within(self, name: str, signature: Signature, function: Traceable) -> Graph:
-        whole = self.graph_of(name, self.signature, self._run)
+        whole = self.graph_of(name, self.signature, self.run)
         return whole.within(name, signature, function)
 
     def decoder(self) -> Decoder:
@@ -128,7 +153,8 @@ class ModelGraph(Graph):
             source=self.source,
         )
 
-    def _run(self, given: Given) -> list[Tensor]:
+    def run(self, given: Given, parameters: Parameters | None = None) -> list[Tensor]:
+        """Returns the outputs of a plain run."""
         tokens, names = given[_TOKENS.name], [x.name for x in self.layout.cache]
         tensors = [given[name] for name in names if name in given]
         if 0 < len(tensors) < len(names):
@@ -150,7 +176,7 @@ class ModelGraph(Graph):
             positions=None if positions is None else positions.cast(dtypes.INT32),
             extras=given,
         )
-        logits, record = self.forward(tokens, past)
+        logits, record = self.forward(tokens, past, parameters=parameters)
         return [logits, *record.presents]
 
 

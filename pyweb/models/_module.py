@@ -15,17 +15,21 @@ from pyweb.models._config import Config
 from pyweb.numpy import Array
 from pyweb.numpy._tracing import tensor_of, to_arrays
 
+HEAD = "lm_head"  # the name of the last linear layer, also where it is tied to the table
+
 
 @dataclass(eq=False, kw_only=True)
 class Parameters:
     """The weights of one trace. Each becomes one tensor, however often it is read.
 
-    With `bits`, float matrices are quantized as they are uploaded.
+    With `bits`, float matrices are quantized as they are uploaded. `adapters` has LoRA's A and B
+    for some linear layers, with the scale in B.
     """
 
     checkpoint: Checkpoint
     config: Config
     bits: int | None = None
+    adapters: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
     used: set[str] = field(default_factory=set)  # the names that have been read
     projections: dict[str, tuple[int, int]] = field(default_factory=dict)  # outputs and inputs
     _matrices: dict[StoredTensor, Tensor] = field(default_factory=dict)
@@ -109,7 +113,7 @@ class Module:
 
     def linear(self, x: Array, *, bias: bool = False) -> Array:
         """Returns `x @ weight.T`, plus its tensor "bias" if it has a `bias`."""
-        return self._product(x, self._parameters.matrix(self._path("weight")), bias=bias)
+        return self._product(x, self._parameters.matrix(self._path("weight")), self.name, bias=bias)
 
     def embed(self, tokens: Array) -> Array:
         """Returns the rows of its weight that the tokens name."""
@@ -120,15 +124,19 @@ class Module:
     def logits(self, x: Array) -> Array:
         """Returns `linear(x)` for a weight that has a row for each token."""
         table = self._parameters.matrix(self._path("weight"), is_table=True)
-        return self._product(x, table, bias=False)
+        return self._product(x, table, HEAD, bias=False)
 
-    def _product(self, x: Array, matrix: Tensor, *, bias: bool) -> Array:
+    def _product(self, x: Array, matrix: Tensor, name: str, *, bias: bool) -> Array:
         outputs, inputs = map(int, matrix.shape)
         if x.shape[-1] != inputs:
             raise OperandError(f"{self.name} takes {inputs} channels, but gets {x.shape[-1]}")
-        self._parameters.projections[self.name] = outputs, inputs
+        self._parameters.projections[name] = outputs, inputs
         with named_part("linear", self.name):
-            return nn.linear(x, _array(matrix), self.weight("bias") if bias else None)
+            y: Array = nn.linear(x, _array(matrix), self.weight("bias") if bias else None)
+            if name in self._parameters.adapters:
+                down, up = map(_array, self._parameters.adapters[name])
+                y = y + nn.linear(nn.linear(x, down), up)
+            return y
 
     def experts(self, name: str, x: Array, chosen: Array, *, count: int) -> Array:
         """Multiplies each row of `x` [..., inputs] by the matrix of the expert `chosen` [...].

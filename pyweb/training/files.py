@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -38,10 +38,10 @@ def check_is_not_the_model(path: Path, source: Source | None) -> None:
             )
 
 
-async def fingerprint(source: Source) -> str:
-    """Returns a hash of a model's files."""
+async def fingerprint(source: Source, locations: Iterable[str]) -> str:
+    """Returns a hash of a model's own file, and of those at some locations."""
     digest = hashlib.sha256()
-    for location in (None, *sorted(source.locations)):
+    for location in (None, *sorted(locations)):
         blob = await source.fetch(location)
         for start in range(0, blob.size, _HASHED_AT_ONCE):
             digest.update(await blob.read(start, min(start + _HASHED_AT_ONCE, blob.size)))

@@ -100,7 +100,7 @@ class OnnxModel(Trainable):
 
     async def identity(self) -> dict[str, str]:
         self._identity = self._identity or {
-            "model": await files.fingerprint(self.source),
+            "model": await files.fingerprint(self.source, self.source.locations),
             "added initializers": files.hash_of(self.choices.settings.initializers),
         }
         return self._identity

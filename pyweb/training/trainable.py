@@ -109,6 +109,10 @@ class Trainable(ABC):
         feeds, labels = (batch, None) if isinstance(batch, Mapping) else batch
         return feeds, labels
 
+    def labelled(self, feeds: Any, labels: Any) -> tuple[Any, Any]:
+        """Returns the feeds and the labels that a caller's stand for."""
+        return feeds, labels
+
     async def as_stored(self) -> "Trainable | None":
         """Returns the model with the weights that a checkpoint of version 1 holds of it."""
         return None

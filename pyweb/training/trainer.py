@@ -4,17 +4,19 @@ import dataclasses
 import functools
 import operator
 import os
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, cast
 
 import numpy as np
 
 from pyweb._waiting import block, give_way
 from pyweb.api.device import Device, DeviceLike, resolve
 from pyweb.api.options import SessionOptions, settings_of
+from pyweb.api.producers import checkpoint_graph
 from pyweb.api.records import Stats
 from pyweb.errors import InputError
 from pyweb.ir.dtypes import Array
@@ -36,7 +38,7 @@ from pyweb.training.turns import Turns
 if TYPE_CHECKING:
     import torch
 
-Feeds = Mapping[str, Any]
+Feeds = Mapping[str, Any] | str | Sequence[Any]  # for a language model, also lines and chats
 Batches = Iterable[Any]
 PathLike = str | os.PathLike[str]
 
@@ -44,9 +46,19 @@ _SECONDS_BETWEEN_READS = 0.25
 
 
 async def _open_model(model: "ModelLike | torch.nn.Module", choices: Choices) -> Trainable:
+    torch = sys.modules.get("torch")
+    if torch and isinstance(model, torch.nn.Module):
+        from pyweb.training.pytorch.module import TorchModule
+
+        return TorchModule(model, choices)
     if not (choices.patterns or choices.lora):
         raise InputError('nothing is to be trained. Pass train=["*"], other patterns, or lora.')
-    return await OnnxModel.open(source_of(model, None), choices)
+    source = source_of(model, None)
+    if graph := await checkpoint_graph(source, choices.settings):
+        from pyweb.training.language_model import LanguageModel
+
+        return LanguageModel(cast(Any, graph), choices)
+    return await OnnxModel.open(source, choices)
 
 
 class _Settings(TypedDict, total=False):
@@ -170,6 +182,7 @@ class Trainer:
         return self._runner.programs.trainable
 
     def _batch(self, feeds: Feeds, labels: Any, *, training: bool) -> Batch:
+        feeds, labels = self._trainable.labelled(feeds, labels)
         checked = self._choices.objective.labels(labels)
         return Batch(*self._trainable.prepare(feeds, training=training), checked)
 
@@ -270,7 +283,7 @@ class Trainer:
         return int((await self._in_turn(lambda: self._runner.download([COUNTS])))[COUNTS][1])
 
     def export(self, path: PathLike) -> None:
-        """Writes an ONNX model with its present weights."""
+        """Writes an ONNX model with its present weights, or a language model's adapter."""
         block(self.export_async(path))
 
     async def export_async(self, path: PathLike) -> None:

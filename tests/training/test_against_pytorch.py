@@ -7,33 +7,23 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from pyweb.training import SGD, AdamW, Trainer
 from tests.autodiff.checks import assert_gradients_close, options_for
 from tests.graphs import FAMILIES, assert_close, ort
 from tests.installing import ROOT, run
+from tests.training import torch_models as models
 
 pytestmark = pytest.mark.models
 NAMES = ["resnet", "bert", "lstm", "llama"]
-
-
-@pytest.fixture
-def torch():
-    return __import__("torch")
-
-
-@pytest.fixture
-def models():
-    from tests.training import torch_models
-
-    return torch_models
 
 
 def gradients_of(model):
     return {name: x.grad.numpy().copy() for name, x in model.named_parameters()}
 
 
-def curve(models, model, optimizer, x, labels, steps, before_update=lambda: None):
+def curve(model, optimizer, x, labels, steps, before_update=lambda: None):
     losses = []
     for _ in range(steps):
         optimizer.zero_grad()
@@ -46,7 +36,7 @@ def curve(models, model, optimizer, x, labels, steps, before_update=lambda: None
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_gradients_and_fifty_steps(torch, models, tmp_path, name):
+def test_gradients_and_fifty_steps(tmp_path, name):
     model, x, labels = models.build(name)
     path = models.exported(copy.deepcopy(model), x, tmp_path / "model.onnx")
     reference = copy.deepcopy(model)
@@ -58,29 +48,38 @@ def test_gradients_and_fifty_steps(torch, models, tmp_path, name):
     trainer = Trainer(path, train=list(wanted), optimizer=AdamW(1e-3), clip=1.0)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
     clip = lambda: torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)  # noqa: E731
-    losses = curve(models, model, optimizer, x, labels, 50, clip)
+    losses = curve(model, optimizer, x, labels, 50, clip)
     assert losses[-1] < 0.7 * losses[0]
     assert_close([np.array(trainer.fit([batch] * 50))], [np.array(losses)], 1e-3)
     assert trainer.stats.plans_built == 1
     trainer.export(tmp_path / "tuned.onnx")
     assert_close(trainer.predict(batch[0])[:1], [model.eval()(x).detach().numpy()], 5e-3)
-    if name != "resnet":  # whose file has its batch norms in training mode
-        assert_close(
-            ort(tmp_path / "tuned.onnx", {"x": x.numpy()}), trainer.predict(batch[0]), 1e-4
-        )
+    assert_close(ort(tmp_path / "tuned.onnx", {"x": x.numpy()}), trainer.predict(batch[0]), 1e-4)
 
 
-def test_sgd_with_all_its_options(torch, models, tmp_path):
+@pytest.mark.parametrize("name", ["bert", "resnet-18", "convnext", "swin", "qwen3", "lstm"])
+def test_a_module_follows_pytorch_for_twenty_steps(name):
+    model, x, labels = models.build(name)
+    trainer = Trainer(model, optimizer=SGD(0.01, momentum=0.5))
+    got = trainer.fit([({"x": x}, labels)] * 20)
+    losses = curve(model, torch.optim.SGD(model.parameters(), 0.01, 0.5), x, labels, 20)
+    assert losses[-1] < losses[0]
+    np.testing.assert_allclose(got, losses, rtol=0, atol=1e-3)
+    model.load_state_dict(trainer.weights())
+    assert_close(trainer.predict({"x": x[:3]}), [model.eval()(x[:3]).detach().numpy()], 1e-3)
+
+
+def test_sgd_with_all_its_options(tmp_path):
     model, x, labels = models.build("lstm")
     options = {"lr": 0.3, "momentum": 0.8, "nesterov": True, "weight_decay": 0.01}
     path, names = models.exported(model, x, tmp_path / "model.onnx"), dict(model.named_parameters())
     got = Trainer(path, train=list(names), optimizer=SGD(**options)).fit([({"x": x}, labels)] * 20)
-    losses = curve(models, model, torch.optim.SGD(model.parameters(), **options), x, labels, 20)
+    losses = curve(model, torch.optim.SGD(model.parameters(), **options), x, labels, 20)
     assert_close([np.array(got)], [np.array(losses)], 1e-3)
 
 
-@pytest.mark.parametrize("name", ["resnet", "bert", "llama"])
-def test_torch_compile_trains_and_infers(torch, models, name):
+@pytest.mark.parametrize("name", ["resnet", "bert", "llama", "convnext", "swin", "qwen3"])
+def test_torch_compile_trains_and_infers(name):
     model, x, labels = models.build(name)
     own = copy.deepcopy(model)
     compiled = torch.compile(own, backend="pyweb", fullgraph=True)
@@ -88,24 +87,12 @@ def test_torch_compile_trains_and_infers(torch, models, name):
         models.loss_of(each, x, labels).backward()
     assert_gradients_close(gradients_of(own), gradients_of(model))
     got, wanted = (
-        curve(models, each, torch.optim.SGD(each.parameters(), 0.05), x[:3], labels[:3], 8)
+        curve(each, torch.optim.SGD(each.parameters(), 0.05), x[:3], labels[:3], 8)
         for each in (compiled, model)
     )
     assert_close([np.array(got)], [np.array(wanted)], 1e-3)
     with torch.no_grad():
         assert_close([compiled.eval()(x).numpy()], [model.eval()(x).numpy()], 1e-3)
-    assert sys.modules["pyweb.training.pytorch.backend"]._saved == {}
-
-
-def test_torch_compile_drops_out_by_pytorchs_seed_and_names_what_it_lacks(torch):
-    x = torch.ones(4000, requires_grad=True)
-    compiled = torch.compile(lambda x: torch.nn.functional.dropout(x, 0.25), backend="pyweb")
-    first, second = ((torch.manual_seed(1), compiled(x))[1] for _ in range(2))
-    first.sum().backward()
-    assert first.equal(second) and first.equal(x.grad) and not first.equal(compiled(x))
-    assert abs((first == 0).float().mean() - 0.25) < 0.03
-    with pytest.raises(Exception, match=r"lacks the operators \['aten.digamma"):
-        torch.compile(torch.digamma, backend="pyweb")(x.detach())
 
 
 def test_two_processes_train_as_one():

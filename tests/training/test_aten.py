@@ -1,6 +1,7 @@
 """Single operators and layers under `torch.compile`, beside PyTorch's values and gradients."""
 
 import pytest
+import torch
 
 from tests.graphs import assert_close
 
@@ -53,10 +54,9 @@ F.binary_cross_entropy_with_logits(x, (at > 1).float()) + F.smooth_l1_loss(x, y)
 """.strip().splitlines()
 
 
+@pytest.mark.filterwarnings("error:pyweb leaves")
 @pytest.mark.parametrize("expression", EXPRESSIONS)
 def test_values_and_gradients(expression):
-    import torch
-
     torch.compiler.reset()
     function = eval(f"lambda x, y, at: {expression}", {"torch": torch, "F": torch.nn.functional})
     results = []

@@ -24,6 +24,20 @@ class Recurrent(nn.Module):
         return self.head(self.lstm(self.words(x))[0].mean(1))
 
 
+def _image_model(name):
+    if name == "resnet-18":  # with an eighth of its channels
+        sizes = {"embedding_size": 8, "hidden_sizes": [8, 16, 32, 64], "depths": [2] * 4}
+        config = transformers.ResNetConfig(**sizes, layer_type="basic", num_labels=5)
+    elif name == "convnext":
+        config = transformers.ConvNextConfig(
+            num_stages=2, hidden_sizes=[8, 16], depths=[1, 1], num_labels=5
+        )
+    else:
+        sizes = {"image_size": 32, "embed_dim": 8, "depths": [2, 1], "num_heads": [2, 2]}
+        config = transformers.SwinConfig(**sizes, window_size=4, drop_path_rate=0.0, num_labels=5)
+    return transformers.AutoModelForImageClassification.from_config(config)
+
+
 def build(name):
     torch.manual_seed(0)
     x, labels = torch.randint(1, 50, (4, 9)), torch.randint(5, (4,))
@@ -36,10 +50,16 @@ def build(name):
             Logits(transformers.ResNetForImageClassification(config)),
             torch.randn(4, 3, 32, 32),
         )
+    elif name in ("resnet-18", "convnext", "swin"):
+        model, x = Logits(_image_model(name)), torch.randn(4, 3, 32, 32)
     elif name == "bert":
         still = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
         config = transformers.BertConfig(**sizes, **still, num_attention_heads=4, num_labels=5)
         model = Logits(transformers.BertForSequenceClassification(config))
+    elif name == "qwen3":
+        heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
+        config = transformers.Qwen3Config(**sizes, **heads, tie_word_embeddings=True)
+        model, labels = Logits(transformers.Qwen3ForCausalLM(config)), x.roll(-1, 1)
     elif name == "llama":
         config = transformers.LlamaConfig(**sizes, num_attention_heads=4, num_key_value_heads=2)
         causal = torch.full((1, 1, 9, 9), -torch.inf).triu(1)
@@ -50,7 +70,7 @@ def build(name):
         labels[:, -1] = -100
     else:
         model = Recurrent()
-    with torch.no_grad():  # an exporter would merge initializers that are equal
+    with torch.no_grad():  # so that no weight is zero, or equal to another
         for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
             if tensor.is_floating_point() and "inv_freq" not in name:
                 tensor += 0.05 * torch.randn_like(tensor)

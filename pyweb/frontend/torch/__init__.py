@@ -1,5 +1,5 @@
-"""PyTorch's ATen operators, written in primitives."""
+"""Traces PyTorch's graphs of ATen operators onto pyweb's tensors. Importing it needs PyTorch."""
 
-from pyweb.frontend.torch import elementwise, indexing, reductions, shapes, windows
+from pyweb.frontend.torch import creation, elementwise, indexing, reductions, shapes, windows
 
-del elementwise, indexing, reductions, shapes, windows  # they have filled the table
+del creation, elementwise, indexing, reductions, shapes, windows  # they have filled the table

@@ -1,107 +1,154 @@
-"""ATen's operators on single elements, and those that make new tensors."""
+"""ATen's operators on single elements."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from pyweb.frontend.torch.table import (
-    OPERATORS,
     aten,
-    floats,
-    op,
-    promoted,
-    scaled,
+    common_type,
+    computed_in,
+    converted,
+    operand,
+    register,
+    unless,
 )
 from pyweb.ir import dtypes
 from pyweb.ir import ops as f
+from pyweb.ir.dtypes import DType
 from pyweb.ir.tensor import Tensor, apply
 from pyweb.library import activations, elementary
 
-
-def _unary(name: str) -> Callable[..., Tensor]:
-    return lambda x: getattr(op, name)(x if name in ("Abs", "Neg", "Sign") else floats(x))
+Function = Callable[..., Tensor]
 
 
-def _binary(name: str) -> Callable[..., Tensor]:
-    return lambda a, b: getattr(op, name)(*promoted(a, b))
+def _arithmetic(function: Function, operands: int) -> Function:
+    """Returns an operator whose first arguments are converted for the type of its result."""
+
+    def operator(*given: Any, result: DType, **settings: Any) -> Tensor:
+        converted = (operand(x, result) for x in given[:operands])
+        return function(*converted, *given[operands:], **settings)
+
+    return operator
 
 
-_UNARY = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsInf IsNaN Log Neg"
-_UNARY += " Reciprocal Relu Round Sigmoid Sign Sin Sinh Sqrt Tan Tanh"
-_BINARY = {"mul": "Mul", "pow": "Pow", "maximum": "Max", "minimum": "Min", "eq": "Equal"}
-_BINARY |= {"lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
-OPERATORS |= {name.lower(): _unary(name) for name in _UNARY.split()}
-OPERATORS |= {name: _binary(own) for name, own in _BINARY.items()}
-OPERATORS |= {
-    "add": lambda a, b, alpha=1: scaled("add", a, b, alpha),
-    "sub": lambda a, b, alpha=1: scaled("sub", a, b, alpha),
-    "ne": lambda a, b: ~f.eq(*promoted(a, b)),
-    "remainder": lambda a, b: apply("mod", *promoted(a, b)),
-    "fmod": lambda a, b: apply("fmod", *promoted(a, b)),
-    "bitwise_and": lambda a, b: apply("and", *promoted(a, b)),
-    "bitwise_or": lambda a, b: apply("or", *promoted(a, b)),
-    "bitwise_not": lambda x: ~x,
-    "logical_and": lambda a, b: a.cast(dtypes.BOOL) & b.cast(dtypes.BOOL),
-    "logical_or": lambda a, b: a.cast(dtypes.BOOL) | b.cast(dtypes.BOOL),
-    "logical_not": lambda x: ~x.cast(dtypes.BOOL),
-    "rsqrt": lambda x: 1 / apply("sqrt", floats(x)),
-    "log2": lambda x: apply("log", floats(x)) / math.log(2),
-    "log10": lambda x: apply("log", floats(x)) / math.log(10),
-    "trunc": elementary.trunc,
-    "log1p": lambda x: apply("log1p", x),
-    "expm1": lambda x: apply("expm1", x),
-    "gelu": lambda x, approximate="none": activations.gelu(x, approximate=approximate),
-    "leaky_relu": lambda x, slope=0.01: f.where(x > 0, x, x * slope),
-    "hardtanh": lambda x, low=-1.0, high=1.0: f.clip(x, low, high),
-    "elu": lambda x, alpha=1, scale=1, inner=1: (
-        scale * f.where(x > 0, x, alpha * apply("expm1", x * inner))
-    ),
-    "where": lambda condition, a, b: f.where(condition, *promoted(a, b)),
-    "copy": lambda x, source, non_blocking=False: source.expand(*x.shape),
-    "scalar_tensor": lambda value, **_: promoted(value)[0],
-    "full": lambda shape, value, **_: promoted(value)[0].expand(*shape),
-    "full_like": lambda x, value, **_: promoted(value)[0].expand(*x.shape),
-    "empty": lambda shape, **_: f.full(shape, 0, dtypes.FLOAT32),
-    "empty_permuted": lambda shape, order, **_: f.full(shape, 0, dtypes.FLOAT32),
-    "rand": lambda shape, **_: op.RandomUniformLike(f.full(shape, 0, dtypes.FLOAT32)),
-    "randn": lambda shape, **_: op.RandomNormalLike(f.full(shape, 0, dtypes.FLOAT32)),
-    "rand_like": lambda x, **_: op.RandomUniformLike(x),
-    "randn_like": lambda x, **_: op.RandomNormalLike(x),
-    "native_dropout": lambda x, ratio, train: op.Dropout(
-        x, ratio, np.array(train is not False), outputs=2
-    ),
+def _comparison(function: Function) -> Function:
+    def operator(a: Any, b: Any) -> Tensor:
+        dtype = common_type(a, b)
+        return function(*(converted(x, dtype).cast(computed_in(dtype)) for x in (a, b)))
+
+    return operator
+
+
+def _logical(function: str) -> Function:
+    return lambda *operands: apply(function, *(x.cast(dtypes.BOOL) for x in operands))
+
+
+def _bitwise(function: str) -> Function:
+    return lambda *operands, result: apply(function, *(converted(x, result) for x in operands))
+
+
+def _rounding(function: str) -> Function:
+    return lambda x: apply(function, x) if x.dtype.is_float else x
+
+
+def _divisor(b: Tensor) -> Tensor:
+    """Returns a divisor. An integer that is zero fails the run, as it does in PyTorch."""
+    return b if b.dtype.is_float else unless(f.eq(b, 0), b) if not _is_never_zero(b) else b
+
+
+def _is_never_zero(x: Tensor) -> bool:
+    array = getattr(x.op, "array", None)
+    return array is not None and all(number != 0 for number in array.flat)
+
+
+def _div(a: Tensor, b: Tensor, *, rounding_mode: str | None = None) -> Tensor:
+    if rounding_mode == "floor":
+        return elementary.floor_divide(a, _divisor(b))
+    return elementary.trunc(a / _divisor(b)) if rounding_mode else a / b
+
+
+def _times(x: Tensor, factor: Any) -> Tensor:
+    return x if isinstance(factor, int | float) and factor == 1 else x * converted(factor, x.dtype)
+
+
+def _elu(x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Tensor:
+    return scale * f.where(x > 0, x, alpha * apply("expm1", x * input_scale))
+
+
+_SAME_NAME = "abs neg exp expm1 log log1p sqrt sin cos atan tanh sigmoid erf"
+_ELEMENTARY = "tan asin acos sinh cosh asinh acosh atanh trunc"
+_UNARY: dict[str, Function] = {
+    **{name: functools.partial(apply, name) for name in _SAME_NAME.split()},
+    **{name: getattr(elementary, name) for name in _ELEMENTARY.split()},
+    **{name: _rounding(name) for name in ("ceil", "floor", "round")},
+    "sign": lambda x: (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype),
+    "reciprocal": lambda x: 1 / x,
+    "rsqrt": lambda x: 1 / apply("sqrt", x),
+    "log2": lambda x: apply("log", x) / math.log(2),
+    "log10": lambda x: apply("log", x) / math.log(10),
+    "exp2": lambda x: apply("pow", 2, x),
+    "relu": lambda x: apply("max", x, 0),
+    "gelu": activations.gelu,
+    "elu": _elu,
+    "leaky_relu": lambda x, negative_slope=0.01: f.where(x > 0, x, x * negative_slope),
+    "hardtanh": lambda x, low=-1, high=1: f.clip(x, *(converted(y, x.dtype) for y in (low, high))),
+}
+_BINARY: dict[str, Function] = {
+    "add.Tensor add.Scalar": lambda a, b, alpha=1: a + _times(b, alpha),
+    "sub.Tensor sub.Scalar": lambda a, b, alpha=1: a - _times(b, alpha),
+    "mul.Tensor mul.Scalar": Tensor.__mul__,
+    "div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode": _div,
+    "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor": lambda a, b: a % _divisor(b),
+    "fmod.Tensor fmod.Scalar": lambda a, b: apply("fmod", a, _divisor(b)),
+    "pow.Tensor_Tensor pow.Scalar": elementary.power,
+    "maximum": functools.partial(apply, "max"),
+    "minimum": functools.partial(apply, "min"),
+    "atan2": elementary.atan2,
+    "hypot": elementary.hypot,
+    "copysign.Tensor copysign.Scalar": elementary.copy_sign,
+}
+_COMPARISONS: dict[str, Function] = {
+    "eq": f.eq,
+    "ne": lambda a, b: ~f.eq(a, b),
+    **{name: getattr(Tensor, f"__{name}__") for name in ("lt", "le", "gt", "ge")},
 }
 
+register({names: _arithmetic(x, 1) for names, x in _UNARY.items()})
+register({names: _arithmetic(x, 2) for names, x in _BINARY.items()})
+register({f"{name}.Tensor {name}.Scalar": _comparison(x) for name, x in _COMPARISONS.items()})
+register({f"logical_{name}": _logical(name) for name in ("and", "or", "xor", "not")})
+register({f"bitwise_{x}.Tensor bitwise_{x}.Scalar": _bitwise(x) for x in ("and", "or", "xor")})
+register(
+    {
+        "bitwise_not": _bitwise("not"),
+        "isnan": lambda x: apply("isnan", x) if x.dtype.is_float else _never(x),
+        "isinf": lambda x: f.eq(abs(f.widened(x)), math.inf) if x.dtype.is_float else _never(x),
+        "where.self": lambda condition, a, b, *, result: f.where(
+            condition.cast(dtypes.BOOL), converted(a, result), converted(b, result)
+        ),
+    }
+)
 
-@aten("alias", "clone", "detach", "_to_copy", "lift_fresh_copy", "_assert_tensor_metadata")
-def same(x: Tensor, *_: Any, **__: Any) -> Tensor:
-    return x
+
+def _never(x: Tensor) -> Tensor:
+    return f.full(x.shape, False, dtypes.BOOL)
 
 
-@aten("clamp")
-def clamp(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+@aten("pow.Tensor_Scalar")
+def power(x: Tensor, exponent: Any, *, result: DType) -> Tensor:
+    """PyTorch takes a square root for the exponent 1/2, which differs at minus infinity."""
+    x = operand(x, result)
+    if isinstance(exponent, float) and abs(exponent) == 0.5:
+        return apply("sqrt", x) if exponent > 0 else 1 / apply("sqrt", x)
+    return elementary.power(x, operand(exponent, result))
+
+
+@aten("clamp clamp.Tensor")
+def clamp(x: Tensor, min: Any = None, max: Any = None, *, result: DType) -> Tensor:
+    x = operand(x, result)
     for function, bound in (("max", min), ("min", max)):
         if bound is not None:
-            x = apply(function, *promoted(x, bound))
+            x = apply(function, x, operand(bound, result))
     return x
-
-
-@aten("div")
-def div(a: Any, b: Any, rounding_mode: str | None = None) -> Tensor:
-    a, b = promoted(a, b)
-    if rounding_mode is None:
-        return apply("div", floats(a), floats(b))
-    rest = apply("mod" if rounding_mode == "floor" else "fmod", a, b)
-    return apply("div", a - rest, b)
-
-
-@aten("arange")
-def arange(*bounds: Any, **_: Any) -> Tensor:
-    start, end, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    is_whole = not any(isinstance(x, float) for x in bounds)
-    count = -((start - end) // step) if is_whole else math.ceil((end - start) / step)
-    return (
-        f.iota(count, live=True).cast(dtypes.INT64 if is_whole else dtypes.FLOAT32) * step + start
-    )

@@ -1,26 +1,28 @@
 """ATen's convolution and pooling, with their gradients."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pyweb.errors import UnsupportedError
-from pyweb.frontend.torch.table import (
-    OPERATORS,
-    aten,
-    backward_of,
-    pullback,
-)
+from pyweb.frontend.torch.table import aten, backward_of, pullback, register
 from pyweb.ir import dtypes
 from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
-from pyweb.ir.dims import Dim, Size
+from pyweb.ir.dims import Dim, Size, prod
 from pyweb.ir.tensor import Tensor
 from pyweb.library import windows
 
 
-def _each(values: Sequence[int] | int, count: int) -> tuple[int, ...]:
+def _each(values: Any, count: int) -> tuple[int, ...]:
     listed = [values] if isinstance(values, int | Dim) else values
     return tuple(map(int, listed)) * (count // len(listed))
+
+
+def _floats(x: Tensor) -> Tensor:
+    if not x.dtype.is_float:
+        raise UnsupportedError(f"it is given {x.dtype}")
+    return f.widened(x)
 
 
 @aten("convolution")
@@ -30,6 +32,7 @@ def convolution(x: Tensor, w: Tensor, bias: Tensor | None, *settings: Any) -> Te
         _each(y, x.rank - 2) for y in (strides, pads, dilations, extra)
     )
     window = p.Window(tuple(map(int, w.shape[2:])), strides, dilations, before=pads, after=pads)
+    x, w, bias = _floats(x), _floats(w), None if bias is None else _floats(bias)
     if is_transposed:
         return windows.transposed_convolution(x, w, bias, window, extra=extra, groups=int(groups))
     return windows.convolution(x, w, bias, window, groups=int(groups))
@@ -40,22 +43,29 @@ def convolution_backward(
     gradient: Tensor, x: Tensor, w: Tensor, _: Any, *settings: Any
 ) -> list[Tensor | None]:
     found = pullback(lambda a, b: convolution(a, b, None, *settings[:-1]), [x, w], gradient)
-    found.append(OPERATORS["sum"](gradient, [0, *range(2, gradient.rank)]))
+    by_bias = f.reduce("add", f.widened(gradient), [0, *range(2, gradient.rank)])
+    found.append(by_bias.reshape(gradient.shape[1]))
     return [y if is_wanted else None for y, is_wanted in zip(found, settings[-1], strict=True)]
 
 
+def _batched(x: Tensor, axes: int) -> Tensor:
+    """Returns an image with the axis of a batch, which PyTorch lets it lack."""
+    return _floats(x if x.rank == axes + 2 else x.unsqueeze(0))
+
+
 def _window(x: Tensor, kernel: Any, strides: Any, pads: Any, dilations: Any = 1) -> p.Window:
+    axes = x.rank - 2
     return windows.window_over(
         x,
-        _each(kernel, 2),
-        strides=_each(strides or kernel, 2),
-        dilations=_each(dilations, 2),
-        pads=_each(pads, 2) * 2,
+        _each(kernel, axes),
+        strides=_each(strides or kernel, axes),
+        dilations=_each(dilations, axes),
+        pads=_each(pads, axes) * 2,
     )
 
 
-@aten("max_pool2d_with_indices")
 def max_pool(
+    axes: int,
     x: Tensor,
     kernel: Any,
     strides: Any = (),
@@ -63,45 +73,66 @@ def max_pool(
     dilations: Any = 1,
     ceil_mode: bool = False,
 ) -> list[Tensor]:
-    window = _window(x, kernel, strides, pads, dilations)
-    window = windows.for_pooling(x, window, ceil_mode=ceil_mode)
-    y = windows.max_pool(x, window)
-    places = windows.max_indices(x, y, window, column_major=False)
-    return [y, (places.cast(dtypes.INT32) % (x.shape[2] * x.shape[3]))]
+    images = _batched(x, axes)
+    window = _window(images, kernel, strides, pads, dilations)
+    window = windows.for_pooling(images, window, ceil_mode=ceil_mode)
+    y = windows.max_pool(images, window)
+    places = windows.max_indices(images, y, window, column_major=False).cast(dtypes.INT32)
+    return [z.reshape(*z.shape[-x.rank :]) for z in (y, places % prod(images.shape[2:]))]
 
 
-@aten("avg_pool2d")
 def average_pool(
+    axes: int,
     x: Tensor,
     kernel: Any,
     strides: Any = (),
     pads: Any = 0,
     ceil_mode: bool = False,
     counts_pads: bool = True,
-    divisor: None = None,
-) -> Any:
+    divisor: int | None = None,
+) -> Tensor:
+    images = _batched(x, axes)
+    window = _window(images, kernel, strides, pads)
     if divisor:
-        raise UnsupportedError("divisor_override is not supported")
-    window = _window(x, kernel, strides, pads)
-    return windows.average_pool(x, window, ceil_mode=ceil_mode, count_padding=counts_pads)
+        y = (
+            f.pool("add", images, windows.for_pooling(images, window, ceil_mode=ceil_mode))
+            / divisor
+        )
+    else:
+        y = windows.average_pool(images, window, ceil_mode=ceil_mode, count_padding=counts_pads)
+    return y.reshape(*y.shape[-x.rank :])
 
 
-@aten("_adaptive_avg_pool2d")
 def adaptive_average_pool(x: Tensor, sizes: Sequence[Size]) -> Tensor:
-    for axis, count in zip((-2, -1), sizes, strict=True):
-        size = x.shape[axis]
-        places, cells = f.iota(size, live=True).unsqueeze(1), f.iota(count, live=True)
+    """Sums each cell by a gather, so that an infinity stays in its own."""
+    x = _floats(x)
+    for axis, count in enumerate(sizes, x.rank - len(sizes)):
+        size, cells = x.shape[axis], f.iota(count, live=True).unsqueeze(1)
         start, end = cells * size / count, ((cells + 1) * size + count - 1) / count
-        shares = ((places >= start) & (places < end)).cast(x.dtype) / (end - start).cast(x.dtype)
-        x = f.matmul(x.move(axis, -1), shares).move(-1, axis)
+        places = start + f.iota(size // count + 2, live=True)
+        taps = f.take(x.move(axis, -1), places, x.rank - 1, clamped=True)
+        means = f.reduce("add", f.where(places < end, taps, 0), [-1]) / (end - start).cast(x.dtype)
+        x = means.entry(-1, 0).move(-1, axis)
     return x
 
 
-OPERATORS |= {
-    # Its last argument is the indices, which the gradient does not need.
-    "max_pool2d_with_indices_backward": backward_of(lambda x, *rest: max_pool(x, *rest[:-1])[0]),
-    "avg_pool2d_backward": backward_of(average_pool),
-    "_adaptive_avg_pool2d_backward": lambda g, x: pullback(
-        lambda y: adaptive_average_pool(y, g.shape[-2:]), [x], g
-    )[0],
-}
+def _max_pool_backward(axes: int) -> Callable[..., Tensor]:
+    """Its last argument is the indices, which the gradient does not need."""
+    return backward_of(lambda x, *settings: max_pool(axes, x, *settings[:-1])[0])
+
+
+def _adaptive_backward(axes: int) -> Callable[..., Tensor]:
+    return lambda g, x: backward_of(adaptive_average_pool)(g, x, g.shape[-axes:])
+
+
+for _axes in (2, 3):
+    register(
+        {
+            f"max_pool{_axes}d_with_indices": functools.partial(max_pool, _axes),
+            f"max_pool{_axes}d_with_indices_backward": _max_pool_backward(_axes),
+            f"avg_pool{_axes}d": functools.partial(average_pool, _axes),
+            f"avg_pool{_axes}d_backward": backward_of(functools.partial(average_pool, _axes)),
+            f"_adaptive_avg_pool{_axes}d": adaptive_average_pool,
+            f"_adaptive_avg_pool{_axes}d_backward": _adaptive_backward(_axes),
+        }
+    )
