@@ -7,9 +7,10 @@ from pyweb.host.doctor.kernel_cases import kernel_cases
 
 from tests.graphs import ort, reference
 
+_CASES = kernel_cases()
 # Of the tests' adapters only Dawn's has matrix units, so those cases run in `make test-dawn`.
-KERNEL_CASES = [case for case in kernel_cases() if case.needs != "matrix"]
-MATRIX_CASES = [case for case in kernel_cases() if case.needs == "matrix"]
+KERNEL_CASES = [case for case in _CASES if case.needs != "matrix"]
+MATRIX_CASES = [case for case in _CASES if case.needs == "matrix"]
 
 
 def outside_oracle(case):

@@ -2,6 +2,7 @@
 
 import platform
 import re
+import sys
 from dataclasses import replace
 from unittest import mock
 
@@ -16,6 +17,7 @@ from pyweb.host.doctor.state_cases import state_cases
 import pyweb
 from pyweb.kernels.core.step import Kernel
 from tests.graphs import assert_close, noise, session_of
+from tests.installing import run
 from tests.kernel_cases import KERNEL_CASES, outside_oracle
 from tests.planting import planted
 
@@ -24,10 +26,10 @@ PANELS = next(case for case in KERNEL_CASES if case.name == "matmul/tiled panels
 
 @pytest.fixture
 def doctor(capsys):
-    def run(*arguments):
+    def command(*arguments):
         return main(["doctor", *arguments]), capsys.readouterr().out
 
-    return run
+    return command
 
 
 def test_the_report_describes_the_system_and_each_variant(doctor):
@@ -39,6 +41,12 @@ def test_the_report_describes_the_system_and_each_variant(doctor):
     assert re.search(r"^ceilings +[\d,.]+ GFLOP/s in float32, [\d,.]+ GB/s$", report, re.M)
     assert re.search(r"^matmul/registers +1 +right$", report, re.M)
     assert re.search(r"^matmul/tiled +0 +not used here$", report, re.M)
+
+
+def test_it_needs_no_onnxruntime():
+    script = """import sys; sys.modules["onnxruntime"] = None
+from pyweb.host.cli import main; sys.exit(main(["doctor", "--only", "pool/direct MaxPool"]))"""
+    assert re.search(r"^1 case in \d+ s, none wrong", run(sys.executable, "-c", script), re.M)
 
 
 def test_a_wrong_kernel_is_reported_with_a_setting_that_avoids_it(doctor):
