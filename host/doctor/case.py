@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 import pyweb
-from pyweb.api.inspection import Inspector
+from pyweb.api.inspection import VARIANTS, Inspector
 
 from .graphs import Array, Arrays, Axes, model_of, session_of, with_floats_as
 
@@ -63,8 +63,8 @@ class Case:
     @property
     def forcing(self) -> str:
         """The entry of `pyweb.variants` that forces the variant, if it has a choice."""
-        is_only = self.kernel.endswith(("/direct", "/flat", "/stepwise", "nms/serial"))
-        return self.kernel.replace("/", "=") if self.is_forced and not is_only else ""
+        kernel, _, variant = self.kernel.partition("/")
+        return f"{kernel}={variant}" if self.is_forced and kernel in VARIANTS else ""
 
     @property
     def variants(self) -> str:

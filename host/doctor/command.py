@@ -16,9 +16,9 @@ from pyweb.api.inspection import adapter_of, ceilings_of, features_of
 from ..text import SOFTWARE_NOTICE, counted, printable, table
 from .case import Case
 from .examination import Examiner, Outcome
+from .further_cases import further_cases
 from .kernel_cases import kernel_cases
 from .scalar_cases import scalar_cases
-from .state_cases import state_cases
 
 _FAULTS_A_CASE = 2  # that the report shows
 
@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def all_cases() -> list[Case]:
-    return [*scalar_cases(), *kernel_cases(), *state_cases()]
+    return [*scalar_cases(), *kernel_cases(), *further_cases()]
 
 
 def execute(arguments: argparse.Namespace) -> int:

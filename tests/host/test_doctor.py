@@ -12,7 +12,7 @@ from pyweb.host.cli import main
 from pyweb.host.doctor.case import Case, difference
 from pyweb.host.doctor.command import all_cases
 from pyweb.host.doctor.examination import Examiner
-from pyweb.host.doctor.state_cases import state_cases
+from pyweb.host.doctor.further_cases import further_cases
 
 import pyweb
 from pyweb.kernels.core.step import Kernel
@@ -79,14 +79,20 @@ def test_faults_that_ordinary_values_do_not_show(replacement, fault):
     assert not any("ordinary" in x for x in outcome.faults)
 
 
-@pytest.mark.parametrize("case", list(state_cases()), ids=lambda case: case.name)
-def test_the_kernels_of_generating_and_training(case):
-    assert Examiner(pyweb.Device()).examine(case).faults == ()
+def test_the_cases_that_only_the_doctor_has():
+    """Of GGUF's formats one serves here, as tests/kernels has them all."""
+    examiners = {x: Examiner(pyweb.Device(), (x,)) for x in ("hardware", "software")}
+    for case in further_cases():
+        if "gguf" in case.body:
+            assert np.isfinite(case.expected[0]).all()
+        if "gguf" not in case.body or (case.about == "q4_k" and not case.needs):
+            assert examiners[case.family or "software"].examine(case).faults == (), case.name
 
 
 def test_the_case_of_a_cache_reaches_its_kernel():
+    case = next(x for x in further_cases() if x.kernel == "update/direct")
     with planted("update"):
-        assert Examiner(pyweb.Device()).examine(next(state_cases())).faults
+        assert Examiner(pyweb.Device()).examine(case).faults
 
 
 def test_every_kernel_has_a_case():
