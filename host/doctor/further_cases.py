@@ -70,9 +70,6 @@ def _gguf() -> Iterator[Case]:
         prompt = _gguf_case("matmul/tiled", name, product, {"a": noise(19, 512)})
         yield prompt
         yield replace(prompt, kernel="matmul/registers")
-        yield replace(
-            prompt, kernel="matmul/matrix", is_forced=False, needs="matrix", rounds_to_float16=True
-        )
 
 
 def further_cases() -> Iterator[Case]:

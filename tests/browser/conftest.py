@@ -6,7 +6,7 @@ from pyweb.host.site.runtime import write_runtime
 from tests.browser.apps import build_app, offline_page
 from tests.browser.unreliable import hosting
 from tests.decoders import write_folder
-from tests.installing import build_wheel, install
+from tests.installing import install
 
 
 @pytest.fixture(scope="package")
@@ -39,11 +39,6 @@ def host(tmp_path):
     """A server of `tmp_path`, on an origin of its own, that fails as the test tells it to."""
     with hosting(tmp_path) as started:
         yield started
-
-
-@pytest.fixture(scope="session")
-def wheel(tmp_path_factory):
-    return build_wheel(tmp_path_factory.mktemp("wheel"))
 
 
 @pytest.fixture(scope="session")

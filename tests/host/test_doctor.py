@@ -85,7 +85,7 @@ def test_the_cases_that_only_the_doctor_has():
     for case in further_cases():
         if "gguf" in case.body:
             assert np.isfinite(case.expected[0]).all()
-        if "gguf" not in case.body or (case.about == "q4_k" and not case.needs):
+        if "gguf" not in case.body or case.about == "q4_k":
             assert examiners[case.family or "software"].examine(case).faults == (), case.name
 
 
