@@ -284,7 +284,7 @@ class _Fuser:
         load, picked = data.expr, len(indices)
         assert load.layout
         picks = tuple(
-            Pick(size, modes, clamped=op.clamped, origin=tensor.origin)
+            Pick(size, modes, clamped=op.clamped, origin=tensor.origin, complaint=op.complaint)
             for size, modes in zip(data.shape, load.layout.axes[:picked], strict=False)
         )
         entry = data.shape[picked:]

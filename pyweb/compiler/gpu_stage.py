@@ -115,7 +115,9 @@ def gpu_stage(
         allocations=tuple((array, nbytes[storage]) for storage, array in allocated.items()),
         dispatches=tuple(dispatches),
         results=tuple(results),
-        faults=tuple(Fault(describe(origins, x.origin), sizes.register(x.size)) for x in faults),
+        faults=tuple(
+            Fault(describe(origins, x.origin), sizes.register(x.size), x.complaint) for x in faults
+        ),
     )
 
 

@@ -121,7 +121,8 @@ class Replayer:
                 times = await self._gpu.read_stamps(stamps)
                 timings.extend(timings_of(stage, registers, times, commands=commands))
             if fault := _fault_in(stage, chunks):
-                raise InputError(f"{fault.node}: {index_out_of_range(registers[fault.size])}.")
+                complaint = fault.complaint or index_out_of_range(registers[fault.size])
+                raise InputError(f"{fault.node}: {complaint}.")
             for x, chunk in zip(read, chunks, strict=False):
                 if buffers:
                     memoryview(buffers.pop(0))[:] = chunk

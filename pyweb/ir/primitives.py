@@ -200,10 +200,12 @@ class Gather(Primitive):
     """`data[i, j, ...]`: index tensors of one shape address the leading axes of the data.
 
     A negative index counts from the end, and one out of range is an error. If `clamped`, any index
-    outside the axis is moved to its nearer end instead.
+    outside the axis is moved to its nearer end instead. A gather that only checks some other
+    condition has the `complaint` that its error gives.
     """
 
     clamped: bool = False
+    complaint: str = ""
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         data, *indices = inputs
@@ -211,7 +213,7 @@ class Gather(Primitive):
             indices = [np.clip(i, 0, n - 1) for i, n in zip(indices, data.shape, strict=False)]
         for index, size in zip(indices, data.shape, strict=False):
             if ((index < -size) | (index >= size)).any():
-                raise InputError(index_out_of_range(size))
+                raise InputError(self.complaint or index_out_of_range(size))
         return np.asarray(data[tuple(indices)], data.dtype)
 
 

@@ -179,10 +179,14 @@ class Result:
 
 
 class Fault(NamedTuple):
-    """What a fault code means: this node met an index beyond an axis of this size."""
+    """What a fault code means: this node met an index beyond an axis of this size.
+
+    If it has a `complaint`, that says what is wrong instead.
+    """
 
     node: str
     size: Register
+    complaint: str = ""
 
 
 # Stages.

@@ -92,6 +92,25 @@ def test_an_index_out_of_range_names_its_node(device, index):
     assert session.run(None, feeds)[0].shape == (2, 3)
 
 
+@pytest.mark.parametrize("device", ["webgpu", "cpu"])
+@pytest.mark.parametrize(
+    ("body", "dtype"),
+    [
+        ("y = Div(x, d)", np.int64),
+        ("y = Mod(x, d)", np.uint8),
+        ("s = Shape(x) z = Sub(s, three) y = Div(s, z)", np.int32),
+    ],
+)
+def test_an_integer_division_by_zero_names_its_node(device, body, dtype):
+    def feeds(*divisors):
+        return {"x": np.full(len(divisors), 7, dtype), "d": np.array(divisors, dtype)}
+
+    axes = {"x": ["n"], "d": ["n"]}
+    session = check(body, feeds(2, 3), {"three": ints(3)}, device=device, axes=axes)
+    with pytest.raises(pyweb.InputError, match="node 'y': an integer is divided by zero"):
+        session.run(None, feeds(2, 0, 1))
+
+
 def test_float64_runs_on_the_host_and_is_reported():
     body = """r = Relu(x) d = Cast <to = 11> (r) ["root"] s = Sqrt(d)
               f = Cast <to = 1> (s) y = Add(f, r)"""

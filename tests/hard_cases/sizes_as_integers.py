@@ -59,12 +59,12 @@ def cases():
         expected=by_length(lambda n: wrapped(n + 2**63 - 1, 64), np.int64),
     )
     yield hard_case(
-        "a size divided by zero",
-        "s = Shape(x) z = Sub(s, two) q = Div(s, z) r = Mod(s, z) y = Add(q, r)",
+        "a size divided by another, which may be negative",
+        "s = Shape(x) d = Add(s, s) z = Sub(d, five) q = Div(s, z) r = Mod(s, z) y = Add(q, r)",
         VECTORS,
-        {"two": ints(2)},
+        {"five": ints(5)},
         axes=DYNAMIC,
-        expected=by_length(lambda n: 0 if n == 2 else int(n / (n - 2)) + n % (n - 2), np.int64),
+        expected=by_length(lambda n: int(n / (2 * n - 5)) + n % (2 * n - 5), np.int64),
     )
     for name, (body, constants) in THROUGH_FLOATS.items():
         runs = [{"x": noise(n)} for n in (1, 2, 7, 9, 21, 30)]

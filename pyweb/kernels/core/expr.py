@@ -47,6 +47,7 @@ class Pick(NamedTuple):
     modes: Axis
     clamped: bool
     origin: int | None  # to blame for a bad index
+    complaint: str = ""  # what a bad index means, if more than that
 
 
 @dataclass(frozen=True, eq=False)

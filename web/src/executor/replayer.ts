@@ -193,9 +193,10 @@ export class Replayer {
     new Uint32Array(codes!.buffer).forEach((code, place) => {
       const [{ faults }, registers] = logged[place]!;
       if (code >= faults.length) return;
-      const [node, size] = [faults[code]![0], registers[faults[code]![1]]!];
+      const [node, register, complaint] = faults[code]!;
+      const size = registers[register]!;
       const range = `[${-size}, ${size - 1}], the range of the axis it picks from`;
-      throw new InputError(`${node}: an index is outside ${range}.`);
+      throw new InputError(`${node}: ${complaint || `an index is outside ${range}`}.`);
     });
     arrays.forEach((array, place) => {
       array.bytes = chunks[place]!.subarray(0, byteLength(array));

@@ -51,7 +51,7 @@ export interface GpuStage {
   allocations: [array: number, size: Register][];
   dispatches: Dispatch[];
   results: { array: number; place: Place; type: string; shape: Register[]; isRead: boolean }[];
-  faults: [node: string, size: Register][];
+  faults: [node: string, size: Register, complaint?: string][];
 }
 
 export type Stage =

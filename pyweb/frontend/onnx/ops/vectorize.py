@@ -153,7 +153,10 @@ class _Vectorizer:
             inputs = [inputs[0], full((), 0, inputs[1].tensor.dtype)]
         if not all(isinstance(x, Tensor | _Batch | _Ragged | None) for x in inputs):
             raise _Declined
-        if kind == "Gather" and self._branches:  # an arm that is not taken must not fail
+        # Neither an arm that is not taken nor the padding of a slice may fail.
+        if kind == "Gather" and self._branches:
+            raise _Declined
+        if kind == "Div" and not _sample(inputs[0]).dtype.is_float:
             raise _Declined
         if all(map(_is_invariant, inputs)):
             return [_emit(node, *inputs)]
@@ -313,6 +316,11 @@ def _stacked(x: Any, length: Size) -> Tensor:
     if not isinstance(x, _Batch):
         raise _Declined
     return x.tensor
+
+
+def _sample(x: Tensor | _Batch | _Ragged) -> Tensor:
+    """Returns a tensor of a value's type."""
+    return x.rows(1) if isinstance(x, _Ragged) else x.tensor if isinstance(x, _Batch) else x
 
 
 def _is_invariant(x: Any) -> bool:

@@ -3,11 +3,14 @@
 import functools
 import math
 
+import numpy as np
+
 from pyweb.frontend.onnx.ops.context import TRACER
 from pyweb.frontend.onnx.ops.registry import one_of, op
 from pyweb.ir import dtypes
-from pyweb.ir.ops import full, where, widened
-from pyweb.ir.tensor import Tensor, TensorLike, apply
+from pyweb.ir.ops import eq, full, where, widened
+from pyweb.ir.primitives import Constant, Gather
+from pyweb.ir.tensor import Tensor, TensorLike, apply, constant, make
 from pyweb.library import elementary
 
 
@@ -24,7 +27,7 @@ for _name in (
     *("Floor", "Ceil", "Round", "IsNaN", "Not", "Atan", "Expm1", "Log1p"),
 ):
     _register_unary(_name, _name.lower())
-for _name in ("Add", "Sub", "Mul", "Div", "And", "Or", "Xor"):
+for _name in ("Add", "Sub", "Mul", "And", "Or", "Xor"):
     _register_binary(_name, _name.lower())
 for _name in ("And", "Or", "Xor"):
     _register_binary(f"Bitwise{_name}", _name.lower())
@@ -47,9 +50,27 @@ def greater_or_equal(a: Tensor, b: Tensor) -> Tensor:
     return a >= b
 
 
+def _checked_divisor(x: Tensor) -> Tensor:
+    """Returns a divisor such that an integer zero in it fails the run, as in onnxruntime."""
+    if not x.dtype.is_integer:
+        return x
+    is_zero = eq(x, 0)
+    if isinstance(is_zero.op, Constant) and not is_zero.op.array.any():
+        return x
+    # Only an index can fail a run, so a zero becomes one that is out of range.
+    zeros, index = constant(np.zeros(2, x.dtype.numpy)), is_zero.cast(dtypes.INT32) * 2
+    check = Gather(complaint="an integer is divided by zero")
+    return x + make(check, [zeros, index], x.shape, x.dtype)
+
+
+@op("Div")
+def div(a: Tensor, b: Tensor) -> Tensor:
+    return a / _checked_divisor(b)
+
+
 @op("Mod")
 def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
-    return apply("fmod" if fmod else "mod", a, b)
+    return apply("fmod" if fmod else "mod", a, _checked_divisor(b))
 
 
 def _fold(function: str, first: Tensor, *others: Tensor) -> Tensor:
