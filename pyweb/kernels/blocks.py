@@ -15,7 +15,7 @@ from pyweb.ir import dims
 from pyweb.ir.dims import Shape, Size, at_most_for_speed, ceil_div, exact_div, nominal, prod, same
 from pyweb.kernels.codegen.formulas import register
 from pyweb.kernels.core.expr import Declined, Expr, Operand, Storage
-from pyweb.kernels.core.layout import Layout, Mode, varies
+from pyweb.kernels.core.layout import Axis, Layout, Mode, varies
 from pyweb.kernels.core.step import Choice, Kernel, Step
 from pyweb.kernels.core.target import Target
 from pyweb.kernels.pointwise import Pointwise
@@ -24,6 +24,7 @@ from pyweb.kernels.rows import SERIAL_LENGTH, Reduce
 # The sides of a block, with a fold and without. The smaller serves where a driver would take
 # seconds over the larger one's shader.
 _SIDES = {True: (8, 4), False: (6, 4)}
+_NARROW = 4  # the side along an axis that is no longer, such as one of coordinates
 _MOST_LOADS, _MOST_PARTS = 128, 3072  # of a block
 _THREADS = 16  # of a workgroup; few, so that a small output still gives each core one
 _LEAST_GAIN = 3  # in loads and stores for each output
@@ -32,9 +33,10 @@ _LEAST_WORK = 2**18  # elements; below it, compiling the long shader costs more 
 
 @dataclass(frozen=True, eq=False)
 class Blocks(Kernel):
-    """The operand `x` has an index for each block, and a last axis that `function` folds.
+    """Each operand's expression is a "block", with an argument for each output of one.
 
-    Its expression is a "block", with an argument for each output of one.
+    An operand has an index for each block, and one more axis. `function` folds that axis of `x`
+    into a "total" for each output, and `y` makes the outputs of those. A stencil has only `y`.
     """
 
     name = "blocks"
@@ -45,7 +47,8 @@ class Blocks(Kernel):
     work: Size
 
     def choose(self, step: Step, target: Target) -> Choice:
-        *counts, length = step.operands["x"].shape
+        x, y = step.operands.get("x", step.operands["y"]), step.operands["y"]
+        *counts, length = x.shape
         return Choice(
             variant="registers",
             reason="neighbouring outputs share their loads",
@@ -56,7 +59,8 @@ class Blocks(Kernel):
                 "sides": self.sides,
                 "corners": tuple(itertools.product(*map(range, self.sides))),
                 "function": self.function,
-                "T": register(step.operands["x"].expr.dtype),
+                "T": register(x.expr.dtype),
+                "Output": register(y.expr.dtype),
             },
             sizes={"N": length} | {f"size{axis}": n for axis, n in enumerate(step.shape)},
         )
@@ -69,35 +73,37 @@ def blocked(step: Step, target: Target) -> Step:
     """Returns a pointwise step or a reduction in blocks, if that saves enough loads."""
     if not target.software or target.forced.get(Reduce.name) or step.overwrites or step.others:
         return step
-    if isinstance(step.kernel, Reduce):
-        x, epilogue, function = step.operands["x"], step.epilogue, step.kernel.function
-    elif isinstance(step.kernel, Pointwise):
-        x = Operand(step.epilogue, step.shape).group([0], [])
-        epilogue, function = Expr("result", step.output.dtype), ""
-    else:
+    if not isinstance(step.kernel, Reduce | Pointwise):
         return step
+    y = Operand(step.epilogue, step.shape).group([0], [])
+    x, function = step.operands.get("x", y), getattr(step.kernel, "function", "")
     if len(x.expr.loads) < 2 or nominal(prod(x.shape)) < _LEAST_WORK or step.output.bits != 32:
         return step
-    if any(y.has_loop or any(part.picks for part in y.parts) for y in (x.expr, epilogue)):
+    if any(z.has_loop or any(part.picks for part in z.parts) for z in (x.expr, y.expr)):
         return step
     shape = _axes(x)
     try:
-        x = x.reshape((*shape, x.shape[1]))
-        epilogue = Operand(epilogue, step.shape).reshape(shape).expr
+        x, y = (z.reshape((*shape, z.shape[1])) for z in (x, y))
     except Declined:
+        return step
+    if any(len(modes) > 1 for z in (x, y) for modes in _output_axes(z)):
         return step
     sides = _sides(x, folds=bool(function))
     # The second comparison makes the limit on an invocation's loop a required guard.
     length = x.shape[-1]
     if not sides or not (at_most_for_speed(length, SERIAL_LENGTH) and length <= SERIAL_LENGTH):
         return step
+    sides = tuple(
+        _NARROW if side > _NARROW and at_most_for_speed(size, _NARROW) else side
+        for side, size in zip(sides, shape, strict=True)
+    )
     return dataclasses.replace(
         step,
         kernel=Blocks(sides, function, work=step.kernel.operations(step)),
         shape=shape,
         order=tuple(range(len(shape))),
-        operands={"x": _in_blocks(x, sides)},
-        epilogue=epilogue,
+        operands={"y": _in_blocks(y, sides)} | ({"x": _in_blocks(x, sides)} if function else {}),
+        epilogue=Expr("result", y.expr.dtype),
     )
 
 
@@ -118,11 +124,13 @@ def _axes(x: Operand) -> Shape:
     return (*(mode.size for mode in outer), *last)
 
 
+def _output_axes(x: Operand) -> list[Axis]:
+    return [modes for part in x.expr.parts if part.layout for modes in part.layout.axes[:-1]]
+
+
 def _sides(x: Operand, *, folds: bool) -> tuple[int, ...] | None:
     """Returns the block with the fewest loads for each output, or None if it gains too little."""
     rank = len(x.shape) - 1
-    if any(len(modes) > 1 for y in x.expr.parts if y.layout for modes in y.layout.axes[:rank]):
-        return None
 
     loads = [load for load in x.expr.loads if not folds or varies(load[1].axes[-1])]
     long = [axis for axis in range(rank) if nominal(x.shape[axis]) >= _SIDES[folds][0]]
@@ -161,5 +169,12 @@ def _in_blocks(x: Operand, sides: Sequence[int]) -> Operand:
         if side > 1:
             count = ceil_div(x.shape[axis], side)
             views = [y.narrow(axis, i, count, step=side) for y in views for i in range(side)]
-    block = Expr("block", x.expr.dtype, tuple(view.expr for view in views))
+    outputs = tuple(_with_total(view.expr, index) for index, view in enumerate(views))
+    block = Expr("block", x.expr.dtype, outputs)
     return Operand(block, views[0].shape, x.origins)
+
+
+def _with_total(expr: Expr, index: int) -> Expr:
+    """Returns an epilogue that reads one of a block's totals, in place of the kernel's result."""
+    number = str(index).encode()
+    return expr.rebuilt(lambda x: Expr("total", x.dtype, literal=number) if x.op == "result" else x)

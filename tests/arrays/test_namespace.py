@@ -15,7 +15,6 @@ from tests.arrays.cases import CASES, Draw
 
 TOLERANCES = {"float16": 1e-2, "float32": 2e-5, "float64": 1e-12}
 CREATION = {"zeros", "ones", "full", "eye", "arange", "linspace"}
-SIZED_BY_VALUES = ("nonzero", "unique", "repeat", "x[mask]", "x.at")
 
 
 def assert_same(got, want):

@@ -18,8 +18,8 @@ PROGRAMS = {
     "distances": (lambda xp, a, b: ((a[:, None] - b) ** 2).sum(-1) ** 0.5, ["mk", "nk"]),
     "batched maxima": (lambda xp, a, b: (a[:, :, None] + b[:, None]).max(-1), ["kmk", "knk"]),
     "forces": (lambda xp, x, w: ((x - x[:, None]) * w[..., None]).sum(1), ["mk", "mm"]),
+    "weighted": (lambda xp, a, b, w: w / (1 + abs(a[:, None] - b).sum(-1)), ["mk", "nk", "n"]),
     "counts": (lambda xp, a, b: (a[:, None] < b).sum(-1, dtype="int32"), ["mk", "nk"]),
-    "stencil": (stencil, ["mn"]),
     "stencil over channels": (stencil, ["mnk"]),
 }
 

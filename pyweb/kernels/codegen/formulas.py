@@ -116,6 +116,8 @@ class _Body:
             return [f"result[{j}]" for j in self.lanes] if len(self.lanes) > 1 else ["result"]
         if self.hoisted and instruction in self.hoisted:
             return [self.hoisted[instruction]]
+        if op == "total":
+            return [f"total{instruction.literal.decode()}"]
         if op == "block":
             return [value for (value,), _ in args]
         if op == "literal":
