@@ -15,11 +15,21 @@ from pyweb.loader.settings import Settings
 VARIANTS = "pyweb.variants"
 FLOAT32 = "pyweb.float32_activations"
 FAST_FLOAT16 = "pyweb.fast_float16"
+FLOAT16_CACHE = "pyweb.float16_cache"
 ADAPTER = "pyweb.adapter"
 QUANTIZE = "pyweb.quantize"
 TUNING_FILE = "pyweb.tuning_file"
 TUNING_SECONDS = "pyweb.tuning_seconds"
-KEYS = (VARIANTS, FLOAT32, FAST_FLOAT16, QUANTIZE, ADAPTER, TUNING_FILE, TUNING_SECONDS)
+KEYS = (
+    VARIANTS,
+    FLOAT32,
+    FAST_FLOAT16,
+    FLOAT16_CACHE,
+    QUANTIZE,
+    ADAPTER,
+    TUNING_FILE,
+    TUNING_SECONDS,
+)
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -95,7 +105,7 @@ class SessionOptions:
         refuse_if_decisive(key, value)
         if key.startswith("pyweb.") and key not in KEYS:
             raise InputError(f"there is no setting {key!r}. pyweb has {', '.join(KEYS)}.")
-        if key in (FLOAT32, FAST_FLOAT16) and value not in ("0", "1"):
+        if key in (FLOAT32, FAST_FLOAT16, FLOAT16_CACHE) and value not in ("0", "1"):
             raise InputError(f'{key} is "0" or "1", not {value!r}.')
         if key == QUANTIZE and str(value) not in ("4", "8"):
             raise InputError(f'{key} is "4" or "8" bits, not {value!r}.')
@@ -143,6 +153,7 @@ def settings_of(options: SessionOptions) -> Settings:
         rewrites=bool(options.graph_optimization_level),
         float32_activations=options._entries.get(FLOAT32, "0" if fast_float16 else "1") == "1",
         fast_float16=fast_float16,
+        float16_cache=options._entries.get(FLOAT16_CACHE) == "1",
         adapter=options._entries.get(ADAPTER, ""),
         quantize=int(options._entries.get(QUANTIZE, 0)) or None,
         log=Log(options.log_severity_level, options.logid),

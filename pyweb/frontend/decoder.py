@@ -16,6 +16,8 @@ It returns the tokens as int32 [batch], then any logits as float32 [batch, words
 cross tensors. The cache and the states are updated in place.
 """
 
+import copy
+import dataclasses
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -133,6 +135,21 @@ class Decoder(ABC):
     @abstractmethod
     def run_shapes(self, *, batch: Any, new: Any, past: Any) -> dict[str, tuple[Any, ...]]:
         """Returns the shape of each input of a plain run of the model, for an export to cover."""
+
+    def with_float16_cache(self) -> "Decoder":
+        """Returns the same model with its float32 keys and values rounded, to half their size.
+
+        A row that is no whole number of quads could not be written in place, and keeps its type.
+        """
+        other = copy.copy(self)
+        cache = tuple(
+            x._replace(dtype=dtypes.FLOAT16)
+            if x.dtype is dtypes.FLOAT32 and x.width % 4 == 0
+            else x
+            for x in self.layout.cache
+        )
+        other.layout = dataclasses.replace(self.layout, cache=cache)
+        return other
 
     def entry(self, kind: StepKind, mode: Mode) -> Callee:
         """Returns the callee of a step."""

@@ -30,7 +30,7 @@ class Stepper:
 
     @functools.cached_property
     def _decoder(self) -> Decoder:
-        return self.engine.compiler.graph.decoder()
+        return self.engine.compiler.decoder()
 
     @functools.cached_property
     def _exported(self) -> description.Json | None:

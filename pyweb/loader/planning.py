@@ -12,7 +12,8 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from pyweb._logging import INFO, WARNING, Log
 from pyweb.compiler import compile
 from pyweb.devices.protocol import Gpu
-from pyweb.errors import UnsupportedError
+from pyweb.errors import InputError, UnsupportedError
+from pyweb.frontend.decoder import Decoder
 from pyweb.frontend.graph import Call, Graph, Mode
 from pyweb.ir.function import Callee, HostCall, HostWork
 from pyweb.kernels.catalog import with_variants
@@ -124,6 +125,17 @@ class Compiler:
         if self._gpu and self._epoch is not self._gpu.epoch:
             self.tune(self._planner.target.tuned)
         return self._planner
+
+    def decoder(self) -> Decoder:
+        """Returns the graph as a language model, with the cache that the settings ask for."""
+        decoder = self.graph.decoder()
+        if not self._settings.float16_cache:
+            return decoder
+        if not self._settings.float32_activations:
+            raise InputError(
+                "pyweb.float16_cache needs float32 activations, which are switched off."
+            )
+        return decoder.with_float16_cache()
 
     def tune(self, tuned: Mapping[str, str]) -> None:
         """Plans afresh from now on, and prefers these tilings."""

@@ -31,7 +31,7 @@ class RemotePlanner:
 
     @functools.cached_property
     def decoder(self) -> Decoder:
-        return self.engine.compiler.graph.decoder()
+        return self.engine.compiler.decoder()
 
     def step(self, kind: StepKind) -> str:
         """Returns the name of the plans for a step of the decoder."""

@@ -14,6 +14,7 @@ class Settings:
     rewrites: bool = True
     float32_activations: bool = True
     fast_float16: bool = False
+    float16_cache: bool = False  # whether a float32 decoder generates with one
     quantize: int | None = None  # the bits to round a checkpoint's float matrices to
     adapter: str = ""  # the folder of a LoRA adapter for a checkpoint
     # Sizes for dynamic axes, by an axis's name, and by its denotation in upper case.

@@ -178,6 +178,18 @@ def test_the_cache_is_state_that_is_written_in_place(layout):
         assert stage.allocations == ()
 
 
+@pytest.mark.parametrize("layout", ["genai", "optimum"])
+def test_a_float32_model_can_keep_its_cache_in_float16(layout):
+    options = pyweb.SessionOptions()
+    options.add_session_config_entry("pyweb.float16_cache", "1")
+    session = pyweb.InferenceSession(model := decoder(layout), options, device="webgpu")
+    assert list(pyweb.generate(session, PROMPT, max_tokens=9)) == greedy_tokens(model, 9)
+    for plan in session._engine.executor.plans:
+        (stage,) = plan.gpu_stages
+        assert [x.dtype.name for x in plan.inputs.values() if x.rank == 4] == ["float16"] * 4
+        assert stage.allocations == ()
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("layout", ["genai", "optimum"])
 def test_a_token_takes_five_dispatches_a_layer(layout, family):

@@ -60,10 +60,10 @@ class Precision:
         if not node.domain and node.op_type in ("Cast", "CastLike"):
             return self._cast(node, inputs)
         outputs = build(node, list(map(self.widened, inputs)))
+        if is_returned and any(x.dtype is dtypes.FLOAT16 for x in tensors_in(list(inputs))):
+            outputs = self._with_float16_caches(outputs)
         if not _yields_float16(node, inputs):
             return outputs
-        if is_returned:
-            outputs = self._with_float16_caches(outputs)
         statistics = node.outputs[_STATISTICS.get(node.op_type, slice(0))]
         return {k: x if k in statistics else self.narrowed(x) for k, x in outputs.items()}
 

@@ -7,6 +7,7 @@ from pyweb.frontend.onnx.ops.registry import op
 from pyweb.ir import dtypes
 from pyweb.ir import ops as f
 from pyweb.ir.dims import same
+from pyweb.ir.float16 import as_float16
 from pyweb.ir.tensor import Tensor
 
 
@@ -19,7 +20,8 @@ def past(cache: Tensor, length: Tensor) -> Tensor:
 @op("Cache", domain=INTERNAL, keeps_types=True)
 def cache_of(present: Tensor, cache: Tensor) -> Tensor:
     """Returns the cache with the model's present as its first rows."""
-    present = present.cast(cache.dtype)
+    narrow = as_float16(present) if cache.dtype is dtypes.FLOAT16 else None
+    present = present.cast(cache.dtype) if narrow is None else narrow
     if same(present.shape[2], cache.shape[2]):
         return present
     return f.updated(cache, present, f.full((), 0, dtypes.INT32), cache.shape[2])
