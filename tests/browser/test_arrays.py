@@ -1,10 +1,15 @@
-"""Arrays, `jit` and `grad` in Pyodide."""
+"""Arrays, `jit` and `grad` in Pyodide, and an exported function without Python."""
 
 import textwrap
 from contextlib import closing
 
+import numpy as np
 import pytest
+from pyweb.host.bench.arrays.programs import PROGRAMS
 from pyweb.host.browsers import python_page
+
+import pyweb
+from tests.graphs import noise
 
 PRELUDE = """
     import numpy as np, pyweb, pyweb.numpy as xp
@@ -41,9 +46,28 @@ AWAITING = """
     assert (await doubled == 2 * await found).all()
 """
 
+IN_A_PAGE = """async (values) => {
+    const { InferenceSession, Tensor } = await import("./pyweb.js");
+    const session = await InferenceSession.create("model.json");
+    const image = new Tensor("float32", values, [23, 17, 3]);
+    const { output } = await session.run({ image, gain: new Tensor("float32", [2], []) });
+    return Array.from(output.data);
+}"""
+
 
 @pytest.mark.parametrize("stack_switching", [False, True])
 def test_arrays_under_pyodide(browser, runtime_site, stack_switching):
     code = textwrap.dedent(PRELUDE + (BLOCKING if stack_switching else AWAITING))
     with closing(python_page(browser, runtime_site, stack_switching=stack_switching)) as page:
         page.evaluate("code => pyodide.runPythonAsync(code)", code)
+
+
+def test_an_exported_function_runs_in_a_page(browser, tmp_path, server):
+    program, image = PROGRAMS["blur"], noise(23, 17, 3)
+    blur = pyweb.jit(lambda image, gain: program.function(image)[0] * gain)
+    sizes = {"height": (5, 64), "width": (5, 64)}
+    blur.export(tmp_path, noise(9, 8, 3), 1.0, shapes={"image": (*sizes, 3)}, ranges=sizes)
+    with closing(browser.new_page()) as page:
+        page.goto(f"{server}/model.json")
+        got = page.evaluate(IN_A_PAGE, image.ravel().tolist())
+    np.testing.assert_allclose(got, 2 * program.function(image)[0].ravel(), atol=1e-5)

@@ -6,7 +6,7 @@ import pytest
 import pyweb
 import pyweb.numpy as xp
 from pyweb.api.inspection import Inspector
-from tests.graphs import check, noise
+from tests.graphs import check, model_of, noise, session_of
 
 
 def stencil(xp, x):
@@ -45,3 +45,12 @@ def test_a_model_of_fixed_sizes():
         variants="software",
     )
     assert [x.name for x in Inspector(session).explain(feeds).kernels] == ["blocks/registers"]
+
+
+def test_hardware_gives_each_of_many_short_rows_one_invocation():
+    feeds, last = {"x": noise(20000, 3)}, {"last": np.array([1])}
+    session = session_of(
+        model_of("y = ReduceSum(x, last)", feeds, last, axes={"x": ["n", "k"]}), "hardware"
+    )
+    np.testing.assert_allclose(session.run(None, feeds)[0][:, 0], feeds["x"].sum(1), atol=1e-5)
+    assert [x.name for x in Inspector(session).explain(feeds).kernels] == ["reduce/serial"]
