@@ -85,9 +85,9 @@ def smollm_files() -> list[Path]:
     return paths
 
 
-def _peer_milliseconds(path: Path, device: pyweb.Device) -> tuple[float, float]:
+def _peer_timings(path: Path, device: pyweb.Device, repeats: int) -> tuple[Timing, Timing]:
     """Returns llama.cpp's times for the prompt, and for a token. It warms up by itself."""
-    command = ["llama-bench", "-m", str(path), "-ngl", "999", "-r", "1", "-o", "json"]
+    command = ["llama-bench", "-m", str(path), "-ngl", "999", "-r", str(repeats), "-o", "json"]
     command += ["-p", str(len(PROMPT)), "-n", str(DECODED_TOKENS)]
     environment = dict(os.environ)
     if device.is_software:
@@ -98,7 +98,10 @@ def _peer_milliseconds(path: Path, device: pyweb.Device) -> tuple[float, float]:
     used = prompt["gpu_info"]
     if "Vulkan" not in prompt["backends"] or not used or used.split(" (")[0] not in device.name:
         raise pyweb.Error(f"it uses {prompt['backends']} on {used or 'no GPU'}, not this adapter")
-    return prompt["avg_ns"] / 1e6, tokens["avg_ns"] / 1e6 / DECODED_TOKENS
+    return (
+        Timing.of([ns / 1e6 for ns in prompt["samples_ns"]]),
+        Timing.of([ns / 1e6 / DECODED_TOKENS for ns in tokens["samples_ns"]]),
+    )
 
 
 def _are_likeliest(tokens: list[int], path: Path) -> bool:
@@ -113,27 +116,20 @@ def compare(
     path: Path, device: pyweb.Device, options: pyweb.SessionOptions, repeats: int
 ) -> list[Outcome]:
     """Returns a file's outcomes for reading a prompt, and for decoding a token."""
-    outcomes = [
-        Outcome(f"{path.stem}, {work}", peer=_PEER)
-        for work in (f"{len(PROMPT)}-token prompt", "a token")
-    ]
-    times: dict[str, list[tuple[float, float]]] = {"pyweb": [], "peer": []}
+    prefill = Outcome(f"{path.stem}, {len(PROMPT)}-token prompt", peer=_PEER)
+    decode = Outcome(f"{path.stem}, a token", peer=_PEER)
     with pyweb.InferenceSession(path, options, device=device) as session:
-        answers = []
-        for turn in range(1 + repeats):  # the first one warms up
-            answers.append(
-                time_answer(pyweb.generate(session, PROMPT, max_tokens=DECODED_TOKENS + 1))
-            )
-            try:
-                if turn and "peer" not in outcomes[0].problems:
-                    times["peer"].append(_peer_milliseconds(path, device))
-            except pyweb.Error as error:
-                outcomes[0].record_failure("peer", error)
-    tokens = answers[0].tokens
-    if all(x.tokens == tokens for x in answers) and _are_likeliest(tokens, path):
-        times["pyweb"] = [(x.prompt_ms, x.token_ms) for x in answers[1:]]
+        warm_up, *answers = (
+            time_answer(pyweb.generate(session, PROMPT, max_tokens=DECODED_TOKENS + 1))
+            for _ in range(1 + repeats)
+        )
+    try:
+        prefill.timings["peer"], decode.timings["peer"] = _peer_timings(path, device, repeats)
+    except pyweb.Error as error:
+        prefill.record_failure("peer", error)
+    if all(x.tokens == warm_up.tokens for x in answers) and _are_likeliest(warm_up.tokens, path):
+        prefill.timings["pyweb"] = Timing.of([x.prompt_ms for x in answers])
+        decode.timings["pyweb"] = Timing.of([x.token_ms for x in answers])
     else:
-        outcomes[0].problems["pyweb"] = "gives other tokens than NumPy"
-    for index, outcome in enumerate(outcomes):
-        outcome.timings = {k: Timing.of([x[index] for x in xs]) for k, xs in times.items() if xs}
-    return outcomes
+        prefill.problems["pyweb"] = "gives other tokens than NumPy"
+    return [prefill, decode]
