@@ -224,9 +224,11 @@ def _open_platform(arguments: argparse.Namespace) -> AbstractContextManager[Any]
 def _publish(outcomes: list[Any], platform: Any, arguments: argparse.Namespace) -> None:
     """Prints the outcomes, and writes the chart and the JSON file if they were asked for."""
     from .chart import chart
+    from .outcome import Outcome
     from .report import report, stepwise_report
 
-    peer = f"{platform.peer} on {platform.adapter}"
+    peers = dict.fromkeys(platform.peer if x.peer == Outcome.peer else x.peer for x in outcomes)
+    peer = f"{' and '.join(peers)} on {platform.adapter}"
     print(f"pyweb and {peer}")
     print(f"Warm medians of {arguments.repeats} runs in ms, ± half the interquartile range.\n")
     if beside_peer := [x for x in outcomes if not x.is_stepwise]:
