@@ -14,6 +14,9 @@ from .case import Case
 from .graphs import Array, Axes, ints, noise
 from .recurrent_layers import LINEAR_ATTENTION_OPSET, linear_attention, recurrent
 
+# A quantized product: what it is about, its rows, depth and width, and `block_weights`' options.
+_Product = tuple[str, int, int, int, dict[str, Any]]
+
 
 def _matmuls(kernel: str) -> Iterator[Case]:
     plain = "y = MatMul(a, b)"
@@ -83,12 +86,11 @@ def _on_the_int8_grid(rows: int, depth: int) -> Array:
     codes = random.integers(-127, 128, (rows, depth))
     codes[:, 5::32] = random.choice([-127, 127], codes[:, 5::32].shape)
     steps = 2.0 ** random.integers(-9, -5, (rows, depth // 128 + 1)).repeat(128, 1)[:, :depth]
-    return (codes * steps * (np.arange(rows) != 3)[:, None]).astype(np.float32)
+    return np.asarray(codes * steps * (np.arange(rows) != 3)[:, None], np.float32)
 
 
 def _for_hardware() -> Iterator[Case]:
     """Yields what the rules choose to fill a GPU, and cannot be forced."""
-    weights: dict[str, Any]
     for rows, depth, width in [(19, 131, 37), (70, 1027, 9), (250, 128, 250), (50, 131, 301)]:
         yield Case(
             "matmul/tiled",
@@ -100,19 +102,22 @@ def _for_hardware() -> Iterator[Case]:
         )
     sliced = _conv("conv/tiled", "sliced", "pads = [1, 1, 1, 1]", (1, 18, 7, 6), (21, 18, 3, 3))
     yield replace(sliced, reason="slices")
-    for about, depth, width, weights in [
-        ("4 bits", 576, 37, {}),
-        ("4 bits, zeros", 200, 2051, {"block": 16, "zeros": "packed"}),
-        ("4 bits, float zeros", 96, 12, {"zeros": "float"}),
-        ("8 bits", 1536, 12, {"bits": 8, "block": 128}),
-    ]:
-        yield _quantized_case("matmul/gemv", f"{about}, a row", noise(1, depth), width, **weights)
-    for about, rows, depth, width, weights in [
+    tokens: list[_Product] = [
+        ("4 bits", 1, 576, 37, {}),
+        ("4 bits, zeros", 1, 200, 2051, {"block": 16, "zeros": "packed"}),
+        ("4 bits, float zeros", 1, 96, 12, {"zeros": "float"}),
+        ("8 bits", 1, 1536, 12, {"bits": 8, "block": 128}),
+    ]
+    for about, rows, depth, width, weights in tokens:
+        a = noise(rows, depth)
+        yield _quantized_case("matmul/gemv", f"{about}, a row", a, width, **weights)
+    prompts: list[_Product] = [
         ("4 bits", 19, 576, 37, {}),
         ("4 bits, zeros", 130, 200, 1027, {"block": 64, "zeros": "packed"}),
         ("8 bits", 5, 256, 33, {"bits": 8, "block": 128}),
         ("large tiles", 130, 64, 2755, {}),
-    ]:
+    ]
+    for about, rows, depth, width, weights in prompts:
         a = _on_the_int8_grid(rows, depth)
         case = _quantized_case("matmul/int8", about, a, width, accuracy_level=4, **weights)
         # The other special values would take a block off the grid.
@@ -125,8 +130,8 @@ def _for_hardware() -> Iterator[Case]:
         feeds["bias"] = bias
         yield Case("attention/merge", f"{keys} keys", body, feeds, is_forced=False, specials=finite)
     distance = np.arange(150)[:, None] - np.arange(150)
-    for width, hidden in [(16, -np.inf), (36, np.finfo(np.float32).min)]:
-        bias = np.where((distance >= 0) & (distance < 40), 0, hidden).astype(np.float32)
+    for width, mask in [(16, -np.inf), (36, float(np.finfo(np.float32).min))]:
+        bias = np.where((distance >= 0) & (distance < 40), 0, mask).astype(np.float32)
         feeds = {"q": noise(150, width) / 8, "kt": noise(width, 150), "v": noise(150, width)}
         yield Case(
             "attention/tiled",
@@ -157,12 +162,12 @@ def _for_matrix_units() -> Iterator[Case]:
         yield Case("matmul/matrix", tile, body, {"a": noise(rows, depth)}, constants, reason=tile)
     halves = {"a": noise(3, 21, 45, dtype=np.float16), "b": noise(3, 45, 18, dtype=np.float16)}
     yield Case("matmul/matrix", "float16 batches", "y = MatMul(a, b)", halves)
-    weights: dict[str, Any]
-    for about, rows, depth, width, weights in [
+    prompts: list[_Product] = [
         ("4 bits", 70, 96, 2755, {}),
         ("2 bits, zeros", 19, 200, 33, {"bits": 2, "block": 16, "zeros": "packed"}),
         ("8 bits", 5, 256, 33, {"bits": 8, "block": 128}),
-    ]:
+    ]
+    for about, rows, depth, width, weights in prompts:
         a = noise(rows, depth)
         yield _quantized_case("matmul/matrix", about, a, width, accuracy_level=2, **weights)
     for about, attributes, image, filters in [

@@ -13,7 +13,7 @@ from onnx import helper
 from .case import Case, Sample
 from .graphs import Array, Arrays
 
-_INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
+_INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 _SPECIAL = np.array(
     [0, -0.0, 1, -1, 0.5, -2, 3, 2.5, 1e-30, 1e30, np.inf, -np.inf, np.nan], np.float32
 )
@@ -122,9 +122,9 @@ def _cast(x: Array, dtype: DTypeLike) -> ScalarCase:
 
 def _casts() -> Iterator[ScalarCase]:
     for source in _INTEGERS:
-        x = np.append(_nonzero_integers(source), source(0))
-        targets = (np.int8, np.uint16, np.int64, np.float32, np.bool_)
-        yield from (_cast(x, target) for target in targets if target is not source)
+        x = np.append(_nonzero_integers(source), np.zeros(1, source))
+        targets = ("int8", "uint16", "int64", "float32", "bool")
+        yield from (_cast(x, target) for target in targets if target != source)
     yield _cast(np.array([0.9, -0.9, -7.5, 2**31, -(2**40) - 2**20, 2**62], np.float32), np.int64)
     every_half = np.arange(2**16, dtype=np.uint16).view(np.float16)
     yield _cast(every_half, np.float32)
