@@ -362,7 +362,8 @@ def _as_block(entry: Any) -> Any:
 
 def _returned(exit: schema.Return, arrays: dict[int, Any]) -> list[Any]:
     """Returns a plan's outputs, and writes the state that its kernels have not written in place."""
-    stale = [(a, b) for a, b in exit.state if memory_of(arrays[a]) != memory_of(arrays[b])]
+    moved = [(a, b) for a, b in exit.state if arrays[a] is not arrays[b]]
+    stale = [(a, b) for a, b in moved if memory_of(arrays[a]) != memory_of(arrays[b])]
     if stale:
         targets = [arrays[before] for before, _ in stale]
         overwritten = set(map(memory_of, targets))

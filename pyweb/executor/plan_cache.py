@@ -29,17 +29,32 @@ class _Entry:
     def __init__(self, plan: Plan, used: int) -> None:
         self.plan, self.used = plan, used
         self._latest: tuple[list[int], list[int], bool] | None = None  # symbols, and what they gave
+        # A decoder has a hundred arrays, and is matched for every token. So they have a short way.
+        self._arrays = [
+            (name, x.array, np.ndarray if x.on_host else DeviceArray, x.dtype.numpy, x.rank)
+            for name, x in plan.inputs.items()
+            if isinstance(x, ArrayType)
+        ]
+        self._others = {k: x for k, x in plan.inputs.items() if not isinstance(x, ArrayType)}
 
     def match(self, values: Mapping[str, Any]) -> Match | None:
-        plan, arrays = self.plan, dict[int, Any]()
-        for name, kind in plan.inputs.items():
-            if not _bind(kind, values[name], arrays):
+        plan, arrays, shapes = self.plan, dict[int, Any](), {}
+        for name, number, holder, dtype, rank in self._arrays:
+            value = arrays[number] = values[name]
+            if not isinstance(value, holder) or value.dtype != dtype:
                 return None
+            shape = shapes[number] = arrays[number].shape
+            if len(shape) != rank:
+                return None
+        if not all(_bind(kind, values[name], arrays) for name, kind in self._others.items()):
+            return None
         if any(dtypes.to_bytes(arrays[number]) != data for number, data in plan.pinned):
             return None
         try:
             symbols = [
-                int(arrays[number].flat[at]) if is_element else _axis(arrays[number], at)
+                shapes[number][at]
+                if number in shapes and not is_element
+                else _symbol(arrays[number], at, is_element=is_element)
                 for number, is_element, at in plan.sizes.symbols
             ]
         except IndexError:
@@ -71,8 +86,11 @@ def _bind(kind: ValueType, value: Any, arrays: dict[int, Any]) -> bool:
     return is_as_long and all(_bind(*pair, arrays) for pair in zip(kind, value, strict=True))
 
 
-def _axis(value: Any, position: int) -> int:
-    return len(value) if isinstance(value, list) else int(value.shape[position])
+def _symbol(value: Any, index: int, *, is_element: bool) -> int:
+    """Returns an element of an array, the size of one of its axes, or the length of a list."""
+    if is_element:
+        return int(value.flat[index])
+    return len(value) if isinstance(value, list) else int(value.shape[index])
 
 
 class PlanCache:

@@ -9,7 +9,7 @@ import math
 from collections import ChainMap
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -63,6 +63,11 @@ class _Pending(NamedTuple):
     receipt: Receipt
 
 
+@functools.cache
+def _place_of(array: int) -> Place:
+    return Place("array", array)
+
+
 class Replayer:
     """One executor's objects on a device, for as long as that device is not lost."""
 
@@ -94,7 +99,7 @@ class Replayer:
         With `deferred`, it does not wait. It adds a function that fills those for the host, and
         reports faults.
         """
-        shapes = {x: tuple([registers[axis] for axis in x.shape]) for x in stage.results}
+        shapes = {x: tuple(map(registers.__getitem__, x.shape)) for x in stage.results}
         read = [result for result in stage.results if result.is_read]
         leases = self._leases(stage, registers, arrays, shapes=shapes, targets=targets)
         is_timed = timings is not None and self._gpu.can_time and bool(stage.dispatches)
@@ -112,7 +117,12 @@ class Replayer:
             arrays[x.array] = np.ndarray(shapes[x], x.dtype.numpy, buffer)
         for x in stage.results:
             if not x.is_read:
-                arrays[x.array] = DeviceArray(leases[x.place], x.dtype.numpy, shapes[x])
+                new = leases[x.place], x.dtype.numpy, shapes[x]
+                old = arrays.get(cast(int, x.place.key))  # a state keeps its array
+                is_in_place = (
+                    isinstance(old, DeviceArray) and (old.lease, old.dtype, old.shape) == new
+                )
+                arrays[x.array] = old if is_in_place else DeviceArray(*new)
 
         async def finish() -> None:
             chunks = await self._read(pending)
@@ -196,7 +206,7 @@ class Replayer:
         targets: Mapping[int, DeviceArray],
     ) -> dict[Place, Lease]:
         """Returns the buffer of each array that is on the GPU before the stage, or after it."""
-        leases = {Place("array", number): arrays[number].lease for number in stage.residents}
+        leases = {_place_of(number): arrays[number].lease for number in stage.residents}
         if targets:
             for x in stage.results:
                 target = None if x.is_read else targets.get(x.array)
