@@ -17,7 +17,7 @@ from .resnet import resnet18
 
 _MINILM = "Xenova/all-MiniLM-L6-v2"
 _RESNET, _IMAGENET_LABELS = "timm/resnet18.a1_in1k", "microsoft/resnet-50"
-_SCRIPTS = ("main", "chat", "camera", "offline")
+_SCRIPTS = ("main", "chat", "camera", "lab", "tokenizers")
 _CHAT_CONFIG_FILES = (
     "tokenizer.json",
     "tokenizer_config.json",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from .bundle import WEB
 
-_SCRIPT = '<script type="module" src="../../offline.js"></script>'
+_SCRIPT = '<script type="module" src="../../lab.js"></script>'
 
 
 def make_offline(site: Path) -> None:

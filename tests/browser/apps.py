@@ -14,6 +14,7 @@ from tests.decoders import decoder
 from tests.graphs import model_of, noise
 from tests.installing import ROOT, run
 
+PHONE = {"width": 375, "height": 700}
 # It also uses onnxruntime-web's types, as a ported app would.
 MAIN = """
 import ort, * as pyweb from "pyweb";
@@ -98,6 +99,15 @@ def dev_server(folder):
             yield next(found[0] for line in vite.stdout if (found := re.search("http://.*/", line)))
         finally:
             vite.terminate()
+
+
+def drop(page, path):
+    """Drops a file or a folder on the middle of the page, as a file manager would."""
+    data = {"items": [], "files": [str(path)], "dragOperationsMask": 1}
+    place = {"x": page.viewport_size["width"] / 2, "y": page.viewport_size["height"] / 2}
+    devtools = page.context.new_cdp_session(page)
+    for kind in ("dragEnter", "dragOver", "drop"):
+        devtools.send("Input.dispatchDragEvent", {"type": kind, "data": data, **place})
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.apps import offline_page
+from tests.browser.apps import PHONE, drop, offline_page
 from tests.decoders import write_folder
 
 pytestmark = pytest.mark.xdist_group("site")
@@ -15,7 +15,7 @@ EVERY_MESSAGE = "{% for x in messages %}w5 {{ x.content }} {% endfor %}w5"
 
 @pytest.fixture(scope="module")
 def page(browser, demo):
-    with offline_page(browser) as opened:
+    with offline_page(browser, viewport=PHONE) as opened:
         opened.goto(f"{demo}chat.html")
         expect(opened.locator("#status")).to_contain_text("Running tiny-chat on")
         yield opened
@@ -26,9 +26,24 @@ def ask(page, question):
     page.press("#message", "Enter")
 
 
-def test_a_wrong_folder_is_explained_and_loses_nothing(page, site_folder, tmp_path):
+def test_a_message_before_any_model_says_what_to_do(browser, demo):
+    with offline_page(browser, service_workers="block") as page:
+        page.route("**/chat/index.json", lambda route: route.fulfill(json={"files": []}))
+        page.goto(f"{demo}chat.html")
+        expect(page.locator("#status")).to_contain_text("to begin")
+        ask(page, "Hello")
+        expect(page.locator("#problem")).to_contain_text("Choose a model's folder")
+        expect(page.locator("#message")).to_have_value("Hello")
+
+
+def test_a_long_message_or_a_wrong_folder_is_explained_and_loses_nothing(
+    page, site_folder, tmp_path
+):
     question, words = write_folder(tmp_path / "good")
     said = [question, " ".join(words)]
+    ask(page, "w7 " * 3000)
+    expect(page.locator("#problem")).to_contain_text("That message was not sent")
+    expect(page.locator("#message")).to_have_value(("w7 " * 3000).strip())
     ask(page, question)
     expect(page.locator("#transcript li")).to_have_text(said)
     for number, (name, content, message) in enumerate(
@@ -54,17 +69,20 @@ def test_a_wrong_folder_is_explained_and_loses_nothing(page, site_folder, tmp_pa
     assert not list(site_folder.rglob("private.txt"))
 
 
-def test_a_chosen_model_pauses_goes_on_and_is_interrupted(page, tmp_path):
+def test_a_dropped_model_pauses_goes_on_and_is_interrupted(page, tmp_path):
     folder = tmp_path / "endless"
     question, _ = write_folder(folder)
     (folder / "genai_config.json").unlink()
     (folder / "chat_template.jinja").write_text(EVERY_MESSAGE)
     shutil.copy(folder / "model.onnx", folder / "other.onnx")
-    page.set_input_files("#files", folder)
+    drop(page, folder)
     page.select_option("#choice", "endless/other.onnx")
     expect(page.locator("#status")).to_contain_text("Running endless/other.onnx on")
     ask(page, question)
     expect(page.locator("#transcript")).to_contain_text("Paused after 256 tokens.")
+    assert page.evaluate("transcript.scrollHeight > transcript.clientHeight")
+    for end in (page.get_by_role("button", name="Go on"), page.locator("#message")):
+        expect(end).to_be_in_viewport()
     page.get_by_role("button", name="Go on").click()
     expect(page.locator("#pace")).to_contain_text("The cache had the 261 before")
     ask(page, "w7")

@@ -89,6 +89,11 @@ def test_while_the_server_is_up_a_failure_is_named_and_the_stored_copy_stays(add
     assert added() == added(graphOptimizationLevel="disabled") == "1, offline"  # plans, and files
 
 
+def test_a_query_reaches_the_external_data(added, host):
+    assert added("model.onnx?token=a%2Fb") == 1
+    assert ("GET /w.bin?token=a%2Fb", 200) in host.log
+
+
 def test_a_models_files_come_from_one_commit_of_the_hub(app_page, tmp_path):
     commits, repository = ["a" * 40, "b" * 40], "owner/repository"
     for number, commit in enumerate(commits):

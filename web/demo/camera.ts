@@ -2,18 +2,21 @@
 
 import { env, InferenceSession } from "../src/index.js";
 import { bar, byId, element, say } from "./dom.js";
+import { download, downloadJson } from "./download.js";
 import { type Files, onChoice, onDrop } from "./files.js";
 import { Frames } from "./frames.js";
+import { readPhoto, square } from "./photo.js";
 import { canvasScreen, copyingScreen } from "./screen.js";
 import { loading, onProgress, showRunning } from "./start.js";
 
 const RESNET = "models/resnet/";
-const LONGEST_SIDE = 1024; // of a photo on the GPU
 const TIMED_FRAMES = 30;
 const button = byId<HTMLButtonElement>("camera");
 const lit = byId<HTMLInputElement>("lit");
+const whole = byId<HTMLInputElement>("whole");
 let [session, frames, labels] = [] as unknown as [InferenceSession, Frames, string[]];
-let camera: MediaStream | undefined;
+let photo: { picture: ImageBitmap; name: string } | undefined;
+let filming: AbortController | undefined; // from the click on Start until the camera is stopped
 let lastTask = Promise.resolve();
 
 /** Runs tasks one at a time, since they share the frame. */
@@ -39,32 +42,49 @@ async function look(source: ImageBitmap): Promise<number> {
   return milliseconds;
 }
 
-async function showPhoto(file: Blob, name: string): Promise<void> {
-  const whole = await createImageBitmap(file).catch(() => {
-    throw new Error(`${name} is no picture that this browser can read.`);
-  });
-  const resizeWidth = Math.ceil(
-    whole.width * Math.min(LONGEST_SIDE / Math.max(whole.width, whole.height), 1),
+/** Says what the model sees of a photo that is not square. */
+function explainCrop(picture?: ImageBitmap): void {
+  const isSquare = !picture || picture.width === picture.height;
+  whole.parentElement!.hidden = isSquare;
+  if (isSquare || whole.checked) return say("crop", "");
+  say(
+    "crop",
+    `The model sees the middle square of this ${picture.width} × ${picture.height} photo.`,
   );
-  const photo = await createImageBitmap(whole, { resizeWidth, resizeQuality: "high" });
-  if (!session.stats.dispatches) await look(photo); // the first run waits for the compiler
-  const milliseconds = await look(photo);
-  const rate = (1000 / milliseconds).toFixed(1);
-  say("pace", `${milliseconds.toFixed(1)} ms for ${name}, which is ${rate} frames a second.`);
-  for (const bitmap of [whole, photo]) bitmap.close();
 }
 
-async function film(): Promise<void> {
+async function showPhoto(): Promise<void> {
+  const { picture, name } = photo!;
+  const seen = square(picture, { isWhole: whole.checked });
+  if (!session.stats.dispatches) await look(seen); // the first run waits for the compiler
+  const milliseconds = await look(seen).finally(() => seen.close());
+  const rate = (1000 / milliseconds).toFixed(1);
+  say("pace", `${milliseconds.toFixed(1)} ms for ${name}, which is ${rate} frames a second.`);
+  explainCrop(picture);
+}
+
+async function openPhoto(file: Blob, name: string): Promise<void> {
+  const picture = await readPhoto(file, name);
+  photo?.picture.close();
+  photo = { picture, name };
+  await showPhoto();
+}
+
+/** Opens the camera, and follows it until `signal` is aborted or the camera ends. */
+async function film(signal: AbortSignal): Promise<void> {
+  if (signal.aborted) return;
   const wanted = { video: { facingMode: "environment" } };
   const stream = await navigator.mediaDevices.getUserMedia(wanted).catch((error) => {
     throw new Error(`The camera cannot be opened: ${error.message}. Choose a photo instead.`);
   });
-  const video = element("video", { srcObject: (camera = stream), muted: true, playsInline: true });
-  button.textContent = "Stop the camera";
+  const video = element("video", { srcObject: stream, muted: true, playsInline: true });
+  const switchOff = () => stream.getTracks().forEach((track) => track.stop());
   try {
     await video.play();
+    signal.addEventListener("abort", switchOff);
+    explainCrop();
     const ends = [performance.now()];
-    while (stream.active) {
+    while (stream.active && !signal.aborted) {
       const frame = await createImageBitmap(video);
       const milliseconds = await look(frame).finally(() => frame.close());
       ends.push(performance.now());
@@ -77,36 +97,47 @@ async function film(): Promise<void> {
       await new Promise(requestAnimationFrame);
     }
   } finally {
-    stopCamera();
+    switchOff();
   }
 }
 
+function startCamera(): void {
+  const { signal } = (filming = new AbortController());
+  button.textContent = "Stop the camera";
+  void queue(() => film(signal).finally(() => signal.aborted || stopCamera()));
+}
+
 function stopCamera(): void {
-  for (const track of camera?.getTracks() ?? []) track.stop();
-  camera = undefined;
+  filming?.abort();
+  filming = undefined;
   button.textContent = "Start the camera";
 }
 
 function choose(files: Files): void {
   const [file] = files.values();
   stopCamera();
-  void queue(() => showPhoto(file!, file!.name));
+  void queue(() => openPhoto(file!, file!.name));
 }
 
 await loading(async () => {
   session = await InferenceSession.create(`${RESNET}export/model.json`, { onProgress });
-  labels = await (await fetch(`${RESNET}labels.json`)).json();
+  labels = await downloadJson(`${RESNET}labels.json`);
   const [device, screen] = [
     await env.webgpu.device,
     session.adapter!.isSoftware ? copyingScreen : canvasScreen,
   ];
   frames = new Frames(device, screen(device, byId("view")));
   say("status", "Compiling shaders…");
-  await queue(async () => showPhoto(await (await fetch("cat.png")).blob(), "the sample"));
+  await queue(async () => openPhoto(await download("cat.png", (x) => x.blob()), "the sample"));
   showRunning("ResNet-18", session);
   onDrop(byId("stage"), choose);
   onChoice(byId("files"), choose);
-  lit.addEventListener("change", () => camera || frames.draw({ isLit: lit.checked }));
-  button.addEventListener("click", () => (camera ? stopCamera() : queue(film)));
+  lit.addEventListener("change", () => filming || frames.draw({ isLit: lit.checked }));
+  whole.addEventListener("change", () => queue(showPhoto));
+  button.addEventListener("click", ({ detail: clicks }) => {
+    if (clicks > 1) return; // a double click counts once
+    if (filming) stopCamera();
+    else startCamera();
+  });
   button.disabled = byId<HTMLInputElement>("files").disabled = false;
 });

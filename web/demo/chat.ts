@@ -1,15 +1,17 @@
 // The chat page.
 
-import { Conversation } from "../src/index.js";
+import { Conversation, InputError } from "../src/index.js";
 import { byId, counted, element, say } from "./dom.js";
-import { modelsIn, onChoice } from "./files.js";
+import { downloadJson } from "./download.js";
+import { modelsIn, offerModels, onChoice, onDrop } from "./files.js";
 import { type Folder, type LanguageModel, type Message, openModel } from "./language.js";
 import { loading, showRunning } from "./start.js";
 
 const SHIPPED = "models/chat/";
 const MOST_TOKENS = 256; // before the visitor is asked whether to go on
+const NEAR_THE_END = 48; // pixels
 const field = byId<HTMLInputElement>("message");
-const [send, stop] = [byId<HTMLButtonElement>("send"), byId<HTMLButtonElement>("stop")];
+const stop = byId<HTMLButtonElement>("stop");
 const chooser = byId<HTMLInputElement>("files");
 const choice = byId<HTMLSelectElement>("choice");
 const transcript = byId("transcript");
@@ -40,7 +42,6 @@ async function open(folder: Folder, path: string, name: string): Promise<void> {
     await lastAnswer;
     await Promise.all([conversation.clear(), earlier?.session.release()]);
     showRunning(name, model.session);
-    send.disabled = false;
   } catch (error) {
     say("status", model ? status : "Choose a language model's folder to begin.");
     say("problem", error);
@@ -49,10 +50,9 @@ async function open(folder: Folder, path: string, name: string): Promise<void> {
 }
 
 function chooseFolder(folder: Folder): void {
+  if (chooser.disabled) return say("problem", new Error("Wait until this model has opened."));
   const paths = modelsIn(folder);
-  const options = paths.map((path) => element("option", { value: path }, path));
-  choice.replaceChildren(element("option", { value: "" }, "Choose one…"), ...options);
-  choice.parentElement!.hidden = paths.length < 2;
+  offerModels(choice, paths);
   chosenFolder = folder;
   say("problem", paths.length ? "" : new Error("That folder has no .onnx file."));
   if (paths.length === 1) void loading(() => open(folder, paths[0]!, paths[0]!));
@@ -72,6 +72,15 @@ function interruptWith(write: (signal: AbortSignal) => Promise<void>): void {
   });
 }
 
+/** Changes the transcript, and keeps its end in view unless the visitor has scrolled up. */
+function following(change: () => void): void {
+  const { scrollHeight, scrollTop, clientHeight } = transcript;
+  change();
+  if (scrollHeight - scrollTop - clientHeight < NEAR_THE_END) {
+    transcript.scrollTop = transcript.scrollHeight;
+  }
+}
+
 /** Writes the last of the messages. `tokens` are those that it has already. */
 async function answer(reply: HTMLElement, tokens: number[], signal: AbortSignal): Promise<void> {
   const [chat, { answer: start, decode }] = [messages, model!];
@@ -82,8 +91,7 @@ async function answer(reply: HTMLElement, tokens: number[], signal: AbortSignal)
     if (chat !== messages) return;
     tokens.push(token);
     // A token may hold only part of a character, so all are decoded again.
-    chat.at(-1)!.content = reply.textContent = decode(tokens);
-    reply.scrollIntoView({ block: "nearest" });
+    following(() => (chat.at(-1)!.content = reply.textContent = decode(tokens)));
     if (++count === 1) firstTime = performance.now();
     const rate = (1000 * (count - 1)) / (performance.now() - firstTime);
     const speed = count > 1 ? `, ${rate.toFixed(1)} a second` : "";
@@ -99,33 +107,51 @@ async function answer(reply: HTMLElement, tokens: number[], signal: AbortSignal)
     const onclick = () => (note.remove(), interruptWith((next) => answer(reply, tokens, next)));
     note.append(`Paused after ${tokens.length} tokens. `, element("button", { onclick }, "Go on"));
   }
-  if (note.hasChildNodes()) reply.after(note);
-  note.scrollIntoView({ block: "nearest" });
+  if (note.hasChildNodes()) following(() => reply.after(note));
+}
+
+/** Adds a question and its answer. One that gets no answer goes back into the field. */
+async function ask(question: string, signal: AbortSignal): Promise<void> {
+  const [chat, tokens] = [messages, [] as number[]];
+  const asked = element("li", { className: "user" }, question);
+  const reply = element("li", { className: "assistant" });
+  chat.push({ role: "user", content: question }, { role: "assistant", content: "" });
+  transcript.append(asked, reply);
+  transcript.scrollTop = transcript.scrollHeight;
+  try {
+    await answer(reply, tokens, signal);
+  } catch (error) {
+    if (tokens.length) throw error;
+    chat.splice(-2);
+    for (const item of [asked, reply]) item.remove();
+    field.value ||= question;
+    say("pace", "");
+    const advice = error instanceof InputError ? " Shorten it, or start a new chat." : "";
+    throw new Error(`That message was not sent: ${(error as Error).message}${advice}`);
+  }
 }
 
 byId("asking").addEventListener("submit", (event) => {
   event.preventDefault();
   const question = field.value.trim();
-  if (!question) return;
-  field.value = "";
-  interruptWith((signal) => {
-    const reply = element("li", { className: "assistant" });
-    messages.push({ role: "user", content: question }, { role: "assistant", content: "" });
-    transcript.append(element("li", { className: "user" }, question), reply);
-    return answer(reply, [], signal);
-  });
+  if (!model) {
+    const first = chooser.disabled ? "Wait until the model has opened" : "Choose a model's folder";
+    say("problem", new Error(`${first}, and then send your message.`));
+  } else if (question) {
+    field.value = "";
+    interruptWith((signal) => ask(question, signal));
+  }
 });
 stop.addEventListener("click", () => answering.abort());
 byId("restart").addEventListener("click", restart);
 onChoice(chooser, chooseFolder);
+onDrop(byId("chat"), chooseFolder);
 choice.addEventListener("change", () => {
   if (choice.value) void loading(() => open(chosenFolder, choice.value, choice.value));
 });
 
 await loading(async () => {
-  const shipped: { name: string; files: string[] } = await (
-    await fetch(`${SHIPPED}index.json`)
-  ).json();
+  const shipped: { name: string; files: string[] } = await downloadJson(`${SHIPPED}index.json`);
   const folder = new Map(shipped.files.map((name) => [name, SHIPPED + encodeURIComponent(name)]));
   if (folder.size) await open(folder, modelsIn(folder)[0]!, shipped.name);
   else say("status", "Choose a language model's folder to begin.");

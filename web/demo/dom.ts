@@ -24,10 +24,15 @@ export function bar(label: string, figure: string, share: number): HTMLElement {
   return row;
 }
 
+const UNREACHABLE = "its server cannot be reached";
+const NOT_SAVED = "You are offline, and this part of the site is not saved. Connect and try again.";
+
 /** Shows a message or an error in the element with this id. */
 export function say(id: string, message: unknown): void {
-  byId(id).textContent = message instanceof Error ? message.message : String(message);
-  byId(id).classList.toggle("failed", message instanceof Error);
+  const isError = message instanceof Error;
+  const text = isError ? message.message : String(message);
+  byId(id).textContent = isError && text.includes(UNREACHABLE) ? NOT_SAVED : text;
+  byId(id).classList.toggle("failed", isError);
 }
 
 export const counted = (count: number, noun: string, plural = `${noun}s`) =>

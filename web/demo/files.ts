@@ -1,5 +1,7 @@
 // The files that a visitor chooses or drops, by their paths.
 
+import { element } from "./dom.js";
+
 export type Files = Map<string, File>;
 
 /** Calls `use` with what is chosen in a file field, also if that is the same as before. */
@@ -51,6 +53,13 @@ export function onDrop(zone: HTMLElement, use: (files: Files) => void): void {
 
 export const modelsIn = (files: ReadonlyMap<string, unknown>) =>
   [...files.keys()].filter((path) => /\.onnx$/i.test(path)).sort();
+
+/** Lists some models in a `select`, whose label is shown only if there is a choice. */
+export function offerModels(choice: HTMLSelectElement, paths: string[]): void {
+  const options = paths.map((path) => element("option", { value: path }, path));
+  choice.replaceChildren(element("option", { value: "" }, "Choose one…"), ...options);
+  choice.parentElement!.hidden = paths.length < 2;
+}
 
 /** Returns the files in a model's folder and below, as the option `externalData` takes them. */
 export function filesBeside<T>(model: string, files: ReadonlyMap<string, T>) {

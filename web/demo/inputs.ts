@@ -1,13 +1,39 @@
 // The inspector's form, which describes made-up inputs: their sizes, and the number in them.
+// A language model has the same inputs for each layer. These share one row and their fields.
 
 import type { Filling } from "../src/full.js";
 import type { ValueInfo } from "../src/models/model.js";
-import { byId, element } from "./dom.js";
+import { byId, counted, element } from "./dom.js";
 
-function valueRow(role: string, { name, type, shape, containers }: ValueInfo): HTMLElement {
+const LAYER_NUMBER = /(?<=[._])\d+(?=[._]|$)/;
+
+function describe({ type, shape, containers }: ValueInfo): string {
   const sizes = shape ? `[${shape.map((size) => size ?? "?").join(", ")}]` : "of any shape";
-  const cells = [role, name, [...containers, `${type ?? "any type"} ${sizes}`].join(" of ")];
-  return element("tr", {}, ...cells.map((cell) => element("td", {}, cell)));
+  return [...containers, `${type ?? "any type"} ${sizes}`].join(" of ");
+}
+
+/** Groups the values that differ only in a layer's number, and gives each group a label. */
+function byLayer(values: ValueInfo[]): { label: string; members: ValueInfo[] }[] {
+  const pattern = ({ name }: ValueInfo) => name.replace(LAYER_NUMBER, "*");
+  const groups = Map.groupBy(values, (value) => `${pattern(value)} ${describe(value)}`);
+  return [...groups.values()].map((members) => ({
+    label: members.length > 1 ? pattern(members[0]!) : members[0]!.name,
+    members,
+  }));
+}
+
+function valueRows(role: string, values: ValueInfo[]): HTMLElement[] {
+  return byLayer(values).map(({ label, members }) => {
+    const cells = [members.length > 1 ? counted(members.length, role) : role, label];
+    cells.push(describe(members[0]!));
+    return element("tr", {}, ...cells.map((cell) => element("td", {}, cell)));
+  });
+}
+
+/** Returns the size that an axis starts with. A decoder starts with an empty past. */
+function usualSize(label: string, axis: number): string {
+  if (/^past\w*$/.test(label)) return "0";
+  return axis ? "32" : "1";
 }
 
 /** Fills the form in, and returns a function that reads it. */
@@ -19,37 +45,39 @@ export function showInputs(inputs: ValueInfo[], outputs: ValueInfo[]): () => Fil
     if (!fields.has(label)) fields.set(label, element("input", properties));
     return fields.get(label)!;
   }
-  const count = (label: string, value: string) =>
-    field(label, { type: "number", min: "1", required: true, value });
+  const count = (label: string, value: string, min: string) =>
+    field(label, { type: "number", min, required: true, value });
 
-  function shapeReader({ name, shape }: ValueInfo): () => number[] {
+  function shapeReader(name: string, { shape }: ValueInfo): () => number[] {
     if (!shape) {
       const title = "Sizes, with commas between them. A scalar has none.";
       const text = field(`shape of ${name}`, { value: "1, 32", pattern: "[\\d,×x ]*", title });
       return () => (text.value.match(/\d+/g) ?? []).map(Number);
     }
-    const axes = shape.map((size, axis) =>
-      typeof size === "number" ? size : count(size || `${name} axis ${axis}`, axis ? "32" : "1"),
-    );
+    const axes = shape.map((size, axis) => {
+      if (typeof size === "number") return size;
+      const label = size || `${name} axis ${axis}`;
+      return count(label, usualSize(label, axis), "0");
+    });
     return () => axes.map((axis) => (typeof axis === "number" ? axis : axis.valueAsNumber));
   }
 
-  const shapes = inputs.map(shapeReader);
-  const readers = inputs.map(({ name, containers }, place) => {
-    const items = containers.includes("seq") ? count(`items in ${name}`, "2") : undefined;
+  const groups = byLayer(inputs);
+  const shapes = groups.map(({ label, members }) => shapeReader(label, members[0]!));
+  const readers = groups.map(({ label, members }, place) => {
+    const isSequence = members[0]!.containers.includes("seq");
+    const items = isSequence ? count(`items in ${label}`, "2", "1") : undefined;
     const number = { type: "number", step: "any", required: true, value: "1" };
-    const value = field(`value of ${name}`, number);
-    return () => ({
-      name,
-      shape: shapes[place]!(),
-      value: value.valueAsNumber,
-      items: items?.valueAsNumber,
-    });
+    const value = field(`value of ${label}`, number);
+    return () =>
+      members.map(({ name }) => ({
+        name,
+        shape: shapes[place]!(),
+        value: value.valueAsNumber,
+        items: items?.valueAsNumber,
+      }));
   });
-  byId("values").replaceChildren(
-    ...inputs.map((value) => valueRow("input", value)),
-    ...outputs.map((value) => valueRow("output", value)),
-  );
+  byId("values").replaceChildren(...valueRows("input", inputs), ...valueRows("output", outputs));
   byId("axes").replaceChildren(...[...fields].map((parts) => element("label", {}, ...parts)));
-  return () => readers.map((read) => read());
+  return () => readers.flatMap((read) => read());
 }

@@ -3,15 +3,20 @@
 import type { Filling, Inspection, Kernel } from "../src/full.js";
 import { InferenceSession, type SessionOptions } from "../src/index.js";
 import { bar, byId, counted, element, say } from "./dom.js";
-import { type Files, filesBeside, modelsIn, onChoice, onDrop } from "./files.js";
+import { type Files, filesBeside, modelsIn, offerModels, onChoice, onDrop } from "./files.js";
 import { showInputs } from "./inputs.js";
 
+const choice = byId<HTMLSelectElement>("choice");
+let chosenFiles: Files = new Map();
 let opened: { name: string; session: InferenceSession; inputs: () => Filling[] } | undefined;
 let lastTask = Promise.resolve();
 
 /** Runs tasks one at a time, so that a slow model's report never replaces a later model's. */
 function queue(work: () => Promise<void>): void {
-  lastTask = lastTask.then(work).catch((error) => say("inspected", error));
+  lastTask = lastTask.then(work).catch((error) => {
+    say("inspected", error);
+    byId("inspected").scrollIntoView({ block: "nearest" });
+  });
 }
 
 async function open(
@@ -29,6 +34,7 @@ async function open(
   opened = { name, session, inputs: showInputs(inputs, outputs) };
   byId("opened").textContent = name;
   byId("sizes").hidden = false;
+  byId("inspector").scrollIntoView({ block: "nearest" });
   await measure();
 }
 
@@ -92,16 +98,31 @@ function show({ modelNodes, kernels, times, hostNodes }: Inspection): void {
   say("inspected", counts + hosted.join(""));
 }
 
-/** Opens the first model among the files. The others may be its external data. */
-function choose(files: Files): void {
-  const path = modelsIn(files)[0] ?? [...files.keys()][0]!;
+/** Opens one of the chosen files. The others may be its external data. */
+function openChosen(path: string): void {
+  const files = chosenFiles;
   queue(() => open(path, files.get(path)!, filesBeside(path, files)));
+}
+
+function choose(files: Files): void {
+  const paths = modelsIn((chosenFiles = files));
+  offerModels(choice, paths);
+  if (paths.length < 2) return openChosen(paths[0] ?? [...files.keys()][0]!);
+  queue(async () => {
+    byId("sizes").hidden = byId("report").hidden = true;
+    say("inspected", "");
+    choice.focus();
+  });
 }
 
 export function startInspector(sample: string): void {
   onDrop(byId("drop"), choose);
   for (const id of ["files", "folder"]) onChoice(byId(id), choose);
-  byId("sample").addEventListener("click", () => queue(() => open("all-MiniLM-L6-v2", sample)));
+  choice.addEventListener("change", () => choice.value && openChosen(choice.value));
+  byId("sample").addEventListener("click", () => {
+    offerModels(choice, []);
+    queue(() => open("all-MiniLM-L6-v2", sample));
+  });
   byId("sizes").addEventListener("submit", (event) => {
     event.preventDefault();
     queue(event.submitter?.id === "export" ? download : measure);

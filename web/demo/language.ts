@@ -3,6 +3,7 @@
 import { Template } from "@huggingface/jinja";
 import { Tokenizer } from "@huggingface/tokenizers";
 import { type GenerateOptions, InferenceSession } from "../src/index.js";
+import { download } from "./download.js";
 import { filesBeside } from "./files.js";
 import { onProgress } from "./start.js";
 
@@ -33,10 +34,7 @@ async function parsed<T>(name: string, parse: () => T | Promise<T>): Promise<T> 
 export async function openModel(folder: Folder, path: string) {
   async function readText(name: string): Promise<string | undefined> {
     const file = nearest(folder, path, name);
-    if (typeof file !== "string") return file?.text();
-    const response = await fetch(file).catch(() => undefined);
-    if (response?.ok) return response.text();
-    throw new Error(`${name} cannot be downloaded.`);
+    return typeof file === "string" ? download(file, (response) => response.text()) : file?.text();
   }
   async function readJson(name: string) {
     const text = await readText(`${name}.json`);

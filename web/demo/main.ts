@@ -4,10 +4,11 @@ import { InferenceSession } from "../src/index.js";
 import { byId, say } from "./dom.js";
 import { startInspector } from "./inspector.js";
 import { keepEverything, siteFiles } from "./saving.js";
-import { loadTokenizer, startSearch } from "./search.js";
+import { startSearch } from "./search.js";
 import { loading, onProgress, showRunning } from "./start.js";
+import { loadTokenizer } from "./tokenizers.js";
 
-const MINILM = "models/minilm/";
+const MINILM = "models/minilm";
 
 async function offerToSave(): Promise<void> {
   const button = byId<HTMLButtonElement>("save");
@@ -23,18 +24,18 @@ async function offerToSave(): Promise<void> {
       );
       say("saved", "Every page and model now works offline.");
     } catch (error) {
-      say("saved", new Error(`It could not be saved: ${(error as Error).message}`));
+      say("saved", new Error(`Not all of it was saved. ${(error as Error).message}`));
     }
     button.disabled = false;
   });
 }
 
 await loading(async () => {
-  startInspector(`${MINILM}model.onnx`);
+  startInspector(`${MINILM}/model.onnx`);
+  offerToSave().catch((error) => say("saved", error));
   const [session, tokenizer] = await Promise.all([
-    InferenceSession.create(`${MINILM}export/model.json`, { onProgress }),
+    InferenceSession.create(`${MINILM}/export/model.json`, { onProgress }),
     loadTokenizer(MINILM),
-    offerToSave(),
   ]);
   showRunning("all-MiniLM-L6-v2", session);
   startSearch(session, tokenizer);

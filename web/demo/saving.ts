@@ -1,5 +1,7 @@
 // Keeps the site's files in the browser, where service-worker.js finds them when it is offline.
 
+import { download, downloadJson } from "./download.js";
+
 const SITE_CACHE = "pyweb-site-v1";
 const ROOT = new URL(".", import.meta.url);
 
@@ -25,21 +27,25 @@ export async function keepWhatIsUsed(): Promise<void> {
 }
 
 /** Returns the size of each of the site's files, by its path. */
-export async function siteFiles(): Promise<Record<string, number>> {
-  return (await fetch(new URL("files.json", ROOT))).json();
-}
+export const siteFiles = (): Promise<Record<string, number>> =>
+  downloadJson(new URL("files.json", ROOT));
 
-/** Stores every file of the site. `report` is told the size of each. */
+/** Stores every file of the site. `report` is told the size of each, and nothing after an error. */
 export async function keepEverything(report: (size: number) => void): Promise<void> {
   const cache = await caches.open(SITE_CACHE);
   const waiting = Object.entries(await siteFiles());
   const folders = ROOT.pathname.split("/").slice(0, -1).map(decodeURIComponent);
+  const failed = new AbortController();
+  const { signal } = failed;
+
   async function work(): Promise<void> {
-    for (let file; (file = waiting.pop()); report(file[1])) {
+    for (let file; !signal.aborted && (file = waiting.pop()); report(file[1])) {
       const names = [...folders, ...file[0].split("/")];
       const url = new URL(names.map(encodeURIComponent).join("/"), ROOT);
-      await cache.add(new Request(url, { cache: "no-store" }));
+      await download(url, (response) => cache.put(url, response), { cache: "no-store", signal });
     }
   }
-  await Promise.all([work(), work(), work()]).finally(() => waiting.splice(0));
+
+  await Promise.all([work(), work(), work()].map((x) => x.catch((error) => failed.abort(error))));
+  signal.throwIfAborted();
 }

@@ -1,15 +1,10 @@
 // Ranks lines of text by their similarity to a query, with MiniLM.
 
-import { Tokenizer } from "@huggingface/tokenizers";
+import type { Tokenizer } from "@huggingface/tokenizers";
 import { type InferenceSession, Tensor } from "../src/index.js";
 import { bar, byId, say } from "./dom.js";
 
 const MAX_TOKENS = 256; // MiniLM was trained on no longer texts
-
-export async function loadTokenizer(folder: string): Promise<Tokenizer> {
-  const read = async (name: string) => (await fetch(folder + name)).json();
-  return new Tokenizer(await read("tokenizer.json"), await read("tokenizer_config.json"));
-}
 
 /** Returns the mean of the tokens' vectors, scaled to length 1. */
 async function embed(session: InferenceSession, ids: number[]): Promise<number[]> {

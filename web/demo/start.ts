@@ -11,6 +11,7 @@ const progress = byId<HTMLProgressElement>("progress");
 const saving = keepWhatIsUsed().catch((error) => console.warn(`no offline copy: ${error}`));
 
 export function onProgress(_: string, loaded: number, total?: number): void {
+  if (progress.hidden) return; // another part of the page has failed, and its error stays
   const [done, all] = [loaded, total ?? 0].map((bytes) => Math.round(bytes / 1e6));
   say("status", `Downloading the model: ${done}${total ? ` of ${all}` : ""} MB`);
   if (total) progress.value = loaded / total;
