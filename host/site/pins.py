@@ -52,7 +52,8 @@ def unpack_npm(package: str, members: Iterable[str], target: Path) -> None:
             (target / Path(member).name).write_bytes(content.read())
 
 
-def _wheel(name: str, digest: str) -> Path:
+def wheel(name: str, digest: str) -> Path:
+    """Returns the cached path of the wheel with this file name and SHA-256."""
     project, version, *_, platforms = name.removesuffix(".whl").split("-")
     platform = PINS["platform"] if platforms == "any" else platforms.split(".")[-1]
     options = ["--no-deps", "--only-binary=:all:", "--python-version", PINS["python"]]
@@ -63,11 +64,11 @@ def _wheel(name: str, digest: str) -> Path:
 
 def wheels(group: str) -> list[Path]:
     """Returns the cached paths of a group of pinned wheels."""
-    return [_wheel(name, digest) for name, digest in PINS["wheels"][group].items()]
+    return [wheel(name, digest) for name, digest in PINS["wheels"][group].items()]
 
 
 def sample_photo() -> bytes:
     """Returns a PNG of a cat, by Stefan van der Walt (CC0), from scikit-image's sample data."""
-    (wheel,) = wheels("photo")
-    with zipfile.ZipFile(wheel) as archive:
+    (path,) = wheels("photo")
+    with zipfile.ZipFile(path) as archive:
         return archive.read("skimage/data/chelsea.png")

@@ -1,6 +1,9 @@
 """Drives the site's JupyterLite."""
 
+import base64
 import json
+
+from tests.installing import ROOT
 
 _PANEL = "jupyterapp.shell.currentWidget"
 _CELLS = f"{_PANEL}.model.toJSON().cells.filter(x => x.cell_type == 'code')"
@@ -8,14 +11,23 @@ _RUN_CELL = f"""async (source) => {{
     const {{ content, model }} = {_PANEL};
     model.sharedModel.addCell({{ cell_type: "code", source }});
     content.activeCellIndex = content.widgets.length - 1;
-    await jupyterapp.commands.execute("notebook:run-cell");
+    const late = new Promise((_, reject) => setTimeout(reject, 240_000, `${{source}} hangs`));
+    await Promise.race([jupyterapp.commands.execute("notebook:run-cell"), late]);
     return {_CELLS}.at(-1).outputs;
 }}"""
+_UPLOAD = """async ([path, content]) => {
+    const { contents } = jupyterapp.serviceManager;
+    await contents.save(path, { type: "file", format: "base64", content });
+}"""
 
 
 def open_notebook(page, site, name):
     page.goto(f"{site}notebooks/lab/index.html?path={name}.ipynb")
     page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.isReady")
+
+
+def upload(page, name, content):
+    page.evaluate(_UPLOAD, [name, base64.b64encode(content).decode()])
 
 
 def run_all(page):
@@ -26,6 +38,19 @@ def run_all(page):
     assert [output for output in outputs if output["output_type"] == "error"] == []
     assert all(cell["execution_count"] for cell in cells)
     return json.dumps(outputs)
+
+
+def code_of(name):
+    """Returns the sources of a notebook's code cells."""
+    cells = json.loads((ROOT / f"web/notebooks/{name}.ipynb").read_text("utf-8"))["cells"]
+    return ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+
+
+def run_cells(page, sources):
+    """Adds cells and runs them. Returns the outputs as JSON, after checking for errors."""
+    outputs = [output for source in sources for output in page.evaluate(_RUN_CELL, source)]
+    assert [line for output in outputs for line in output.get("traceback", [])] == []
+    return json.dumps(outputs, ensure_ascii=False)
 
 
 def run_cell(page, source):
