@@ -102,6 +102,11 @@ async def export(
         "metadata": dict(model.metadata),
         "ranges": _ranges(runs),
         "fixed": [[name, _listed(x)] for run in runs for name, x in run.fixed.items()],
+        "sequences": [
+            [name, [item.shape for item in items]]
+            for name, items in spaces[0].contents.items()
+            if isinstance(items, list)
+        ],
         "entry": entry.name,
         "decoder": described,
         "plans": {

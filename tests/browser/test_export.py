@@ -1,6 +1,7 @@
 """An export's script and page, in Chromium under a strict policy, in a worker, and in Node."""
 
 import json
+import re
 import shutil
 from contextlib import closing
 
@@ -182,9 +183,6 @@ def test_weights_report_progress_can_be_cancelled_and_are_cached_by_hash(page, f
     wanted = ["AbortError", [WEIGHTS.nbytes] * 2, 3_000_001]
     assert page.evaluate(script, "large") == wanted
     shutil.copytree(folder / "large", folder / "moved")
-    stored = "async () => (await (await caches.open((await caches.keys())[0])).keys()).length"
-    while page.evaluate(stored) < 5:
-        pass
     sent.clear()
     assert page.evaluate(script, "moved") == wanted
     assert {path for path, _ in sent} == {"/moved/model.json"}
@@ -261,23 +259,33 @@ def test_it_runs_in_a_worker(page, folder):
     assert page.evaluate(script) == 8
 
 
+def manual_example(word):
+    """Returns the JavaScript in the manual's page on exports that has this word."""
+    examples = re.findall(r"```js\n(.*?)```", (ROOT / "docs/export.md").read_text("utf-8"), re.S)
+    return next(example for example in examples if word in example)
+
+
+def test_the_manuals_example_shows_a_message_without_webgpu(browser, site, folder):
+    (folder / "example.js").write_text(manual_example("document").replace("model/", "scaled/"))
+    (folder / "example.html").write_text('<body><script type="module" src="example.js"></script>')
+    with closing(browser.new_page()) as page:
+        page.add_init_script("delete Navigator.prototype.gpu")
+        page.goto(f"{site}example.html")
+        expect(page.locator("body")).to_contain_text("Use a browser with WebGPU")
+
+
 def test_it_runs_in_node_with_dawn(folder, tmp_path, monkeypatch):
     # Dawn refuses old versions of lavapipe, so it gets Chromium's software adapter.
     monkeypatch.setenv("VK_ICD_FILENAMES", "/usr/lib/chromium/vk_swiftshader_icd.json")
     run("npm", "install", "--silent", "--prefix", tmp_path, "webgpu@0.3")
     shutil.copytree(folder / "large", tmp_path / "model")
-    (tmp_path / "package.json").write_text('{"type": "module"}')
-    (tmp_path / "main.js").write_text(
-        """import { create } from "webgpu";
-        import { InferenceSession, Tensor } from "./model/pyweb.js";
-        const gpu = create([]);
-        const device = await (await gpu.requestAdapter()).requestDevice();
-        const session = await InferenceSession.create("model/model.json", { device });
-        const { y } = await session.run({ i: new Tensor("int64", [4000001]) });
-        console.log(y.data[0], Boolean(gpu));
-        process.exit();"""
+    run("npm", "pkg", "set", "type=module", cwd=tmp_path)
+    use = 'const { y } = await session.run({ i: { type: "int64", data: [4000001n], dims: [1] } });'
+    example = manual_example("webgpu").replace(
+        "process.", f"{use} console.log(y.data[0]); process."
     )
-    assert run("node", "main.js", cwd=tmp_path).split()[0] == "4000001"
+    (tmp_path / "main.js").write_text(example)
+    assert run("node", "main.js", cwd=tmp_path).splitlines() == ["[ 'i' ]", "4000001"]
 
 
 def test_the_page_runs_the_model_and_the_types_know_its_names(browser, site, folder):
@@ -296,9 +304,12 @@ def test_the_page_runs_the_model_and_the_types_know_its_names(browser, site, fol
         expect(page.locator("#values")).to_contain_text("outputtokensint32 [6]", timeout=60_000)
     (folder / "typed.mts").write_text(
         f"""import {{ InferenceSession, Tensor }} from "./named/pyweb.js";
+        import {{ Tensor as Another }} from "./scaled/pyweb.js"; // as that of pyweb/lite
         const session = await InferenceSession.create("named/model.json");
         const {{ y }} = await session.run({{ {json.dumps(HOSTILE)}: new Tensor("float32", [1]) }});
         const data: Float32Array = y.data;
+        await session.run({{ {json.dumps(HOSTILE)}: await Tensor.fromImage("cat.png") }});
+        await session.run({{ {json.dumps(HOSTILE)}: new Another("float32", [1]) }});
         // @ts-expect-error
         await session.run({{ x: new Tensor("float32", data) }});
         // @ts-expect-error

@@ -6,8 +6,7 @@ const [status, progress, form, table] = ["status", "progress", "sizes", "values"
   document.getElementById(id),
 );
 const button = form.querySelector("button");
-const manifest = await (await fetch("model.json")).json();
-const fields = manifest.ranges.map(sizeField);
+let manifest, fields;
 
 function sizeField({ name, min, max, sample }) {
   const field = Object.assign(document.createElement("input"), { type: "number", required: true });
@@ -24,10 +23,29 @@ function chosen(input, axis) {
   return fields[manifest.ranges.findIndex(isThere)]?.valueAsNumber;
 }
 
-/** Returns an input of ones, which suit masks and indices alike, unless the export fixes it. */
-function madeUp({ name, type, shape }) {
+/** Returns the sizes in the fields of an input whose rank the model does not declare. */
+function chosenShape(input) {
+  const sizes = [];
+  while (chosen(input, sizes.length) !== undefined) sizes.push(chosen(input, sizes.length));
+  return sizes;
+}
+
+/** Returns the value for an input. A sequence has the shapes of the export's sample. */
+function madeUp({ name, type, shape }, place) {
+  const items = new Map(manifest.sequences).get(name);
+  if (items) return items.map((dims) => filled(name, type, dims));
+  if (!manifest.inputs[place].shape) return filled(name, type, chosenShape(name));
+  return filled(
+    name,
+    type,
+    shape.map((size, axis) => chosen(name, axis) ?? size),
+  );
+}
+
+/** Returns a tensor of ones, which suit masks and indices alike, unless the export fixes it. */
+function filled(name, type, shape) {
   const fixed = new Map(manifest.fixed).get(name);
-  const dims = fixed?.shape ?? shape.map((size, axis) => chosen(name, axis) ?? size);
+  const dims = fixed?.shape ?? shape;
   const filling = () => Array(dims.reduce((a, b) => a * b, 1)).fill(chosen(name, null) ?? 1);
   const values = fixed?.elements.map((x) => (type === "bool" ? x === "true" : x)) ?? filling();
   return new Tensor(type, type === "float16" ? Float16Array.from(values) : values, dims);
@@ -59,7 +77,7 @@ async function run(session) {
     show("input", { prompt: new Tensor("int32", prompt) });
     return show("output", { tokens: new Tensor("int32", tokens) });
   }
-  const feeds = Object.fromEntries(session.inputMetadata.map((x) => [x.name, madeUp(x)]));
+  const feeds = Object.fromEntries(session.inputMetadata.map((x, i) => [x.name, madeUp(x, i)]));
   const outputs = await session.run(feeds);
   show("input", feeds);
   show("output", outputs);
@@ -78,8 +96,11 @@ async function reporting(work) {
 }
 
 await reporting(async () => {
+  [status.textContent, progress.hidden] = ["Loading…", false];
   const onProgress = (url, loaded, total) => (progress.value = loaded / total);
   const session = await InferenceSession.create("model.json", { onProgress });
+  manifest = await (await fetch("model.json", { cache: "no-cache" })).json();
+  fields = manifest.ranges.map(sizeField);
   if (manifest.decoder) fields.forEach((field, place) => (field.disabled = place !== 1));
   form.addEventListener("submit", async (event) => {
     event.preventDefault();

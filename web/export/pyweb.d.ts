@@ -155,7 +155,9 @@ export declare class Tensor<T extends TensorType = TensorType> {
         dispose?(): void;
     }): Tensor<T>;
     /** Reads a URL, or anything that `createImageBitmap` takes. */
-    static fromImage(image: ImageBitmapSource | string, options?: FromImageOptions): Promise<Tensor<"float32" | "uint8">>;
+    static fromImage<T extends "float32" | "uint8" = "float32">(image: ImageBitmapSource | string, options?: FromImageOptions & {
+        dataType?: T;
+    }): Promise<Tensor<T>>;
     /** Does what the constructor does. */
     static fromPinnedBuffer<T extends Numeric>(type: T, data: Values, dims?: readonly number[]): Tensor<T>;
     static fromTexture(..._unused: unknown[]): never;

@@ -3,7 +3,7 @@
 import { UnsupportedError } from "./errors.js";
 import { CompiledStepper } from "./generation/compiled-stepper.js";
 import { compiledModel } from "./models/compiled.js";
-import { openExport } from "./models/exported.js";
+import { exportedModel } from "./models/exported.js";
 import type * as options from "./options.js";
 import { type ModelFile, type SessionOptions, toUrlOrBlob } from "./options.js";
 import type * as own from "./session.js";
@@ -67,14 +67,15 @@ export class InferenceSession<I = Inputs, O = Outputs> extends Session<I, O> {
       offset === undefined ? model : new Uint8Array(model as ArrayBuffer, offset, length);
     const file = toUrlOrBlob(part as ModelFile);
     const isExport =
-      typeof file === "string" && /(?<!\/config)\.json$/.test(new URL(file).pathname);
+      typeof file === "string" &&
+      /(?<!\/config)\.json$|^application\/json[;,]/.test(new URL(file).pathname);
     if (!isExport && !globalThis.location) {
       throw new UnsupportedError(
         "outside a browser, pyweb runs only exports. Make one with `pyweb export MODEL -o DIR`, " +
           "and open DIR/model.json.",
       );
     }
-    const open = isExport ? openExport.bind(null, file, options) : compiledModel(file, options);
+    const open = isExport ? exportedModel(file, options) : compiledModel(file, options);
     return new InferenceSession(
       await startExecutor(open, options, { needsGpu: isExport }),
       options,

@@ -1,7 +1,7 @@
 // The script of an export, and "pyweb/lite". It runs exports, and nothing else.
 
 import { InputError } from "./errors.js";
-import { openExport } from "./models/exported.js";
+import { exportedModel } from "./models/exported.js";
 import { absolute } from "./models/files.js";
 import type { SessionOptions } from "./options.js";
 import { type Inputs, type Outputs, Session, startExecutor } from "./session.js";
@@ -29,7 +29,7 @@ export class InferenceSession<I = Inputs, O = Outputs> extends Session<I, O> {
     if (typeof model !== "string" && !(model instanceof URL)) {
       throw new InputError("pass the URL of an export's model.json.");
     }
-    const open = openExport.bind(null, absolute(model), options);
+    const open = exportedModel(absolute(model), options);
     return new InferenceSession(await startExecutor(open, options, { needsGpu: true }), options);
   }
 }

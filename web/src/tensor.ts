@@ -119,6 +119,10 @@ export class Tensor<T extends TensorType = TensorType> {
   }
 
   /** Reads a URL, or anything that `createImageBitmap` takes. */
+  static fromImage<T extends "float32" | "uint8" = "float32">(
+    image: ImageBitmapSource | string,
+    options?: FromImageOptions & { dataType?: T },
+  ): Promise<Tensor<T>>;
   static async fromImage(
     image: ImageBitmapSource | string,
     options: FromImageOptions = {},

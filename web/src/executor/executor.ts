@@ -39,6 +39,7 @@ export class Executor {
         for (const stage of gpuStages(plan)) replayer?.compile(plan, stage).catch(() => {});
       }
       await replayer?.upload(all.flatMap(gpuStages), signal);
+      await model.loaded?.();
       signal?.throwIfAborted();
     } catch (error) {
       replayer?.memory.close();

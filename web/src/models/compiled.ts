@@ -22,6 +22,7 @@ import {
 import { type Interface, PlanStore } from "./store.js";
 
 const BYTES_A_FLUSH = 2 ** 23;
+const CHANGED = "the model has changed on its server. Create a new session.";
 
 /** What `pyweb.api.bridge` opens a model from. */
 export interface Request {
@@ -61,11 +62,17 @@ function requestFor(model: string | Blob, options: SessionOptions, device?: Devi
 
 /** Returns a function that opens the model for a device. */
 export function compiledModel(file: string | Blob, options: SessionOptions) {
+  let first: string | undefined; // what was opened before a device was lost
   return async (device?: Device, signal?: AbortSignal): Promise<Model> => {
     const request = requestFor(file, options, device);
     const store = await PlanStore.open(request, request.usesCache && Boolean(device));
     const model = new CompiledModel(request, store, options.device ? onPage : toWorker, options);
     if (!store.content.interface) await abortable(model.start(), signal, () => model.release());
+    const opened = JSON.stringify(store.content.interface);
+    if (opened !== (first ??= opened)) {
+      await model.release();
+      throw new ModelError(CHANGED);
+    }
     return Object.assign(model, store.content.interface!);
   };
 }
@@ -125,8 +132,7 @@ class CompiledModel implements Python {
     if (this.#handle?.isAlive) return this.#handle.call(method, request);
     if (!this.#hasChanged) await this.start();
     // The weights on the GPU are those of the earlier file.
-    if (this.#hasChanged)
-      throw new ModelError("the model has changed on its server. Create a new session.");
+    if (this.#hasChanged) throw new ModelError(CHANGED);
     throw new StartOver();
   }
 

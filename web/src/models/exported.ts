@@ -67,17 +67,20 @@ function checkRanges(ranges: readonly Range[], feeds: Values): void {
   }
 }
 
-export async function openExport(
-  url: string,
-  { onProgress, cache = true, variants }: SessionOptions,
+/** Returns a function that opens the export for a device, and the same version for a later one. */
+export function exportedModel(url: string, options: SessionOptions) {
+  return openExport.bind(null, new ExportFiles(url, options.cache !== false), options);
+}
+
+async function openExport(
+  files: ExportFiles,
+  { onProgress, variants }: SessionOptions,
   device?: Device,
   signal?: AbortSignal,
 ): Promise<Model> {
   if (!device) throw new DeviceError(`an export runs only on WebGPU, and ${NO_ADAPTER}`);
-  const { gpu } = device;
-  const files = new ExportFiles(url, cache);
-  const text = await files.manifest(signal);
-  const manifest = parseManifest(url, text);
+  const [{ gpu }, { url }] = [device, files];
+  const manifest = parseManifest(url, await files.manifest(signal));
   const { inputs, outputs, ranges, fixed, entry, decoder: stored, shards } = manifest;
   const decoder = stored && ("steps" in stored ? stored : upgraded(stored));
   const isSoftware =
@@ -85,7 +88,6 @@ export async function openExport(
   const planFile = await files.read(manifest.plans[isSoftware ? "software" : "hardware"], signal);
   const unzipped = new Blob([planFile]).stream().pipeThrough(new DecompressionStream("gzip"));
   const { programs, plans: all }: PlanFile = await new Response(unzipped).json();
-  void files.keepOnly(text, [...Object.values(manifest.plans), ...shards]);
 
   const byName = new Map<string, PlanFile["plans"]>();
   const usual = new Map<string, Plan>(); // of each portable plan, the form that will be chosen
@@ -158,6 +160,8 @@ export async function openExport(
     },
     plans: (name) => byName.get(name) ?? [],
     load,
+    isOfflineCopy: files.isOfflineCopy,
+    loaded: () => files.commit([...Object.values(manifest.plans), ...shards]),
     refusal(feeds) {
       const fed = [...feeds].flatMap(([name, x]) =>
         x && "shape" in x ? `'${name}' ${describe(x)}` : [],

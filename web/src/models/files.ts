@@ -1,6 +1,6 @@
 // Downloads the files of an export, checks them against their hashes, and keeps them by hash.
 
-import { sha256 } from "../../../pyweb/sources/browser.js";
+import { Offline, request, sha256 } from "../../../pyweb/sources/browser.js";
 import { warn } from "../env.js";
 import { ModelError } from "../errors.js";
 
@@ -36,64 +36,92 @@ export async function tryStorage<T>(use: () => Promise<T>): Promise<T | undefine
 
 type Bytes = Uint8Array<ArrayBuffer>;
 
-/** Returns a file's content. `report` is told the size of each chunk that arrives. */
+/** Returns a file's content and its final URL. `report` is told the size of each chunk. */
 async function download(url: string, init: RequestInit, report?: (size: number) => void) {
   const chunks: Bytes[] = [];
+  let response: Response | undefined;
   try {
     if (url.startsWith("file:") && node) {
       chunks.push(await node.getBuiltinModule!("fs/promises").readFile(new URL(url)));
       report?.(chunks[0]!.length);
     } else {
-      const response = await fetch(url, init);
-      if (!response.ok) throw new Error(`HTTP ${response.status}`);
-      const reader = response.body!.getReader();
+      const reader = (response = await request(url, init)).body!.getReader();
       for (let next; !(next = await reader.read()).done; report?.(next.value.length)) {
         chunks.push(next.value);
       }
     }
   } catch (error) {
     init.signal?.throwIfAborted();
-    const reason = chunks.length ? "it was cut off" : (error as Error).message;
+    const reason = response ? "it was cut off" : (error as Error).message;
     throw new ModelError(`${url} cannot be downloaded: ${reason}.`, { cause: error });
   }
-  const whole = new Uint8Array(chunks.reduce((sum, { length }) => sum + length, 0));
-  chunks.reduce((offset, chunk) => (whole.set(chunk, offset), offset + chunk.length), 0);
-  return whole;
+  const data = new Uint8Array(chunks.reduce((sum, { length }) => sum + length, 0));
+  chunks.reduce((offset, chunk) => (data.set(chunk, offset), offset + chunk.length), 0);
+  const isPage = response?.headers.get("content-type")?.includes("html");
+  return { data, isPage, url: response?.url || url };
 }
 
-/** The files beside one `model.json`. Each export has a cache, and finds files in all of them. */
+const CACHE_PREFIX = "pyweb-exports-v1 ";
+const KEEP_TOGETHER =
+  "A bundler must not move or inline model.json: serve the export's folder as it is.";
+
+const keyOf = (entry: HashedFile) => new URL(`/pyweb-sha256/${entry.sha256}`, location.href).href;
+const withoutQuery = (url: string) => url.split("?")[0];
+
+/**
+ * The files beside one `model.json`.
+ *
+ * Each export has a cache that holds all that it needs offline. It copies files from other caches
+ * where it can. Nothing is deleted until `commit`, when the new version is whole.
+ */
 export class ExportFiles {
-  readonly #cache: Promise<Cache | undefined>;
-  #hasWarned = false;
+  isOfflineCopy = false;
+  #text = "";
+  /** The manifest's URL after any redirect. */
+  #finalUrl: string;
+  /** Is dropped when storing has failed. */
+  #cache: Promise<Cache | undefined> | undefined;
+  #isCommitted = false;
+  #writes: Promise<void>[] = [];
 
   constructor(
     readonly url: string,
     private readonly usesCache: boolean,
   ) {
-    this.#cache = tryStorage(async () =>
-      usesCache ? caches.open(`pyweb-exports-v1 ${url}`) : undefined,
-    );
+    if (/^(data|blob):/.test(url))
+      throw new ModelError(`the manifest has no folder. ${KEEP_TOGETHER}`);
+    this.#finalUrl = url;
+    if (usesCache) this.#cache = tryStorage(() => caches.open(CACHE_PREFIX + url));
   }
 
-  /** Returns the text of `model.json`. Offline, it is the copy that `keepOnly` has stored. */
+  /** Returns the text of `model.json`, always the same. Offline, it is the stored copy. */
   async manifest(signal?: AbortSignal): Promise<string> {
+    if (this.#text) return this.#text;
     try {
-      return new TextDecoder().decode(await download(this.url, { signal, cache: "no-cache" }));
+      [this.#text, this.#finalUrl] = await this.#currentManifest(signal);
     } catch (error) {
-      const isOffline = (error as Error).cause instanceof TypeError;
+      const isOffline = (error as Error).cause instanceof Offline;
       const stored =
         isOffline && (await tryStorage(async () => (await this.#cache)?.match(this.url)));
-      if (stored) return stored.text();
-      throw error;
+      if (!stored) throw error;
+      [this.#text, this.isOfflineCopy] = [await stored.text(), true];
     }
+    return this.#text;
   }
 
-  /** Stores the manifest, and deletes the files of earlier ones. */
-  async keepOnly(manifest: string, files: readonly HashedFile[]): Promise<void> {
+  /** Makes this version the offline copy, once what was read is stored, and deletes earlier ones. */
+  async commit(files: readonly HashedFile[]): Promise<void> {
+    await Promise.all(this.#writes);
     await tryStorage(async () => {
-      const [cache, wanted] = [(await this.#cache)!, new Set(files.map(keyOf))];
+      const [cache, own] = [await this.#cache, CACHE_PREFIX + this.url];
+      if (!cache || this.isOfflineCopy || this.#isCommitted) return;
+      this.#isCommitted = true;
+      await cache.put(this.url, new Response(this.#text));
+      const wanted = new Set([...files.map(keyOf), this.url]);
       for (const { url } of await cache.keys()) if (!wanted.has(url)) await cache.delete(url);
-      await cache.put(this.url, new Response(manifest));
+      for (const name of await caches.keys()) {
+        if (name !== own && withoutQuery(name) === withoutQuery(own)) await caches.delete(name);
+      }
     });
   }
 
@@ -102,35 +130,61 @@ export class ExportFiles {
     signal?: AbortSignal,
     report?: (size: number) => void,
   ): Promise<Bytes> {
-    const stored = await tryStorage(async () => {
-      const response = this.usesCache ? await caches.match(keyOf(entry)) : undefined;
-      return new Uint8Array(await response!.arrayBuffer());
-    });
-    if (stored && (await sha256(stored)) === entry.sha256) {
-      report?.(stored.length);
-      return stored;
-    }
-    // The HTTP cache would hold a second copy, and would hold on to a broken one.
-    const url = new URL(encodeURIComponent(entry.file), this.url).href;
-    const data = await download(url, { signal, cache: "no-store" }, report);
-    if (data.length !== entry.size) {
-      throw new ModelError(`${url} has ${data.length} bytes, and not ${entry.size}.`);
-    }
-    if ((await sha256(data)) !== entry.sha256) {
-      throw new ModelError(`${url} has been altered: its hash is not the export's.`);
-    }
-    void this.#store(entry, data);
+    const stored = (cache?: Cache | CacheStorage) =>
+      tryStorage(async () => {
+        const data = new Uint8Array(await (await cache!.match(keyOf(entry)))!.arrayBuffer());
+        return (await sha256(data)) === entry.sha256 ? data : undefined;
+      });
+    const own = await stored(await this.#cache);
+    let data = own ?? (this.usesCache ? await stored(globalThis.caches) : undefined);
+    if (data) report?.(data.length);
+    data ??= await this.#download(entry, signal, report);
+    if (!own) this.#writes.push(this.#store(entry, data));
     return data;
+  }
+
+  async #currentManifest(signal?: AbortSignal): Promise<[text: string, finalUrl: string]> {
+    const { data, url } = await download(this.url, { signal, cache: "no-cache" });
+    return [new TextDecoder().decode(data), url];
+  }
+
+  async #download(entry: HashedFile, signal?: AbortSignal, report?: (size: number) => void) {
+    async function beside(manifest: string): Promise<Bytes> {
+      const url = new URL(encodeURIComponent(entry.file) + new URL(manifest).search, manifest).href;
+      // The HTTP cache would hold a second copy, and would hold on to a broken one.
+      const { data, isPage } = await download(url, { signal, cache: "no-store" }, report);
+      if (data.length !== entry.size) {
+        const fault = `has ${data.length} bytes, and not ${entry.size}`;
+        throw new ModelError(`${url} ${isPage ? "is an HTML page" : fault}.`);
+      }
+      if ((await sha256(data)) !== entry.sha256) {
+        throw new ModelError(`${url} has been altered: its hash is not the export's.`);
+      }
+      return data;
+    }
+
+    try {
+      // A host such as the Hugging Face hub redirects each file to a place of its own.
+      return await beside(this.#finalUrl).catch((error) => {
+        if (this.#finalUrl === this.url) throw error;
+        return beside(this.url).catch(() => Promise.reject(error));
+      });
+    } catch (error) {
+      signal?.throwIfAborted();
+      const { message } = error as Error;
+      if (!/HTTP 40[34]|HTML page/.test(message)) throw error;
+      const [now] = await this.#currentManifest(signal).catch(() => [this.#text]);
+      const redeployed = "The export has been replaced on its server. Create a new session.";
+      throw new ModelError(`${message} ${now === this.#text ? KEEP_TOGETHER : redeployed}`);
+    }
   }
 
   async #store(entry: HashedFile, data: Bytes): Promise<void> {
     try {
       await (await this.#cache)?.put(keyOf(entry), new Response(data));
     } catch (error) {
-      if (!this.#hasWarned) warn(`cannot cache ${this.url}: ${error}`);
-      this.#hasWarned = true;
+      if (this.#cache) warn(`cannot cache ${this.url}: ${error}`);
+      this.#cache = undefined;
     }
   }
 }
-
-const keyOf = (entry: HashedFile) => new URL(`/pyweb-sha256/${entry.sha256}`, location.href).href;

@@ -75,6 +75,8 @@ export interface Model {
   plans(name: string): readonly Plan[];
   /** Hands the weights of these names and sizes to `sink`. */
   load(weights: Map<string, number>, signal: AbortSignal | undefined, sink: Sink): Promise<void>;
+  /** Learns that the weights of the usual plans have all been loaded. */
+  loaded?(): Promise<void>;
   /** Returns the error for feeds that no plan takes. */
   refusal?(feeds: Values): Error;
 }
