@@ -229,7 +229,7 @@ class _Stream(Generic[T]):
         return self
 
     def __next__(self) -> T:
-        if (found := block(self._streams.next())) is None:
+        if (found := block(self._streams.next(), instead="async for")) is None:
             raise StopIteration
         return self._item(*found)
 

@@ -22,7 +22,7 @@ class Loss:
         self._status, self._step, self._counts = status, step, counts
 
     def __float__(self) -> float:
-        return block(values_of([self]))[0]
+        return block(values_of([self]), instead="await loss")[0]
 
     def __await__(self) -> Any:
         return (yield from values_of([self]).__await__())[0]

@@ -23,7 +23,10 @@ _UPLOAD = """async ([path, content]) => {
 
 def open_notebook(page, site, name):
     page.goto(f"{site}notebooks/lab/index.html?path={name}.ipynb")
-    page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.isReady")
+    # Without a GPU, drawing the kernel's spinner takes more time than Python does.
+    page.add_style_tag(content="*, ::before, ::after { animation: none !important }")
+    is_ready = "window.jupyterapp?.shell.currentWidget?.sessionContext?.isReady"
+    page.wait_for_function(is_ready, polling=200)
 
 
 def upload(page, name, content):
