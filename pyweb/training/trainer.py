@@ -117,7 +117,8 @@ class Trainer:
                 seed=seed,
                 device=device,
                 options=options,
-            )
+            ),
+            instead="await Trainer.create(...)",
         )
 
     @classmethod

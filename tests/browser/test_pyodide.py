@@ -109,6 +109,7 @@ def test_micropip_installs_the_built_wheel(browser, runtime_site, wheel, tmp_pat
         ("session.warmup({'t0': [1, 8]})", "InferenceSession.warmup_async"),
         ("session.check(x)", "InferenceSession.check_async"),
         ("pyweb.Device()", "Device.create"),
+        ("Trainer(files + '/absent.onnx', train='*')", "Trainer.create"),
         ("trainer.step(x, np.ones((1, 8), 'f4'))", "Trainer.step_async"),
         ("trainer.fit([(x, np.ones((1, 8), 'f4'))])", "Trainer.fit_async"),
         ("trainer.save('unsaved')", "Trainer.save_async"),
