@@ -51,7 +51,7 @@ def _method(name: str) -> Callable[..., Array]:
 def _operator(name: str, *, reflected: bool = False) -> Callable[[Array, Any], Array]:
     def method(self: Array, other: Any) -> Any:
         if isinstance(other, list | tuple):
-            other = xp.asarray(other, device=self._device or "cpu")
+            other = xp.asarray(other, device=self._home)
         elif not isinstance(other, Array | np.ndarray | np.generic | int | float | dims.Dim):
             return NotImplemented
         return getattr(xp, name)(*((other, self) if reflected else (self, other)))
@@ -129,6 +129,12 @@ class Array:
 
     @property
     def device(self) -> Device | str:
+        """Is "cpu" for float64. Libraries round that type on a device that lacks it."""
+        return "cpu" if self._type is dtypes.FLOAT64 else self._home
+
+    @property
+    def _home(self) -> Device | str:
+        """The device on which results of other types than float64 lie."""
         return self._device or "cpu"
 
     @property

@@ -144,7 +144,7 @@ def full_like(
     x: ArrayLike, /, fill_value: ArrayLike, dtype: DTypeLike = None, *, device: DeviceLike = None
 ) -> Array:
     if device is None and isinstance(x, Array):
-        device = x.device
+        device = x._home
     shape = x.shape if hasattr(x, "shape") else ()
     return full(shape, fill_value, _type(dtype, common_type(x)), device=device)
 

@@ -58,7 +58,7 @@ def _from_list(x: Array, item: Any) -> Any:
         return item
     if all(isinstance(each, bool) for each in item):
         return np.array(item, bool if item else np.int64)
-    return xp.asarray(item, device=x.device)
+    return xp.asarray(item, device=x._home)
 
 
 def _spelled_out(x: Tensor, key: Key) -> list[Any]:
@@ -133,7 +133,7 @@ def _index(x: ArrayLike, key: Key) -> Tensor:
 
 def get_item(x: Array, key: Any) -> Array:
     if _is_mask(key) and not np.ndim(key):
-        x, key = x[None], xp.asarray(key, device=x.device)[None]
+        x, key = x[None], xp.asarray(key, device=x._home)[None]
     items = _without_masks(x, key)
     result = _index(x, items)
     result._is_view = not any(map(_is_array, items))
@@ -250,7 +250,7 @@ class At:
     def _update(self, values: ArrayLike, how: str) -> Array:
         x = self._array
         if isinstance(values, list | tuple):
-            values = xp.asarray(values, x.dtype, device=x.device)
+            values = xp.asarray(values, x.dtype, device=x._home)
         if _is_mask(self._key) and not getattr(values, "ndim", 0):
             return _at_mask(x, self._key, values, how=how)
         return _at(x, _without_masks(x, self._key), values, how=how)

@@ -228,12 +228,12 @@ def repeat(x: ArrayLike, repeats: Any, /, axis: int | None = None) -> Array:
     if number_kind(repeats) is int:
         return _repeat(x, repeats, axis)
     x = xp.asarray(x)
-    counts = xp.asarray(repeats, device=x.device)
+    counts = xp.asarray(repeats, device=x._home)
     xp._searching.require_values("repeat by an array")
     if xp.any(counts < 0):
         raise ArrayValueError("repeat: a count is negative.")
     counts = broadcast_to(counts, x.size if axis is None else x.shape[axis])
-    steps = xp.arange(int(counts.sum()), device=x.device)
+    steps = xp.arange(int(counts.sum()), device=x._home)
     return xp.take(x, xp.searchsorted(counts.cumsum(dtype=xp.int64), steps, side="right"), axis)
 
 

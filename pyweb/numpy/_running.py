@@ -73,6 +73,7 @@ class Arguments:
         self.values: list[Any] = []
         self.has_float64, self._has_sizes = False, has_sizes
         self._devices: set[Device | None] = set()
+        self._float64_devices: set[Device | None] = set()
         self._floats: list[int] = []
         items = [
             structure_of(x, self._constant if key in static else self._leaf)
@@ -94,7 +95,8 @@ class Arguments:
                 raise escaped()
             if isinstance(x._value, DeviceArray):
                 transfer.check_alive(x._value)
-            self._devices.add(x._device)
+            devices = self._float64_devices if x._type is dtypes.FLOAT64 else self._devices
+            devices.add(x._device)
             return self._array(x._value)
         kind = number_kind(x)
         if kind is float:
@@ -117,10 +119,11 @@ class Arguments:
 
     @property
     def device(self) -> Device | None:
-        """The device of the arrays, or else the default one."""
-        if len(self._devices) > 1:
+        """The device of the arrays, or else the default one. float64 goes with any device."""
+        devices = self._devices or self._float64_devices - {None} or self._float64_devices
+        if len(devices) > 1:
             raise ArrayValueError("the arrays lie on different devices. Move one with to_device.")
-        return next(iter(self._devices)) if self._devices else default_device()
+        return next(iter(devices)) if devices else default_device()
 
     @property
     def feeds(self) -> dict[str, Any]:

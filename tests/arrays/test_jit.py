@@ -263,7 +263,7 @@ def test_an_export_runs_without_the_function(tmp_path):
 LIBRARIES = """
 import numpy as np, pytest, sklearn, pyweb.numpy as xp
 from scipy.special import softmax
-from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.metrics.pairwise import cosine_similarity, rbf_kernel
 
 sklearn.set_config(array_api_dispatch=True)
 a, b = (np.random.default_rng(n).normal(size=(n, 4)).astype("f4") for n in (5, 7))
@@ -271,6 +271,11 @@ for function, arrays in [(rbf_kernel, (a, b)), (rbf_kernel, (a,)), (softmax, (a,
     got = function(*map(xp.asarray, arrays))
     assert isinstance(got, xp.Array) and got.device != "cpu"
     np.testing.assert_allclose(got, function(*arrays), rtol=1e-5, strict=True)
+
+precise = np.random.default_rng(0).random((4, 3))
+for function in (rbf_kernel, cosine_similarity, softmax):
+    got = function(xp.asarray(precise))
+    np.testing.assert_allclose(got, function(precise), rtol=1e-12, strict=True)
 
 x = xp.zeros((2, 2))
 row = x[0]
