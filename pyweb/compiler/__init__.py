@@ -1,5 +1,9 @@
-"""Turns a function into a plan. `compile` is the only door; `driver` lists the steps."""
+"""Turns a function into a plan. `compile` is the door, and `driver` lists its steps.
+
+`in_slices` lets the loader compute a large weight piece by piece, as the compiler would a tensor.
+"""
 
 from pyweb.compiler.driver import compile
+from pyweb.compiler.splitting import in_slices
 
-__all__ = ["compile"]
+__all__ = ["compile", "in_slices"]

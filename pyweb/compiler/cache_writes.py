@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from pyweb.kernels.attention import with_cache_write
+from pyweb.kernels.core.expr import Storage
 from pyweb.kernels.core.step import Step
 from pyweb.kernels.core.target import Target
 from pyweb.kernels.update import Update
@@ -15,7 +16,7 @@ def merge_cache_writes(steps: Sequence[Step], target: Target) -> list[Step]:
     if not updates:
         return list(steps)
     readers = Counter(storage for step in steps for storage in step.inputs)
-    made = {}
+    made: dict[Storage, Step] = {}
     for step in steps:
         for cache in [x for x in step.inputs if x in updates and readers[x] == 1]:
             if merged := with_cache_write(step, updates[cache], target):

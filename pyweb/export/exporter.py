@@ -125,7 +125,7 @@ async def export(
 
 def _decoder_of(engine: Engine) -> Decoder | None:
     with contextlib.suppress(UnsupportedError):
-        decoder = engine.compiler.graph.decoder()
+        decoder = engine.compiler.decoder()
         names = [x.name for x in engine.signature.inputs]
         if decoder.layout.stands_alone and "num_logits_to_keep" not in names:
             return decoder

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from pyweb._waiting import wait
-from pyweb.compiler.splitting import in_slices
+from pyweb.compiler import in_slices
 from pyweb.executor.buffers import pieces_of
 from pyweb.executor.supplier import PIECE
 from pyweb.ir import dtypes
