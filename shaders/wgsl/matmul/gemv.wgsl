@@ -7,6 +7,17 @@
 {% from "parts/gemv.wgsl" import matrices, threads, room, place, finish %}
 {% set chunk = format.chunk if bits else 4 %}
 
+{# A software adapter turns a load of several invocations into a gather, which waits for one cache line
+   at a time. Loads that all invocations share are scalar, and overlap. So one of those first touches
+   each line of the chunk, which halves the time of a product that is larger than the CPU's cache. #}
+{% macro touch(operand, first, count, columns) %}
+  {% for row in range(count) if workgroup_y == 1 %}
+    {% for step in columns %}
+        touched |= bitcast<u32>({{ operand }}_one({{ operand }}_at0({{ "expert" if experts else "batch" }}) + {{ operand }}_at1({{ first }} + {{ row }}u), edge + {{ step }}u));
+    {% endfor %}
+  {% endfor %}
+{% endmacro %}
+
 {% if workgroup_y > 1 %}
 var<workgroup> scratch: array<vec4<{{ T }}>, {{ room }}>;
 
@@ -17,7 +28,20 @@ fn take(at: u32) -> vec4<{{ T }}> { return scratch[at]; }
 @compute @workgroup_size({{ threads }})
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
 {{ place() }}
+{% if workgroup_y == 1 %}
+    let edge = tile / {{ M }} % {{ column_tiles }} * {{ workgroup_x * 4 }}u;
+    var touched = 0u;
+{% endif %}
     for (var k = slice * {{ chunk }}u; k < {{ K }}; k += {{ chunk * workgroup_y }}u) {
+{% for of in matrices %}
+  {% set words = chunk * format.code_bits // 32 if bits else 4 %}
+{{ touch(of ~ "b", "k / " ~ chunk ~ "u * " ~ words ~ "u", words, [0, 16]) }}
+  {% if bits %}
+    {% set records = format.record_words if format.group else 1 %}
+    {# Over a group's chunks, this passes through all rows of the next record. #}
+{{ touch(of ~ "scales", "(k + " ~ format.unit ~ "u) * " ~ records ~ "u / " ~ format.unit ~ "u", 1, [0, 16]) }}
+  {% endif %}
+{% endfor %}
 {% for q in range(chunk // 4) %}
         var a{{ q }} = a_four(vector, k + {{ q * 4 }}u);
   {% if epsilon %}
@@ -52,5 +76,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
       }
 {% endfor %}
     }
+{% if workgroup_y == 1 %}
+    if ((touched & u.zero) != 0u) { return; }  // never, but the loads now have a use
+{% endif %}
 {{ finish() }}
 }
