@@ -1,4 +1,4 @@
-"""Turns a function into a plan. `compile` is the door, and `driver` lists its steps.
+"""Compiles a function into a plan. `compile` is the entry point, and `driver` lists its steps.
 
 `in_slices` lets the loader compute a large weight piece by piece, as the compiler would a tensor.
 """

@@ -11,7 +11,7 @@ from pyweb.kernels.update import Update
 
 
 def merge_cache_writes(steps: Sequence[Step], target: Target) -> list[Step]:
-    """Returns the steps with each update of a cache joined to its only reader, if possible."""
+    """Returns the steps with each cache update merged into its only reader, where possible."""
     updates = {x.output: x for x in steps if isinstance(x.kernel, Update)}
     if not updates:
         return list(steps)

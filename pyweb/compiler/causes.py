@@ -1,4 +1,4 @@
-"""Says why a plan serves only one value of something, for `pyweb explain` and for warnings."""
+"""Says why a plan is specialized to a size or a value, for `pyweb explain` and for warnings."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ from pyweb.plan.schema import Cause
 
 
 def pins_of(function: Function, guards: Iterable[Guard]) -> tuple[Cause, ...]:
-    """Returns the sizes and the contents that the function is fixed to, each with its node."""
+    """Returns the sizes and input values that the function is fixed to, and the node of each."""
     names: dict[int, str] = {}
     for name, value in function.inputs.items():
         names |= {x.input_number: name for x in tensors_in(value) if not x.is_constant}
@@ -22,8 +22,8 @@ def pins_of(function: Function, guards: Iterable[Guard]) -> tuple[Cause, ...]:
 
     nodes: dict[str, int | None] = {}
     for guard in (guard for guard in guards if guard.is_pin):
-        for array, is_element, place in (function.symbols[i] for i in _symbols_in(guard.size)):
-            what = f"{'element' if is_element else 'axis'} {place} of {name_of(array)}"
+        for array, is_element, index in (function.symbols[i] for i in _symbols_in(guard.size)):
+            what = f"{'element' if is_element else 'axis'} {index} of {name_of(array)}"
             nodes.setdefault(what, guard.origin)
     for number, pinned in function.pinned.items():
         nodes[f"the content of {name_of(number)}"] = pinned.origin

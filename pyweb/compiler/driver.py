@@ -1,4 +1,4 @@
-"""`compile`: from a function to a plan that serves every input that its guards admit.
+"""`compile` turns a function into a plan that serves every input that passes its guards.
 
 Each step builds new tensors, and leaves the function as it was:
 
@@ -73,14 +73,15 @@ def _compile(function: Function, target: Target, *, must_split: bool) -> Plan:
             host_nodes=_host_nodes(function, on_host),
             pins=pins_of(function, guards.values()),
             readback=_readback(function, stages),
-            sizes=sizes.finish(function.symbols, guards.values()),  # last, to have every guard
+            # Last, so that every guard is recorded.
+            sizes=sizes.finish(function.symbols, guards.values()),
         )
 
 
 def _lower(
     function: Function, results: list[Tensor], target: Target, *, must_split: bool
 ) -> tuple[list[Tensor], dict[Tensor, str]]:
-    """Returns the results as they will be computed, and why NumPy must do each part it does."""
+    """Returns the rewritten results, and the tensors that NumPy must compute, with the reasons."""
     on_host = partition.host_work(results, target)
     lowered = specialize(results) if must_split or on_host else results
     if target.has_gpu:
@@ -97,18 +98,18 @@ def _lower(
 
 
 def _unordered(x: Tensor) -> Tensor | None:
-    """Drops the inputs of a `Store` that only order the work. Tiles have an order of their own."""
+    """Drops a `Store`'s ordering inputs, since splitting orders the tiles itself."""
     return x.inputs[0] if isinstance(x.op, p.Store) and len(x.inputs) > 1 else None
 
 
 def _overwritable(function: Function, results: list[Tensor]) -> dict[int, int]:
-    """Maps the place of each state's new content among the results to the number of its input.
+    """Maps the index of each result that updates state to the number of the input it overwrites.
 
     It leaves out a state whose old content is a result too.
     """
-    places = {x: place for place, x in enumerate(results)}
-    free = (x for x in function.state if not x.may_be_aliased and x.before not in places)
-    return {places[x.after]: x.before.input_number for x in free}
+    indices = {x: index for index, x in enumerate(results)}
+    free = (x for x in function.state if not x.may_be_aliased and x.before not in indices)
+    return {indices[x.after]: x.before.input_number for x in free}
 
 
 def _implicit_inputs(function: Function) -> Iterator[Stage]:
@@ -127,7 +128,7 @@ def _stages(
     sizes: SizeWriter,
     numbers: Iterator[int],
 ) -> tuple[list[Stage], dict[Tensor, int]]:
-    """Returns the stages that compute the results, and the array that each result is then in."""
+    """Returns the stages that compute the results, and the number of each result's array."""
     stages: list[Stage] = []
     arrays: dict[Tensor, int] = {}
     computed = []
@@ -147,11 +148,11 @@ def _stages(
         else:
             computed.append(x)
     parts, handed = partition.divide(computed, on_host=on_host, read=read, numbers=numbers)
-    places = _overwritable(function, function.results) if len(parts) == 1 else {}
+    indices = _overwritable(function, function.results) if len(parts) == 1 else {}
     on_gpu = {
         x.before.input_number for x in function.state if not partition.is_host_input(x.before)
     }
-    state = {results[place]: number for place, number in places.items() if number in on_gpu}
+    state = {results[index]: number for index, number in indices.items() if number in on_gpu}
     for part in parts:
         if part.on_gpu:
             stages.append(

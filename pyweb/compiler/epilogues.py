@@ -1,4 +1,4 @@
-"""A pointwise step becomes the epilogue of a kernel whose result it alone reads, front to back."""
+"""Fuses a pointwise step into the kernel before it, if it alone reads that result, in order."""
 
 import dataclasses
 from collections import Counter
@@ -13,7 +13,10 @@ from pyweb.kernels.pointwise import Pointwise
 def merge_epilogues(
     steps: Sequence[Step], outputs: Sequence[Storage], *, apart: Container[Storage]
 ) -> list[Step]:
-    """The steps whose outputs are `apart` stay as they are."""
+    """Returns the steps with epilogues fused.
+
+    Steps whose outputs are in `apart` stay as they are.
+    """
     readers = Counter([*outputs, *(storage for step in steps for storage in step.inputs)])
     times = {step.output: time for time, step in enumerate(steps)}
     made: dict[Storage, Step] = {}
@@ -35,7 +38,7 @@ def merge_epilogues(
 
 
 def _merged(kernel: Step, pointwise: Step) -> Step | None:
-    """Returns the kernel's step with the pointwise one as its epilogue, if it can take that on."""
+    """Returns the kernel's step with the pointwise one as its epilogue, or None if it cannot be."""
     result = kernel.output
     reads = [x for x in pointwise.epilogue.parts if x.storage is result]
     if not same(result.size, pointwise.output.size):

@@ -30,7 +30,7 @@ from pyweb.kernels.core.step import MAX_INPUTS, Step
 from pyweb.kernels.core.target import Target
 from pyweb.kernels.matmul import Projection
 
-_MOST_SLICES = 8  # of an expression that is not stored, since each is a copy of its code
+_MOST_SLICES = 8  # an expression with more is stored, since each slice copies its code
 _LIGHT_PARTS, _SCALAR_PARTS = 32, 8
 _LIGHT = frozenset(
     {"literal", "size", "position", "load", "cast", "where", "add", "sub", "mul", "neg", "abs"}
@@ -41,7 +41,7 @@ _FUSIBLE = p.Elementwise | p.View | p.Concat | p.Gather
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Fusion:
-    """Steps, with the storages that they start from. Each output fills one of `results`."""
+    """The fused steps, with the storages of their inputs, their weights and their outputs."""
 
     steps: list[Step]
     inputs: Mapping[Tensor, Storage]
@@ -50,7 +50,10 @@ class Fusion:
 
 
 def fuse(outputs: Sequence[Tensor], target: Target, *, state: Mapping[int, int]) -> Fusion:
-    """`state` maps the place of an output to the number of the input that it may overwrite."""
+    """Returns the steps that compute the outputs.
+
+    `state` maps the index of an output to the number of the input that it may overwrite.
+    """
     order = walk(outputs, stop=_is_weight)
     inputs = {x: Storage(x.dtype, x.size) for x in order if isinstance(x.op, p.Input)}
     order = [x for x in order if x not in inputs]
@@ -65,12 +68,12 @@ def fuse(outputs: Sequence[Tensor], target: Target, *, state: Mapping[int, int])
             fuser.lower(tensor, is_shared=tensor in shared, is_sliced=tensor in sliced)
     builder = fuser.builder
     numbered = {x.input_number: storage for x, storage in inputs.items()}
-    olds = {place: numbered[number] for place, number in state.items() if number in numbered}
+    olds = {index: numbered[number] for index, number in state.items() if number in numbered}
     results = []
-    for place, x in enumerate(map(fuser.operand, outputs)):
-        is_update = olds.get(place) in x.expr.storages
+    for index, x in enumerate(map(fuser.operand, outputs)):
+        is_update = olds.get(index) in x.expr.storages
         results.append(builder.dense(x, copy_weights=True, pointwise=is_update).expr.storages[0])
-    old_of = {results[place]: old for place, old in olds.items() if old not in results}
+    old_of = {results[index]: old for index, old in olds.items() if old not in results}
     updates = updates_among(builder.steps, old_of)
     steps = merge_epilogues(builder.steps, results, apart=updates)
     steps = merge_cache_writes(steps, target)
@@ -107,7 +110,7 @@ def _much_sliced(order: Sequence[Tensor]) -> set[Tensor]:
 
 
 def _is_light(x: Operand) -> bool:
-    """Returns whether computing an operand again costs less than storing it would."""
+    """Returns whether recomputing an operand costs less than storing it."""
     parts = x.expr.parts
     cheap = len(parts) <= _LIGHT_PARTS and all(part.op in _LIGHT for part in parts)
     return cheap and not x.follows_a_kernel
@@ -132,11 +135,11 @@ def _number(size: Size, dtype: DType = dtypes.INT32) -> Expr:
     return Expr("size", dtype, size=size)
 
 
-def _chosen(place: Expr, ends: Sequence[Size], choices: Sequence[Expr]) -> Expr:
-    """Returns the first choice whose end lies beyond the place."""
+def _chosen(index: Expr, ends: Sequence[Size], choices: Sequence[Expr]) -> Expr:
+    """Returns the choice for the segment that contains `index`. Segment i ends at `ends[i]`."""
     result = choices[-1]
     for end, choice in zip(ends[-2::-1], choices[-2::-1], strict=True):
-        within = Expr("lt", dtypes.BOOL, (place, _number(end)))
+        within = Expr("lt", dtypes.BOOL, (index, _number(end)))
         result = Expr("where", choice.dtype, (within, choice, result))
     return result
 
@@ -150,7 +153,10 @@ def _origins(operands: Sequence[Operand]) -> frozenset[int]:
 
 
 class _Fuser:
-    """Lowers each tensor to an operand. `computing` has the origins that are more than views."""
+    """Lowers each tensor to an operand.
+
+    `computing` has the origins of the nodes that do arithmetic, and are not just views.
+    """
 
     def __init__(
         self, inputs: Mapping[Tensor, Storage], computing: set[int], target: Target
@@ -161,7 +167,10 @@ class _Fuser:
         self._tables: dict[Tensor, Tensor] = {}
 
     def operand(self, tensor: Tensor) -> Operand:
-        """Returns a tensor's operand. A constant gets one only now, as kernels pack their own."""
+        """Returns a tensor's operand.
+
+        Constants get theirs lazily, since a kernel may pack them in its own layout.
+        """
         if tensor not in self._operands:
             if _is_weight(tensor):
                 self._operands[tensor] = self.builder.weights.plain(tensor)
@@ -170,14 +179,14 @@ class _Fuser:
         return self._operands[tensor]
 
     def share_table(self, matrix: Tensor) -> None:
-        """Notes a product's weights, so that an embedding table tied to them is stored once."""
+        """Records a product's weights, so that an embedding table tied to them is stored once."""
         if matrix.is_constant and matrix.rank == 2 and isinstance(matrix.op, p.Permute):
             table = matrix.inputs[0]
             self._tables[table] = self._tables[as_stored(table)] = matrix
 
     def lower(self, tensor: Tensor, *, is_shared: bool = False, is_sliced: bool = False) -> None:
         x = self._lowered(tensor)
-        # A node that computes is listed with its computation, not with the readers of its views.
+        # A node is attributed to the dispatch that computes it, not to those that read its views.
         is_incidental = isinstance(tensor.op, p.View) and tensor.origin in self._computing
         if isinstance(tensor.op, _FUSIBLE) and not tensor.is_constant and not is_incidental:
             x = dataclasses.replace(x, origins=x.origins | origins_of(tensor))
@@ -242,11 +251,11 @@ class _Fuser:
         return x
 
     def _concat(self, parts: list[Operand], axis: int, shape: Shape) -> Operand:
-        """Joins parts by reading all at every place, and keeping the one that belongs there."""
+        """Concatenates by reading every part at each index, and selecting the right one."""
         while len(parts) > MAX_INPUTS:
             groups = (parts[i : i + MAX_INPUTS] for i in range(0, len(parts), MAX_INPUTS))
             parts = [self.builder.direct(self._concat(group, axis, shape)) for group in groups]
-        # Outside its own range a part would check indices that it has no use for.
+        # A part is also evaluated outside its own range, where its index checks must not fire.
         parts = [
             x if _is_light(x) and not x.expr.checks_indices else self.builder.direct(x)
             for x in parts
@@ -260,8 +269,8 @@ class _Fuser:
             x = x.expand(replaced(shape, axis, count))
             choices.append(self.builder.narrowed(x, axis, -ends[-1], count=shape[axis]).expr)
             ends.append(ends[-1] + count)
-        place = _position(replaced((1,) * len(shape), axis, shape[axis])).expand(shape)
-        return Operand(_chosen(place.expr, ends[1:], choices), shape, _origins(parts))
+        index = _position(replaced((1,) * len(shape), axis, shape[axis])).expand(shape)
+        return Operand(_chosen(index.expr, ends[1:], choices), shape, _origins(parts))
 
     def _stacked(self, indices: list[Operand]) -> list[Operand]:
         """Returns the same indices as views of one buffer, which saves bindings."""

@@ -1,4 +1,4 @@
-"""Compiles one part for the GPU: fuses it, places its storage, and chooses its kernels."""
+"""Compiles one part for the GPU: fuses it, assigns its buffers, and chooses its kernels."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -35,7 +35,10 @@ def gpu_stage(
     origins: Sequence[Origin],
     state: Mapping[Tensor, int],
 ) -> GpuStage:
-    """`state` maps an output to the number of the input that it may overwrite."""
+    """Returns the GPU stage for a part.
+
+    `state` maps an output to the number of the input that it may overwrite.
+    """
     tensors = legalize(share_out_rows([x.tensor for x in part.outputs], target))
     tensors = fuse_projections(tensors, target.max_binding)
     kept = {k: x.tensor for k, x in enumerate(part.outputs) if not x.is_read}
@@ -134,7 +137,7 @@ def _check_sizes(storages: Iterable[Storage], limit: int) -> None:
 def _lifetime_ends(
     alive: Mapping[Storage, range], nbytes: Mapping[Storage, int], steps: int
 ) -> tuple[dict[int, list[int]], dict[int, list[int]]]:
-    """Returns, by step, the sizes of the storages that it is the first, and the last, to hold."""
+    """Returns two maps by step: the sizes of the storages that become live there, and that die."""
     firsts, lasts = defaultdict(list), defaultdict(list)
     for storage, times in alive.items():
         if held := range(max(times.start, 0), min(times.stop, steps)):

@@ -1,4 +1,4 @@
-"""Rewrites the primitives that no kernel takes as they are into ones that kernels do take.
+"""Rewrites primitives that no kernel supports into ones that kernels do support.
 
 Most limits come from one fact: some drivers end an invocation's loops after 65,535 trips in all,
 and watchdogs end a long dispatch. No kernel is given work that comes near that.
@@ -61,7 +61,7 @@ def row_length(tensor: Tensor, axes: Sequence[int]) -> Size:
 
 
 def copied_update(cache: Tensor, rows: Tensor, starts: Tensor) -> Tensor:
-    """Returns an update as a new cache, whose elements come from the old one or the rows."""
+    """Returns a cache update as a copy, which takes each element from the old cache or the rows."""
     source = f.along(f.iota(cache.shape[2], live=True), 2, 4) - f.along(starts, 0, 4)
     new = f.take_along(rows, source.expand(*cache.shape), 2, clamped=True)
     return f.where((source >= 0) & (source < rows.shape[2]), new, cache)
@@ -77,7 +77,7 @@ def _dequantized_rows(matrix: Tensor, index: Tensor, *, clamped: bool) -> Tensor
 
 def _merge_sort(keys: Tensor, *, descending: bool) -> Tensor:
     order = f.iota(keys.shape[1]).expand(*keys.shape)
-    for step in range(passes_to_cover(keys.shape[1], 2)):  # one too many only copies
+    for step in range(passes_to_cover(keys.shape[1], 2)):  # a surplus pass only copies
         order = Tensor(MergePass(2**step, descending), [keys, order], keys.shape, order.dtype)
     return order
 

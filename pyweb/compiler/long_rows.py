@@ -1,4 +1,4 @@
-"""Shares a few long rows out among many workgroups. The row kernels would give each row one."""
+"""Splits a few long rows among many workgroups. The row kernels would use only one per row."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Gives each storage a slot of the buffer pool. Those never alive together share one."""
+"""Assigns each storage a slot of the buffer pool. Storages with disjoint lifetimes share one."""
 
 import heapq
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ def assign_slots(alive: dict[Storage, range]) -> list[list[Storage]]:
     """
     slots: list[list[Storage]] = []
     busy = [0] * _SEARCHED  # a bit for each step
-    later: list[tuple[int, int]] = []  # a heap of the other slots, by when they come free for good
+    later: list[tuple[int, int]] = []  # a heap of the other slots, by the end of their last use
     for storage in sorted(alive, key=lambda storage: -dims.nominal(storage.nbytes)):
         steps = alive[storage]
         bits = ((1 << len(steps)) - 1) << (steps.start + 1)

@@ -1,8 +1,8 @@
-"""Lets an elementwise update of state, as an optimizer makes, write into the state's own buffer.
+"""Lets an elementwise update of state, such as an optimizer's, write into the state's buffer.
 
-Such a step reads each old element only to compute the new one in its place. It is put off until
-everything else has read the old content. Updates that read the same tensor, as those of a weight
-and its moments read its gradient, share one dispatch.
+Such a step reads each old element only to compute the new one at the same index. It is deferred
+until all other readers of the old content have run. Updates that read the same tensor share one
+dispatch: a weight and its moments, for example, all read its gradient.
 """
 
 import dataclasses
@@ -15,7 +15,7 @@ from pyweb.kernels.pointwise import Pointwise
 
 
 def updates_among(steps: Sequence[Step], old_of: Mapping[Storage, Storage]) -> set[Storage]:
-    """Returns the new contents of state that are computed, place by place, from the old."""
+    """Returns the new states that are computed elementwise from their old contents."""
 
     def is_update(step: Step) -> bool:
         old = old_of[step.output]
@@ -47,7 +47,7 @@ def _can_share_a_dispatch(steps: Sequence[Step], old_of: Mapping[Storage, Storag
 
 
 def overwrite(steps: Sequence[Step], old_of: Mapping[Storage, Storage]) -> list[Step]:
-    """Returns the steps in a new order, with those updates in place that nothing is later than."""
+    """Returns the steps with updates moved last, and in place if they are a state's last reader."""
     ordered, groups, put_off = [], list[list[Step]](), set(old_of)
     for step in steps:
         if step.output not in put_off and put_off.isdisjoint(step.inputs):

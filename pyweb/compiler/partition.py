@@ -24,7 +24,7 @@ class Output:
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """Tensors whose leaves are constants, and inputs whose numbers are those of arrays."""
+    """Work for one device. Its leaves are constants, or inputs that are numbered by their array."""
 
     on_gpu: bool
     outputs: tuple[Output, ...]
@@ -35,7 +35,7 @@ def is_host_input(tensor: Tensor) -> bool:
 
 
 def work(roots: Sequence[Tensor]) -> list[Tensor]:
-    """Returns what is computed anew in every run, and the inputs that are on the GPU."""
+    """Returns the tensors that are computed in every run, and the inputs that are on the GPU."""
     return [x for x in walk(roots, stop=is_constant) if not x.is_constant and not is_host_input(x)]
 
 
@@ -59,7 +59,7 @@ def divide(
     read: Collection[Tensor],
     numbers: Iterator[int],
 ) -> tuple[list[Part], dict[Tensor, int]]:
-    """Returns the parts in order, and the array that each root is left in."""
+    """Returns the parts in order, and the number of each root's array."""
     levels: dict[Tensor, int] = {}
     handed_on = dict.fromkeys(roots)
     read = set(read)

@@ -26,7 +26,7 @@ Readers = Mapping[Tensor, list[Tensor | None]]  # None stands for the function's
 
 
 class _Norm(NamedTuple):
-    """Rows that are `x` at unit mean square, times `gain`."""
+    """An RMS norm of `x`, multiplied by `gain`."""
 
     x: Tensor
     gain: Tensor
@@ -107,7 +107,7 @@ def _within_one_binding(products: list[Tensor], limit: int) -> Iterator[list[Ten
 def _projection(
     product: Tensor, weights: Tensor, *, norm: _Norm | None, absorbed: Sequence[int | None] = ()
 ) -> Tensor:
-    """Returns a product's rows, taken from before their norm if there is one, times `weights`."""
+    """Returns a `Projection` of a product's rows by `weights`, which applies `norm` if given."""
     shape = (*product.shape[:-1], weights.shape[1])
     if norm is None:
         op, inputs = Projection(tuple(absorbed)), [product.inputs[0], weights]
@@ -120,7 +120,10 @@ def _projection(
 
 
 def _merged(products: list[Tensor], readers: Readers) -> dict[Tensor, Tensor]:
-    """Returns, for each product or for its sum with a bias, its columns of one wide product."""
+    """Merges products into one wide product, and maps each to its slice of the columns.
+
+    Where a bias is added to a product, the sum is mapped instead.
+    """
     first, matrices = products[0], [x.inputs[1] for x in products]
     weights = f.concat(matrices, 1)
     if isinstance(matrices[0].op, p.Dequantize):
@@ -133,7 +136,8 @@ def _merged(products: list[Tensor], readers: Readers) -> dict[Tensor, Tensor]:
     start: Size = 0
     with set_origin(first.origin):
         if list(biases) != products:
-            # Stored, the sum is the product's epilogue. Or each reader would copy its own part.
+            # Storing makes the sum the product's epilogue. Otherwise each reader would add its own
+            # part.
             whole = f.stored(whole + f.concat(list(biases.values()), 0))
         for x, bias in biases.items():
             replacements[x] = standing_for(x, whole.narrow(whole.rank - 1, start, bias.size))

@@ -1,4 +1,4 @@
-"""Writes down work for NumPy as data: how a weight is packed, and what a host stage computes."""
+"""Encodes work for NumPy as data: how a weight is packed, and what a host stage computes."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -31,20 +31,20 @@ def weight_of(constant: Tensor, *, packed: bool, name: str | None = None) -> Wei
 def host_stage(part: Part, describe: Callable[[Tensor], str]) -> HostStage:
     """Returns the stage for a part whose shapes are static. `describe` names a tensor's node."""
     order = walk(x.tensor for x in part.outputs)
-    places = {x: place for place, x in enumerate(order)}
-    results = tuple((x.array, places[x.tensor]) for x in part.outputs)
+    indices = {x: index for index, x in enumerate(order)}
+    results = tuple((x.array, indices[x.tensor]) for x in part.outputs)
     return HostStage(_instructions(order, describe), results)
 
 
 def _instructions(
     order: Sequence[Tensor], describe: Callable[[Tensor], str] | None
 ) -> tuple[Instruction, ...]:
-    places = {x: place for place, x in enumerate(order)}
+    indices = {x: index for index, x in enumerate(order)}
     return tuple(
         Instruction(
             primitive="Constant" if isinstance(x.op, p.Deferred) else type(x.op).__name__,
             attributes=_attributes(x.op),
-            inputs=tuple(places[y] for y in x.inputs),
+            inputs=tuple(indices[y] for y in x.inputs),
             dtype=x.dtype,
             shape=tuple(map(int, x.shape)),
             data=_data(x.op),

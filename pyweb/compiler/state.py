@@ -1,4 +1,4 @@
-"""Writes an update of a function's state into the state's own buffer, where nothing can tell.
+"""Writes an update of a function's state into the state's own buffer, where that is safe.
 
 A decoder's new cache is `Update(cache, present)`, and its present is `Concat(past, rows)`, where
 the past is the first rows of that same cache. Only the new rows need writing, and whatever reads
@@ -17,14 +17,14 @@ from pyweb.kernels.update import UpdateInPlace, can_write_in_place
 
 
 def write_in_place(roots: Sequence[Tensor], state: Mapping[int, int]) -> list[Tensor]:
-    """Returns the roots updated in place. `state` maps a root's place to its input's number."""
-    places = [place for place, number in state.items() if _updates_input(roots[place], number)]
-    if not places:
+    """Returns the roots updated in place. `state` maps a root's index to its input's number."""
+    indices = [index for index, number in state.items() if _updates_input(roots[index], number)]
+    if not indices:
         return list(roots)
-    roots = replace(roots, {k: x for place in places for k, x in _appended(roots[place]).items()})
+    roots = replace(roots, {k: x for index in indices for k, x in _appended(roots[index]).items()})
     readers = Counter([*roots, *(y for x in walk(roots, stop=is_constant) for y in x.inputs)])
     in_place = {}
-    for x in (roots[place] for place in places):
+    for x in (roots[index] for index in indices):
         if readers[x.inputs[0]] == 1 and can_write_in_place(x.inputs[0]):
             in_place[x] = Tensor(UpdateInPlace(), x.inputs, x.shape, x.dtype, origin=x.origin)
     return replace(roots, in_place)
@@ -38,7 +38,7 @@ def _updates_input(x: Tensor, number: int) -> bool:
 
 
 def _appended(update: Tensor) -> dict[Tensor, Tensor]:
-    """Returns replacements for an update of a cache's first rows, and for those rows."""
+    """Returns replacements that make an update write only the new rows, and read from the cache."""
     cache, present, starts = update.inputs
     is_at_start = isinstance(starts.op, p.Constant) and not starts.op.array.any()
     if not is_at_start or isinstance(present.op, p.Input):

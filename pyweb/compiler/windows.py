@@ -1,4 +1,4 @@
-"""Writes a convolution or a pool as several with smaller windows, for one that no kernel takes.
+"""Rewrites a convolution or a pool that no kernel supports as several with smaller windows.
 
 A kernel slides over at most three axes, and one invocation loops over a whole window.
 """
@@ -17,24 +17,27 @@ _MOST_TRIPS = 60000
 
 
 class Crop(NamedTuple):
-    """The elements of one axis that a window reads, and that window with its padding for them."""
+    """The range of one axis that a window reads, and the window with its padding for that range."""
 
     start: Size
     length: Size
     window: p.Window
 
 
-def crop(window: p.Window, place: int, *, size: Size, first: Size, positions: Size) -> Crop | None:
-    """Returns what some positions of a window read along a spatial axis, or None if only padding.
+def crop(
+    window: p.Window, spatial: int, *, size: Size, first: Size, positions: Size
+) -> Crop | None:
+    """Returns the range that a window reads along a spatial axis, or None if it is all padding.
 
-    The first of them starts at the element `first`, which is negative within the padding.
+    The window takes `positions` positions. The first starts at the element `first`, which is
+    negative within the padding.
     """
-    end = first + (positions - 1) * window.strides[place] + window.spans[place]
+    end = first + (positions - 1) * window.strides[spatial] + window.spans[spatial]
     low, high = max(first, 0), min(end, size)
     if low >= high:
         return None
-    before = replaced(window.before, place, low - first)
-    after = replaced(window.after, place, end - high)
+    before = replaced(window.before, spatial, low - first)
+    after = replaced(window.after, spatial, end - high)
     return Crop(low, high - low, dataclasses.replace(window, before=before, after=after))
 
 
@@ -54,21 +57,21 @@ def with_smaller_windows(tensor: Tensor, op: p.Conv | p.Pool) -> Tensor:
 
 def _pooled(x: Tensor, op: p.Pool) -> Tensor:
     window, rank = op.window, len(op.window.kernel)
-    places = [place for place in range(rank) if not _is_idle(window, place)]
-    if len(places) != 1:  # a sum or a maximum over a box is one over each of its axes in turn
-        for place in places:
-            x = f.pool(op.function, x, _only(window, place, at=place, rank=rank))
+    active = [spatial for spatial in range(rank) if not _is_idle(window, spatial)]
+    if len(active) != 1:  # a sum or a maximum over a box is separable by axis
+        for spatial in active:
+            x = f.pool(op.function, x, _only(window, spatial, at=spatial, rank=rank))
         return x
-    (place,) = places
-    axis, positions = 2 + place, window.positions(x.shape[2:])[place]
+    (spatial,) = active
+    axis, positions = 2 + spatial, window.positions(x.shape[2:])[spatial]
     if positions == 1:
-        return f.reduce(op.function, _taps(x, window, place, op.function), [axis])
+        return f.reduce(op.function, _taps(x, window, spatial, op.function), [axis])
     if rank > _MOST_AXES:
         before, size, after = x.shape[1:axis], x.shape[axis], x.shape[axis + 1 :]
         flat = x.reshape(x.shape[0], prod(before), size, prod(after))
-        y = f.pool(op.function, flat, _only(window, place, at=0, rank=2))
+        y = f.pool(op.function, flat, _only(window, spatial, at=0, rank=2))
         return y.reshape(*replaced(x.shape, axis, positions))
-    halves = [_some_taps(x, window, place, taps) for taps in _halves(window.kernel[place])]
+    halves = [_some_taps(x, window, spatial, taps) for taps in _halves(window.kernel[spatial])]
     parts = [f.pool(op.function, *half) for half in halves if half]
     return _combined(op.function, parts, like=f.pool(op.function, x, window))
 
@@ -79,12 +82,12 @@ def _convolved(x: Tensor, w: Tensor, op: p.Conv) -> Tensor:
         return _as_a_product(x, w, op)
     if len(window.kernel) > _MOST_AXES:
         return _without_first_axis(x, w, op)
-    place = max(range(len(window.kernel)), key=window.spans.__getitem__)
+    spatial = max(range(len(window.kernel)), key=window.spans.__getitem__)
     parts = []
-    if window.spans[place] > max(channels // 4, 1):
-        for taps in _halves(window.kernel[place]):
-            if half := _some_taps(x, window, place, taps):
-                weights = w.narrow(2 + place, taps.start, len(taps))
+    if window.spans[spatial] > max(channels // 4, 1):
+        for taps in _halves(window.kernel[spatial]):
+            if half := _some_taps(x, window, spatial, taps):
+                weights = w.narrow(2 + spatial, taps.start, len(taps))
                 parts.append(f.conv(half[0], weights, half[1], op.groups))
     else:
         grouped = x.reshape(x.shape[0], op.groups, channels, *x.shape[2:])
@@ -98,8 +101,8 @@ def _convolved(x: Tensor, w: Tensor, op: p.Conv) -> Tensor:
 def _as_a_product(x: Tensor, w: Tensor, op: p.Conv) -> Tensor:
     """Returns a convolution whose window has one position as a product of matrices."""
     rank, depth = len(op.window.kernel), prod(w.shape[1:])
-    for place in range(rank):
-        x = _taps(x, op.window, place, "add")
+    for spatial in range(rank):
+        x = _taps(x, op.window, spatial, "add")
     rows = x.reshape(x.shape[0], op.groups, depth).move(1, 0)
     columns = w.reshape(op.groups, w.shape[0] // op.groups, depth).move(1, 2)
     return f.matmul(rows, columns).move(0, 1).reshape(x.shape[0], w.shape[0], *[1] * rank)
@@ -125,50 +128,50 @@ def _halves(count: int) -> list[range]:
 
 
 def _combined(function: str, parts: list[Tensor], *, like: Tensor) -> Tensor:
-    """Folds the results for the halves of a window. A half that sees only padding has none."""
+    """Combines the results for the halves of a window. A half that sees only padding has none."""
     if not parts:
         return f.full(like.shape, f.identity_of(function, like.dtype), like.dtype)
     return apply(function, *parts) if len(parts) == 2 else parts[0]
 
 
-def _is_idle(window: p.Window, place: int) -> bool:
+def _is_idle(window: p.Window, spatial: int) -> bool:
     """Returns whether a window leaves a spatial axis as it is."""
-    is_unpadded = same(window.before[place], 0) and same(window.after[place], 0)
-    return is_unpadded and window.kernel[place] == window.strides[place] == 1
+    is_unpadded = same(window.before[spatial], 0) and same(window.after[spatial], 0)
+    return is_unpadded and window.kernel[spatial] == window.strides[spatial] == 1
 
 
-def _only(window: p.Window, place: int, *, at: int, rank: int) -> p.Window:
-    """Returns a window that does along the axis `at` what this one does along `place`."""
+def _only(window: p.Window, spatial: int, *, at: int, rank: int) -> p.Window:
+    """Returns a one-dimensional window: this one's axis `spatial`, moved to the axis `at`."""
 
     def alone(values: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple(values[place] if axis == at else 1 for axis in range(rank))
+        return tuple(values[spatial] if axis == at else 1 for axis in range(rank))
 
     return p.Window(
         kernel=alone(window.kernel),
         strides=alone(window.strides),
         dilations=alone(window.dilations),
-        before=replaced((0,) * rank, at, window.before[place]),
-        after=replaced((0,) * rank, at, window.after[place]),
+        before=replaced((0,) * rank, at, window.before[spatial]),
+        after=replaced((0,) * rank, at, window.after[spatial]),
     )
 
 
-def _taps(x: Tensor, window: p.Window, place: int, function: str) -> Tensor:
+def _taps(x: Tensor, window: p.Window, spatial: int, function: str) -> Tensor:
     """Returns what the first position of a window sees along one spatial axis."""
     fill = f.identity_of(function, x.dtype)
-    x = f.pad(x, 2 + place, window.before[place], window.after[place], value=fill)
-    return x.narrow(2 + place, 0, window.kernel[place], step=window.dilations[place])
+    x = f.pad(x, 2 + spatial, window.before[spatial], window.after[spatial], value=fill)
+    return x.narrow(2 + spatial, 0, window.kernel[spatial], step=window.dilations[spatial])
 
 
 def _some_taps(
-    x: Tensor, window: p.Window, place: int, taps: range
+    x: Tensor, window: p.Window, spatial: int, taps: range
 ) -> tuple[Tensor, p.Window] | None:
     """Returns the image and the window for a range of the taps along one spatial axis."""
-    kernel = (*window.kernel[:place], len(taps), *window.kernel[place + 1 :])
+    kernel = (*window.kernel[:spatial], len(taps), *window.kernel[spatial + 1 :])
     seen = crop(
         dataclasses.replace(window, kernel=kernel),
-        place,
-        size=x.shape[2 + place],
-        first=taps.start * window.dilations[place] - window.before[place],
-        positions=window.positions(x.shape[2:])[place],
+        spatial,
+        size=x.shape[2 + spatial],
+        first=taps.start * window.dilations[spatial] - window.before[spatial],
+        positions=window.positions(x.shape[2:])[spatial],
     )
-    return (x.narrow(2 + place, seen.start, seen.length), seen.window) if seen else None
+    return (x.narrow(2 + spatial, seen.start, seen.length), seen.window) if seen else None

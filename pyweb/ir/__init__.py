@@ -1,1 +1,1 @@
-"""The intermediate form: types, symbolic sizes, primitives, and the `Tensor` and `Function`."""
+"""The intermediate representation: types, symbolic sizes, primitives, `Tensor` and `Function`."""

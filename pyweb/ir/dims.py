@@ -57,7 +57,7 @@ class Atom(NamedTuple):
 class Guard:
     """A condition on the inputs: `size` is zero, nonzero or nonnegative.
 
-    Correctness depends on a `required` guard. Any other only chose the faster of two right forms.
+    Correctness depends on a `required` guard. Any other guard only affects speed.
     """
 
     size: Dim
@@ -69,8 +69,8 @@ class Guard:
 
 Guards = dict[Hashable, Guard]
 
-# Comparisons are operators, so they cannot be handed the place to record in. The variable belongs
-# to one thread or task.
+# Comparison operators take no extra argument, so they record their guards in a context variable,
+# which is local to one thread or task.
 _guards: ContextVar[Guards] = ContextVar("guards")
 
 
@@ -141,7 +141,7 @@ class Dim:
         self.terms = terms
         self.scope = scope
         self.key = key
-        # Every layer of a model repeats the same arithmetic.
+        # These cache results, since every layer of a model repeats the same arithmetic.
         self._sums: dict[Hashable, Size] = {}
         self._products: dict[Hashable, Size] = {}
 
@@ -242,7 +242,7 @@ class Dim:
         return other ** int(self)
 
     def sqrt(self) -> float:
-        """Serves `numpy.sqrt`, which calls this method of an object."""
+        """Returns the square root. `numpy.sqrt` calls this method on an object."""
         return math.sqrt(self)
 
     def __eq__(self, other: object) -> bool:
@@ -370,7 +370,10 @@ def bounds(size: Size) -> tuple[int, int]:
 
 
 def key(size: Size) -> Hashable:
-    """Returns a hashable identity of the expression. A `Dim` has no hash, as `==` guards."""
+    """Returns a hashable identity of the expression.
+
+    A `Dim` has no hash, since its `==` records a guard.
+    """
     return size.key if isinstance(size, Dim) else size
 
 
@@ -437,9 +440,9 @@ def ceil_div(a: Size, b: Size) -> Size:
 
 
 def passes_to_cover(size: Size, radix: int) -> int:
-    """Returns how many passes reach over a size, if each reaches `radix` times as far as the last.
+    """Returns how many passes cover a size, if each reaches `radix` times as far as the last.
 
-    A pass too many must be harmless. A symbolic size gets enough for its whole class, and classes
+    Surplus passes must be harmless. A symbolic size gets enough for its whole class, and classes
     are wide: up to 4,096, and then 64 times as much each.
     """
     covered = size if isinstance(size, int) else _SMALLEST_CLASS

@@ -18,8 +18,8 @@ Array = NDArray[Any]
 class DType:
     """An element type. It takes `bits` in an array, and `packed` bits in a weight if that is set.
 
-    A foreign type, which NumPy lacks, is held as a record of one unsigned field. Such an array
-    can be moved about, but must be decoded to be computed with.
+    A foreign type is one that NumPy lacks. It is held as a record of one unsigned field. Such an
+    array can be moved about, but must be decoded to be computed with.
     """
 
     name: str
@@ -165,12 +165,12 @@ def from_bytes(data: bytes | bytearray, dtype: DType, shape: tuple[int, ...]) ->
 
 
 def unpacked(data: Array, bits: int) -> Array:
-    """Returns one byte for each element of bytes that hold several, lowest bits first."""
+    """Unpacks bytes that hold several elements, lowest bits first, into one byte per element."""
     return ((data[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)) % np.uint8(2**bits)).ravel()
 
 
 def packed(elements: Array, bits: int) -> Array:
-    """Returns elements of a byte each as bytes that hold several, lowest bits first."""
+    """Packs elements of one byte each into `bits` bits each, lowest bits first."""
     codes = np.pad(elements.ravel().view(np.uint8), (0, -elements.size % (8 // bits)))
     shifts = np.arange(0, 8, bits, dtype=np.uint8)
     shifted = codes.reshape(-1, 8 // bits) % np.uint8(2**bits) << shifts

@@ -5,14 +5,14 @@ from contextvars import ContextVar
 
 from pyweb.ir.tensor import Tensor
 
-# Returns two words, a count of runs and a random seed; and a number that is new for each draw.
+# Returns a tensor of two words (the run count and a seed), and a number unique to this draw.
 Draw = Callable[[], tuple[Tensor, int]]
 
 ENTROPY: ContextVar[Draw | None] = ContextVar("entropy", default=None)
 
 
 def next_entropy() -> tuple[Tensor, int]:
-    """Returns what one random draw hashes. It can only be called while a function is traced."""
+    """Returns the values that one random draw hashes. It can only be called during tracing."""
     draw = ENTROPY.get()
     assert draw, "no function is being traced"
     return draw()

@@ -1,4 +1,4 @@
-"""Writes sizes that guards have proved equal as one, so that the compiler sees that they are.
+"""Unifies the symbols that guards have proved equal, so that the compiler sees one size.
 
 A function on arrays starts with a symbol for every axis. Broadcasts and products then tie symbols
 to each other, and Python's use of a size ties one to a number.
@@ -12,7 +12,7 @@ from pyweb.ir.traversal import is_constant, walk
 
 
 def with_equal_sizes_merged(roots: Sequence[Tensor], guards: Iterable[Guard]) -> list[Tensor]:
-    """Returns the roots with one symbol, or a number, for each set of equal ones in all shapes."""
+    """Returns the roots with each set of equal symbols replaced by one symbol, or by a number."""
     values: dict[int, Size] = {}  # by the index of a symbol's atom
 
     def substituted(size: Size) -> Size:
@@ -32,8 +32,10 @@ def with_equal_sizes_merged(roots: Sequence[Tensor], guards: Iterable[Guard]) ->
         ):
             values[pair[0]] = pair[1]
 
+    if not values:
+        return list(roots)
     done: dict[Tensor, Tensor] = {}
-    for x in walk(roots, stop=is_constant) if values else ():
+    for x in walk(roots, stop=is_constant):
         shape, inputs = tuple(map(substituted, x.shape)), tuple(done.get(y, y) for y in x.inputs)
         if inputs != x.inputs or not same_shape(shape, x.shape):
             done[x] = Tensor(x.op, inputs, shape, x.dtype, origin=x.origin)

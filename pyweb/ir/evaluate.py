@@ -43,7 +43,7 @@ def evaluate(
 async def fetch_deferred(roots: Sequence[Tensor]) -> dict[Tensor, Array]:
     """Reads the deferred weights under the roots, to be given to `evaluate`.
 
-    Of a weight that is only sliced, it reads the rows that the slice meets.
+    If a weight is only sliced, just the rows of that slice are read.
     """
     arrays = {}
     for x in walk(roots, stop=_is_slice_of_deferred):
@@ -72,10 +72,10 @@ async def _rows(data: p.LazyArray, first: int, count: tuple[int, ...]) -> Array:
 def fingerprint(tensor: Tensor) -> str:
     """Returns a name for a constant that is the same in every trace and in every process."""
     digest = hashlib.blake2b(digest_size=12)
-    places: dict[Tensor, int] = {}
+    indices: dict[Tensor, int] = {}
     for step in walk([tensor]):
-        places[step] = len(places)
-        digest.update(repr((step.op, step, [places[x] for x in step.inputs])).encode())
+        indices[step] = len(indices)
+        digest.update(repr((step.op, step, [indices[x] for x in step.inputs])).encode())
         if isinstance(step.op, p.Constant) and step.op.name is None:
             digest.update(to_bytes(step.op.array))
     return digest.hexdigest()

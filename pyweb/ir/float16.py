@@ -1,7 +1,7 @@
-"""Finds the float16 tensor that a float32 one merely widens.
+"""Finds the float16 tensor behind a float32 tensor that is only a cast of it.
 
-A float16 model computes in float32, but its weights and its cache stay float16 in memory. This
-module moves the widening cast past the primitives that only move elements, so that they can.
+A float16 model computes in float32, but its weights and its cache stay float16 in memory. To allow
+that, this module moves the widening cast past the primitives that only move elements.
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ Narrowed = dict[Tensor, Tensor | None]
 
 
 def as_float16(x: Tensor, seen: Narrowed | None = None) -> Tensor | None:
-    """Returns a float16 tensor of exactly the values of a float32 one, if there evidently is one.
+    """Returns a float16 tensor with exactly the values of `x`, or None if none is found.
 
     A caller that asks about many tensors of one graph passes the same `seen` each time.
     """
@@ -54,7 +54,7 @@ def _moved(x: Tensor, dtype: DType, seen: Narrowed) -> Tensor | None:
 
 
 def _source(x: Tensor, dtype: DType) -> Tensor | None:
-    """Returns what a cast widens, or a small constant if `dtype` holds it exactly."""
+    """Returns the input of a cast from `dtype`, or a small constant that is exact in `dtype`."""
     if x.dtype is not dtypes.FLOAT32:
         return None
     if isinstance(x.op, p.Elementwise) and x.op.function == "cast":

@@ -1,8 +1,8 @@
-"""Follows sizes through floating-point arithmetic, as exporters write `ceil(length / 4)`.
+"""Keeps sizes symbolic through float arithmetic, such as an exporter's `ceil(length / 4)`.
 
-A float is followed as a fraction of a symbolic size, under a guard that it is small enough for the
-float to hold it exactly. One inexact division may come last, before rounding to a whole number:
-below that same bound, its error cannot carry it across one.
+A float is tracked as a fraction of symbolic sizes, under a guard that they are small enough for the
+float to hold exactly. One inexact division is allowed just before rounding to a whole number:
+within that bound, its error is too small to change the rounded result.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from pyweb.ir.tensor import Tensor
 
 _PRECISION = {dtypes.FLOAT16: 11, dtypes.FLOAT32: 24, dtypes.FLOAT64: 53}
-_DEEPEST, _LARGEST = 12, 64  # of the graphs, and of the tensors in them, that are followed
+_DEEPEST, _LARGEST = 12, 64  # limits on the graph's depth, and on a tensor's elements
 _FOLLOWED = ("cast", "add", "sub", "mul", "div", "neg", "min", "max", "floor", "ceil")
 
 
@@ -30,7 +30,7 @@ _FOLLOWED = ("cast", "add", "sub", "mul", "div", "neg", "min", "max", "floor", "
 class _Number:
     numerator: Size
     denominator: Size = 1  # positive
-    is_rounded: bool = False  # whether the float only comes near it
+    is_rounded: bool = False  # whether the float is only an approximation of this fraction
 
 
 class _NotFollowed(Exception):

@@ -1,4 +1,4 @@
-"""`Function`: what a model means for one class of inputs. It never changes.
+"""`Function` is the immutable result of tracing a model for one class of inputs.
 
 A function is a graph of tensors over named inputs, and it ends in an exit. Most models are one
 function that returns. Where the host must act on a computed value, the exit is a branch, a loop, a
@@ -32,7 +32,7 @@ class Symbol(NamedTuple):
 
 
 class Pinned(NamedTuple):
-    """The content that an input must have, because it decided something for this origin."""
+    """The value that an input must have, because the node `origin` read it during tracing."""
 
     content: Array
     origin: int | None
@@ -40,14 +40,14 @@ class Pinned(NamedTuple):
 
 @dataclass(frozen=True)
 class Origin:
-    """The part of a model that some tensors stand for."""
+    """The nodes of a model that some tensors were traced from."""
 
     nodes: tuple[tuple[str, str], ...]  # the type and the name of each
     outputs: tuple[str, ...] = ()  # the model's names for what they compute
 
 
 class Callee(Protocol):
-    """A function that has not been traced yet. Callees of one name are interchangeable."""
+    """A function that has not been traced yet. Callees with the same name are interchangeable."""
 
     @property
     def name(self) -> str: ...
@@ -92,7 +92,7 @@ class Return(Exit):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Readback(Exit):
-    """Goes on with `next`, whose input `result` lists `value`, now on the host, and `others`."""
+    """Reads `value` back to the host, and calls `next` with `[value, *others]` as `result`."""
 
     value: Tensor
     others: tuple[Tensor, ...]
@@ -114,7 +114,7 @@ class Readback(Exit):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SequenceAccess(Exit):
-    """Looks inside a sequence of symbolic length. The input `result` of `next` lists what it finds.
+    """Accesses a sequence of symbolic length, and calls `next` with the items as `result`.
 
     The operations are those of a plan's `Jump`.
     """
@@ -160,10 +160,10 @@ class Branch(Exit):
 class Loop(Exit):
     """Calls `body` at most `count` times while `condition` holds, and goes on with `next`.
 
-    The body's inputs are called `names`: the turn, the condition, the carried values and the
-    captured ones. It returns the next condition if the loop has one, the next carried values, and
-    one entry for each of `stacks` outputs. `stack` joins blocks of entries, its input "entries".
-    The input `result` of `next` lists the last carried values and then the stacks.
+    The body's inputs are called `names`: the iteration number, the condition, the carried values
+    and the captured ones. It returns the next condition if the loop has one, the next carried
+    values, and one entry for each of `stacks` outputs. `stack` joins blocks of entries, its input
+    "entries". The input `result` of `next` lists the last carried values and then the stacks.
     """
 
     count: Tensor | None
@@ -202,7 +202,7 @@ class HostWork:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class HostCall(Exit):
-    """Calls Python, and goes on with `next`, whose input `result` lists what it returned."""
+    """Calls Python, and then calls `next` with the list of returned values as `result`."""
 
     work: HostWork
     arguments: tuple[Value, ...]
@@ -220,7 +220,7 @@ class HostCall(Exit):
 
 @dataclass(frozen=True, eq=False)
 class Refusal(Exit):
-    """Ends a function that is traced ahead of time. The model refuses all that its guards admit."""
+    """Ends a function traced ahead of time: every input that passes its guards raises `error`."""
 
     error: Error
 
@@ -240,7 +240,7 @@ class State:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Function:
-    """A graph of tensors over inputs and constants. It holds wherever its guards do."""
+    """A graph of tensors over inputs and constants. It is valid for inputs that pass its guards."""
 
     name: str
     inputs: Mapping[str, Value]
@@ -248,16 +248,16 @@ class Function:
     state: tuple[State, ...] = ()
     entropy: Tensor | None = None  # an input of two words that differ in every call
 
-    # What the exit's callees get, beside its result: values computed here, and inputs passed on.
+    # The exit's callees get these beside its result: values computed here, and forwarded inputs.
     live: Mapping[str, Value] = field(default_factory=dict)
     passed_on: tuple[str, ...] = ()
 
-    input_count: int = 0  # of all that have a number: arrays, lists and the entropy
+    input_count: int = 0  # counts all numbered inputs: arrays, lists and the entropy
     symbols: tuple[Symbol, ...] = ()
     guards: tuple[Guard, ...] = ()
     pinned: Mapping[int, Pinned] = field(default_factory=dict)  # by the input's number
     origins: tuple[Origin, ...] = ()
-    waits_for: tuple[str, str] | None = None  # the node and the value for which its exit reads
+    waits_for: tuple[str, str] | None = None  # the node that needs a readback, and what it reads
 
     @property
     def results(self) -> list[Tensor]:

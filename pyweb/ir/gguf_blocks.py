@@ -18,10 +18,9 @@ _NONLINEAR = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 8
 
 @dataclass(frozen=True)
 class Integers:
-    """Integers in a block, by their planes from the lowest bits up.
+    """Integer fields in a block, as bit planes from the lowest bits up.
 
-    Each exceeds its value by `zero`. If they are `signed` bytes, that holds once the top bit of
-    each is flipped.
+    Each is stored with `zero` added. `signed` bytes take that form once their top bit is flipped.
     """
 
     planes: tuple[Plane, ...]
@@ -162,8 +161,8 @@ def _fields(bits: int, *runs: tuple[range, int]) -> Plane:
 def _six_bits(at: int, *, shift: int) -> Integers:
     """Returns eight of the factors that Q4_K and Q5_K pack into bytes 4 to 15.
 
-    The first four have a byte each. The two spare bits of such a byte top a nibble from the last
-    four bytes, to make one of the other four.
+    The first four have a byte each. Each of the other four has a nibble of the last four bytes as
+    its low bits, and the two spare bits of one of the first four as its high bits.
     """
     own, last = range(at, at + 4), range(12, 16)
     return Integers((_fields(4, (own, 0), (last, shift)), _fields(2, (own, 4), (own, 6))))

@@ -22,13 +22,13 @@ from pyweb.ir.origins import current_origin
 from pyweb.ir.tensor import SMALL, Tensor, constant, sizes
 from pyweb.ir.values import Items, Nothing, OpenItems, Slices, Value
 
-# A size that is expected to be this number, one that may equal others of this label, or any size.
+# A hint for a size: an int is its expected value, equal strings may be equal sizes, None is any.
 Label: TypeAlias = int | str | None
 
 
 @dataclass(frozen=True)
 class Declared:
-    """What is known of a tensor before it exists: its axes, and its elements if they are sizes."""
+    """What is known of a tensor beforehand: labels for its axes, and for its integer elements."""
 
     shape: tuple[Label, ...] | None = None
     elements: tuple[Label, ...] = ()
@@ -36,7 +36,7 @@ class Declared:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Captured:
-    """A constant that a callee holds itself. Its place among the run's values is left empty."""
+    """A constant that is built into a callee. A run passes nothing for it."""
 
     tensor: Tensor
 
@@ -46,7 +46,7 @@ class Captured:
 
 @dataclass(frozen=True)
 class DeclaredSlices:
-    """`Slices`, which a run hands over as their tensor."""
+    """Declares `Slices`. A run passes only their underlying tensor."""
 
     tensor: Declaration
     axis: int
@@ -56,7 +56,7 @@ class DeclaredSlices:
 
 @dataclass(frozen=True)
 class DeclaredOpen:
-    """A sequence whose length is symbolic."""
+    """Declares a sequence whose length is symbolic."""
 
 
 Declaration: TypeAlias = (
@@ -85,7 +85,7 @@ class Declarer:
         return self._labels.setdefault(size.key, f"{self._prefix}{len(self._labels)}")
 
     def declare(self, value: Value, *, capture: bool = False) -> Declaration:
-        """Returns a value's declaration. With `capture`, it holds the value's constants."""
+        """Returns a value's declaration. With `capture`, constants are built into it."""
         if isinstance(value, list):
             return tuple(self.declare(item, capture=capture) for item in value)
         if isinstance(value, Slices):
@@ -100,7 +100,7 @@ class Declarer:
 
 
 def without_constants(value: Value) -> Value:
-    """Returns what a run must hand over of a value whose constants are captured."""
+    """Returns a value without its captured constants, which is what a run must pass."""
     if isinstance(value, list):
         return Items(map(without_constants, value))
     if isinstance(value, Slices):
@@ -165,7 +165,7 @@ class Inputs:
         return self._contents[tensor]
 
     def function(self, name: str, exit: Exit, **fields: Any) -> Function:
-        """Returns the function over these inputs. `fields` are its others, such as its guards."""
+        """Returns the function over these inputs. `fields` are passed on to `Function`."""
         return Function(
             name=name,
             inputs=dict(self.named),
@@ -222,7 +222,8 @@ class Inputs:
         if not self._symbolic or label == value:
             return self._scope.fixed(len(self._symbols) - 1, value)
         size = self._scope.symbol(len(self._symbols) - 1, value)
-        # Exporters give one name to axes that may differ, so a label is a hint, under a guard. An
-        # expected number that is missed is guarded too: it has a function of its own.
+        # Exporters give one name to axes that may differ, so a label is only a hint, checked by a
+        # guard. A size that differs from its expected value is guarded too, and gets its own
+        # function.
         hinted = self._labelled.setdefault(label, size) if isinstance(label, str) else label
         return hinted if hinted is not None and hinted == size else size

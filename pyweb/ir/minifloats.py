@@ -1,4 +1,4 @@
-"""Floating-point formats that NumPy lacks, as their bits."""
+"""Encodes and decodes the floating-point formats that NumPy lacks."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Minifloat:
-    """A format, by the bits of its fields. `specials` says which codes are not numbers.
+    """A float format, given by the widths of its fields.
+
+    `specials` says which codes are not finite.
 
     "ieee": the highest exponent. "fn": the highest magnitude is NaN. "fnuz": minus zero is NaN.
     "none": there are none. "scale": there is no sign and no zero, and the highest code is NaN.

@@ -43,7 +43,7 @@ def clip(x: Tensor, low: TensorLike, high: TensorLike) -> Tensor:
 
 
 def widened(x: Tensor) -> Tensor:
-    """Returns a narrow float as float32, for work that must not overflow or round on its way."""
+    """Returns a narrow float as float32, for intermediates that must not overflow or round."""
     return x.cast(dtypes.FLOAT32) if x.dtype.is_float and x.dtype.bits < 32 else x
 
 
@@ -58,7 +58,7 @@ def is_quantized_table(x: Tensor) -> bool:
 
 
 def _as_packed(x: Tensor) -> Tensor:
-    """Returns a quantized table, or its transpose, as kernels read it: not widened beforehand."""
+    """Returns a quantized table, or its transpose, without the `Store` that would dequantize it."""
     table = x.inputs[0] if isinstance(x.op, p.Permute) and x.rank == 2 else x
     if isinstance(table.op, p.Store) and is_quantized_table(table.inputs[0]):
         table = table.inputs[0]
@@ -67,7 +67,7 @@ def _as_packed(x: Tensor) -> Tensor:
 
 
 def together(*tensors: Tensor) -> list[Tensor]:
-    """Returns the tensors such that whichever is needed first has all of them computed."""
+    """Returns the tensors with a dependency that computes them all when any one is needed."""
     each = list(map(stored, tensors))
     return [make(p.Store(), [x, *each], x.shape, x.dtype) for x in each]
 
@@ -152,11 +152,11 @@ def take(data: Tensor, index: Tensor, axis: int, clamped: bool = False) -> Tenso
 def take_along(data: Tensor, index: Tensor, axis: int, clamped: bool = False) -> Tensor:
     """Picks one element for each of `index`, as `numpy.take_along_axis` does."""
     live = not (data.is_constant and index.is_constant)
-    places = [along(iota(size, live), i, data.rank) for i, size in enumerate(index.shape)]
-    places[axis] = index
+    indices = [along(iota(size, live), i, data.rank) for i, size in enumerate(index.shape)]
+    indices[axis] = index
     if not clamped:
-        return gather(data, *places)
-    return gather(data, *(place.cast(dtypes.INT32) for place in places), clamped=True)
+        return gather(data, *indices)
+    return gather(data, *(x.cast(dtypes.INT32) for x in indices), clamped=True)
 
 
 def _axes(x: Tensor, axes: Iterable[int]) -> tuple[int, ...]:

@@ -59,7 +59,7 @@ class Input(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Constant(Primitive):
-    """A known array. A weight has a name that is unique in its model and stands for its content."""
+    """A known array. A weight's name is unique in its model, and identifies its content."""
 
     array: Array = field(repr=False)
     name: str | None = None
@@ -231,7 +231,7 @@ class Argsort(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Search(Primitive):
-    """Counts, for each query of [rows, m], the ascending keys [rows, n] that are at most it."""
+    """For each query of [rows, m], counts the sorted keys [rows, n] that are <= the query."""
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         return np.array([np.searchsorted(a, b, "right") for a, b in zip(*inputs, strict=True)])
@@ -239,10 +239,10 @@ class Search(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Greedy(Primitive):
-    """Goes through each row's candidates in order, and keeps those that no kept one rules out.
+    """Greedy suppression: keeps each candidate of a row that no earlier kept one rules out.
 
     Candidates are nonzero in int32 [rows, n]. In uint32 [rows, n, n / 32], each has a bit for every
-    other that it rules out, lowest first. A row of the result lists the kept places, and then -1s.
+    other that it rules out, lowest first. A row of the result lists the kept indices, and then -1s.
     """
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
@@ -250,18 +250,18 @@ class Greedy(Primitive):
         rules_out = np.unpackbits(words.view(np.uint8), axis=2, bitorder="little").view(bool)
         for i in range(shape[1]):
             kept[:, i + 1 :] &= ~(kept[:, i, None] & rules_out[:, i, i + 1 :])
-        places = np.argsort(~kept, kind="stable")
-        return np.where(np.take_along_axis(kept, places, 1), places, -1)
+        indices = np.argsort(~kept, kind="stable")
+        return np.where(np.take_along_axis(kept, indices, 1), indices, -1)
 
 
 @dataclass(frozen=True, eq=False)
 class SampleCells(Primitive):
-    """Folds bilinear samples of images [N, H, W, C] by "add" or "max", into [cells, C].
+    """RoiAlign's core: reduces bilinear samples of images [N, H, W, C] to [cells, C].
 
-    A cell of [cells, 4] is (top, left, height, width), and is sampled at the centres of a grid. A
-    row of int32 [cells, 5] has its image, the grid's rows and columns, and the start and the end of
-    the samples to fold, counted row by row. "max" folds each sample's four weighted neighbours, and
-    a sample more than a pixel outside the image is zero.
+    `function` is "add" or "max". A cell of [cells, 4] is (top, left, height, width), and is sampled
+    at the centres of a grid. A row of int32 [cells, 5] has its image, the grid's rows and columns,
+    and the start and the end of the samples to reduce, counted row by row. "max" is taken over each
+    sample's four weighted neighbours, and a sample more than a pixel outside the image is zero.
     """
 
     function: str
@@ -274,9 +274,9 @@ class SampleCells(Primitive):
             active = grids[:, 3] + step < grids[:, 4]
             cell, grid = cells[active], grids[active]
             centre = np.stack(np.divmod(grid[:, 3] + step, grid[:, 2]), 1).astype(size.dtype) + 0.5
-            place = cell[:, :2] + centre * cell[:, 2:] / grid[:, 1:3].astype(size.dtype)
-            is_inside = ((place >= -1) & (place <= size)).all(1, keepdims=True)
-            rest, low = np.modf(np.where(is_inside, np.clip(place, 0, size - 1), 0))
+            point = cell[:, :2] + centre * cell[:, 2:] / grid[:, 1:3].astype(size.dtype)
+            is_inside = ((point >= -1) & (point <= size)).all(1, keepdims=True)
+            rest, low = np.modf(np.where(is_inside, np.clip(point, 0, size - 1), 0))
             for corner in itertools.product([False, True], repeat=2):
                 pixel = np.minimum(low + corner, size - 1).astype(np.int32)
                 weight = np.where(corner, rest, 1 - rest).prod(1, keepdims=True)
@@ -287,7 +287,7 @@ class SampleCells(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Reduce(Primitive):
-    """Folds `axes`, which are kept with size 1, by "add", "mul", "min" or "max"."""
+    """Reduces `axes` by "add", "mul", "min" or "max". They are kept, with size 1."""
 
     function: str
     axes: tuple[int, ...]
@@ -321,7 +321,8 @@ class Softmax(Primitive):
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
         x = _precise(inputs[0])
         x = x - x.max(self.axes, keepdims=True)
-        # The largest term is 1. Kept apart, it does not swallow the others before the logarithm.
+        # The largest term is 1. Leaving it out of the sum keeps the small terms' precision for
+        # log1p.
         rest = np.where(x == 0, 0, np.exp(x)).sum(self.axes, keepdims=True)
         rest += (x == 0).sum(self.axes, keepdims=True) - 1
         return np.asarray(x - np.log1p(rest) if self.log else np.exp(x) / (1 + rest))
@@ -337,10 +338,10 @@ class MatMul(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class ExpertMatMul(Primitive):
-    """Multiplies each row of [rows, K] by the matrix that int32 [rows] chooses for it.
+    """Multiplies each row of [rows, K] by one expert's matrix, which int32 [rows] selects.
 
-    The matrices are a constant [K, experts × N], in which they lie side by side. A choice outside
-    them is moved to the nearest.
+    The matrices are a constant [K, experts × N], in which they lie side by side. An expert's index
+    is clamped to their range.
     """
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
@@ -357,7 +358,7 @@ class Blockwise(Primitive):
 
     @property
     def block_sizes(self) -> tuple[int, int]:
-        """The elements of a block of the input, and of the result."""
+        """The number of elements in an input block, and in a result block."""
         raise NotImplementedError
 
 
@@ -375,7 +376,7 @@ class Words(Blockwise):
 
 @dataclass(frozen=True, eq=False)
 class Repack(Blockwise):
-    """The "codes" or the "scales" of rows of GGUF blocks, as their `Format` has them."""
+    """Extracts the "codes" or the "scales" from rows of GGUF blocks, laid out in their `Format`."""
 
     block_type: str
     part: str
@@ -398,7 +399,7 @@ class Repack(Blockwise):
 
 @dataclass(frozen=True, eq=False)
 class Quantize(Blockwise):
-    """The "codes" or the "scales" of rows of floats, rounded as GGUF's Q4_0 or Q8_0 does."""
+    """Quantizes rows of floats as GGUF's Q4_0 or Q8_0 does, and gives the "codes" or "scales"."""
 
     bits: int
     part: str
@@ -436,9 +437,9 @@ class Dequantize(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Update(Primitive):
-    """A copy of a cache [B, H, T, D], with rows [B, H, S, D] written from each batch's start on.
+    """A copy of a cache [B, H, T, D], with rows [B, H, S, D] written at each batch's offset.
 
-    The rows must fit. Where the cache is a function's state, the compiler spares the copy.
+    The rows must fit. Where the cache is a function's state, the compiler avoids the copy.
     """
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
@@ -469,7 +470,7 @@ class Custom(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Attention(Primitive):
-    """softmax(q kᵀ scale + bias) v, for q [..., S, D], k [..., T, D], v [..., T, E] and a bias.
+    """Computes softmax(q kᵀ × scale + bias) v, for q [..., S, D], k [..., T, D], v [..., T, E].
 
     With `zero_masked`, a query with all its keys at -inf attends to nothing. With `zero_nan`, so
     does one whose softmax is NaN for any reason. A `cap` bounds the scaled products, by tanh.
@@ -508,7 +509,7 @@ class Recurrence(Primitive):
     cell: str
     backwards: tuple[bool, ...]  # for each direction
     activations: tuple[tuple[recurrences.Activation, ...], ...]  # likewise
-    clip: float  # the bound on what is activated, or 0 for none
+    clip: float  # the bound on the activations' inputs, or 0 for none
     input_forget: bool
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
@@ -538,12 +539,12 @@ class LinearAttention(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class LinearRecurrence(Primitive):
-    """Takes T linear steps of a state (a, b), and returns all of its values, [T + 1, 2, B, H].
+    """Runs T linear steps on a state (a, b), and returns every state, as [T + 1, 2, B, H].
 
-    Its inputs are the first state [2, B, H], what each step first adds to a [T, B, H], factors
-    [T, B, G + 2, 2, H] and, unless G is 0, weights [G, H, H]. Each pair of factors gives an
-    elementwise linear form of a and b. The last two are the next a and b. The others are multiplied
-    by their weights, and added to the next a. Gradients flow back through a `Recurrence` so.
+    Its inputs are the first state [2, B, H], what each step first adds to a [T, B, H], factors [T,
+    B, G + 2, 2, H] and, unless G is 0, weights [G, H, H]. Each pair of factors gives an elementwise
+    linear form of a and b. The last two are the next a and b. The others are multiplied by their
+    weights, and added to the next a. This is the backward pass of a `Recurrence`.
     """
 
     def evaluate(self, shape: Extents, *inputs: Array) -> Array:
@@ -624,7 +625,7 @@ class Conv(Windowed):
 
 @dataclass(frozen=True, eq=False)
 class Pool(Windowed):
-    """Folds each window by "add" or "max". Padding takes no part."""
+    """Reduces each window by "add" or "max". Padding is ignored."""
 
     function: str
 
@@ -637,7 +638,7 @@ class Pool(Windowed):
 
 
 def _wide(x: Array) -> Array:
-    """Returns `x` fit for BLAS: float16 as float32, and aligned, as a mapped file may not be."""
+    """Returns `x` for BLAS: float16 as float32, and aligned, which a mapped file may not be."""
     return np.require(x, np.float32 if x.dtype == np.float16 else None, "A")
 
 

@@ -1,4 +1,4 @@
-"""`Format`: how a quantized matrix [K, N] lies in GPU memory, as data.
+"""`Format` describes how a quantized matrix [K, N] is laid out in GPU memory.
 
 MatMulNBits' weights and GGUF's block types are all such formats. `parts/weights.wgsl` reads any of
 them on the GPU, and `Format.widened` is the same in NumPy.
@@ -14,14 +14,14 @@ from pyweb.ir.dtypes import Array
 
 
 class Plane(NamedTuple):
-    """Some bits of each number in a block: how many, and the bit position where they start."""
+    """A bit field of each number in a block: its width, and its bit position for each number."""
 
     bits: int
     positions: Array
 
 
 def read_planes(planes: Sequence[Plane], blocks: Array) -> Array:
-    """Returns the uint8 numbers [count, blocks] in bytes [size, blocks]. Low planes come first."""
+    """Reads uint8 numbers [count, blocks] from bytes [size, blocks]. Low planes come first."""
     numbers, below = np.zeros((), np.uint8), 0
     for bits, positions in planes:
         part = blocks[positions // 8]
@@ -33,7 +33,7 @@ def read_planes(planes: Sequence[Plane], blocks: Array) -> Array:
 
 
 def write_planes(planes: Sequence[Plane], numbers: Array, blocks: Array) -> None:
-    """Adds numbers to bytes whose bits at those positions are zero. It reverses `read_planes`."""
+    """Writes numbers into bytes whose bits at those positions are zero, reversing `read_planes`."""
     below = 0
     for bits, positions in planes:
         for shift in range(0, 8, bits):
@@ -53,10 +53,10 @@ class Format:
 
     **Scales** are floats [K / block, N]. Zeros of that shape may follow, which replace `zero`.
 
-    With a `group`, the scales are instead records of uint32 words, one for so many rows. The first
-    word has a float16 scale, and above it a float16 offset if the format `has_offset`. With
-    `factor_bits`, the other words have an integer factor of the scale for each block, which exceeds
-    its value by `factor_zero`. Each is followed by a factor of the offset, if there is one.
+    With a `group`, the scales are instead records of uint32 words, one for every `group` rows. The
+    first word has a float16 scale, and above it a float16 offset if the format `has_offset`. With
+    `factor_bits`, the other words have an integer factor of the scale for each block, stored with
+    `factor_zero` added. Each is followed by a factor of the offset, if there is one.
     """
 
     bits: int
@@ -80,7 +80,7 @@ class Format:
 
     @property
     def unit(self) -> int:
-        """The fewest rows that are a matrix of their own."""
+        """The fewest rows that can be cut out as a quantized matrix of their own."""
         return self.group or self.block
 
     @property

@@ -1,4 +1,4 @@
-"""What the primitives `Recurrence` and `LinearAttention` mean in NumPy: a loop over the steps."""
+"""NumPy's implementation of the primitives `Recurrence` and `LinearAttention`."""
 
 from __future__ import annotations
 
@@ -68,8 +68,8 @@ def _cell(
         return [(1 - keep) * activate(1, x[2] + fed_back) + keep * h]
     totals, c = x + h @ r, state[1]
 
-    def gate(place: int, c: Array) -> Array:
-        return activate(0, totals[place] if own is None else totals[place] + own[place] * c)
+    def gate(index: int, c: Array) -> Array:
+        return activate(0, totals[index] if own is None else totals[index] + own[index] * c)
 
     input_gate = gate(0, c)
     forget_gate = 1 - input_gate if op.input_forget else gate(2, c)

@@ -1,6 +1,6 @@
-"""`Tensor`: a primitive applied to other tensors, not yet computed. It never changes.
+"""`Tensor` is a lazy, immutable application of a primitive to other tensors.
 
-Tensors are built through `make`, which settles on the host what is already known: small constants,
+Tensors are built through `make`, which folds on the host what is already known: small constants,
 and arithmetic on shapes. A large constant stays an unevaluated graph over the model's bytes, so a
 transposed or folded weight exists in host memory only while it is uploaded.
 """
@@ -25,7 +25,7 @@ from pyweb.ir.origins import set_origin as set_origin
 
 TensorLike: TypeAlias = "Tensor | Dim | float"
 
-SMALL = 64  # the most elements of a tensor that can hold a shape
+SMALL = 64  # the most elements of a tensor that is folded at once, such as a shape
 MAX_RANK = 32
 MAX_FOLDED = 2**33  # bytes of a constant that the host computes, or computes with
 
@@ -36,7 +36,7 @@ class OperandError(ValueError):
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Tensor:
-    """A node of a function's graph. `origin` indexes the function's origins: what it is part of."""
+    """A node of a function's graph. `origin` is an index into the function's origins."""
 
     op: p.Primitive
     inputs: Sequence[Tensor]
@@ -256,7 +256,7 @@ def make(op: p.Primitive, inputs: Sequence[Tensor], shape: Shape, dtype: DType) 
 def _check_size(tensor: Tensor) -> None:
     """Refuses an axis that kernels cannot count in 32 bits, and a constant too large to fold.
 
-    A broadcast takes no memory, so nothing else would stop either in time.
+    A broadcast takes no memory, so no allocation would fail in time to catch either.
     """
     op, lengths = tensor.op, tensor.shape
     if isinstance(op, p.Reduce | p.Normalize | p.Softmax):
@@ -316,7 +316,7 @@ def _floats_as_sizes(tensor: Tensor) -> Tensor | None:
 
 
 def _wrapped(size: Size, dtype: DType) -> Size:
-    """Returns a size as an integer of `dtype` holds it. Sizes themselves never overflow."""
+    """Wraps a size around as an integer of `dtype` would. Sizes themselves never overflow."""
     half = 1 << (dtype.bits - 1)
     return size if -half <= size < half else (size + half) % (2 * half) - half
 
@@ -342,7 +342,8 @@ def broadcast(*shapes: Shape) -> Shape:
             held = result[axis]
             if same(size, 1) or same(held, size):
                 continue
-            # Equality is asked first: dynamic axes that agree need no plan of their own at 1.
+            # Equality is tested first, so that equal dynamic axes need no separate plan when they
+            # are 1.
             if same(held, 1):
                 result[axis] = size
             elif held == size:

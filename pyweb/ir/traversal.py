@@ -39,22 +39,22 @@ def walk(
 
 
 def with_inputs(tensor: Tensor, inputs: Sequence[Tensor]) -> Tensor:
-    """Returns the tensor over other inputs of the same shapes, or itself if they are its own."""
+    """Returns the tensor with new inputs of the same shapes, or itself if they are unchanged."""
     if tuple(inputs) == tensor.inputs:
         return tensor
     return Tensor(tensor.op, inputs, tensor.shape, tensor.dtype, origin=tensor.origin)
 
 
 def standing_for(tensor: Tensor, replacement: Tensor) -> Tensor:
-    """Returns a replacement as a view with the tensor's shape and origin. Their sizes are equal."""
+    """Returns `replacement` reshaped to the tensor's shape, and with the tensor's origin."""
     return Tensor(p.Reshape(), [replacement], tensor.shape, tensor.dtype, origin=tensor.origin)
 
 
 def replace(roots: Sequence[Tensor], replacements: Mapping[Tensor, Tensor]) -> list[Tensor]:
     """Returns the roots with tensors replaced by others of the same shape.
 
-    A replacement may be built from the old graph: what it reads is replaced in turn. It must not
-    read the tensor that it replaces.
+    A replacement may be built from the old graph: its inputs are replaced too. It must not read the
+    tensor that it replaces.
     """
     done: dict[Tensor, Tensor] = {}
     stack = list(roots) if replacements else []

@@ -40,7 +40,7 @@ class Slices:
 
 @dataclass(frozen=True, eq=False)
 class OpenItems:
-    """A sequence of symbolic length: the input `number`, whose items are unseen, and more."""
+    """A sequence of symbolic length: the opaque input list `number`, followed by `appended`."""
 
     number: int
     length: Size
@@ -51,7 +51,7 @@ class OpenItems:
 
 
 class Nothing:
-    """An optional without a value. One with a value is that value."""
+    """An empty optional. An optional that has a value is represented by that value."""
 
 
 Value: TypeAlias = Tensor | Items | Slices | OpenItems | Nothing

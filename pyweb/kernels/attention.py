@@ -1,4 +1,4 @@
-"""Attention that stores no scores.
+"""Fused attention, which never stores its matrix of scores.
 
 Its operands are `q` [batches, heads, queries, D], `k` [.., keys, D], `v` [.., keys, E] and `bias`
 [.., queries, keys]. In "tiled" a workgroup shares a tile of queries, and in "registers" an
@@ -48,9 +48,10 @@ class AttentionTiling(Tiling):
     queries_per_thread: int = 1  # in "registers"
 
     def rows_a_team(self, width: int) -> int:
-        """Returns how many queries eight invocations of "tiled" share, for values of this width.
+        """Returns how many queries a team of eight invocations shares in "tiled".
 
-        Four need more registers and workgroup memory, which only a large workgroup makes up for.
+        `width` is that of the values. Four queries need more registers and workgroup memory, which
+        pays off only in a large workgroup.
         """
         return 4 if width <= 96 and self.workgroup_size >= 128 else 2
 
@@ -82,8 +83,8 @@ class Attention(Kernel):
     zero_masked: bool
     zero_nan: bool
     cap: float | None
-    is_partial: bool = False  # whether it leaves parts for `Merge`
-    unit: MatrixUnit | None = None  # that it may use
+    is_partial: bool = False  # whether it writes partial results for `Merge`
+    unit: MatrixUnit | None = None  # the matrix unit that it may use
     capacities: Shape = (0, 0)  # of the caches of keys and values, if it writes them
 
     def choose(self, step: Step, target: Target) -> Choice:
@@ -154,7 +155,7 @@ class Attention(Kernel):
 
 @dataclass(frozen=True, kw_only=True)
 class Merge(Kernel):
-    """Joins the parts that a partial `Attention` has left in its operand `x`."""
+    """Combines the partial results of an `Attention`, which are its operand `x`."""
 
     name = "attention"
 
@@ -192,7 +193,7 @@ def _tiling(
 
 
 def _part_width(width: int) -> int:
-    """Returns the room for a part: its sum in whole quads, and a quad for its maximum and total."""
+    """Returns a part's width: its sum in whole quads, and a quad for its maximum and total."""
     return width + -width % 4 + 4
 
 
@@ -210,7 +211,7 @@ def _shared_heads(step: Step) -> int:
 
 
 def with_cache_write(step: Step, update: Step, target: Target) -> Step | None:
-    """Returns a step of attention that also does an update of its keys or values, if it can."""
+    """Returns attention's step with a key or value cache's update merged in, or None."""
     kernel, cache = step.kernel, update.output
     if not isinstance(kernel, Attention) or kernel.variant(step, target)[0] != "split":
         return None
@@ -271,7 +272,7 @@ def lower(builder: Builder, tensor: Tensor, op: p.Attention) -> Operand:
     operands = {
         name: x.group(*groups) for name, x in {"q": q, "k": k, "v": v, "bias": bias}.items()
     }
-    # Heads that were split from one projection are joined again by the next. Keep them so.
+    # Keep the queries' layout: heads that were split from one projection are joined by the next.
     nesting = operands["q"].natural_order
     order = (0, 2, 1, 3) if nesting.index(2) < nesting.index(1) else (0, 1, 2, 3)
     unit = matrix_units.unit_for(Attention.name, builder.target)
@@ -301,7 +302,7 @@ def _leaves_the_gpu_idle(kernel: Attention, step: Step, target: Target) -> bool:
 
 
 def _in_parts(builder: Builder, tensor: Tensor, kernel: Attention, whole: Step) -> Storage:
-    """Adds steps in which several workgroups share each query's keys, and are then joined."""
+    """Adds a step that splits each query's keys among workgroups, and one that merges the parts."""
     *rows, width = whole.shape
     enough = minimum(maximum(2 * FULL * _shared_heads(whole) // prod(rows), 1), _MOST_PARTS)
     parts = minimum(ceil_div(whole.operands["k"].shape[2], _KEYS_A_PART), enough)
@@ -315,6 +316,6 @@ def _in_parts(builder: Builder, tensor: Tensor, kernel: Attention, whole: Step) 
 
 
 def _can_be_an_epilogue(x: Operand) -> bool:
-    """Returns whether `x` reads one kernel's result, which is of its own size."""
+    """Returns whether `x` reads exactly one kernel's result, and has the same size as it."""
     results = [storage for storage, _ in x.expr.loads if storage.is_result]
     return len(results) == 1 and same(results[0].size, prod(x.shape))

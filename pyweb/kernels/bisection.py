@@ -1,4 +1,4 @@
-"""The kernels in which an invocation bisects a sorted row of `keys` for one element of [M, N].
+"""Kernels in which each invocation does a binary search of `keys`, for one element of [M, N].
 
 They are a search, and one pass of a merge sort.
 """
@@ -18,7 +18,7 @@ from pyweb.kernels.core.target import Target
 
 @dataclass(frozen=True, eq=False)
 class MergePass(p.Primitive):
-    """Takes keys, and an order that sorts each run of `width`. Gives one for runs twice as long."""
+    """One pass of a merge sort, which merges an order's sorted runs of `width` in pairs."""
 
     width: int
     descending: bool

@@ -21,22 +21,24 @@ from pyweb.kernels.core.target import Target
 from pyweb.kernels.pointwise import Pointwise
 from pyweb.kernels.rows import SERIAL_LENGTH, Reduce
 
-# The sides of a block, with a fold and without. The smaller serves where a driver would take
-# seconds over the larger one's shader.
+# A block's side lengths, with a reduction and without. The smaller is used where a driver would
+# take seconds to compile the larger one's shader.
 _SIDES = {True: (8, 4), False: (6, 4)}
-_NARROW = 4  # the side along an axis that is no longer, such as one of coordinates
+_NARROW = 4  # the side along a short axis, such as one of coordinates
 _MOST_LOADS, _MOST_PARTS = 128, 3072  # of a block
 _THREADS = 16  # of a workgroup; few, so that a small output still gives each core one
-_LEAST_GAIN = 3  # in loads and stores for each output
+_LEAST_GAIN = 3  # the factor by which loads and stores per output must fall
 _LEAST_WORK = 2**18  # elements; below it, compiling the long shader costs more than it saves
 
 
 @dataclass(frozen=True, eq=False)
 class Blocks(Kernel):
-    """Each operand's expression is a "block", with an argument for each output of one.
+    """Computes a block of outputs per invocation.
 
-    An operand has an index for each block, and one more axis. `function` folds that axis of `x`
-    into a "total" for each output, and `y` makes the outputs of those. A stencil has only `y`.
+    Each operand's expression is a "block", with one argument for each of those outputs.
+
+    An operand is indexed by block, and has one more axis. `function` reduces that axis of `x` to a
+    "total" for each output, and `y` computes the outputs from the totals. A stencil has only `y`.
     """
 
     name = "blocks"
@@ -108,9 +110,10 @@ def blocked(step: Step, target: Target) -> Step:
 
 
 def _axes(x: Operand) -> Shape:
-    """Returns the axes that the flat outputs of `x` [outputs, folded] are made of.
+    """Recovers the output's axes, which `x` [outputs, reduced] has flattened into one.
 
-    They show in the modes of its loads. A stencil's step shows one more, where modes have merged.
+    They are read off the modes of its loads. Where modes have merged, the distance between a
+    stencil's taps reveals one more axis.
     """
     storage, layout = max(x.expr.loads, key=lambda load: len(load[1].axes[0]))
     *outer, (size, stride) = layout.axes[0] or [Mode(1, 0)]

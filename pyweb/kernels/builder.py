@@ -1,4 +1,4 @@
-"""`Builder`: the steps of a stage so far, and the ways to turn an expression into a buffer."""
+"""`Builder` collects the steps of a stage, and stores expressions in buffers when needed."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +16,7 @@ from pyweb.kernels.core.weights import Weights
 from pyweb.kernels.pointwise import Pointwise
 from pyweb.kernels.transpose import transposing_step
 
-_MOST_PARTS = 96  # of the expressions in one dispatch
+_MOST_PARTS = 96  # the most expression nodes in one dispatch
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ def origins_of(tensor: Tensor) -> frozenset[int]:
 
 
 def result_of(tensor: Tensor, storage: Storage, order: Sequence[int] | None = None) -> Operand:
-    """Returns a kernel's output as the tensor that it computed, whose axes it nests in `order`."""
+    """Returns a kernel's output as the operand for `tensor`, with its axes nested in `order`."""
     return Operand.of(storage, tensor.shape, Layout.dense(tensor.shape, order)).cast(tensor.dtype)
 
 
@@ -65,7 +65,10 @@ def step_for(
 
 
 class Builder:
-    """A kernel's lowering gets its inputs from `operand`, arranges them, and calls `launch`."""
+    """Collects steps.
+
+    A lowering gets its inputs from `operand`, arranges them, and calls `launch`.
+    """
 
     def __init__(self, target: Target, operand: Callable[[Tensor], Operand]) -> None:
         self.target = target
@@ -83,11 +86,14 @@ class Builder:
         return self.direct(self.operand(tensor).unwidened)
 
     def stored(self, x: Operand) -> Operand:
-        """Returns `x` in its own type, such that nothing is left to compute but a widening."""
+        """Stores `x`, and returns it in its own type.
+
+        At most a widening cast is left to compute.
+        """
         return self.direct(x.unwidened).cast(x.expr.dtype)
 
     def inlined(self, tensor: Tensor, *, passes: int) -> Operand:
-        """Returns a tensor for a kernel to evaluate within its loops, `passes` times over.
+        """Returns a tensor as an expression, which a kernel evaluates `passes` times in its loops.
 
         It is stored first if that is cheaper, or if it has a loop of its own.
         """

@@ -1,4 +1,4 @@
-"""Which primitive each kernel computes, and which variants a user can force."""
+"""Lists the kernel for each primitive, and the variants that a user can force."""
 
 import dataclasses
 from collections.abc import Callable, Mapping

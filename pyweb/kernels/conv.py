@@ -20,7 +20,7 @@ from pyweb.kernels.matmul import MatMul
 from pyweb.kernels.products import Product, general_variant, product_choice, product_tiling
 from pyweb.kernels.window import channels_last, image_of, per_channel_choice, window_variables
 
-_FEW_CHANNELS = 8  # fewer, as in a photograph, are read where they lie
+_FEW_CHANNELS = 8  # fewer, as in a photograph, are read without a transpose
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +94,7 @@ def lower(builder: Builder, tensor: Tensor, op: p.Conv) -> Operand:
 
 
 def _with_channels_repeated(image: Operand, times: Size) -> Operand:
-    """Returns a view in which each channel stands once for every output that it feeds."""
+    """Returns a view that repeats each channel once for every output channel that it feeds."""
     rank = len(image.shape)
     axes = [[axis] for axis in range(rank)]
     repeated = image.group(*axes, []).expand((*image.shape, times))

@@ -34,7 +34,7 @@ class Custom(Kernel):
                 "types": tuple(register(x.expr.dtype) for x in step.operands.values()),
                 "ranks": tuple(map(len, self.shapes)),
             },
-            uniforms={f"size{place}": size for place, size in enumerate(axes)} | {"N": count},
+            uniforms={f"size{index}": size for index, size in enumerate(axes)} | {"N": count},
             user_code=UserCode(self.op.name, self.op.source),
         )
 
@@ -46,8 +46,8 @@ def _literal(number: int | float) -> str:
 
 def lower(builder: Builder, tensor: Tensor, op: p.Custom) -> Operand:
     operands = {
-        f"operand{place}": builder.dense(builder.operand(x)).group(range(x.rank))
-        for place, x in enumerate(tensor.inputs)
+        f"operand{index}": builder.dense(builder.operand(x)).group(range(x.rank))
+        for index, x in enumerate(tensor.inputs)
     }
     kernel = Custom(op, shapes=tuple(x.shape for x in (tensor, *tensor.inputs)))
     return result_of(

@@ -18,12 +18,12 @@ from pyweb.kernels.products import typical_rows
 
 _BLOCK = 32
 _TILES = ((64, 64), (32, 32), (16, 32))
-_WORDS = 12  # that a rounded block takes: eight of codes, and a quad for its scale
+_WORDS = 12  # per rounded block: eight of codes, and a quad for its scale
 
 
 @dataclass(frozen=True)
 class RoundRows(Kernel):
-    """Rounds `x` [M, K] to words [M, blocks × 12], in the order of weights of so many `bits`."""
+    """Quantizes `x` [M, K] to words [M, blocks × 12], ordered to match weights of `bits` bits."""
 
     name = "round"
 
@@ -79,7 +79,10 @@ class Int8MatMul(Kernel):
 
 
 def suits(step: Step, weights: p.Dequantize, target: Target) -> bool:
-    """Returns whether a product's step may be replaced. Its codes less their zeros must be int8."""
+    """Returns whether a product can use the int8 kernel.
+
+    Its codes minus their zeros must fit in int8.
+    """
     zeros = step.operands.get("zeros")
     has_whole_zeros = zeros is None or (weights.format.bits == 4 and zeros.expr.dtype.is_integer)
     return (
@@ -95,7 +98,7 @@ def suits(step: Step, weights: p.Dequantize, target: Target) -> bool:
 
 
 def launch(builder: Builder, tensor: Tensor, step: Step, weights: p.Dequantize) -> Storage:
-    """Adds the two steps that stand for a product's step, and returns their result."""
+    """Adds the two steps that replace a product's step, and returns their result."""
     rows = step.operands["a"].group([0, 1], [2])
     shape = (rows.shape[0], rows.shape[1] // _BLOCK * _WORDS)
     words = builder.launch(

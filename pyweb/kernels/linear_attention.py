@@ -1,4 +1,4 @@
-"""Linear attention: the kernel that takes the tokens of `primitives.LinearAttention`.
+"""The kernel of `primitives.LinearAttention`, which loops over the tokens.
 
 An invocation owns one column of one head's state. In the variant "registers" it holds the column
 for a whole pass. In "memory" it updates it in the output, which suits keys of any width.
@@ -66,7 +66,10 @@ class LinearAttention(Kernel):
 
 
 def lower(builder: Builder, tensor: Tensor, op: p.LinearAttention) -> Operand:
-    """Stores what every column reads along the keys. The rest is computed where it is read."""
+    """Launches the kernel.
+
+    Inputs that every column reads are stored, and the others are inlined.
+    """
     q, k, v, past, *gates = tensor.inputs
     operands = {
         "q": builder.buffer_of(q),

@@ -22,12 +22,12 @@ from pyweb.kernels.core.target import MatrixUnit, Target
 from pyweb.kernels.products import Product, general_variant, product_choice, product_tiling
 from pyweb.kernels.rows import Reduce
 
-FEW_ROWS = 2  # for which a product's time all goes to reading its weights
+FEW_ROWS = 2  # up to this many, a product is bound by reading its weights
 
 
 @dataclass(frozen=True, eq=False)
 class Projection(Fused):
-    """A product with constant weights, with the work around it that the compiler has taken in.
+    """A product with constant weights, into which the compiler may have fused a norm and a gate.
 
     Its inputs are the rows and the weights. With `epsilon`, the rows are first brought to unit mean
     square and multiplied by a third input. A fourth is a second matrix: the result is then the
@@ -44,8 +44,8 @@ class MatMul(Kernel):
 
     bits: int | None = None  # of each code, if `b` is quantized
     block: int | None = None  # rows of `b` that share a scale
-    format: Format | None = None  # which those two are part of
-    experts: int = 0  # in `b`, if each row has `chosen` one
+    format: Format | None = None  # the whole format, if `b` is quantized
+    experts: int = 0  # how many `b` holds, if the operand `chosen` picks one for each row
     epsilon: float | None = None  # of the norm, if it applies one
     permits_float16: bool = False  # whether a quantized `b` lets `a` be rounded
 
@@ -69,7 +69,7 @@ class MatMul(Kernel):
         return choice
 
     def matrix_unit(self, step: Step, target: Target) -> MatrixUnit | None:
-        """Returns the unit that would compute it, given enough rows."""
+        """Returns the matrix unit that a product of many rows would use, or None."""
         may_round = self.permits_float16 or step.operands["b"].expr.dtype is FLOAT16
         return matrix_units.unit_for(self.name, target) if may_round else None
 
@@ -120,7 +120,7 @@ def lower(builder: Builder, tensor: Tensor, op: p.MatMul | Projection) -> Operan
 
 
 def lower_experts(builder: Builder, tensor: Tensor, op: p.ExpertMatMul) -> Operand:
-    """Computes a batch of products of one row, each of which looks up its matrix in `chosen`."""
+    """Launches a batch of one-row products, each with the matrix that `chosen` selects."""
     x, matrices, chosen = tensor.inputs
     rows, columns = tensor.shape
     experts = int(matrices.shape[1]) // int(columns)
@@ -147,7 +147,7 @@ def _kernel_for(matrix: Tensor, *, epsilon: float | None) -> MatMul:
 def packed_operands(builder: Builder, matrix: Tensor, *, count: int = 1) -> dict[str, Operand]:
     """Returns a constant matrix as the operand `b`, with `scales` and `zeros` if it has them.
 
-    Its columns make a batch of `count` matrices.
+    The columns are split into a batch of `count` matrices.
     """
     parts = matrix.inputs if isinstance(matrix.op, p.Dequantize) else [matrix]
     if count == 1:

@@ -25,7 +25,7 @@ _TEAMS = 4  # subgroups that share a tile
 
 @dataclass(frozen=True)
 class MatrixTiling(Tiling):
-    """A workgroup's outputs, and how much of K it holds. `slices` subgroups share that out."""
+    """A workgroup's tile of outputs, and its `chunk` of K, which `slices` subgroups divide."""
 
     height: int
     width: int
@@ -59,9 +59,9 @@ def unit_for(kernel: str, target: Target) -> MatrixUnit | None:
 
 
 def carries_float16_rounding(x: Tensor) -> bool:
-    """Returns whether a tensor is made of float16, or of a product that permits float16.
+    """Returns whether a tensor derives from float16, or from a product that may use float16.
 
-    Rounding it once more then adds an error of the size that it may have already.
+    Rounding it to float16 again then adds no larger error than it may already have.
     """
     sources = walk([x], stop=lambda y: y.is_constant or isinstance(y.op, p.MatMul | Fused | p.Conv))
     return any(map(_is_rounded, sources))
@@ -117,7 +117,7 @@ def matrix_choice(step: Step, target: Target, unit: MatrixUnit, product: Product
 
 
 def _filling(batches: Size, rows: Size, *, depth: Size, columns: Size) -> MatrixTiling:
-    """Returns the largest tile of which there are enough to fill a GPU, or else the smallest."""
+    """Returns the largest tile that gives enough workgroups to fill a GPU, or else the smallest."""
     if not (isinstance(batches, int) and isinstance(depth, int) and isinstance(columns, int)):
         return _TILINGS[3]
     fitting = [x for x in _TILINGS if x.width < 2 * max(columns, 32) and x.chunk <= max(depth, 64)]

@@ -1,4 +1,4 @@
-"""The kernel that goes through candidates in order, and keeps those that no kept one rules out."""
+"""The kernel of non-maximum suppression: keeps each candidate that no kept one rules out."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Elementwise work that no other kernel takes on. The step is all epilogue, over a flat shape."""
+"""The kernel for elementwise work that is not fused into another. It runs only an epilogue."""
 
 from dataclasses import dataclass
 
@@ -18,5 +18,5 @@ class Pointwise(Kernel):
             reason="no kernel before it can take this work on",
             template="pointwise",
             workgroups=ceil_div(size, 4 * 64),
-            uniforms={"N": size},  # it gains nothing from knowing its length, and is shared more
+            uniforms={"N": size},  # baking it in gains nothing, and prevents sharing
         )

@@ -1,4 +1,4 @@
-"""Pooling: folds each window of an image `a` by "add" or "max", into [pixels, channels]."""
+"""Pooling: reduces each window of an image `a` by "add" or "max", into [pixels, channels]."""
 
 import math
 from dataclasses import dataclass

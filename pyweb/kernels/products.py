@@ -1,4 +1,4 @@
-"""How a product is tiled. MatMul and dense Conv share this."""
+"""Chooses the tiling of a product, for MatMul and for dense Conv."""
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
@@ -13,14 +13,14 @@ from pyweb.kernels.core.tiling import Tiling, forced_or, tuned_or
 from pyweb.plan.schema import Tunable
 
 _SIMD = 8  # invocations that a software adapter runs as one vector
-_SUBGROUP = 64  # a multiple of every GPU's
+_SUBGROUP = 64  # a multiple of every GPU's subgroup size
 _MOST_SLICES = 64
 _LARGEST_WORKGROUP = 256
 
 
 @dataclass(frozen=True, kw_only=True)
 class Product:
-    """A step as a product of `rows` rows, with the template variables that are its kernel's own.
+    """The sizes of a step as a matrix product, with its kernel's own template variables.
 
     `run` is how much of K lies along the last axis of `a`.
     """
@@ -32,7 +32,7 @@ class Product:
     sizes: Mapping[str, Size]
 
     def in_tiles(self, step: Step, height: int, width: int, **fields: Any) -> Choice:
-        """Returns a choice with a workgroup for each tile. `fields` are its other ones."""
+        """Returns a choice with a workgroup for each tile. `fields` are passed to `Choice`."""
         batches, _, columns = step.operands["b"].shape
         tiles = {"row_tiles": ceil_div(self.rows, height), "column_tiles": ceil_div(columns, width)}
         extents = {"batches": batches, "M": self.rows, "N": columns, "K": self.depth}
@@ -115,7 +115,7 @@ def product_tiling(
     reason: str,
     chunk: int = 4,
 ) -> tuple[ProductTiling, str, Tunable | None]:
-    """Returns the tiling of a product. In "gemv", `chunk` rows of `b` are a unit."""
+    """Returns the tiling of a product. "gemv" reads `b` in units of `chunk` rows."""
     (batches, _, columns), rows, depth = step.operands["b"].shape, product.rows, product.depth
     tiling = size_class = _size_class(variant, rows, columns, software=target.software)
     if isinstance(depth, int) and isinstance(columns, int):
@@ -186,14 +186,17 @@ def _size_class(variant: str, rows: Size, columns: Size, *, software: bool) -> P
 
 
 def _large_tiles_fill(rows: Size, columns: int) -> bool:
-    """Returns whether rows that are classed as many give enough large tiles of a narrow product."""
+    """Returns whether a product has enough rows, or columns, to fill a GPU with large tiles."""
     if isinstance(rows, int) or columns >= 4 * _LARGE.width:
         return True
     return at_most_for_speed(FULL * _LARGE.height, rows)
 
 
 def _in_registers(rows: Size, columns: Size) -> ProductTiling:
-    """Lays the lanes along N if they fit, since each element of `a` is then loaded once for all."""
+    """Returns a tiling for "registers".
+
+    Its lanes lie along N if they fit, so that they share each load of `a`.
+    """
     lanes = _SIMD
     while isinstance(columns, int) and lanes > 1 and columns <= lanes * 2:
         lanes //= 2
@@ -207,7 +210,7 @@ def _in_registers(rows: Size, columns: Size) -> ProductTiling:
 
 
 def typical_rows(rows: Size, differs: Callable[[int, int], bool]) -> int:
-    """Returns a number that stands for the class of `rows`: up to 64, up to 256, or more.
+    """Returns a representative count for the class of `rows`: up to 64, up to 256, or more.
 
     A class costs a plan, so two are told apart only if the choice `differs` between them.
     """
@@ -221,7 +224,7 @@ def typical_rows(rows: Size, differs: Callable[[int, int], bool]) -> int:
 
 
 def _filling(batches: int, rows: Size, *, depth: int, columns: int) -> ProductTiling:
-    """Returns the largest tile of which there are enough to fill a GPU, or else a small one.
+    """Returns the largest tile that gives enough workgroups to fill a GPU, or else a small one.
 
     Small tiles share K out in slices, unless it is too short for that.
     """
@@ -241,9 +244,9 @@ def _filling(batches: int, rows: Size, *, depth: int, columns: int) -> ProductTi
 
 
 def _balanced_gemv(columns: int, *, chunks: int) -> ProductTiling:
-    """Returns the widest tile of which there are enough to fill a GPU, in whole subgroups.
+    """Returns the widest tile that gives enough workgroups to fill a GPU, in whole subgroups.
 
-    It has as few slices of K as take the fewest trips.
+    It uses the fewest slices of K that still minimize the loop's trip count.
     """
     lanes = next((x for x in (8, 4, 2) if columns >= FULL * 4 * x), 1)
     most = min(max(2**18 // columns, 8), _LARGEST_WORKGROUP // lanes, _MOST_SLICES)

@@ -15,7 +15,10 @@ from pyweb.kernels.matmul import packed_operands
 
 @dataclass(frozen=True, eq=False)
 class QuantizedRows(p.Primitive):
-    """The columns of a `Dequantize` [K, N] that int32 [M] names, as [M, K]. They all exist."""
+    """Gathers columns of a `Dequantize` [K, N] by int32 [M], as [M, K].
+
+    The indices are in range.
+    """
 
 
 @dataclass(frozen=True)

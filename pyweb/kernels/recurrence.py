@@ -1,9 +1,9 @@
-"""RNN, GRU and LSTM: the kernel that takes the steps of `primitives.Recurrence`.
+"""The kernel of `primitives.Recurrence`: RNN, GRU and LSTM.
 
 Each step needs the whole of the one before, and only a workgroup can synchronize within a dispatch.
 So either a workgroup keeps a sequence to itself for many steps, or each step is a pass of its own.
 In the variant "workgroup" the invocations share out the hidden units of one sequence, and in
-"serial" each has a sequence of its own. "split" takes a pass a step, on many workgroups.
+"serial" each has a sequence of its own. "split" runs one pass per step, on many workgroups.
 """
 
 from collections.abc import Hashable
@@ -30,7 +30,7 @@ _LARGEST_WORKGROUP = 256
 _MOST_UNITS = 1280  # three vectors of them fit in WebGPU's 16 KiB of workgroup memory
 _STATE_ROWS = 3  # that follow the steps in the output
 
-# Beyond this many recurrent weights in a direction, a step costs one workgroup more than a pass.
+# Beyond this many recurrent weights per direction, a pass per step beats a single workgroup.
 _WIDE_ON_SOFTWARE = 2**17
 _WIDE_ON_HARDWARE = 2**20
 
@@ -93,7 +93,7 @@ class Recurrence(Kernel):
         )
 
     def _sweeps(self, step: Step) -> tuple[tuple[int, ...], ...]:
-        """Returns the gates of each product that a step takes, one after the other."""
+        """Returns the gates of each matrix product in one time step, in order."""
         if self.op.cell == "GRU" and "own" not in step.operands:
             return (0, 1), (2,)
         if self.op.input_forget:
@@ -134,7 +134,7 @@ def _literal(value: float) -> str:
 
 
 def lower(builder: Builder, tensor: Tensor, op: p.Recurrence) -> Operand:
-    """Packs the weights so that neighbouring units read neighbouring quads."""
+    """Launches the kernel, with weights packed so that neighbouring units read adjacent quads."""
     x, r, initial, lengths, *own = tensor.inputs
     directions, gates, size, _ = map(int, r.shape)
     quads = f.pad(r, 3, 0, -size % 4, value=0).reshape(directions, gates, size, -(-size // 4), 4)

@@ -1,4 +1,4 @@
-"""The kernel that folds bilinear samples over cells of an image, each cell at its own density."""
+"""The kernel of RoiAlign: reduces bilinear samples over cells, each with its own sample grid."""
 
 from dataclasses import dataclass
 

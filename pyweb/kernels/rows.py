@@ -1,4 +1,4 @@
-"""Reduce, Normalize and Softmax: the kernels that fold the rows of an operand `x` [M, N].
+"""Reduce, Normalize and Softmax: the kernels that reduce the rows of an operand `x` [M, N].
 
 In the variant "workgroup" 64 invocations share a row, and in "serial" each has its own.
 """
@@ -18,7 +18,7 @@ from pyweb.kernels.core.tiling import Tiling, forced_or, tuned_or
 
 _WORKGROUP = 64
 _MANY_ROWS = 16384  # which fill a GPU with one invocation each
-SERIAL_LENGTH = 16384  # beyond it one invocation's loops near a driver's cap, and lose precision
+SERIAL_LENGTH = 16384  # longer loops near a driver's cap, and lose precision
 
 
 class RowKernel(Kernel):
@@ -106,7 +106,7 @@ class Softmax(RowKernel):
 
 
 def lower(builder: Builder, tensor: Tensor, op: p.Reduce | p.Normalize | p.Softmax) -> Operand:
-    """Makes rows of the folded axes. Both they and the others keep their order in memory."""
+    """Launches a row kernel, with the reduced axes as rows. All axes keep their order in memory."""
     x = builder.inlined(tensor.inputs[0], passes=1 if isinstance(op, p.Reduce) else 3)
     nesting = x.natural_order
     kept = [axis for axis in nesting if axis not in op.axes]

@@ -51,11 +51,11 @@ def transposing_step(flat: Operand, output: Storage) -> Step | None:
     """Returns the step that stores a flat operand, or None if it needs no transpose."""
     load = flat.main_load
     modes = load.layout.modes if load and load.layout and not load.picks else ()
-    place = next((i for i, mode in enumerate(modes[:-1]) if same(mode.stride, 1)), None)
-    if place is None or same(modes[-1].stride, 0):
+    index = next((i for i, mode in enumerate(modes[:-1]) if same(mode.stride, 1)), None)
+    if index is None or same(modes[-1].stride, 0):
         return None
     sizes = [mode.size for mode in modes]
-    shape = (prod(sizes[:place]), sizes[place], prod(sizes[place + 1 :]))
+    shape = (prod(sizes[:index]), sizes[index], prod(sizes[index + 1 :]))
     if any(isinstance(size, int) and size < _SHORTEST_AXIS for size in shape[1:]):
         return None
     if output.dtype.bits < 32 and not divides(4, shape[2]):

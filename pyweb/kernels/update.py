@@ -1,4 +1,4 @@
-"""Writes rows `x` [batches, heads, M, N] into a cache in place, from each batch's `starts` on."""
+"""Writes rows `x` [batches, heads, M, N] into a cache in place, at each batch's `starts`."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""What the kernels share that walk along a sequence, carrying a state from step to step.
+"""Shared code for the kernels that loop over a sequence, carrying a state from step to step.
 
 Such a dispatch runs in passes, each of a bounded number of steps: some drivers end an invocation's
 loops after 65,535 trips in all, and watchdogs end a long dispatch. A pass leaves the state in the

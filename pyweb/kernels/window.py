@@ -1,4 +1,4 @@
-"""What Conv and pooling share: an image `a` [batch, spatial axes, channels] under a window.
+"""Shared code for Conv and pooling, which slide a window over `a` [batch, spatial, channels].
 
 Their results stay channels-last, as views. So a network transposes at most once on the way in, and
 once on the way out.
@@ -18,7 +18,7 @@ from pyweb.kernels.core.step import Choice, Step
 from pyweb.kernels.core.target import Target
 from pyweb.kernels.core.tiling import Tiling, tuned_or
 
-_WIDEST_SHARED = 32  # of a window whose row is unrolled
+_WIDEST_SHARED = 32  # the widest window whose row is unrolled
 
 
 def channels_last(rank: int) -> list[int]:
@@ -62,7 +62,7 @@ class PerChannelTiling(Tiling):
 def per_channel_choice(
     step: Step, target: Target, window: Window, *, template: str, **constants: Hashable
 ) -> Choice:
-    """Tiles a kernel whose output [pixels, channels] does not mix channels."""
+    """Returns the choice for a kernel whose output [pixels, channels] does not mix channels."""
     pixels, channels = step.shape
     variables, sizes = window_variables(step, window)
     tiling, reason, tunable = tuned_or(
@@ -78,7 +78,7 @@ def per_channel_choice(
         and window.dilations[-1] == 1
         and not (isinstance(width, int) and width < tiling.pixels_per_thread)
     )
-    row = width if shares_columns else pixels  # an invocation's pixels lie within one of these
+    row = width if shares_columns else pixels  # an invocation's pixels never cross a row's end
     runs = ceil_div(row, tiling.pixels_per_thread)
     return Choice(
         variant=tiling.variant,

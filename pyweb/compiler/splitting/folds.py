@@ -1,7 +1,7 @@
-"""Writes a primitive in terms of others, if it folds more than a binding into each element.
+"""Rewrites a primitive whose reduced axis alone is larger than one binding.
 
-The fold runs over chunks of its axis, and their results are combined. What is built here is split
-in turn, so one step toward smaller operands is enough.
+The reduction runs over chunks of that axis, and the partial results are combined. The rewritten
+graph is split again, so one step toward smaller operands is enough.
 """
 
 import functools
@@ -16,13 +16,13 @@ from pyweb.ir import primitives as p
 from pyweb.ir.tensor import Tensor
 from pyweb.library.sort import argsort, count_at_most
 
-_SHORTEST_CHUNK = 8  # of a folded axis; the results of shorter ones are hardly smaller
-_FEWEST_ROWS = 16  # that a chunk of a product has room for
-_CRAMPED = 1 / 4  # a load of the smallest tile that leaves a product or a window too little reuse
+_SHORTEST_CHUNK = 8  # of a reduced axis; shorter chunks would hardly shrink the data
+_FEWEST_ROWS = 16  # a chunk of a product must leave room for this many
+_CRAMPED = 1 / 4  # if the smallest tile takes more of a binding, there is too little reuse
 
 
 def legalized(x: Tensor, tiles: Tiles) -> Tensor | None:
-    """Returns a primitive rewritten now, if `legalize` could make large tensors of it later."""
+    """Legalizes a primitive early if `legalize` could create oversized tensors from it later."""
     op, inputs = x.op, x.inputs
     match op:
         case p.ExpertMatMul() if tiles.is_large(inputs[1]) and inputs[1].shape[1] > x.shape[1]:
@@ -39,7 +39,7 @@ def legalized(x: Tensor, tiles: Tiles) -> Tensor | None:
 
 
 def in_chunks(x: Tensor, tiles: Tiles, *, least_load: float) -> Tensor | None:
-    """Returns a primitive with a folded axis cut, or None if tiles of its result will do.
+    """Returns a primitive with its reduced axis in chunks, or None if tiling its result will do.
 
     `least_load` is the share of a binding that its smallest tile needs.
     """
@@ -66,7 +66,7 @@ def in_chunks(x: Tensor, tiles: Tiles, *, least_load: float) -> Tensor | None:
 
 
 def _longest(x: Tensor, tiles: Tiles) -> int:
-    """Returns how many elements fit a binding, of a tensor or of any of its inputs."""
+    """Returns how many elements fit in a binding, for the widest of a tensor and its inputs."""
     return int(1 / max(tiles.load(y, 1) for y in (x, *x.inputs)))
 
 
@@ -81,7 +81,7 @@ def _total(terms: list[Tensor]) -> Tensor:
 def _of_rows(
     x: Tensor, op: p.Reduce | p.Normalize | p.Softmax, tiles: Tiles, *, must_cut: bool
 ) -> Tensor | None:
-    """Folds the tiles that the input is in already, or any chunks if a row is too long."""
+    """Reduces over the input's existing tiles, or over new chunks if a row is too long."""
     (source,) = x.inputs
     grid = tiles.grid(source)
     cut = [a for a in op.axes if _SHORTEST_CHUNK <= grid.steps[a] < grid.shape[a]]
@@ -121,8 +121,8 @@ def _convolved_by_groups(x: Tensor, w: Tensor, op: p.Conv) -> Tensor:
 def _sorted(keys: Tensor, *, descending: bool, step: int) -> Tensor:
     """Sorts chunks of each row, and merges them all at once.
 
-    An element's rank is its place in its chunk, plus the elements of the others that precede it.
-    Ranks ascend within a chunk, so each place of the result finds its element by bisection.
+    An element's rank is its index in its chunk, plus the elements of the others that precede it.
+    Ranks ascend within a chunk, so each index of the result finds its element by bisection.
     """
     length = keys.shape[1]
     if descending:
@@ -131,17 +131,17 @@ def _sorted(keys: Tensor, *, descending: bool, step: int) -> Tensor:
     chunks = _chunks(keys, 1, step)
     orders = [argsort(chunk) for chunk in chunks]
     runs = [f.take_along(*pair, 1, clamped=True) for pair in zip(chunks, orders, strict=True)]
-    places = [f.iota(run.shape[1], live=True).expand(*run.shape) for run in runs]
-    ranks = list(places)
+    indices = [f.iota(run.shape[1], live=True).expand(*run.shape) for run in runs]
+    ranks = list(indices)
     for early, late in itertools.combinations(range(len(runs)), 2):
         preceding = count_at_most(runs[early], runs[late])  # the earlier chunk wins a tie
         ranks[late] += preceding
-        ranks[early] += count_at_most(preceding, places[early])
+        ranks[early] += count_at_most(preceding, indices[early])
     wanted = f.iota(length, live=True).expand(*keys.shape)
     result = wanted
     for number, (order, rank) in enumerate(zip(orders, ranks, strict=True)):
-        place = count_at_most(rank, wanted) - 1
-        is_here = f.eq(f.take_along(rank, place, 1, clamped=True), wanted)
-        element = f.take_along(order, place, 1, clamped=True) + number * step
+        index = count_at_most(rank, wanted) - 1
+        is_here = f.eq(f.take_along(rank, index, 1, clamped=True), wanted)
+        element = f.take_along(order, index, 1, clamped=True) + number * step
         result = f.where(is_here, element, result)
     return result

@@ -1,7 +1,7 @@
-"""What a box of each primitive's result reads of its inputs, and how it is computed from that.
+"""Says which box of each input a box of a primitive's result reads, and how it is computed.
 
-Most primitives need only say which axis of the result each axis of an input follows. One that says
-nothing cannot be split.
+For most primitives it is enough to map each input's axes to the result's. A primitive without such
+a map cannot be split.
 """
 
 import dataclasses
@@ -16,12 +16,12 @@ from pyweb.ir.primitives import Extents
 from pyweb.ir.tensor import Tensor, make
 from pyweb.kernels.core.step import MAX_INPUTS
 
-# For each axis of an input, the axis of the result that it follows. With None it is read whole.
+# Maps each axis of an input to an axis of the result, or to None if it is read whole.
 Follows = tuple[int | None, ...]
 
 
 class Axes(NamedTuple):
-    """`inputs` says what each input follows. The result cannot be cut along the axes in `whole`."""
+    """`inputs` maps each input's axes to the result's. The axes in `whole` cannot be cut."""
 
     inputs: Sequence[Follows]
     whole: Sequence[int] = ()
@@ -35,11 +35,11 @@ class Footprint(NamedTuple):
 
 
 def axes_of(x: Tensor) -> Axes | None:
-    """Returns how a primitive's inputs follow its result, or None if that is not known."""
+    """Returns how a primitive's input axes map to its result's, or None if that is not known."""
     op, inputs, last = x.op, x.inputs, x.rank - 1
 
     def batched(y: Tensor, *matrix: int | None) -> Follows:
-        """Returns the axes of an input that broadcasts, with others in place of its last ones."""
+        """Maps a broadcast input's leading axes to the result's, and its last ones to `matrix`."""
         return (*range(x.rank - len(matrix)), *matrix)[x.rank - y.rank :]
 
     match op:
@@ -95,7 +95,7 @@ def footprint(x: Tensor, axes: Axes, box: Box) -> Footprint:
 
 
 def widest_reads(x: Tensor, axes: Axes, tile: Extents) -> list[Extents]:
-    """Returns the most of each input that a tile of this shape reads, wherever it lies."""
+    """Returns the largest box of each input that any tile of this shape reads."""
     reads = list(map(extents_of, _followed(x, axes, tuple(map(range, tile)))))
     if isinstance(x.op, p.Windowed):
         window = x.op.window
@@ -115,43 +115,44 @@ def _followed(x: Tensor, axes: Axes, box: Box) -> list[Box]:
     ]
     if isinstance(x.op, p.Conv) and x.op.groups > 1:
         outputs, channels = int(x.shape[1]) // x.op.groups, int(x.inputs[1].shape[1])
-        first, end = (place // outputs * channels for place in (box[1].start, box[1].stop))
+        first, end = (channel // outputs * channels for channel in (box[1].start, box[1].stop))
         boxes[0] = changed(boxes[0], 1, range(first, end))
     return boxes
 
 
 def _of_windows(x: Tensor, op: p.Conv | p.Pool, box: Box, boxes: list[Box]) -> Footprint:
-    """Widens the image's box by the window, which keeps only the padding that the box sees."""
+    """Returns a window's footprint: the image's box with its halo, and the padding that is left."""
     image, window, shape = boxes[0], op.window, extents_of(box)
     sizes = shape_of(x.inputs[0])
     if isinstance(op, p.Conv):
         op = dataclasses.replace(op, groups=len(image[1]) // len(boxes[1][1]))
-    for place, span in enumerate(box[2:]):
-        first = span.start * window.strides[place] - window.before[place]
-        seen = crop(window, place, size=sizes[2 + place], first=first, positions=len(span))
+    for spatial, span in enumerate(box[2:]):
+        first = span.start * window.strides[spatial] - window.before[spatial]
+        seen = crop(window, spatial, size=sizes[2 + spatial], first=first, positions=len(span))
         if seen is None:
             return _of_padding(x, shape)
-        image = changed(image, 2 + place, range(seen.start, seen.start + seen.length))
+        image = changed(image, 2 + spatial, range(seen.start, seen.start + seen.length))
         window = seen.window
     cropped = dataclasses.replace(op, window=window)
     return Footprint([image, *boxes[1:]], lambda parts: make(cropped, parts, shape, x.dtype))
 
 
 def _of_padding(x: Tensor, shape: Extents) -> Footprint:
-    """Returns the footprint of windows that see only padding. It reads one corner, to no effect."""
+    """Returns the footprint of windows that see only padding. It reads one element, as a dummy."""
     nothing = f.identity_of(x.op.function, x.dtype) if isinstance(x.op, p.Pool) else 0
     corners = [(range(1),) * x.rank] * len(x.inputs)
     return Footprint(corners, lambda _: f.full(shape, nothing, x.dtype))
 
 
-def overhead(x: Tensor, place: int, read: Extents) -> float:
-    """Returns how many times larger than a box of an input the kernel's own copy of it may be."""
+def overhead(x: Tensor, input_index: int, read: Extents) -> float:
+    """Returns the factor by which packing or stacking may enlarge the box `read` of an input."""
     op = x.op
-    if isinstance(op, p.MatMul | p.Conv) and place == 1 and x.inputs[1].is_constant:
+    if isinstance(op, p.MatMul | p.Conv) and input_index == 1 and x.inputs[1].is_constant:
         columns = read[-1] if isinstance(op, p.MatMul) else read[0]
         if isinstance(op, p.Conv) and op.groups > 1 and int(x.inputs[1].shape[1]) > 1:
             columns = int(x.shape[1]) // op.groups
         return (columns + -columns % 4) / columns  # packed weights are padded to quads
-    if isinstance(op, p.Gather) and place > 0 and len(x.inputs) > MAX_INPUTS:
-        return (len(x.inputs) - 1) * 64 / x.inputs[place].dtype.bits  # they are stacked as int64
+    if isinstance(op, p.Gather) and input_index > 0 and len(x.inputs) > MAX_INPUTS:
+        # They are stacked as int64.
+        return (len(x.inputs) - 1) * 64 / x.inputs[input_index].dtype.bits
     return 1

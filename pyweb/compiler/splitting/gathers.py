@@ -18,11 +18,11 @@ from pyweb.ir.evaluate import evaluate
 from pyweb.ir.tensor import Tensor
 from pyweb.ir.traversal import walk
 
-_MOST_KNOWN = 2**22  # elements of an index that the host computes while it plans
+_MOST_KNOWN = 2**22  # the largest index tensor that the host evaluates while planning
 
 
 def known_indices(x: Tensor, op: p.Gather) -> list[Array | None]:
-    """Returns each index as it addresses the data, or None if only a run can tell, or refuse it."""
+    """Returns the values of each index tensor, or None if it is dynamic or out of range."""
     known: list[Array | None] = []
     for index, size in zip(x.inputs[1:], shape_of(x.inputs[0]), strict=False):
         core, array = _before_broadcast(index), None
@@ -62,7 +62,7 @@ def gathered(
 ) -> Tensor:
     """Returns the part of a gather that reads these boxes of its inputs.
 
-    `chunks_of` gives a grid of the data, whose tiles fit a binding where they meet a box.
+    `chunks_of` returns a grid over the data whose tiles, clipped to a box, each fit a binding.
     """
     (data, *indices), picked = x.inputs, len(known)
     values = [None if array is None else _within(array, boxes[1]) for array in known]
@@ -71,7 +71,7 @@ def gathered(
         for span, array in zip(all_of(data), values, strict=False)
     ]
     band = (*bands, *boxes[0][picked:])
-    places = [
+    absolute = [
         _from_the_front(read(index, boxes[1]), size, op, is_valid=array is not None)
         for index, size, array in zip(indices, shape_of(data), known, strict=False)
     ]
@@ -81,10 +81,10 @@ def gathered(
         chunk = tuple(map(overlap, tile, band))
         if not all(map(_may_reach, values, chunk)):
             continue
-        own = [place - span.start for place, span in zip(places, chunk, strict=False)]
+        own = [position - span.start for position, span in zip(absolute, chunk, strict=False)]
         entries = f.gather(read(data, chunk), *(y.expand(*shape) for y in own), clamped=True)
         if result is not None:
-            # Chunks ascend, so a place is in the last one that starts at or before it.
+            # Chunks ascend, so an index is in the last one that starts at or before it.
             reached = [y >= 0 for y, span in zip(own, chunk, strict=False) if span.start]
             for mask in reached:
                 mask = mask.reshape(*mask.shape, *[1] * (data.rank - picked))
@@ -95,7 +95,7 @@ def gathered(
 
 
 def _within(array: Array, box: Box) -> Array:
-    """Returns a box of an array that broadcasts."""
+    """Returns a box of an array, whose axes of size 1 broadcast."""
     axes = zip(array.shape, box, strict=True)
     return np.asarray(array[tuple(slice(x.start, x.stop) if n > 1 else slice(1) for n, x in axes)])
 
@@ -109,8 +109,8 @@ def _from_the_front(index: Tensor, size: int, op: p.Gather, *, is_valid: bool) -
     index = _before_broadcast(index)
     if op.clamped:
         return f.clip(index, 0, size - 1).cast(dtypes.INT32)
-    place = f.where(index < 0, index + size, index).cast(dtypes.INT32)
+    wrapped = f.where(index < 0, index + size, index).cast(dtypes.INT32)
     if is_valid:
-        return place
+        return wrapped
     zeros = f.stored(f.full((), 0, dtypes.INT32), resident=True).expand(size)  # it takes no memory
-    return place + f.gather(zeros, index)
+    return wrapped + f.gather(zeros, index)

@@ -55,12 +55,12 @@ def cut(x: Tensor, box: Box) -> Tensor:
 
 
 def cut_within(part: Tensor, held: Box, wanted: Box) -> Tensor:
-    """Returns a box of a tensor, from a part of that tensor that has the box `held`."""
+    """Returns the box `wanted` of a tensor, given the `part` of it that covers the box `held`."""
     return cut(part, tuple(shifted(a, -b.start) for a, b in zip(wanted, held, strict=True)))
 
 
 def spans(length: int, step: int, within: range | None = None) -> list[range]:
-    """Returns an axis in ranges of `step` elements, or only those that meet `within`."""
+    """Cuts an axis into ranges of `step` elements, and returns those that overlap `within`."""
     within = range(length) if within is None else within
     starts = range(within.start - within.start % step, within.stop, step)
     return [range(start, min(start + step, length)) for start in starts]
@@ -77,14 +77,14 @@ class Grid(NamedTuple):
         return tuple(-(-size // step) for size, step in zip(self.shape, self.steps, strict=True))
 
     def tiles(self, within: Box | None = None) -> Iterator[Box]:
-        """Yields every tile, or those that meet a box."""
+        """Yields every tile, or those that overlap a box."""
         within = tuple(map(range, self.shape)) if within is None else within
         return itertools.product(*map(spans, self.shape, self.steps, within))
 
     def assembled(
         self, box: Box, part_of: Callable[[Box], Tensor], join: Join = f.concat
     ) -> Tensor:
-        """Returns a box joined from the tiles that it meets. `part_of` computes a whole tile."""
+        """Returns a box joined from the tiles that it overlaps. `part_of` computes a whole tile."""
 
         def from_axis(tile: Box) -> Tensor:
             if (axis := len(tile)) == len(box):
@@ -104,7 +104,7 @@ def fitted(
     batch: Collection[int] = (0,),
     spared: Collection[int] = (),
 ) -> Grid:
-    """Returns a grid made finer until all its loads are at most 1, or until it can be no finer.
+    """Refines a grid until all its loads are at most 1, or until it cannot be cut further.
 
     A load is the share of a binding that one buffer of a tile takes. The first that is too high is
     lowered first. `units` has the axes that may be cut, each with the multiple that it is cut at.
@@ -119,13 +119,13 @@ def fitted(
         return is_free and axis in batch, is_free and is_thick, is_thick and is_cut, step
 
     while max(current := loads(grid)) > 1:
-        for place, load in enumerate(current):
+        for index, load in enumerate(current):
             if load <= 1:
                 continue
             helpful = [
                 axis
                 for axis, unit in units.items()
-                if grid.steps[axis] > unit and loads(_with(grid, axis, unit))[place] < load
+                if grid.steps[axis] > unit and loads(_with(grid, axis, unit))[index] < load
             ]
             if helpful:
                 axis = max(helpful, key=preference)

@@ -1,4 +1,4 @@
-"""Writes a recurrence over many steps as two over half as many, which hand the state on."""
+"""Splits a recurrence into two over half as many steps, with the state passed between them."""
 
 import dataclasses
 

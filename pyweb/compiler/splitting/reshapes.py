@@ -24,19 +24,22 @@ from pyweb.ir.tensor import Tensor
 
 
 class _Group(NamedTuple):
-    """Neighbouring axes of the input, and those of the result that have the same elements."""
+    """A run of input axes, and the run of result axes that holds the same elements."""
 
     old: slice
     new: slice
 
 
 class Cover(NamedTuple):
-    """`source` is a box of the input. It holds `around`, a box of the result around `box`."""
+    """Says how to get `box` of a reshape's result from the box `source` of its input.
+
+    `around` is the smallest contiguous box of the result that contains `box`.
+    """
 
     box: Box
     around: Box
     source: Box
-    flat: Box  # for each group, the elements of `source` that `around` has
+    flat: Box  # for each group, the flat range of `around` within `source`
     flat_shape: Extents
 
     def from_source(self, part: Tensor) -> Tensor:
@@ -73,9 +76,9 @@ def halves(old: Extents, new: Extents, box: Box) -> tuple[int, list[Box]]:
 
     group = max((x for x in _groups(old, new) if volume(box[x.new]) > 1), key=waste)
     axis = next(axis for axis in range(group.new.start, len(new)) if len(box[axis]) > 1)
-    # The cut goes where the input moves on to the middle entry of its outermost range.
+    # Cut at the result's index that matches the middle of the source's outermost range.
     source = source_of(group)
-    outer = next(place for place, span in enumerate(source) if len(span) > 1)
+    outer = next(index for index, span in enumerate(source) if len(span) > 1)
     upper = changed(source, outer, source[outer][len(source[outer]) // 2 :])
     stride = math.prod(new[axis + 1 : group.new.stop])
     middle, span = _flat(old[group.old], upper).start // stride % new[axis], box[axis]
@@ -115,7 +118,7 @@ def _flat(shape: Extents, box: Box) -> range:
 
 
 def _around(shape: Extents, elements: range) -> Box:
-    """Returns the smallest box without gaps that has a flat range of elements."""
+    """Returns the smallest contiguous box that contains a flat range of elements."""
     box: list[range] = []
     for axis, size in enumerate(shape):
         stride = math.prod(shape[axis + 1 :])

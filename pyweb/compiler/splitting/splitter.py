@@ -2,8 +2,8 @@
 
 A large tensor never exists in one buffer. Each primitive that makes or reads one is computed tile
 by tile, from the boxes of its inputs that the tile needs, so nothing is computed twice. It follows
-the grid of its inputs where it can. One that folds more than a binding into each element is first
-written in terms of others, which are then split in turn.
+the grid of its inputs where it can. One whose reduced axis alone is too large is first rewritten,
+and the new primitives are then split.
 """
 
 import math
@@ -50,13 +50,13 @@ def split(
 
 
 class _Splitter:
-    """Visits the old graph from its inputs up, and leaves each tensor in `tiles`."""
+    """Visits the original graph from its inputs up, and records each tensor's tiles in `tiles`."""
 
     def __init__(self, tiles: Tiles, on_host: Collection[Tensor]) -> None:
         self._tiles = tiles
         self._on_host = on_host
         self._visited: set[Tensor] = set()
-        self._depths: dict[Tensor, int] = {}  # of the views that are left to their readers
+        self._depths: dict[Tensor, int] = {}  # how deeply each unmaterialized view is nested
 
     def visit(self, roots: Sequence[Tensor]) -> None:
         for x in walk(roots, stop=self._is_small_weight, skip=self._visited):
@@ -79,7 +79,7 @@ class _Splitter:
             tiles.hold_on_host(x, with_inputs(x, [tiles.whole(y) for y in x.inputs]))
         elif not x.is_constant and (replacement := folds.legalized(x, tiles)) is not None:
             self._replace(x, replacement)
-        elif not self._is_due(x):
+        elif not self._is_too_large(x):
             tiles.hold_whole(x, with_inputs(x, [tiles.whole(y) for y in x.inputs]))
         elif x.is_constant or isinstance(op, p.View | p.Concat | p.Iota):
             self._place_view(x)
@@ -101,15 +101,18 @@ class _Splitter:
         else:
             self._place_tiles(x, axes)
 
-    def _is_due(self, x: Tensor) -> bool:
+    def _is_too_large(self, x: Tensor) -> bool:
         """Returns whether a tensor, or what it reads, is too large."""
         return max(self._loads(x, shape_of(x), list(map(shape_of, x.inputs)))) > 1
 
     def _loads(self, x: Tensor, tile: Extents, reads: Sequence[Extents]) -> list[float]:
-        """Returns the loads of a tile's operands, and then its own. Weights come first."""
+        """Returns the share of a binding that each operand of a tile takes, and then the tile.
+
+        The operands are in reverse order, so that weights are cut first.
+        """
         operands = [
-            self._tiles.load(y, math.prod(read) * overhead(x, place, read))
-            for place, (y, read) in enumerate(zip(x.inputs, reads, strict=True))
+            self._tiles.load(y, math.prod(read) * overhead(x, index, read))
+            for index, (y, read) in enumerate(zip(x.inputs, reads, strict=True))
         ]
         return [*reversed(operands), self._tiles.load(x, math.prod(tile))]
 
@@ -142,7 +145,7 @@ class _Splitter:
             del self._depths[x]
 
     def _place_unsplit(self, x: Tensor) -> None:
-        """Keeps a primitive whole, which needs each of its tensors to fit a binding as it is."""
+        """Keeps a primitive whole. Its inputs and its result must then each fit a binding."""
         largest = max((x, *x.inputs), key=nbytes)
         if nbytes(largest) > self._tiles.limit:
             what = x.op.name if isinstance(x.op, p.Custom) else type(x.op).__name__
@@ -179,7 +182,7 @@ class _Splitter:
         follows = list(axes.inputs)
         if is_banded and picked == x.inputs[1].rank == 1:
             follows[0] = (0, *follows[0][1:])
-        # Any number of entries can be picked from, so the data counts as a single one.
+        # The data is cut separately, so its indexed axes count as size 1 here.
         grid = self._grid(x, axes, start=self._inherited(x, follows, ()), unread=picked)
         parts = {}
         for box in grid.tiles():
@@ -190,7 +193,7 @@ class _Splitter:
         self._hold(x, grid, parts)
 
     def _grid(self, x: Tensor, axes: Axes, *, start: Grid, unread: int = 0) -> Grid:
-        """Returns a grid whose tiles fit, with all that they read.
+        """Returns a grid in which each tile, and each box that it reads, fits a binding.
 
         The first `unread` axes of the first input are taken to have one element.
         """

@@ -1,4 +1,4 @@
-"""`Tiles`: where the elements of each tensor are, once the large ones are cut into tiles.
+"""`Tiles` records where each tensor's elements are, once the large ones are cut into tiles.
 
 A small tensor is held whole. A large one that is computed is held as tiles, each computed once.
 Views, joins and large constants are not held at all: a box of one is made from boxes of its inputs
@@ -36,7 +36,7 @@ def is_quantized(x: Tensor) -> bool:
 
 
 def _bits(x: Tensor) -> int:
-    """Returns the width at which a tensor's elements may come to be stored."""
+    """Returns the most bits that one element of a tensor may take in a buffer."""
     if is_quantized(x):
         return x.op.format.code_bits if isinstance(x.op, p.Dequantize) else _bits(x.inputs[0])
     while isinstance(x.op, p.View):
@@ -72,7 +72,7 @@ def in_slices(x: Tensor, most: int) -> Iterator[Tensor]:
 
 
 def _largest_array(x: Tensor) -> int:
-    """Returns the most bytes that a step toward a constant takes. A file is read in whole rows."""
+    """Returns the bytes of the largest intermediate of a constant. A file is read in whole rows."""
 
     def slices_a_file(y: Tensor) -> bool:
         return isinstance(y.op, p.Slice) and not y.inputs[0].inputs
@@ -86,7 +86,7 @@ def _largest_array(x: Tensor) -> int:
 
 
 class Tiles:
-    """Is keyed by the tensors of the old graph, and holds and returns those of the new one."""
+    """Maps each tensor of the original graph to its tiles, which are tensors of the new graph."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
@@ -98,7 +98,7 @@ class Tiles:
         self._read: dict[tuple[Tensor, Box], Tensor] = {}
 
     def load(self, x: Tensor, elements: float | None = None) -> float:
-        """Returns the share of a binding that a tensor takes, or so many of its elements."""
+        """Returns the share of a binding that a tensor takes, or that `elements` of it take."""
         elements = int(x.size) if elements is None else elements
         return elements * _bits(x) / 8 * _SPARE / self.limit
 
@@ -143,7 +143,10 @@ class Tiles:
         return joined
 
     def read(self, x: Tensor, box: Box) -> Tensor:
-        """Returns a box that fits a binding, computed without any buffer that does not."""
+        """Returns a box of a tensor.
+
+        If it fits a binding, so does every buffer that computes it.
+        """
         if (x, box) not in self._read:
             with set_origin(x.origin):
                 self._read[x, box] = self._part(x, box)
@@ -205,7 +208,7 @@ class Tiles:
         return cover.from_source(self.read(x.inputs[0], cover.source))
 
     def _overflows(self, x: Tensor, box: Box) -> bool:
-        """Returns whether a box is too large, if it were stored as its type is."""
+        """Returns whether a box would exceed a binding, either packed or in its own type."""
         return max(self.load(x, volume(box)), volume(box) * x.dtype.bits / 8 / self.limit) > 1
 
     def _of_concat(self, x: Tensor, axis: int, box: Box) -> Tensor:
@@ -217,7 +220,7 @@ class Tiles:
         return f.concat(parts, axis)
 
     def _of_blocks(self, x: Tensor, op: p.Blockwise, box: Box) -> Tensor:
-        """Returns a box from the blocks of the input that it meets."""
+        """Returns a box, computed from the blocks of the input that it overlaps."""
         taken, given = op.block_sizes
         first, end = box[-1].start // given, -(-box[-1].stop // given)
         source, held = (changed(box, x.rank - 1, range(first * n, end * n)) for n in (taken, given))
@@ -225,7 +228,7 @@ class Tiles:
         return cut_within(blocks, held, box)
 
     def _of_quantized(self, x: Tensor, op: p.Dequantize, box: Box) -> Tensor:
-        """Returns a box of a quantized matrix from the blocks that it meets, still quantized."""
+        """Returns a box of a quantized matrix from the blocks that it overlaps, still quantized."""
         unit, (rows, columns) = op.format.unit, box
         depth = int(x.shape[0])
         rows = range(rows.start - rows.start % unit, min(rows.stop + -rows.stop % unit, depth))

@@ -54,8 +54,8 @@ def _sum(parts: Sequence[str]) -> str:
 def _offset(digits: Digits, index: str) -> str:
     """Returns WGSL for the offset of a coordinate, split over an axis's modes."""
     parts = []
-    for place, (size, stride) in reversed(list(enumerate(digits))):
-        digit = f"{index} % {term(size)}" if place else index
+    for position, (size, stride) in reversed(list(enumerate(digits))):
+        digit = f"{index} % {term(size)}" if position else index
         if stride != 0:
             parts.append(digit if stride == 1 else f"{digit} * {term(stride)}")
         index = f"{index} / {term(size)}"
@@ -63,7 +63,7 @@ def _offset(digits: Digits, index: str) -> str:
 
 
 class _Body:
-    """A function's statements, in which nothing is computed twice, so lanes share their work."""
+    """Collects a WGSL function's statements, and reuses common subexpressions across lanes."""
 
     def __init__(self, lanes: int) -> None:
         self.lanes = range(lanes)
@@ -84,22 +84,22 @@ class _Body:
         last = address.axes[-1]
         if address.access == "scattered":
             return [self.let(_sum([base, _offset(last, f"({index} + {j}u)")])) for j in self.lanes]
-        places = [self.let(_sum([base, _offset(last, index)]))]
+        addresses = [self.let(_sum([base, _offset(last, index)]))]
         stride = term(last[-1][1]) if last else "0u"
         for _ in self.lanes[1:]:
-            places.append(places[0] if stride == "0u" else f"{places[-1]} + {stride}")
-        return places
+            addresses.append(addresses[0] if stride == "0u" else f"{addresses[-1]} + {stride}")
+        return addresses
 
-    def places(self, address: Address) -> list[str]:
+    def addresses(self, address: Address) -> list[str]:
         leading = [_offset(digits, f"i{axis}") for axis, digits in enumerate(address.axes[:-1])]
         base = self.let(_sum([term(address.offset), *leading]))
         return self.along(address, base, f"i{len(leading)}")
 
-    def read(self, load: Instruction, places: Sequence[str]) -> list[str]:
+    def read(self, load: Instruction, addresses: Sequence[str]) -> list[str]:
         if load.address and load.address.access == "vector" and len(self.lanes) == 4:
-            vector = self.let(f"read{load.binding}_quad({places[0]})")
+            vector = self.let(f"read{load.binding}_quad({addresses[0]})")
             return [f"{vector}[{j}]" for j in self.lanes]
-        return [self.let(f"read{load.binding}({place})") for place in places]
+        return [self.let(f"read{load.binding}({address})") for address in addresses]
 
     def evaluate(self, formula: Formula) -> list[str]:
         values: list[list[str]] = []
@@ -134,9 +134,9 @@ class _Body:
             ]
             lanes = zip(*operands, strict=True)
             return [self.let(_call(op, lane, args[-1][1], dtype)) for lane in lanes]
-        places = self.places(instruction.address)
+        addresses = self.addresses(instruction.address)
         if op == "position":
-            return [self.let(f"i32({place})") for place in places]
+            return [self.let(f"i32({address})") for address in addresses]
         for (size, digits, code), (indices, kind) in zip(instruction.picks, args, strict=True):
             for j, index in enumerate(indices):
                 if code is None:
@@ -148,20 +148,20 @@ class _Body:
                     self._fault = f"{self.let(call)}.y"
                     if before:
                         self._fault = self.let(f"min({before}, {self._fault})")
-                places[j] = _sum([places[j], _offset(digits, coordinate)])
-        return self.read(instruction, places)
+                addresses[j] = _sum([addresses[j], _offset(digits, coordinate)])
+        return self.read(instruction, addresses)
 
 
 def _is_a_float_sum(instruction: Instruction) -> bool:
     return instruction.op in ("add", "sub") and instruction.dtype.is_float
 
 
-def _could_be_reordered(formula: Formula, reader: Instruction, place: int) -> bool:
-    """Returns whether a sum reads an instruction whose own terms fast math could mix with its."""
+def _could_be_reordered(formula: Formula, reader: Instruction, index: int) -> bool:
+    """Returns whether fast math could reassociate the sum `reader` with a sum in its argument."""
     if not _is_a_float_sum(reader):
         return False
-    terms = {place}
-    for at in reversed(range(place + 1)):
+    terms = {index}
+    for at in reversed(range(index + 1)):
         if at in terms and formula.instructions[at].op in ("where", "cast", "mul"):
             terms.update(formula.instructions[at].args)
     return any(_is_a_float_sum(formula.instructions[at]) for at in terms)
@@ -187,7 +187,7 @@ def _call(op: str, args: Sequence[str], source: DType, result: DType) -> str:
         text = f"u32(i32({args[0]}))"
     else:
         text = f"{register(result)}_from_{register(source)}({args[0]})"
-    # A narrow type wraps or rounds at every step, so that its fused readers see what is stored.
+    # A narrow type wraps or rounds after every operation, so that fusion does not change results.
     narrows = op in _WRAPPING if result.is_integer else result.is_float and op not in _EXACT
     return f"as_{result.name}({text})" if narrows and result.bits < 32 else text
 
@@ -220,7 +220,7 @@ def operand_functions(name: str, formula: Formula) -> str:
 
 
 def _block_functions(name: str, formula: Formula) -> str:
-    """Returns `x_block`, and `x_start`, which loads what is the same all along the last axis."""
+    """Returns WGSL for `x_block`, and for `x_start`, which hoists the loop-invariant loads."""
     start, body = _Body(1), _Body(1)
     variables, assignments = [], []
     for index, x in enumerate(formula.instructions):
@@ -244,18 +244,20 @@ def _block_functions(name: str, formula: Formula) -> str:
 def store_function(store: Epilogue, others: Mapping[int, Epilogue]) -> str:
     """Returns the WGSL of `store`, which applies the epilogue to a result and writes it.
 
-    `others` has what it writes to the same quad of some inputs, by their numbers.
+    `others` maps the number of an input to the epilogue that updates the same quad of it.
     """
     formula, body = store.formula, _Body(store.lanes)
-    values, places = body.evaluate(formula), body.places(store.address)
+    values, addresses = body.evaluate(formula), body.addresses(store.address)
     parameters = _coordinates(formula)
     for result in (x.dtype for x in formula.instructions if x.op == "result"):
         parameters.append(f"result: {quad(result) if store.lanes == 4 else register(result)}")
     if store.address.access == "vector":
         vector = quad(formula.instructions[-1].dtype)
-        writes = [f"write_quad({places[0]}, {vector}({', '.join(values)}));"]
+        writes = [f"write_quad({addresses[0]}, {vector}({', '.join(values)}));"]
     else:
-        writes = [f"write_one({place}, {x});" for place, x in zip(places, values, strict=True)]
+        writes = [
+            f"write_one({address}, {x});" for address, x in zip(addresses, values, strict=True)
+        ]
     if store.limit is not None:
         for j in body.lanes[1:]:
             writes[j] = f"if (i{formula.rank - 1} + {j}u < {term(store.limit)}) {{ {writes[j]} }}"

@@ -39,7 +39,7 @@ class Address(NamedTuple):
 
 
 class Instruction(NamedTuple):
-    """An `Expr`, with positions in its formula for arguments."""
+    """A flattened `Expr`, whose arguments are indices into its formula's instructions."""
 
     op: str
     dtype: DType
@@ -71,7 +71,7 @@ class BufferType(NamedTuple):
 
 
 class Epilogue(NamedTuple):
-    """What is computed from a kernel's result, and where that is written."""
+    """The formula that is applied to a kernel's result, and the address that it is written to."""
 
     formula: Formula
     address: Address
@@ -86,11 +86,11 @@ class ProgramKey:
     sizes: tuple[tuple[str, Term], ...]
     operands: tuple[tuple[str, Formula], ...]
     epilogue: Epilogue
-    others: tuple[Epilogue, ...]  # each updates one of the last inputs
-    caches: int  # the inputs before those, which the kernel writes to
+    others: tuple[Epilogue, ...]  # each updates one of the last inputs in place
+    caches: int  # how many inputs before those are caches that the kernel writes
     inputs: tuple[BufferType, ...]
     output: BufferType
-    reads_output: bool  # as if it were one more input
+    reads_output: bool  # whether the output is also read, as one more input
     uniforms: int
     reports_faults: bool
     features: tuple[str, ...]
@@ -100,7 +100,8 @@ class ProgramKey:
 def program_key(step: Step, choice: Choice, faults: list[Pick]) -> tuple[ProgramKey, list[Size]]:
     """Returns a step's key, and the sizes that its uniforms must hold.
 
-    Each index that the step checks is appended to `faults`. Its place there is its fault code.
+    Each index that the step checks is appended to `faults`. Its position in that list is its fault
+    code.
     """
     builder = _KeyBuilder(step, choice, faults)
     return builder.build(), builder.uniforms
@@ -110,12 +111,12 @@ class _KeyBuilder:
     def __init__(self, step: Step, choice: Choice, faults: list[Pick]) -> None:
         self.uniforms: list[Size] = []
         self._inputs = step.inputs
-        self._bindings = {x: place for place, x in enumerate([*self._inputs, step.overwrites])}
+        self._bindings = {x: index for index, x in enumerate([*self._inputs, step.overwrites])}
         self._bindings |= {x.overwrites: self._bindings[x.output] for x in step.others}
         self._step = step
         self._choice = choice
         self._faults = faults
-        self._places: dict[Hashable, Uniform] = {}
+        self._uniform_of: dict[Hashable, Uniform] = {}
         self._vectors: set[Storage | None] = set()
 
     def build(self) -> ProgramKey:
@@ -153,12 +154,12 @@ class _KeyBuilder:
         )
 
     def _uniform(self, size: Size, identity: Hashable = None) -> Uniform:
-        # Static values that merely coincide get a place each: sharing would change the key.
+        # Equal static values get a uniform each, or the key would depend on their being equal.
         identity = identity or (len(self.uniforms) if isinstance(size, int) else size.key)
-        if identity not in self._places:
-            self._places[identity] = Uniform(len(self.uniforms))
+        if identity not in self._uniform_of:
+            self._uniform_of[identity] = Uniform(len(self.uniforms))
             self.uniforms.append(size)
-        return self._places[identity]
+        return self._uniform_of[identity]
 
     def _term(self, size: Size) -> Term:
         return size % 2**32 if isinstance(size, int) else self._uniform(size)
@@ -172,8 +173,8 @@ class _KeyBuilder:
 
     def _digits(self, axis: Axis) -> Digits:
         return tuple(
-            (self._term(mode.size) if place else 0, self._stride(mode.stride))
-            for place, mode in enumerate(axis)
+            (self._term(mode.size) if index else 0, self._stride(mode.stride))
+            for index, mode in enumerate(axis)
         )
 
     def _address(self, layout: Layout, access: Access) -> Address:
@@ -182,14 +183,14 @@ class _KeyBuilder:
         return Address(offset, tuple(map(self._digits, layout.axes)), access)
 
     def _formula(self, operand: Operand, lanes: int) -> Formula:
-        places: dict[Instruction, int] = {}
-        placed: dict[Expr, int] = {}
+        indices: dict[Instruction, int] = {}
+        index_of: dict[Expr, int] = {}
         for part in operand.expr.parts:
-            instruction = self._instruction(part, tuple(placed[x] for x in part.args), lanes)
-            placed[part] = places.setdefault(instruction, len(places))
+            instruction = self._instruction(part, tuple(index_of[x] for x in part.args), lanes)
+            index_of[part] = indices.setdefault(instruction, len(indices))
         checked = operand.expr.checks_indices
         extents = tuple(map(self._uniform, operand.shape)) if checked else ()
-        return Formula(len(operand.shape), tuple(places), extents)
+        return Formula(len(operand.shape), tuple(indices), extents)
 
     def _instruction(self, part: Expr, args: tuple[int, ...], lanes: int) -> Instruction:
         if part.op == "size":
@@ -214,7 +215,7 @@ class _KeyBuilder:
 
 
 def _lane_stride(layout: Layout) -> Size | None:
-    """Returns how far apart the elements of a quad lie, or None if unevenly."""
+    """Returns the stride between the elements of a quad, or None if it is not constant."""
     last = layout.axes[-1]
     if len(last) > 1 and not divides(4, last[-1].size):
         return None
@@ -222,7 +223,7 @@ def _lane_stride(layout: Layout) -> Size | None:
 
 
 def _access(part: Expr, layout: Layout) -> Access:
-    """Returns how a load's quads lie. A vector must be aligned wherever its indices point."""
+    """Returns how a load reads a quad. A vector load must be aligned for any gathered index."""
     stride = _lane_stride(layout)
     if stride is None:
         return "scattered"

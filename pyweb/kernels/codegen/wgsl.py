@@ -104,7 +104,10 @@ def _library() -> dict[str, str]:
 
 
 def _called_by(text: str) -> list[str]:
-    """Returns the library's functions that a text needs. All of them would double compile time."""
+    """Returns the library functions that a shader calls.
+
+    Including all of them would double its compile time.
+    """
     library = _library()
     needed: dict[str, str] = {}
     unread, defined = [text], set(_DEFINITION.findall(text))

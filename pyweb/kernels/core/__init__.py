@@ -1,1 +1,1 @@
-"""What kernels are written in: layouts, fused expressions, steps and tilings."""
+"""The types that all kernels share: layouts, fused expressions, steps and tilings."""

@@ -18,12 +18,12 @@ from pyweb.kernels.core.layout import Axis, Layout, varies
 
 @dataclass(frozen=True, eq=False)
 class Storage:
-    """The elements behind a load. The memory plan gives it a buffer."""
+    """An array that steps read or write. The memory plan assigns it a buffer."""
 
     dtype: DType
     size: Size
     weight: Tensor | None = None  # the constant that fills it
-    is_result: bool = False  # of a kernel that can take elementwise work on
+    is_result: bool = False  # whether it is the result of a kernel that can take an epilogue
     overwrites: Storage | None = None  # an input whose buffer this is
 
     @property
@@ -47,12 +47,14 @@ class Pick(NamedTuple):
     modes: Axis
     clamped: bool
     origin: int | None  # to blame for a bad index
-    complaint: str = ""  # what a bad index means, if more than that
+    complaint: str = ""  # the error's message, if it is not "index out of range"
 
 
 @dataclass(frozen=True, eq=False)
 class Expr:
-    """One element. `op` is a scalar function of `args`, "cast", "bitcast", or one of these:
+    """An expression for one element.
+
+    `op` is a scalar function of `args`, "cast", "bitcast", or one of these:
 
     - "literal": the bytes in `literal`.
     - "size": the dimension in `size`.
@@ -112,7 +114,7 @@ class Expr:
 
 
 class Declined(Exception):
-    """A layout cannot express a view. A dense copy can."""
+    """A layout cannot express the requested view. The caller can make a dense copy first."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +138,7 @@ class Operand:
 
     @property
     def unwidened(self) -> Operand:
-        """The 16-bit operand that it only widens to float32, or else itself."""
+        """The 16-bit operand of which this is only a cast to float32, or else this one."""
         is_widening = self.expr.op == "cast" and self.expr.dtype is FLOAT32
         if is_widening and self.expr.args[0].dtype in (FLOAT16, BFLOAT16):
             return dataclasses.replace(self, expr=self.expr.args[0])
@@ -158,13 +160,13 @@ class Operand:
 
     @property
     def natural_order(self) -> list[int]:
-        """The nesting of the axes in which the main load reads memory front to back."""
+        """The order of axes, outermost first, in which the main load reads memory sequentially."""
         order = list(range(len(self.shape)))
         if load := self.main_load:
             strides = _strides(load)
             moving = sorted(strides)
-            for place, axis in zip(moving, sorted(moving, key=lambda a: -strides[a]), strict=True):
-                order[place] = axis
+            for index, axis in zip(moving, sorted(moving, key=lambda a: -strides[a]), strict=True):
+                order[index] = axis
         return order
 
     def cast(self, dtype: DType) -> Operand:
@@ -205,7 +207,10 @@ class Operand:
 
 
 def _strides(load: Expr) -> dict[int, int]:
-    """Returns about how far a load moves along each axis. An index is taken to count up."""
+    """Returns a load's approximate stride along each axis.
+
+    Gathered indices are assumed to ascend.
+    """
     moves = []
     for pick, index in zip(load.picks, load.args, strict=True):
         for layout in (part.layout for part in index.parts if part.layout):

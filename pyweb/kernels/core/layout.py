@@ -1,4 +1,4 @@
-"""Where each element of a tensor lies in a buffer.
+"""`Layout` says where each element of a tensor lies in a buffer.
 
 An axis is a nest of modes, outermost first, each with a size and a stride. A coordinate is split
 over them like a number over its digits, so one axis can stand for several that were transposed and
@@ -101,7 +101,8 @@ class Layout:
                 needed, taken = 1, modes
             while not same(needed, 1):
                 size, stride = modes.pop()
-                # The outermost mode is as long as is asked of it: the sizes are known to agree.
+                # The outermost mode takes whatever size is left, since the totals are known to
+                # agree.
                 left = exact_div(size, needed) if modes else 0
                 if left is not None:
                     taken.insert(0, Mode(needed, stride))

@@ -1,4 +1,4 @@
-"""`Step`, one dispatch before its variant is chosen; and `Kernel`, which chooses it."""
+"""A `Step` is one dispatch before its variant is chosen. Its `Kernel` makes that choice."""
 
 from __future__ import annotations
 
@@ -32,7 +32,10 @@ class Kernel:
         raise NotImplementedError
 
     def operations(self, step: Step) -> Size:
-        """Returns the least arithmetic that a step stands for. A multiply-add counts as two."""
+        """Returns the least number of operations that a step needs.
+
+        A multiply-add counts as two.
+        """
         parts = (part for x in (*step.others, step) for part in x.epilogue.parts)
         return prod(step.shape) * sum(part.op not in _FREE for part in parts)
 
@@ -46,9 +49,9 @@ class Step:
 
     The output is dense, with its axes nested in `order`. The template knows the `operands` by their
     names. `origins` are those of the tensors that the step computes. A step that `overwrites` a
-    storage has its buffer as the output, and reads it through that. Its dispatch may also compute
-    `others` of its kind and size. Each invocation reads for all of them before it writes.
-    Its kernel may write to the `caches`, which its operands read.
+    storage uses that storage's buffer as its output, and reads the old content from there. Its
+    dispatch may also compute `others` of its kind and size. Each invocation reads for all of them
+    before it writes. Its kernel may write to the `caches`, which its operands read.
     """
 
     kernel: Kernel
@@ -64,7 +67,7 @@ class Step:
 
     @property
     def inputs(self) -> list[Storage]:
-        """All that is bound beside the output. What is written comes last."""
+        """The storages that are bound beside the output. Those that it updates come last."""
         steps = (*self.others, self)
         exprs = [*(x.expr for x in self.operands.values()), *(x.epilogue for x in steps)]
         read = dict.fromkeys(storage for expr in exprs for storage in expr.storages)
@@ -85,7 +88,10 @@ class Step:
         return self.kernel.lanes == 4 and (len(self.shape) == 1 or divides(4, self.shape[-1]))
 
     def traffic(self) -> Size:
-        """Returns the bytes moved if each buffer is read once. A gather reads what it yields."""
+        """Returns the bytes moved if each buffer is read once.
+
+        A gather counts only what it picks.
+        """
         exprs = [(x.expr, x.shape) for x in self.operands.values()]
         exprs += [(x.epilogue, x.shape) for x in (*self.others, self)]
         elements = {}

@@ -1,4 +1,4 @@
-"""`Target`: all that the compiler knows of the device and of the user's wishes."""
+"""`Target` holds all that the compiler knows of the device and of the user's options."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -31,7 +31,10 @@ class MatrixUnit(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Target:
-    """Hardware wants tiles in workgroup memory. A `software` adapter wants registers, no barriers.
+    """The device to compile for.
+
+    Hardware is fastest with tiles in workgroup memory, and a `software` adapter with registers and
+    no barriers.
 
     `forced` maps a kernel to its variant, and `tuned` a tuning file's key to its tiling.
     """
@@ -39,15 +42,15 @@ class Target:
     software: bool
     max_binding: int  # bytes
     features: frozenset[str] = frozenset()  # as `devices/features.py` names them
-    fast_float16: bool = False  # whether products of float16 may be summed in it for a while
+    fast_float16: bool = False  # whether short partial sums may be accumulated in float16
     forced: Mapping[str, str] = field(default_factory=dict)
     tuned: Mapping[str, str] = field(default_factory=dict)
     has_gpu: bool = True
-    may_split: bool = True  # a tensor that is larger than a binding, which fixes all sizes
+    may_split: bool = True  # whether to split what exceeds a binding, which fixes all sizes
 
     @property
     def matrix_units(self) -> list[MatrixUnit]:
-        """Those that kernels can use, which also takes float16 and subgroups."""
+        """The matrix units that kernels can use. They also need float16 and subgroups."""
         if not {"f16", "subgroups"} <= self.features:
             return []
         return [MatrixUnit.of(x) for x in sorted(self.features) if x.startswith("matrix:")]

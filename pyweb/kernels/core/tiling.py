@@ -1,4 +1,4 @@
-"""Tilings, and the tuner's say in choosing one."""
+"""Tilings, and how a forced variant or a tuning file overrides the default one."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Tiling:
     variant: str
 
     def __str__(self) -> str:
-        """Spells it as tuning files do, as in "tiled 16 8 8". Released files fix that spelling."""
+        """Returns its name in tuning files, such as "tiled 16 8 8". Released files depend on it."""
         return " ".join(map(str, vars(self).values()))
 
     @property
@@ -44,11 +44,11 @@ def tuned_or(
     candidates: Iterable[T],
     size_class: Tiling | None = None,
 ) -> tuple[T, str, Tunable | None]:
-    """Returns the candidate that was measured to be fastest, or else the rules' tiling.
+    """Returns the candidate that the tuning file names, or else the default `tiling`.
 
-    It comes with the reason for it, and with what the tuner may try. A key of the tuning file
-    ends in the rules' tiling. Where those have changed since a release, `size_class` is what they
-    gave then, so that its files keep their effect.
+    It also returns the reason, and what the tuner may try. A key of the tuning file ends in the
+    default tiling. If that default has changed since a release, `size_class` is the old one, so
+    that existing files still apply.
     """
     if step.kernel.name in target.forced:
         return tiling, reason, None
@@ -76,7 +76,10 @@ def spelled_sizes(shape: Shape) -> list[str]:
 
 
 def _work_of(step: Step) -> str:
-    """Names a step in tuning files. The class of a symbolic size shows in the rules' tiling."""
+    """Returns a step's name in tuning files.
+
+    The default tiling, which follows it in a key, identifies the class of a symbolic size.
+    """
     shapes = (step.shape, *(x.shape for x in step.operands.values()))
     dtypes = dict.fromkeys(x.expr.dtype.name for x in step.operands.values())
     return " ".join([step.kernel.name, *dtypes, *("x".join(spelled_sizes(x)) for x in shapes)])

@@ -1,4 +1,4 @@
-"""Constants as operands. A matrix is packed once, in a layout that all its kernels read well.
+"""Turns constants into operands. A matrix is packed once, in a layout that suits all kernels.
 
 That layout is panels of 32 columns, each stored row by row, so that a workgroup of any MatMul or
 Conv variant reads one range of memory front to back.
