@@ -27,6 +27,11 @@ _ctrl_c: ContextVar[list[int] | None] = ContextVar("ctrl_c", default=None)  # th
 _tasks: set[object] = set()  # a loop holds its tasks only weakly
 
 
+def is_blocking() -> bool:
+    """Returns whether this code runs under `block`, where it must not suspend."""
+    return _blocking.get()
+
+
 async def wait(call: Callable[..., T], *args: Any) -> T:
     """Makes a slow call without stalling the caller's event loop. Pyodide has no threads for it."""
     if IN_BROWSER or _blocking.get():

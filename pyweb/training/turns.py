@@ -15,7 +15,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar, cast
 
-from pyweb._waiting import IN_BROWSER, Mutex, _blocking, block
+from pyweb._waiting import IN_BROWSER, Mutex, block, is_blocking
 
 T = TypeVar("T")
 Work = Callable[[], Coroutine[Any, Any, T]]
@@ -55,13 +55,13 @@ class Turns:
         """Returns the result of some work, once all that was asked for earlier is done."""
         if IN_BROWSER:
             turn = self._mutex.run(work)
-            return await (turn if _blocking.get() else asyncio.shield(turn))
+            return await (turn if is_blocking() else asyncio.shield(turn))
         if threading.current_thread() is self._thread:  # as from a schedule of the learning rate
             return await work()
         if not self._thread.is_alive():  # after a fork
             self._start()
         context = contextvars.copy_context()
-        if _blocking.get():
+        if is_blocking():
             done = queue.SimpleQueue[tuple[T | None, BaseException | None]]()
             self._jobs.put(lambda: done.put(context.run(_outcome, work)))
             result, error = done.get()

@@ -372,3 +372,25 @@ def test_a_file_is_replaced_in_pyodides_file_system(page):
         f"{os.listdir(path.parent)} {path.read_text()} {path.stat().st_mode & 0o777:o}"
     """
     assert python(page, code) == "['saved'] new 600"
+
+
+def test_a_trainer_takes_turns_and_never_saves_over_its_model(page):
+    start = """
+        import asyncio, os, pathlib
+        from pyodide.http import pyfetch
+        from pyweb.training import Trainer
+
+        stored = await (await pyfetch(f"{files}/model.onnx")).bytes()
+        pathlib.Path("own.onnx").write_bytes(stored)
+        settings = {"train": "w1", "loss": "t2", "accumulate": 2, "device": "cpu"}
+        trainer, other = [await Trainer.create("own.onnx", **settings) for _ in range(2)]
+        steps = [trainer.step_async(x) for _ in range(4)]
+        await asyncio.gather(*steps[:3], trainer.save_async("run"), steps[3])
+        await other.load_async("run")
+        f"{other.steps} {trainer.steps}"
+    """
+    assert python(page, start) == "3 4"
+    for call in ("save_async('own.onnx')", "export_async(os.path.abspath('own.onnx'))"):
+        with pytest.raises(Error, match="is the model that is being trained"):
+            python(page, f"await trainer.{call}")
+    assert python(page, "pathlib.Path('own.onnx').read_bytes() == stored")

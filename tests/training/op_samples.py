@@ -51,7 +51,9 @@ def samples_of(op, dtype, most, seed=0):
     has_gradient = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
     torch.manual_seed(seed)
     # `op.sample_inputs` would inspect the stack, which takes far longer than the samples.
-    samples = list(op.sample_inputs_func(op, "cpu", dtype, has_gradient and dtype.is_floating_point))
+    samples = list(
+        op.sample_inputs_func(op, "cpu", dtype, has_gradient and dtype.is_floating_point)
+    )
     return random.Random(seed).sample(samples, min(most, len(samples)))
 
 

@@ -60,9 +60,11 @@ def test_gradients_and_fifty_steps(tmp_path, name):
 @pytest.mark.parametrize("name", ["bert", "resnet-18", "convnext", "swin", "qwen3", "lstm"])
 def test_a_module_follows_pytorch_for_twenty_steps(name):
     model, x, labels = models.build(name)
-    trainer = Trainer(model, optimizer=SGD(0.01, momentum=0.5))
+    # At 0.01, PyTorch's ResNet drifts from itself by 6e-4 if its input changes in the last bit.
+    rate = 0.002 if name == "resnet-18" else 0.01
+    trainer = Trainer(model, optimizer=SGD(rate, momentum=0.5))
     got = trainer.fit([({"x": x}, labels)] * 20)
-    losses = curve(model, torch.optim.SGD(model.parameters(), 0.01, 0.5), x, labels, 20)
+    losses = curve(model, torch.optim.SGD(model.parameters(), rate, 0.5), x, labels, 20)
     assert losses[-1] < losses[0]
     np.testing.assert_allclose(got, losses, rtol=0, atol=1e-3)
     model.load_state_dict(trainer.weights())

@@ -1,5 +1,7 @@
 """Steps, losses and optimizers, beside NumPy."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from onnx import TensorProto
@@ -211,6 +213,22 @@ def test_labels_that_do_not_fit(loss, labels, message):
     with pytest.raises(pyweb.InputError, match=message):
         trainer.step(FEEDS, labels)
     assert trainer.steps == 0
+
+
+def test_memory_grows_linearly_with_the_nodes():
+    def peak(layers):
+        body = " ".join(f"a{i} = MatMul(x{i}, w{i}) x{i + 1} = Tanh(a{i})" for i in range(layers))
+        feeds, weights = {"x0": noise(3, 4)}, {f"w{i}": noise(4, 4, seed=i) for i in range(layers)}
+        model = model_of(body, feeds, weights, [f"x{layers}"])
+        tracemalloc.start()
+        try:
+            explain_step(trainer_of(model), feeds, ints(0, 1, 2))
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    _, small, large = map(peak, (2, 10, 60))
+    assert large < 7 * small
 
 
 def test_fit_refuses_to_read_a_generator_twice():

@@ -50,7 +50,9 @@ def build(name):
             Logits(transformers.ResNetForImageClassification(config)),
             torch.randn(4, 3, 32, 32),
         )
-    elif name in ("resnet-18", "convnext", "swin"):
+    elif name == "resnet-18":  # whose last batch norms need more than a few values of a channel
+        model, x, labels = Logits(_image_model(name)), torch.randn(8, 3, 64, 64), labels.repeat(2)
+    elif name in ("convnext", "swin"):
         model, x = Logits(_image_model(name)), torch.randn(4, 3, 32, 32)
     elif name == "bert":
         still = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}

@@ -9,7 +9,7 @@ import numpy as np
 
 from pyweb.errors import ModelError, UnsupportedError
 from pyweb.frontend.checkpoint import StoredTensor, read_json
-from pyweb.frontend.safetensors.checkpoint import _LANGUAGE_MODEL, _tensors
+from pyweb.frontend.safetensors.checkpoint import LANGUAGE_MODEL, read_tensors
 from pyweb.ir import dtypes
 from pyweb.ir.dtypes import Array
 from pyweb.sources.locate import source_of
@@ -42,7 +42,7 @@ async def read_adapter(folder: str) -> Adapter:
         if not is_known or value not in _ALLOWED.get(key, [value]):
             raise UnsupportedError(f"{source.name} has {key}={value!r:.80}, which pyweb lacks.")
     halves: dict[str, dict[str, Array]] = {}
-    for x in await _tensors(await source.fetch(TENSORS), f"{TENSORS!r} of {folder!r}"):
+    for x in await read_tensors(await source.fetch(TENSORS), f"{TENSORS!r} of {folder!r}"):
         if not (match := _TENSOR.fullmatch(x.name)) or len(x.data.shape) != 2:
             raise UnsupportedError(
                 f"the adapter has {x.name!r}, which is no LoRA of a linear layer."
@@ -53,7 +53,7 @@ async def read_adapter(folder: str) -> Adapter:
         if len(pair) != 2 or len(pair["A"]) != pair["B"].shape[1]:
             raise ModelError(f"the adapter's two matrices for {name!r} do not go together.")
         scale = _scale(config, name, rank=len(pair["A"]))
-        adapter[_LANGUAGE_MODEL.sub("", name)] = pair["A"], pair["B"] * np.float32(scale)
+        adapter[LANGUAGE_MODEL.sub("", name)] = pair["A"], pair["B"] * np.float32(scale)
     return adapter
 
 

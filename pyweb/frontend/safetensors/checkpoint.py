@@ -32,7 +32,7 @@ _TYPES = {
     "BOOL": dtypes.BOOL,
 }
 # A model that also takes images has its language model under one of these.
-_LANGUAGE_MODEL = re.compile(r"^language_model\.|(?<=^model\.)language_model\.")
+LANGUAGE_MODEL = re.compile(r"^language_model\.|(?<=^model\.)language_model\.")
 _COMPARED_AT_ONCE = 2**22  # bytes
 
 
@@ -41,8 +41,8 @@ async def read_folder(source: Source, config: Mapping[str, Any]) -> Checkpoint:
     files = await _files(source)
     tensors: dict[str, StoredTensor] = {}
     for location, blob in files.items():
-        for x in await _tensors(blob, repr(location)):
-            if tensors.setdefault(_LANGUAGE_MODEL.sub("", x.name), x) is not x:
+        for x in await read_tensors(blob, repr(location)):
+            if tensors.setdefault(LANGUAGE_MODEL.sub("", x.name), x) is not x:
                 raise ModelError(f"two files of {source.name} have a tensor {x.name!r}.")
     head, table = tensors.get("lm_head.weight"), tensors.get("model.embed_tokens.weight")
     if head and table and await _are_equal(head, table, source):
@@ -67,7 +67,7 @@ async def _files(source: Source) -> dict[str, Blob]:
     return {name: await source.fetch(name) for name in dict.fromkeys(shards.values())}
 
 
-async def _tensors(blob: Blob, file: str) -> list[StoredTensor]:
+async def read_tensors(blob: Blob, file: str) -> list[StoredTensor]:
     start = bytes(await blob.read(0, min(blob.size, 64)))
     if start.startswith(b"version https://git-lfs"):
         raise ModelError(f"{file} is a Git LFS pointer, not the weights. Run git lfs pull.")

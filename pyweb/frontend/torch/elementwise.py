@@ -16,6 +16,7 @@ from pyweb.frontend.torch.table import (
 )
 from pyweb.ir import dtypes
 from pyweb.ir import ops as f
+from pyweb.ir import primitives as p
 from pyweb.ir.dtypes import DType
 from pyweb.ir.tensor import Tensor, apply
 from pyweb.library import activations, elementary
@@ -55,18 +56,8 @@ def _rounding(function: str) -> Function:
 
 def _divisor(b: Tensor) -> Tensor:
     """Returns a divisor. An integer that is zero fails the run, as it does in PyTorch."""
-    return b if b.dtype.is_float else unless(f.eq(b, 0), b) if not _is_never_zero(b) else b
-
-
-def _is_never_zero(x: Tensor) -> bool:
-    array = getattr(x.op, "array", None)
-    return array is not None and all(number != 0 for number in array.flat)
-
-
-def _div(a: Tensor, b: Tensor, *, rounding_mode: str | None = None) -> Tensor:
-    if rounding_mode == "floor":
-        return elementary.floor_divide(a, _divisor(b))
-    return elementary.trunc(a / _divisor(b)) if rounding_mode else a / b
+    is_known = isinstance(b.op, p.Constant | p.Sizes) and all(x != 0 for x in b.op.array.flat)
+    return b if b.dtype.is_float or is_known else unless(f.eq(b, 0), b)
 
 
 def _times(x: Tensor, factor: Any) -> Tensor:
@@ -99,7 +90,6 @@ _BINARY: dict[str, Function] = {
     "add.Tensor add.Scalar": lambda a, b, alpha=1: a + _times(b, alpha),
     "sub.Tensor sub.Scalar": lambda a, b, alpha=1: a - _times(b, alpha),
     "mul.Tensor mul.Scalar": Tensor.__mul__,
-    "div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode": _div,
     "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor": lambda a, b: a % _divisor(b),
     "fmod.Tensor fmod.Scalar": lambda a, b: apply("fmod", a, _divisor(b)),
     "pow.Tensor_Tensor pow.Scalar": elementary.power,
@@ -134,6 +124,14 @@ register(
 
 def _never(x: Tensor) -> Tensor:
     return f.full(x.shape, False, dtypes.BOOL)
+
+
+@aten("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
+def div(a: Any, b: Any, *, rounding_mode: str | None = None, result: DType) -> Tensor:
+    a, b = operand(a, result), _divisor(operand(b, result))
+    if rounding_mode == "floor":
+        return elementary.floor_divide(a, b)
+    return elementary.trunc((a / b).cast(result)) if rounding_mode else a / b
 
 
 @aten("pow.Tensor_Scalar")

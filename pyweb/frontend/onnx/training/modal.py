@@ -54,7 +54,9 @@ def modal_graph(selection: Selection, adapters: Sequence[Adapter]) -> ModalGraph
             modal,
             inputs=(*inputs, *given, ValueInfo(_TRAINING, dtypes.BOOL, ())),
             outputs=(*graph.outputs, *map(ValueInfo, latest.values())),
-            constants={k: x for k, x in modal.constants.items() if k not in (*changing, _TRAINING)},
+            constants={
+                k: x for k, x in modal.constants.items() if k not in changing and k != _TRAINING
+            },
         ),
         inputs=inputs,
         outputs=graph.outputs,

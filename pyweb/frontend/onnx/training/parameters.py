@@ -199,11 +199,11 @@ async def _unfolded(graph: Graph, uses: Uses, name: str, *, is_copy: bool) -> Pa
         biases = [x for y in following for x in y.inputs if x in graph.constants]
         own = next((x[:-4] + "weight" for x in biases if x.endswith("bias")), None)
         own = own or (None if is_copy or prefix is None else guesses[0])
-        values = (await values_of(graph.constants[name])).T
+        stored = graph.constants[name]
         for other, array in graph.constants.items():
             is_table = any(x.node.op_type == "Gather" for x in uses.direct[other])
-            may_be_tied = (is_table or other == own) and array.shape == values.shape
-            if may_be_tied and np.array_equal(await values_of(array), values):
+            may_be_tied = (is_table or other == own) and array.shape == stored.shape[::-1]
+            if may_be_tied and np.array_equal(await values_of(array), (await values_of(stored)).T):
                 return Parameter(name=other, aliases=(name, own or name), transposes=(name,))
         if own and own not in graph.constants:
             return Parameter(name=own, aliases=(name,), transposes=(name,))

@@ -93,7 +93,7 @@ class Uses:
         """Returns what the nodes use an initializer as."""
         array = self._graph.constants[name]
         roles = {self._role(use, name) for use in self.computing(name)}
-        if roles <= {"operand", "constant"} and _is_mask(await values_of(array)):
+        if "operand" in roles and "weight" not in roles and _is_mask(await values_of(array)):
             return {"constant"}
         return roles
 
