@@ -5,7 +5,7 @@ const COUNT_BYTES = 4;
 // Node's binding defines neither GPUBufferUsage nor GPUMapMode.
 const [MAP_READ, COPY_SRC, COPY_DST, UNIFORM, STORAGE, QUERY_RESOLVE] = [1, 4, 8, 64, 128, 512];
 const COMPUTE = 4;
-// These spell dot4I8Packed out, at twice the cost of floats. See dot_products.py.
+// These GPUs emulate dot4I8Packed, at twice the cost of floats. See dot_products.py.
 const WITHOUT_DOT4 = /apple|metal|\b(gcn-\d|rdna-1|gen-([789]|11)|kepler|maxwell)\b/i;
 const MOST_QUERIES = 4096; // in a set
 const LARGEST_SUBGROUP = 64;
@@ -36,7 +36,7 @@ export class Gpu {
   #checks = [];
   #lost = null;
   #layouts = new Map();
-  // Each submission ends with `#count`, a dispatch that adds one to the word `#completed`.
+  // Each submission ends with `#count`, a dispatch that increments the word `#completed`.
   #count;
   #completed;
   #submitted = 0;
@@ -68,7 +68,7 @@ export class Gpu {
     this.features = Object.keys(known)
       .filter((name) => device.features.has(known[name].webgpu))
       .flatMap((name) => (name === "matrix" ? matrixFeatures(info) : name));
-    // Firefox and Safari keep the architecture to themselves.
+    // Firefox and Safari do not reveal the GPU's architecture.
     const { gpu, platform } = globalThis.navigator ?? {};
     const isSlow =
       /Mac|iP/.test(platform) || WITHOUT_DOT4.test(`${info.architecture} ${info.description}`);
@@ -234,7 +234,7 @@ export class Gpu {
     return this.#submitted;
   }
 
-  /** Maps a readback buffer, whose count follows `size` bytes, and calls `use` with those. */
+  /** Maps a readback buffer, checks the count after its `size` bytes, and calls `use`. */
   async mapped(buffer, size, receipt, use) {
     await this.#finished(buffer.mapAsync(MAP_READ, 0, size + COUNT_BYTES));
     try {

@@ -78,7 +78,7 @@ class BrowserGpu:
         self.max_buffer = int(gpu.device.limits.maxBufferSize)
         self.can_time = bool(gpu.canTime)
         self._gpu = gpu
-        # Looking a method up is a crossing too.
+        # Cached, since even looking up a method is a call into JavaScript.
         self._write, self._submit, self._read = gpu.write, gpu.submit, gpu.read
 
     async def reopen(self) -> None:

@@ -1,5 +1,5 @@
 // Ends every submission. A readback compares the count with the host's, and so finds a command
-// buffer that the driver aborted without a word.
+// buffer that the driver aborted silently.
 
 @group(0) @binding(0) var<storage, read_write> completed: u32;
 

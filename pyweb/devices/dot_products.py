@@ -1,7 +1,7 @@
 """Tells which GPUs multiply four int8 in one instruction.
 
-WebGPU does not say. On the others a driver spells `dot4I8Packed` out, at twice the cost of floats.
-Those are Apple's, old ones, and any on Direct3D through the compiler FXC. They are the ones listed.
+WebGPU does not report this. Elsewhere a driver emulates `dot4I8Packed`, at twice the cost of
+floats. The lists here name those GPUs: Apple's, old ones, and any on Direct3D through FXC.
 """
 
 import re

@@ -22,7 +22,7 @@ def directives(features: Iterable[str]) -> str:
 
 
 def has_cheap_broadcast(name: str, driver: str) -> bool:
-    """Returns whether a software adapter has subgroups of eight or more that exchange cheaply.
+    """Returns whether a software adapter has subgroups of eight or more, with cheap broadcasts.
 
     That was measured for lavapipe 26, whose subgroup is one vector of the processor.
     """

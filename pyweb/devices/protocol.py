@@ -1,4 +1,4 @@
-"""What the runtime needs of a device. Only compiling, flushing and reading back wait."""
+"""What the executor needs of a device. Only compiling, flushing and reading back wait."""
 
 import os
 from collections.abc import Sequence
@@ -75,7 +75,7 @@ class Gpu(Protocol):
     max_buffer: int
     can_time: bool
     features: frozenset[str]  # see `features.py`
-    epoch: object  # another after each reopening; buffers and programs belong to one
+    epoch: object  # changes at each reopening; buffers and programs belong to one epoch
     is_lost: bool
 
     async def reopen(self) -> None:

@@ -11,9 +11,9 @@ from pyweb.devices.protocol import Gpu, Span
 
 
 class Lease:
-    """A buffer for a tensor that outlives its stage. It comes free when nothing refers to it.
+    """Holds a buffer for a tensor that outlives its stage, and releases it when unreferenced.
 
-    `release` must do next to nothing, for the collector may call it at any moment.
+    `release` must be trivial, since the garbage collector may call it at any moment.
     """
 
     release: Callable[[Span], None] | None = None
@@ -53,5 +53,5 @@ def leaves(value: Any) -> Iterator[Any]:
 
 
 def memory_of(array: Any) -> int:
-    """Returns a number that arrays have in common only if they are one piece of memory."""
+    """Returns an identity for an array's memory. Arrays share it only if they share that memory."""
     return id(array.lease.span.buffer if isinstance(array, DeviceArray) else array)

@@ -1,7 +1,7 @@
 """A GPU stage's objects on the device: its uniforms, its bind groups and its recorded commands.
 
-They are kept as they were for the last run, which the next one usually repeats. Ctrl-C may fall
-between any two lines, so what says that they are valid is cleared first, and set last.
+They are cached from the last run, which the next one usually repeats. Ctrl-C may fall between any
+two lines, so the mark that they are valid is cleared before a change, and set after it.
 """
 
 from collections import ChainMap
@@ -18,12 +18,12 @@ from pyweb.ir.dtypes import Array
 from pyweb.plan.schema import BLOCK, EXECUTOR_WORDS, GRID_WIDTH, GpuStage, Place
 
 _UNIFORM_WORDS = 64  # WebGPU aligns uniform bindings to 256 bytes
-_KEPT_GROUPS = 4  # of a dispatch, since a loop over arrays takes turns with a few buffers
+_KEPT_GROUPS = 4  # per dispatch, since a loop alternates between a few buffers
 _ZERO = -1  # in place of a register
 
 
 class Recorded(NamedTuple):
-    """Commands, with what the uniforms and the bind groups hold for them."""
+    """Recorded commands, with the sizes and buffers that their uniforms and bind groups hold."""
 
     registers: list[int]
     own: Mapping[Place, Span]  # the buffers that are no part of the pool
@@ -45,7 +45,7 @@ class BoundStage:
     # Each dispatch's latest bind groups with their buffers, the current one first.
     _groups: dict[int, list[tuple[list[Span], BindGroup]]] = field(default_factory=dict)
     _recorded: Recorded | None = None
-    _counting: Span | None = None  # 0, 1, 2 and so on, to number passes and slices with
+    _counting: Span | None = None  # 0, 1, 2, ...: the source of pass and slice numbers
 
     @staticmethod
     def create(
@@ -71,7 +71,10 @@ class BoundStage:
         return self._recorded is not None and self._recorded.registers is registers
 
     def invalidate(self) -> None:
-        """Must be called before a buffer of the pool is replaced."""
+        """Drops the recorded commands.
+
+        It must be called before a buffer of the pool is replaced.
+        """
         self._recorded = None
 
     def forget_bind_groups(self) -> None:
@@ -79,7 +82,7 @@ class BoundStage:
         self._groups.clear()
 
     def record(self, registers: list[int], places: ChainMap[Place, Span]) -> tuple[Recorded, int]:
-        """Returns the commands for a run, and how many bind groups they needed anew.
+        """Returns the commands for a run, and how many bind groups had to be created.
 
         The first map of `places` has the buffers of the run's own arrays.
         """
@@ -148,9 +151,9 @@ class BoundStage:
 
     def _commands(self, index: int, launch: Launch) -> Iterator[Command | Copy]:
         pipeline, firsts = self.pipelines[self.stage.dispatches[index].program], launch.firsts
-        for turn in range(launch.passes):
+        for pass_index in range(launch.passes):
             if launch.passes > 1:
-                yield self._set_uniform(self.starts[index] + 1, turn)
+                yield self._set_uniform(self.starts[index] + 1, pass_index)
             for first in firsts:
                 if len(firsts) > 1:
                     yield self._set_uniform(self.starts[index], first // BLOCK)

@@ -14,7 +14,7 @@ from pyweb.ir.dtypes import Array
 from pyweb.plan.schema import Place
 
 _PADDING = 32  # a quad of the widest type, which the last invocation may write whole
-_GROWTH = 8  # a buffer that must grow gains up to an eighth more, so that it soon stops growing
+_GROWTH = 8  # a buffer grows with up to an eighth to spare, so that it soon stops growing
 _FREE_BUFFERS, _FREE_BYTES = 256, 2**25
 
 
@@ -46,12 +46,12 @@ def pieces_of(array: Array) -> Iterator[memoryview]:
 
 
 def write(gpu: Gpu, buffer: Buffer, array: Array, *, offset: int = 0) -> None:
-    for place, piece in enumerate(pieces_of(array)):
-        gpu.write(buffer, offset + place * PIECE, piece)
+    for index, piece in enumerate(pieces_of(array)):
+        gpu.write(buffer, offset + index * PIECE, piece)
 
 
 class Buffers:
-    """Counts every buffer against `limit`. All calls but `upload` need the device's lock.
+    """Owns a session's buffers, up to `limit` bytes. All calls but `upload` need the device's lock.
 
     A buffer leaves `places`, or the free list, before it is destroyed. An interrupt in between
     leaves it unused until the session closes, and never leaves a dead buffer in use.
@@ -141,7 +141,7 @@ class Buffers:
             self.destroy(self.places.pop(place))
 
     def _bucket(self, size: int) -> int:
-        """Rounds a size up to one of a few, so that buffers can be reused."""
+        """Rounds a size up to a size class, so that buffers can be reused."""
         step = max(2 ** (size.bit_length() - 1) // _GROWTH, _PADDING)
         return max(min(padded(size, step), self.gpu.max_binding), padded(size))
 
@@ -150,10 +150,10 @@ class Buffers:
         self.check_open()
         if reusable:
             size, free = self._bucket(size), self._free
-            place = next((i for i in reversed(range(len(free))) if free[i].size == size), None)
+            index = next((i for i in reversed(range(len(free))) if free[i].size == size), None)
         else:
-            size, free, place = padded(size), self._unwanted, None
-        span = self.create(size, "storage") if place is None else free.pop(place)
+            size, free, index = padded(size), self._unwanted, None
+        span = self.create(size, "storage") if index is None else free.pop(index)
         lease = Lease(self.gpu, span, free.append)
         self._leases.add(lease)
         return lease
@@ -189,6 +189,6 @@ class Buffers:
                     self.destroy(span)
 
     def keep_weights(self, names: Collection[str]) -> None:
-        """Destroys all other weights."""
+        """Destroys every weight that is not in `names`."""
         for place in [x for x in self.places if x.kind == "weight" and x.key not in names]:
             self.destroy(self.places.pop(place))

@@ -20,9 +20,9 @@ def set_seed(seed: int) -> None:
 
 
 def entropy_source(seed: int | None = None) -> Iterator[Array]:
-    """Returns two words for each run: a count that starts at 0, and the one seed."""
+    """Returns an iterator of two words per run: a count that starts at 0, and the seed."""
     chosen = next(x for x in (seed, _seed, secrets.randbits(32)) if x is not None)
-    # Spread out, since the draws of a run use consecutive seeds.
+    # The seed is hashed, since the draws of a run use consecutive seeds.
     word = zlib.crc32(str(chosen).encode())
 
     def words(count: int) -> Array:

@@ -21,12 +21,12 @@ from pyweb.ir.dtypes import Array
 from pyweb.plan import schema
 from pyweb.plan.schema import Plan, Reference
 
-# Builds the plan of a name for some values. Equal planners must build equal plans.
+# Builds the plan with a given name for given inputs. Equal planners must build equal plans.
 Planner = Callable[[str, Mapping[str, Any]], Awaitable[Plan]]
 
-_MOST_TURNS = 2**63
+_MOST_ITERATIONS = 2**63
 _FEWEST_REPEATED = 2
-_TURNS_AT_A_TIME = 64  # before other tasks, and a cancellation, get their chance
+_ITERATIONS_AT_A_TIME = 64  # then other tasks, and a cancellation, get a chance
 
 
 class Stopped(Error):
@@ -34,7 +34,7 @@ class Stopped(Error):
 
 
 class NoPlan(InputError):
-    """Without a planner, no plan is right for some values."""
+    """No stored plan accepts the inputs, and there is no planner to build one."""
 
 
 def never() -> bool:
@@ -43,7 +43,7 @@ def never() -> bool:
 
 @dataclass(kw_only=True)
 class Controls:
-    """What a caller may want of one run beside its outputs."""
+    """Per-run options, and what a run reports beside its outputs."""
 
     should_stop: Callable[[], bool] = never  # asked before each plan
     is_rehearsal: bool = False  # whether it must leave the session's random numbers as they are
@@ -100,10 +100,12 @@ class Executor:
         controls: Controls | None = None,
         targets: Sequence[DeviceArray | None] = (),
     ) -> list[Any]:
-        """Returns the outputs of the plan of a name. `targets` are where they may be computed.
+        """Runs the plan called `name`, and returns its outputs.
 
-        With a planner, values that no plan is best for get a new one. Without one, any plan that is
-        right for them serves.
+        `targets` are arrays that the outputs may be written to.
+
+        With a planner, inputs that fail any guard of every plan get a new plan. Without one, any
+        plan whose required guards hold is used.
         """
         await self.recover()
         controls = controls or Controls()
@@ -132,7 +134,7 @@ class Executor:
         return await self._planning.run(self._build, (name, planner), values)
 
     async def _build(self, key: tuple[str, Planner], values: Mapping[str, Any]) -> Match:
-        """Builds a plan, unless a run that had its turn earlier has built it."""
+        """Builds a plan, unless another run built it while this one waited for the lock."""
         match = self.plans.find(key, values)
         if match and match.is_best:
             return match
@@ -172,7 +174,7 @@ def _resolve(reference: Reference, arrays: Mapping[int, Any]) -> Any:
 
 
 class _Run:
-    """One run. It stays with the replayer that it started on, whatever becomes of the device."""
+    """One run. It keeps the replayer that it started with, even if the device is reopened."""
 
     def __init__(self, executor: Executor, planner: Planner | None, controls: Controls) -> None:
         self.replayer = executor.replayer
@@ -188,7 +190,7 @@ class _Run:
         targets: Sequence[DeviceArray | None] = (),
         deferred: list[Deferred] | None = None,
     ) -> list[Any]:
-        """Calls the plan of a name, and returns its outputs."""
+        """Calls the plan called `name`, and returns its outputs."""
         return await self._follow(await self._match(name, values), values, targets, deferred)
 
     async def _match(self, name: str, values: Mapping[str, Any]) -> Match:
@@ -288,7 +290,7 @@ class _Run:
         return list(values)
 
     async def _read_lists(self, values: list[Any]) -> None:
-        """Brings to the host the items of sequences, which a plan of any length cannot."""
+        """Downloads the items of sequences, which a plan for any length cannot read back itself."""
         for items in values:
             if isinstance(items, list) and any(isinstance(x, DeviceArray) for x in items):
                 self._executor.counts.readbacks += 1
@@ -297,18 +299,20 @@ class _Run:
     async def _loop(self, loop: schema.Loop, arrays: dict[int, Any]) -> list[Any]:
         carried, captured = _resolve(loop.carried, arrays), _resolve(loop.captured, arrays)
         going = np.array(True) if loop.condition is None else arrays[loop.condition]
-        count = _MOST_TURNS if loop.count is None else arrays[loop.count].item()
+        count = _MOST_ITERATIONS if loop.count is None else arrays[loop.count].item()
         arrays.clear()  # so that the first carried values are freed once they are replaced
         stacks: list[list[Any]] = [[] for _ in range(loop.stacks)]  # of blocks of entries
-        turn = 0
-        while turn < count and going.item():
-            inputs = [np.array(turn, np.int64), going, *carried, *captured]
+        iteration = 0
+        while iteration < count and going.item():
+            inputs = [np.array(iteration, np.int64), going, *carried, *captured]
             values = dict(zip(loop.names, inputs, strict=True))
             match = await self._match(loop.body, values)
-            if repetition := await self._repeat(loop, match, most=count - turn, done=turn):
+            if repetition := await self._repeat(
+                loop, match, most=count - iteration, done=iteration
+            ):
                 going = np.array(False) if repetition.is_last else going
                 done, blocks = repetition.count, repetition.entries
-                carried = [repetition.carried.get(place, x) for place, x in enumerate(carried)]
+                carried = [repetition.carried.get(index, x) for index, x in enumerate(carried)]
             else:
                 outputs = await self._follow(match, values)
                 going = going if loop.condition is None else outputs.pop(0)
@@ -316,15 +320,15 @@ class _Run:
                 done, blocks = 1, [[_as_block(entry)] for entry in entries]
             for stack, more in zip(stacks, blocks, strict=True):
                 stack += more
-            turn += done
-            if turn % _TURNS_AT_A_TIME < done:
+            iteration += done
+            if iteration % _ITERATIONS_AT_A_TIME < done:
                 await give_way()
         return [*carried, *[await self._stack(loop, blocks) for blocks in stacks]]
 
     async def _repeat(
         self, loop: schema.Loop, match: Match, *, most: int, done: int
     ) -> Repetition | None:
-        """Runs the next iterations at once, if the body is steady. A profile times each alone."""
+        """Runs several iterations in one batch, if the body is steady and no profile is taken."""
         if not self.replayer or self._controls.timings is not None or most < _FEWEST_REPEATED:
             return None
         if match.plan not in self._bodies:
@@ -342,7 +346,7 @@ class _Run:
         if len(iterations) < _FEWEST_REPEATED:
             return None
         if not (repetition := await self.replayer.repeat(body, match, iterations)):
-            self._bodies[match.plan] = None  # one by one, only a needed index can fail
+            self._bodies[match.plan] = None  # run singly, an iteration past the end cannot fault
         return repetition
 
     async def _stack(self, loop: schema.Loop, blocks: list[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Finds the plan that serves some values, among those of one name."""
+"""Finds the plan that serves given inputs, among the plans of one name."""
 
 import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ MAX_PLANS = 128
 
 
 class Match(NamedTuple):
-    """A plan that is right for some values, with the sizes that they give and their arrays.
+    """A plan that accepts some inputs, with its registers and its numbered arrays for them.
 
     `is_best` is false if the compiler would have chosen other tilings for them.
     """
@@ -28,8 +28,8 @@ class Match(NamedTuple):
 class _Entry:
     def __init__(self, plan: Plan, used: int) -> None:
         self.plan, self.used = plan, used
-        self._latest: tuple[list[int], list[int], bool] | None = None  # symbols, and what they gave
-        # A decoder has a hundred arrays, and is matched for every token. So they have a short way.
+        self._latest: tuple[list[int], list[int], bool] | None = None  # symbols, registers, is_best
+        # Plain arrays get a fast path: a decoder has a hundred, and is matched for every token.
         self._arrays = [
             (name, x.array, np.ndarray if x.on_host else DeviceArray, x.dtype.numpy, x.rank)
             for name, x in plan.inputs.items()
@@ -72,7 +72,7 @@ class _Entry:
 
 
 def _bind(kind: ValueType, value: Any, arrays: dict[int, Any]) -> bool:
-    """Numbers the arrays in a value, and returns whether it is of a type that a plan takes."""
+    """Adds a value's arrays to `arrays` by number, and returns whether it has the type `kind`."""
     if isinstance(kind, ArrayType):
         arrays[kind.array] = value
         is_there = isinstance(value, np.ndarray if kind.on_host else DeviceArray)
@@ -94,9 +94,9 @@ def _symbol(value: Any, index: int, *, is_element: bool) -> int:
 
 
 class PlanCache:
-    """Plans by a key, such as their name. Beyond its capacity it forgets the least recently used.
+    """Holds plans by a key, such as their name, and evicts the least recently used.
 
-    `find` takes no lock, so a warm run never waits for planning. Calls of `add` must take turns.
+    `find` takes no lock, so a warm run never waits for planning. Calls of `add` must not overlap.
     """
 
     def __init__(self, capacity: int | None = None) -> None:
@@ -119,7 +119,7 @@ class PlanCache:
         return (entry.plan for entries in list(self._entries.values()) for entry in entries)
 
     def find(self, key: Hashable, values: Mapping[str, Any]) -> Match | None:
-        """Returns the plan that is best for the values, or else any that is right for them."""
+        """Returns a plan whose guards all hold, or else one whose required guards hold."""
         right = None
         for entry in self._entries.get(key, ()):
             match = entry.match(values)
@@ -130,7 +130,7 @@ class PlanCache:
         return right
 
     def add(self, key: Hashable, plan: Plan) -> bool:
-        """Adds a plan, and returns whether another was forgotten for it."""
+        """Adds a plan, and returns whether another was evicted."""
         self._entries[key] = (_Entry(plan, next(self._clock)), *self._entries.get(key, ()))
         everything = [(key, entry) for key, entries in self._entries.items() for entry in entries]
         if len(everything) <= self._capacity:

@@ -13,7 +13,7 @@ _POSITION = re.compile(r":(\d+):\d+")  # as both wgpu and Chromium write a line 
 
 
 class ProgramCache:
-    """It forgets what was asked for least recently. A stage that is bound keeps its own."""
+    """Caches pipelines, and evicts the least recently used. A bound stage keeps its own alive."""
 
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
@@ -58,9 +58,9 @@ class ProgramCache:
             numbers = [
                 n for n in map(int, _POSITION.findall(reason)) if 1 <= n <= program.user_lines
             ]
-            place = f", at line {numbers[0]}: {lines[numbers[0] - 1].strip()}" if numbers else ""
+            location = f", at line {numbers[0]}: {lines[numbers[0] - 1].strip()}" if numbers else ""
             raise ModelError(
-                f"the WGSL of {program.user_kernel} does not compile{place}\n{reason}"
+                f"the WGSL of {program.user_kernel} does not compile{location}\n{reason}"
             ) from None
         return pipeline
 

@@ -1,9 +1,9 @@
-"""Records many iterations of a loop at once, with no wait and next to no Python for each.
+"""Records many iterations of a loop at once, with no wait and almost no Python per iteration.
 
 That needs a steady body: one GPU stage that reads nothing back but its condition. Every iteration
-is then the same programs on the same buffers, with copies between them: in come the iteration's
-uniforms and its number, and out go its entries, its condition and the carried values. Sizes may
-change on the way, as those of a state that grows do, for as long as the plan's guards hold.
+then runs the same programs on the same buffers. Copies before it load its uniforms and its number,
+and copies after it save its entries, its condition and the carried values. Sizes may change between
+iterations, as those of a growing state do, while the plan's guards hold.
 """
 
 import itertools
@@ -27,21 +27,21 @@ from pyweb.plan.sizes import Line
 # One recording holds at most this much, so that a run can be stopped in between.
 _MOST_DISPATCHES = 8192
 _MOST_WORK = 2**32  # operations, and bytes of traffic
-# Iterations after the one whose condition ends the loop are wasted, so fewer are risked.
+# If the GPU computes the condition, batches are smaller: iterations past the end are wasted.
 _MOST_RISKED, _MOST_RISKED_WORK = 32, 2**23
 
 
 @dataclass(frozen=True, kw_only=True)
 class SteadyBody:
-    """Where the outputs of a steady body come from. What it only passes through is absent."""
+    """Says where a steady body's outputs come from. Values that pass through are not listed."""
 
     stage: GpuStage
-    turn: int | None  # the array that holds the turn's number, if the body reads it
-    condition: schema.ConstantStage | None  # if the body returns a constant, not the one it got
+    iteration_array: int | None  # the array with the iteration's number, if the body reads it
+    condition: schema.ConstantStage | None  # if the body returns a constant condition
     computed_condition: Result | None  # if the GPU computes it
-    # For each carried value, by its position: its array, if the body reads it, and its successor.
+    # Maps a carried value's position to its array, if the body reads it, and to its next value.
     replaced: dict[int, tuple[int | None, Result]]
-    # For each carried sequence, by its position: its list, and what each turn adds.
+    # Maps a carried sequence's position to its list, and to the items that an iteration appends.
     appended: dict[int, tuple[int, list[Result]]]
     entries: list[Result]
 
@@ -57,7 +57,7 @@ def steady_body(loop: schema.Loop, plan: Plan) -> SteadyBody | None:
     (stage,) = plan.gpu_stages
     results: dict[object, Result] = {x.array: x for x in stage.results}
     allocated = {Place("array", number) for number, _ in stage.allocations}
-    turn, going, *carried = (_number(plan.inputs.get(name)) for name in loop.names)
+    iteration_array, going, *carried = (_number(plan.inputs.get(name)) for name in loop.names)
     outputs, condition, computed = list(plan.exit.outputs), None, None
     if loop.condition is not None and (returned := outputs.pop(0)) != going:
         condition, computed = constants.get(returned), results.get(returned)
@@ -66,18 +66,18 @@ def steady_body(loop: schema.Loop, plan: Plan) -> SteadyBody | None:
     if any(x.is_read and x is not computed for x in stage.results):
         return None
     replaced, appended = {}, {}
-    for place, (given, output) in enumerate(
+    for index, (given, output) in enumerate(
         zip(carried[: len(loop.carried)], outputs, strict=False)
     ):
         if isinstance(output, Extended) and output.array == given:
             if not all(item in results for item in output.items):
                 return None
-            appended[place] = output.array, [results[item] for item in output.items]
+            appended[index] = output.array, [results[item] for item in output.items]
         elif output in results and results[output].place in allocated:
-            replaced[place] = given, results[output]
+            replaced[index] = given, results[output]
         elif given is None or output != given:
             return None
-    for given, result in replaced.values():  # an entry may be a carried value as it came
+    for given, result in replaced.values():  # an entry may be an unchanged carried input
         if given is not None:
             results[given] = replace(result, array=given, place=Place("array", given))
     entries = outputs[len(loop.carried) :]
@@ -85,7 +85,7 @@ def steady_body(loop: schema.Loop, plan: Plan) -> SteadyBody | None:
         return None
     return SteadyBody(
         stage=stage,
-        turn=turn,
+        iteration_array=iteration_array,
         condition=condition,
         computed_condition=computed,
         replaced=replaced,
@@ -101,14 +101,14 @@ def _number(kind: schema.ValueType) -> int | None:
 def next_iterations(
     body: SteadyBody, match: Match, *, most: int, done: int, max_binding: int
 ) -> list[list[int]]:
-    """Returns the registers of each of the next iterations that can be recorded together.
+    """Returns the registers of each upcoming iteration that can be recorded in one batch.
 
     There are none if a carried value is about to change its type, or is not yet on the GPU. If the
-    GPU computes the condition, there are no more than have been `done`.
+    GPU computes the condition, the batch is no longer than the `done` iterations so far.
     """
     plan, registers, arrays, _ = match
     stage = body.stage
-    if any(number == body.turn for number, _ in plan.pinned):
+    if any(number == body.iteration_array for number, _ in plan.pinned):
         return []
     for given, result in body.replaced.values():
         old = arrays.get(-1 if given is None else given)
@@ -148,7 +148,7 @@ def _changing_symbols(body: SteadyBody, match: Match) -> tuple[dict[int, int], d
     for index, symbol in enumerate(sizes.symbols):
         if symbol.array in growth:
             steps[index] = growth[symbol.array]
-        elif symbol.array == body.turn and symbol.is_element:
+        elif symbol.array == body.iteration_array and symbol.is_element:
             steps[index] = 1
         elif symbol.array in results:
             register = results[symbol.array].shape[symbol.position]
@@ -167,7 +167,7 @@ def _shape(result: Result, registers: Sequence[int]) -> tuple[int, ...]:
 
 
 class Repetition:
-    """The buffers and the commands of some iterations. All its calls need the device's lock.
+    """The buffers and commands of a batch of iterations. All its methods need the device's lock.
 
     It leaves its inputs as they are, so the same iterations can be run again.
     """
@@ -192,7 +192,7 @@ class Repetition:
         return max(column) if register in self._changing else column[0]
 
     def own_buffers(self) -> tuple[dict[Place, Span], list[Copy]]:
-        """Returns the buffers of the body's arrays, and the copies that fill them at first.
+        """Returns the buffers of the body's arrays, and the copies that initialize them.
 
         A carried value gets a buffer of its own, since it is overwritten in every iteration.
         """
@@ -276,7 +276,7 @@ class Repetition:
     def _uploads(self, number: int, target: Span) -> list[Copy]:
         """Returns the copies that put a host array in its slot, which every iteration reuses."""
         array = self._arrays[number]
-        if number == self._body.turn:
+        if number == self._body.iteration_array:
             return self._rows(array.item() + np.arange(self.count, dtype=np.int64), target)
         return self._rows(array[None], target) * self.count
 
@@ -292,7 +292,7 @@ class Repetition:
         return table
 
     def _collect_entries(self, result: Result, places: Mapping[Place, Span]) -> list[Copy]:
-        """Makes room for one output's entries, and returns the copy for each iteration."""
+        """Allocates one output's entries, and returns the copy for each iteration."""
         source, registers = places[result.place], self._iterations[0]
         size = _nbytes(result, registers)
         if size % 4:  # copies move whole words

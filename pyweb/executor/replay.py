@@ -30,7 +30,7 @@ from pyweb.plan.schema import Fault, GpuStage, Place, Result
 Deferred = Callable[[], Awaitable[None]]
 
 _NO_FAULT = np.array([2**32 - 1], np.uint32)
-# A loop waits for the GPU when it has queued this many turns, or this many submissions.
+# A loop waits for the GPU when it has queued this many iterations, or this many submissions.
 _MOST_UNREAD, _MOST_SUBMISSIONS = 2**15, 64
 _KEPT_READBACK = 2**20  # a larger buffer costs more to hold than to create again
 
@@ -52,7 +52,7 @@ class _Call(NamedTuple):
     arrays: dict[int, Any]
     own: dict[Place, Span]  # the buffers of its arrays
     reads: list[tuple[Place, int]]  # what is read back, and its bytes
-    stamps: list[tuple[Stamps, list[int]]] | None  # gets them, with each dispatch's commands
+    stamps: list[tuple[Stamps, list[int]]] | None  # collects timestamps and command counts
 
 
 class _Pending(NamedTuple):
@@ -69,7 +69,7 @@ def _place_of(array: int) -> Place:
 
 
 class Replayer:
-    """One executor's objects on a device, for as long as that device is not lost."""
+    """Runs GPU stages, and owns one executor's objects on a device until that device is lost."""
 
     def __init__(
         self, programs: ProgramCache, supplier: Supplier, counts: Counts, *, limit: int | None
@@ -96,8 +96,8 @@ class Replayer:
     ) -> None:
         """Adds a stage's results to `arrays`, each in its target if that fits.
 
-        With `deferred`, it does not wait. It adds a function that fills those for the host, and
-        reports faults.
+        With `deferred`, it does not wait. It appends a function that later fills in the host's
+        results, and reports faults.
         """
         shapes = {x: tuple(map(registers.__getitem__, x.shape)) for x in stage.results}
         read = [result for result in stage.results if result.is_read]
@@ -111,7 +111,9 @@ class Replayer:
             reads=[(x.place, padded(math.prod(shapes[x]) * x.dtype.bits // 8, 8)) for x in read],
             stamps=[] if is_timed else None,
         )
-        pending = await self._execute(stage, functools.partial(self._submit_once, call), turns=1)
+        pending = await self._execute(
+            stage, functools.partial(self._submit_once, call), iteration_count=1
+        )
         buffers = [] if deferred is None else [bytearray(size) for _, size in call.reads]
         for x, buffer in zip(read, buffers, strict=False):
             arrays[x.array] = np.ndarray(shapes[x], x.dtype.numpy, buffer)
@@ -163,7 +165,9 @@ class Replayer:
             made.append(repetition)
             return self._submit(recording, [*repetition.conditions, *self._cleared_fault(stage)])
 
-        chunks = await self._read(await self._execute(stage, submit, turns=len(iterations)))
+        chunks = await self._read(
+            await self._execute(stage, submit, iteration_count=len(iterations))
+        )
         if body.computed_condition:
             # A bool is the first byte of its word.
             needed = chunks[0][: 4 * len(iterations) : 4].find(0) + 1
@@ -177,7 +181,7 @@ class Replayer:
             self.buffers.trim()
 
     def shrink(self) -> None:
-        """Frees all that a later run can make again cheaply."""
+        """Frees everything that a later run can recreate cheaply."""
         with self._gpu.exclusive():
             for bound in self._bound.values():
                 bound.forget_bind_groups()
@@ -185,7 +189,7 @@ class Replayer:
             self.buffers.trim(keep=0)
 
     def retain(self, stages: Collection[GpuStage]) -> None:
-        """Frees what only other stages used."""
+        """Frees the bound stages and the weights that none of `stages` uses."""
         with self._gpu.exclusive():
             for stage in [stage for stage in self._bound if stage not in stages]:
                 self._bound.pop(stage).destroy()
@@ -221,10 +225,14 @@ class Replayer:
         return leases
 
     async def _execute(
-        self, stage: GpuStage, submit: Callable[[BoundStage], _Pending | None], *, turns: int
+        self,
+        stage: GpuStage,
+        submit: Callable[[BoundStage], _Pending | None],
+        *,
+        iteration_count: int,
     ) -> _Pending | None:
-        """Calls `submit` once the stage is loaded, and returns what it does."""
-        while True:  # an overlapping run may evict the stage between its loading and its turn
+        """Loads the stage if necessary, and returns the result of `submit`."""
+        while True:  # another run may evict the stage after it is loaded
             with self._gpu.exclusive():
                 if bound := self._bound.get(stage):
                     self.buffers.check_open()
@@ -238,18 +246,21 @@ class Replayer:
                 await self._loading.run(self._load, stage)
             finally:
                 self._supplier.announce("")
-        self._counts.dispatches += turns * len(stage.dispatches)
+        self._counts.dispatches += iteration_count * len(stage.dispatches)
         if pending:
             self._unread = 0
             return pending
-        self._unread += max(turns, _MOST_UNREAD // _MOST_SUBMISSIONS)
+        self._unread += max(iteration_count, _MOST_UNREAD // _MOST_SUBMISSIONS)
         if self._unread >= _MOST_UNREAD:
             self._unread = 0
             await self._gpu.flush()
         return None
 
     async def _load(self, stage: GpuStage) -> None:
-        """Compiles and uploads what a stage lacks. Runs take turns, so each is done once."""
+        """Compiles a stage's programs and uploads its weights.
+
+        A lock makes runs do each only once.
+        """
         self.buffers.check_open()
         if stage in self._bound:
             return

@@ -83,7 +83,10 @@ def concatenated(blocks: Sequence[Any], buffers: Buffers | None) -> Any:
 
 
 def _end_to_end(arrays: Sequence[Any], buffers: Buffers | None) -> tuple[Any, list[int]]:
-    """Returns the arrays' elements as one vector, and where each starts. On the GPU, on a word."""
+    """Returns the arrays joined in one vector, and where each starts.
+
+    On the GPU, each starts on a word boundary.
+    """
     dtype = arrays[0].dtype
     if buffers is None or not any(isinstance(x, DeviceArray) for x in arrays):
         starts = itertools.accumulate((x.size for x in arrays[:-1]), initial=0)

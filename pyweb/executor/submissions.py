@@ -14,7 +14,7 @@ from pyweb.plan.schema import BLOCK, GRID_WIDTH
 MOST_WORK = 2**35  # of a submission
 _FIRST_WORK = 2**31  # the first one is shorter, so that the GPU starts while the host encodes
 _WORK_A_BYTE = 8
-_LEAST_WORK = 2**24  # what launching a dispatch is worth
+_LEAST_WORK = 2**24  # the cost of launching a dispatch
 
 
 class Launch(NamedTuple):
@@ -33,7 +33,7 @@ class Launch(NamedTuple):
 
 @functools.lru_cache(1024)  # from one token to the next, most dispatches keep their sizes
 def launch_of(workgroups: int, passes: int, operations: int, traffic: int) -> Launch:
-    """Returns a dispatch's launch. Its work is rounded up, so that near sizes give the same one."""
+    """Returns a dispatch's launch. Its work is rounded up, so that similar sizes share one."""
     exact = (operations + _WORK_A_BYTE * traffic) // (passes or 1)
     work = max(1 << exact.bit_length(), _LEAST_WORK)
     if work <= MOST_WORK or workgroups <= BLOCK:

@@ -1,4 +1,4 @@
-"""What plans refer to by name, and who supplies it: a session's model, or an export."""
+"""Supplies what plans refer to by name: weights and host work, from a model or an export."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Protocol
@@ -26,7 +26,7 @@ class Supplier(Protocol):
         """Returns the results of the Python function that is called `work`."""
 
     def announce(self, text: str) -> None:
-        """Learns what slow work a run is doing, and with "" that this has ended."""
+        """Reports the slow work that a run is doing. An empty text means that it has ended."""
 
 
 class StoredWeights:

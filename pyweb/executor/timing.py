@@ -9,7 +9,7 @@ from pyweb.plan.schema import Dispatch, GpuStage
 
 @dataclass(frozen=True, kw_only=True)
 class Timing:
-    """One run of a dispatch. Unless it `is_valid`, the driver gave no time, and both are zero."""
+    """The time of one dispatch. It is zero, and not `is_valid`, if the driver gave none."""
 
     stage: GpuStage
     dispatch: Dispatch

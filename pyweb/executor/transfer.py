@@ -45,7 +45,7 @@ def adopt(gpu: Gpu, buffer: Buffer, shape: tuple[int, ...], dtype: np.dtype[Any]
 
 
 def check_alive(array: DeviceArray) -> Gpu:
-    """Returns an array's device, unless the array was lost with it."""
+    """Returns an array's device. It raises an error if the array was lost with the device."""
     gpu = array.lease.gpu
     if array.lease.epoch is not gpu.epoch or gpu.is_lost:
         raise DeviceLostError("this tensor was lost with its device. Create it again.")

@@ -1,4 +1,4 @@
-"""The activation functions that take care to spell out."""
+"""Activation functions that need care to be numerically stable."""
 
 import math
 

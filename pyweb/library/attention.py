@@ -1,4 +1,4 @@
-"""Attention with shared heads of keys and values, its masks, and rotary position embedding."""
+"""Grouped-query attention, its masks, and rotary position embedding."""
 
 import math
 
@@ -86,7 +86,7 @@ def attend(
 
 
 def relative_positions(q: Tensor, k: Tensor, offset: TensorLike) -> Tensor:
-    """Returns each key's position less each query's, as [S, T]. The first query is at `offset`."""
+    """Returns each key's position minus each query's, as [S, T]. The first query is at `offset`."""
     return iota(k.shape[2], live=True) - (iota(q.shape[2], live=True).unsqueeze(1) + offset)
 
 
@@ -103,7 +103,7 @@ def banded(bias: Tensor, ahead: Tensor, *, before: int, after: int) -> Tensor:
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor, *, width: int, interleaved: bool) -> Tensor:
-    """Rotates pairs among the first `width` channels of [B, heads, S, D], or with 0 among all.
+    """Applies rotary embedding to the first `width` channels of [B, heads, S, D], or to all if 0.
 
     `cos` and `sin` are [B or 1, 1, S, width / 2]. A pair is two neighbours if `interleaved`, and
     otherwise lies half the width apart.

@@ -1,4 +1,4 @@
-"""Finds the true elements of a mask, at a cost that follows their number more than its size.
+"""Finds the true elements of a mask, at a cost that depends mostly on their number.
 
 One pass packs the mask into words of 32 bits. All that follows works on those words, and on the
 elements that are found.
@@ -41,11 +41,11 @@ class PackedMask(NamedTuple):
         return first, self.ends.narrow(1, self.ends.shape[1] - 1, 1)
 
     def find(self, numbers: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the row and the column of the true elements of these numbers, counted from 0."""
+        """Returns the row and the column of the n-th true element, for each n in `numbers`."""
         words, ends = (x.reshape(x.size) for x in self)
         index = count_at_most(ends, numbers.reshape(numbers.size)).reshape(*numbers.shape)
         word = take(words, index, 0, clamped=True)
-        # An element's bit is the highest from which as many are set as its word has from it on.
+        # The element is the highest bit with at least `later` bits set from it upward.
         later = stored(take(ends, index, 0, clamped=True) - numbers)
         shifted = apply("shr", word.unsqueeze(-1), iota(32).cast(dtypes.UINT32))
         is_reached = _count_bits(shifted) >= later.unsqueeze(-1)

@@ -77,7 +77,8 @@ def col2im(x: Tensor, sizes: Shape, window: Window) -> Tensor:
         raise OperandError(f"{x} does not hold the {list(counts)} blocks of its image")
     y = x.reshape(x.shape[0], x.shape[1] // prod(kernel), *kernel, *counts)
     for axis, size in enumerate(sizes):
-        # The first axis of taps and the first of blocks fold into a new last axis, of pixels.
+        # The first axis of taps and the first axis of blocks are reduced to a new last axis of
+        # pixels.
         taps, stride = f.iota(kernel[axis]), window.strides[axis]
         start = (f.iota(size) + window.before[axis]).unsqueeze(1) - taps * window.dilations[axis]
         covers = (start >= 0) & f.eq(start % stride, 0) & (start / stride < counts[axis])

@@ -90,7 +90,7 @@ def copy_sign(x: Tensor, sign: Tensor) -> Tensor:
 
 
 def next_after(x: Tensor, toward: Tensor) -> Tensor:
-    """Returns the neighbour of each float. Floats of one sign are ordered as their bits are."""
+    """Returns the next float after `x` toward `toward`, by stepping its bits as an integer."""
     whole = dtypes.BY_NAME[f"int{x.dtype.bits}"]
     low, high = whole.extremes
     bits, goal = x.bitcast(whole), toward.bitcast(whole)

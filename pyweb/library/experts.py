@@ -1,4 +1,4 @@
-"""Products of rows with the matrices of the experts that were chosen for them.
+"""Matrix products for a mixture of experts: each row is multiplied by its chosen experts.
 
 All experts' matrices lie in one tensor [experts, N, K], as the model stores it. A product is a sum
 over gathered and decoded weights, which the compiler fuses into one reduction. So only the chosen
@@ -45,11 +45,11 @@ def quantized_product(
     x = f.stored(x).reshape(*x.shape[:2], 1, blocks, words_a_block, codes_a_word)
     zero = 2 ** (bits - 1) if zeros is None else of_chosen(zeros, chosen).unsqueeze(4)
 
-    def term(place: int) -> Tensor:
-        code: Tensor = apply("shr", words, place * bits) & (2**bits - 1)
-        return (code.cast(dtypes.FLOAT32) - zero) * x.entry(5, place)
+    def term(index: int) -> Tensor:
+        code: Tensor = apply("shr", words, index * bits) & (2**bits - 1)
+        return (code.cast(dtypes.FLOAT32) - zero) * x.entry(5, index)
 
-    # One trip of the reduction takes a whole word, so it loads that and its scale once.
+    # Each trip of the reduction takes a whole word, so the word and its scale are loaded once.
     first, *others = map(term, range(codes_a_word))
     terms = sum(others, first) * of_chosen(scales, chosen).unsqueeze(4)
     return f.reduce("add", terms, [3, 4]).reshape(*words.shape[:3])

@@ -70,11 +70,11 @@ def _bytes(blocks: Tensor, at: int, count: int) -> Tensor:
 
 
 def _float(blocks: Tensor, at: int, dtype: DType = dtypes.FLOAT16) -> Tensor:
-    """Returns the little-endian number at one place of each block, as float32 [blocks, 1]."""
+    """Returns the little-endian number at byte `at` of each block, as float32 [blocks, 1]."""
     word = dtypes.UINT32 if dtype.bits == 32 else dtypes.UINT16
     bits = blocks.narrow(1, at, 1).cast(word)
-    for place in range(1, dtype.bits // 8):
-        bits = bits + blocks.narrow(1, at + place, 1).cast(word) * 256**place
+    for byte in range(1, dtype.bits // 8):
+        bits = bits + blocks.narrow(1, at + byte, 1).cast(word) * 256**byte
     return bits.bitcast(dtype).cast(dtypes.FLOAT32)
 
 
@@ -95,7 +95,7 @@ def _fields(blocks: Tensor, at: int, count: int, *, bits: int, run: int) -> Tens
 
 
 def _scaled(codes: Tensor, scales: Tensor, offsets: Tensor | None = None) -> Tensor:
-    """Returns codes × scale + offset, where a scale and an offset serve equally long groups."""
+    """Returns codes × scale + offset. Each scale and offset applies to one equal group of codes."""
     rows, groups = scales.shape
     grouped = codes.cast(dtypes.FLOAT32).reshape(rows, groups, codes.shape[1] // groups)
     y = grouped * scales.unsqueeze(2)

@@ -30,8 +30,8 @@ def slice_bounds(size: Size, start: Size, end: Size, step: int) -> tuple[Size, S
 def picked(x: Tensor, indices: Mapping[int, Tensor], *, in_front: bool = False) -> Tensor:
     """Indexes some axes, in ascending order, by integer tensors that broadcast together.
 
-    Their shape takes the place of those axes if these are neighbours. Otherwise, and with
-    `in_front`, it comes first.
+    The indices' shape replaces those axes if they are adjacent. Otherwise, and with `in_front`, it
+    comes first.
     """
     axes = list(indices)
     others = (axis for axis in range(x.rank) if axis not in indices)

@@ -7,7 +7,7 @@ from pyweb.library.compaction import packed_bits
 
 
 def greedy(candidates: Tensor, rules_out: Tensor) -> Tensor:
-    """Returns the places of the candidates that no kept, earlier one rules out, and then -1s.
+    """Returns the indices of the candidates that no earlier kept one rules out, and then -1s.
 
     `candidates` is bool [rows, n], and `rules_out` bool [rows, n, n] says whether the first of a
     pair rules out the second. `n` must be a multiple of 32, and at most 1,024.

@@ -16,7 +16,7 @@ class Ragged:
     starts: Tensor  # [batch]
     lengths: Tensor  # [batch]
     owners: Tensor  # [tokens]: the sequence of each token
-    places: Tensor  # [tokens]: its place within that sequence
+    positions: Tensor  # [tokens]: its index within that sequence
 
     @staticmethod
     def of(offsets: Tensor, tokens: Size) -> "Ragged":
@@ -30,7 +30,7 @@ class Ragged:
             starts=starts,
             lengths=offsets.narrow(0, 1, batch) - starts,
             owners=owners,
-            places=steps - f.gather(starts, owners, clamped=True),
+            positions=steps - f.gather(starts, owners, clamped=True),
         )
 
     def padded(self, x: Tensor) -> Tensor:
@@ -42,4 +42,4 @@ class Ragged:
 
     def packed(self, x: Tensor) -> Tensor:
         """Returns [batch, length, ...] as [tokens, ...], without the padding."""
-        return f.gather(x, self.owners, self.places, clamped=True)
+        return f.gather(x, self.owners, self.positions, clamped=True)

@@ -1,4 +1,4 @@
-"""The recurrent primitives, spelled out step by step. Their NumPy forms are in `ir/recurrences`."""
+"""Writes the recurrent primitives step by step. Their NumPy forms are in `ir/recurrences`."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -52,8 +52,8 @@ def cell_step(
         fed_back = reset * (product(2, h) + own[0].entry(0, 0)) if own else product(2, reset * h)
         return [(1 - keep) * activate(1, x[2] + fed_back) + keep * h]
 
-    def gate(place: int, c: Tensor) -> Tensor:
-        return activate(0, total(place) + own[0].entry(0, place) * c if own else total(place))
+    def gate(index: int, c: Tensor) -> Tensor:
+        return activate(0, total(index) + own[0].entry(0, index) * c if own else total(index))
 
     input_gate = gate(0, state[1])
     forget_gate = 1 - input_gate if op.input_forget else gate(2, state[1])

@@ -1,4 +1,4 @@
-"""Bilinear samples of an image, folded over cells that each have a grid of their own."""
+"""RoiAlign's sampling: reduces bilinear samples over cells, each with its own sample grid."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from pyweb.ir.dims import Shape, Size, prod
 from pyweb.ir.ops import iota, reduce, stack
 from pyweb.ir.tensor import Tensor, apply, broadcast, make
 
-SAMPLES_A_PART = 8192  # what one invocation folds, far below any driver's cap on loop trips
+SAMPLES_A_PART = 8192  # per invocation; far below any driver's cap on loop trips
 
 
 def sample_cells(
@@ -20,7 +20,7 @@ def sample_cells(
     grid: tuple[Tensor, Tensor],
     parts: Size,
 ) -> Tensor:
-    """Returns each cell's samples of `images` [N, H, W, C], folded as by `p.SampleCells`.
+    """Returns each cell's samples of `images` [N, H, W, C], reduced as by `p.SampleCells`.
 
     A cell has an `image`, `bounds` (top, left, height, width), and the rows and columns of its
     `grid`. These broadcast, and the result has their shape and then the channels. No grid may have

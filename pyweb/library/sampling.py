@@ -39,9 +39,9 @@ def likeliest(logits: Tensor) -> Tensor:
 def draw_among_likeliest(
     logits: Tensor, count: int, *, temperature: Tensor, k: Tensor, p: Tensor, uniform: Tensor
 ) -> Tensor:
-    """Draws among the fewest of the `k` likeliest tokens whose share of those reaches `p`.
+    """Samples a token with top-k and then top-p (nucleus) filtering.
 
-    `k` is at most `count`. `uniform`, from 0 up to 1, picks from the likeliest downwards.
+    `k` is at most `count`. `uniform` is in [0, 1), and indexes the tokens from the likeliest down.
     """
     values, tokens = top_k(logits, minimum(count, logits.shape[1]))
     greatest, ranks = values.narrow(1, 0, 1), iota(values.shape[1], live=True)
@@ -55,7 +55,7 @@ def draw_among_likeliest(
 
 
 def draw_among_all(logits: Tensor, *, temperature: Tensor, uniform: Tensor) -> Tensor:
-    """Draws in the order of the tokens, which needs no sort: first a block, and then within it."""
+    """Samples from all tokens without a sort: first a block of tokens, and then one within it."""
     rows, words = logits.shape
     blocks = ceil_div(words, _BLOCK)
     weights = apply("exp", (logits - reduce("max", logits, [1])) / temperature)

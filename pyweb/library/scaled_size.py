@@ -12,7 +12,7 @@ def scaled_size(size: Size, factor: float) -> Size:
     """Returns `int(np.float32(size) * np.float32(factor))`, for a positive factor."""
     numerator, denominator = float(np.float32(factor)).as_integer_ratio()
     product = _rounded(size) * numerator
-    # A short factor, such as 2 or 1.5, gives an exact product and the plainest expression.
+    # A factor with few bits, such as 2 or 1.5, gives an exact product and a simple expression.
     if numerator <= _SHORT and product <= _EXACT:
         return product // denominator
     # Rounding lifts a product to the next integer across a gap of at most 2⁻²⁵ to 2⁻²⁴ of itself.
@@ -24,7 +24,7 @@ def scaled_size(size: Size, factor: float) -> Size:
 
 
 def _rounded(integer: Size) -> Size:
-    """Returns an integer rounded to 24 bits, with ties to even. A longer one guards its width."""
+    """Returns an integer rounded to 24 bits, with ties to even. It guards a longer one's width."""
     unit = 1
     while integer > _EXACT * unit:
         unit *= 2

@@ -25,16 +25,16 @@ def scan(x: Tensor, axis: int, combine: Combine, *, keys: Tensor | None = None) 
     neighbours.
     """
     size, reach = x.shape[axis], 1
-    places = iota(size, live=not x.is_constant)
+    indices = iota(size, live=not x.is_constant)
     for _ in range(passes_to_cover(size, _RADIX)):
         total = x
         for distance in range(reach, reach * _RADIX, reach):
             if isinstance(size, int) and distance >= size:
                 break
-            in_segment = places >= distance
+            in_segment = indices >= distance
             if keys is not None:
-                in_segment &= eq(take(keys, places - distance, 0, clamped=True), keys)
-            earlier = take(x, places - distance, axis, clamped=True)
+                in_segment &= eq(take(keys, indices - distance, 0, clamped=True), keys)
+            earlier = take(x, indices - distance, axis, clamped=True)
             total = where(along(in_segment, axis, x.rank), combine(earlier, total), total)
         x, reach = stored(total), reach * _RADIX
     return x

@@ -10,7 +10,7 @@ from pyweb.ir.tensor import Tensor, make, replaced, set_origin
 
 
 class Slicer:
-    """Slices tensors. If it can, it never computes one whole for which `is_avoided` holds."""
+    """Slices tensors, if possible without computing in full any for which `is_avoided` holds."""
 
     def __init__(self, is_avoided: Callable[[Tensor], bool]) -> None:
         self._is_avoided = is_avoided
@@ -73,13 +73,13 @@ class Slicer:
         return None
 
     def _reshaped(self, x: Tensor, axis: int, start: Size, count: Size) -> Tensor | None:
-        """Slices a reshape, if the range is also one of an axis of its input."""
+        """Slices a reshape, if the range is also a range of one axis of its input."""
         (source,) = x.inputs
-        for place, size in enumerate(source.shape):
-            if same(prod(source.shape[:place]), prod(x.shape[:axis])) and not same(size, 1):
+        for source_axis, size in enumerate(source.shape):
+            if same(prod(source.shape[:source_axis]), prod(x.shape[:axis])) and not same(size, 1):
                 first, length = (dims.exact_div(n * size, x.shape[axis]) for n in (start, count))
                 if first is not None and length is not None:
-                    part = self(source, place, first, length)
+                    part = self(source, source_axis, first, length)
                     return part.reshape(*replaced(x.shape, axis, count))
         return None
 

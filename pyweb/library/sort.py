@@ -40,9 +40,9 @@ def top_k(x: Tensor, k: Size, *, largest: bool = True) -> tuple[Tensor, Tensor]:
     """
     rows = _as_matrix(x)
     if block := _block_for(rows.shape[1], k):
-        places = _contenders(rows, k, block, largest=largest)
-        order = _first(take_along(rows, places, 1, clamped=True), k, largest=largest)
-        indices = take_along(places, order, 1, clamped=True)
+        contenders = _contenders(rows, k, block, largest=largest)
+        order = _first(take_along(rows, contenders, 1, clamped=True), k, largest=largest)
+        indices = take_along(contenders, order, 1, clamped=True)
     else:
         indices = _first(rows, k, largest=largest)
     values = take_along(rows, indices, 1, clamped=True)
@@ -54,7 +54,7 @@ def _first(rows: Tensor, k: Size, *, largest: bool) -> Tensor:
 
 
 def _block_for(length: Size, k: Size) -> int | None:
-    """Returns a block length near √(length / k), or None if sorting the row costs no more."""
+    """Returns a block length near √(length / k), or None if sorting the whole row is as cheap."""
     if at_most_for_speed(length, _SHORT_ROW) or k == 0:
         return None
     for block in _BLOCKS:
@@ -65,7 +65,7 @@ def _block_for(length: Size, k: Size) -> int | None:
 
 
 def _contenders(rows: Tensor, k: Size, block: int, *, largest: bool) -> Tensor:
-    """Returns ascending places in each row, among which are its `k` most extreme elements.
+    """Returns ascending indices for each row, which include its `k` most extreme elements.
 
     Those lie in the `k` blocks whose own extremes come first, or after the last whole block.
     """
@@ -81,7 +81,7 @@ def _contenders(rows: Tensor, k: Size, block: int, *, largest: bool) -> Tensor:
 
 
 def ranked(x: Tensor) -> Tensor:
-    """Returns integers that are ordered as the elements are. NaN is largest, and -0 equals 0."""
+    """Returns integer keys that sort as the elements do. NaN is largest, and -0 equals 0."""
     if not x.dtype.is_float:
         return x
     x = widened(x)
@@ -114,5 +114,5 @@ def index_of_extreme(extreme: str, x: Tensor, axis: int, *, last: bool = False) 
     hits = apply("eq", x, reduce(extreme, x, [axis]))
     if x.dtype.is_float:
         hits = hits | apply("isnan", x)
-    places = where(hits, along(iota(size), axis, x.rank), -1 if last else size)
-    return reduce("max" if last else "min", places, [axis]).cast(dtypes.INT64)
+    indices = where(hits, along(iota(size), axis, x.rank), -1 if last else size)
+    return reduce("max" if last else "min", indices, [axis]).cast(dtypes.INT64)

@@ -17,7 +17,7 @@ _SMALL_WINDOW = 1024  # taps
 
 
 def window_over(x: Tensor, kernel: Ints, *, strides: Ints, dilations: Ints, pads: Ints) -> Window:
-    """Returns a checked window. `pads` has all that come before, then all that come after."""
+    """Returns a validated window. `pads` has each axis's leading pad, then each trailing one."""
     rank = len(kernel)
     strides, dilations = strides or [1] * rank, dilations or [1] * rank
     pads = pads or [0] * 2 * rank
@@ -55,7 +55,10 @@ def convolution(
 def transposed_convolution(
     x: Tensor, w: Tensor, bias: Tensor | None, window: Window, *, extra: Ints, groups: int
 ) -> Tensor:
-    """Reverses the shapes of a convolution. `extra` lengthens the end of each axis."""
+    """Returns a transposed convolution with its bias.
+
+    `extra` is the output padding of each axis.
+    """
     axes = zip(
         x.shape[2:], window.strides, window.spans, window.before, window.after, extra, strict=True
     )
@@ -65,7 +68,7 @@ def transposed_convolution(
 
 
 def max_pool(x: Tensor, window: Window) -> Tensor:
-    """Returns the maximum of each window, which comes from `for_pooling`."""
+    """Returns the maximum of each window. `window` must come from `for_pooling`."""
     return pool("max", x.cast(dtypes.FLOAT32) if x.dtype.bits == 8 else x, window).cast(x.dtype)
 
 
@@ -81,7 +84,7 @@ def average_pool(x: Tensor, window: Window, *, ceil_mode: bool, count_padding: b
         low, high = (0, before + size + after) if count_padding else (before, before + size)
         starts = iota(total.shape[2 + axis]) * window.strides[axis]
         step = window.dilations[axis]
-        # How many taps of each window lie before either end of what counts.
+        # These count each window's taps before the start, and before the end, of the counted range.
         skipped, reached = (
             clip((end + step - 1 - starts) / step, 0, window.kernel[axis]) for end in (low, high)
         )
@@ -102,7 +105,7 @@ def _with_ceil_mode(x: Tensor, window: Window) -> Window:
 
 
 def for_pooling(x: Tensor, window: Window, *, ceil_mode: bool) -> Window:
-    """Returns a pool's window as it slides over `x`, which may be smaller than it."""
+    """Returns a pool's window with its padding adjusted for `x`, which may be smaller than it."""
     afters: list[Size] = []
     for size, before, after, span, stride in zip(
         x.shape[2:], window.before, window.after, window.spans, window.strides, strict=True
@@ -116,7 +119,7 @@ def for_pooling(x: Tensor, window: Window, *, ceil_mode: bool) -> Window:
 
 
 def _trimmed(x: Tensor, window: Window) -> Window:
-    """Drops the taps of a large window that see only padding, wherever it stands."""
+    """Drops the taps of a large window that see only padding at every position."""
     if math.prod(window.kernel) <= _SMALL_WINDOW:
         return window
     kernel, befores, afters = list(window.kernel), list(window.before), list(window.after)
@@ -140,20 +143,20 @@ def max_indices(x: Tensor, y: Tensor, window: Window, *, column_major: bool) -> 
     sizes, rank = x.shape[2:], x.rank + 1
     taps = iota(math.prod(window.kernel))
     planes = [along(iota(size, live=True), axis, rank) for axis, size in enumerate(x.shape[:2])]
-    places = [
+    coordinates = [
         along(iota(y.shape[2 + axis], live=True), 2 + axis, rank) * window.strides[axis]
         + taps / math.prod(window.kernel[axis + 1 :]) % window.kernel[axis] * window.dilations[axis]
         - window.before[axis]
         for axis in range(len(sizes))
     ]
-    seen = ops.gather(x, *planes, *places, clamped=True)
+    seen = ops.gather(x, *planes, *coordinates, clamped=True)
     hit = ops.eq(seen, y.unsqueeze(-1))
     if x.dtype.is_float:
         hit |= apply("isnan", seen)
     index = (planes[0] * x.shape[1] + planes[1]) * prod(sizes)
-    for axis, place in enumerate(places):
-        hit &= (place >= 0) & (place < sizes[axis])
-        index += place * prod(sizes[:axis] if column_major else sizes[axis + 1 :])
+    for axis, coordinate in enumerate(coordinates):
+        hit &= (coordinate >= 0) & (coordinate < sizes[axis])
+        index += coordinate * prod(sizes[:axis] if column_major else sizes[axis + 1 :])
     first = reduce("min", where(hit, taps, taps.size), [-1])
     chosen = reduce("add", where(ops.eq(taps, first), index, 0), [-1])
     return chosen.entry(-1, 0).cast(dtypes.INT64)

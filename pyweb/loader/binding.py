@@ -100,7 +100,7 @@ class OutputBinding:
             if not (target and memory_of(x) == memory_of(target)):
                 found[name] = owned(x)
         for name, target in self.kept.items():
-            x = found.setdefault(name, target)  # state is in its place already
+            x = found.setdefault(name, target)  # state was updated in place
             if target:
                 transfer.assign(target, x)
                 found[name] = target

@@ -1,4 +1,4 @@
-"""A model's interface as JSON, for executors that do not have the model, and back."""
+"""Converts a model's interface to JSON and back, for executors that do not have the model."""
 
 from typing import Any
 
@@ -43,7 +43,7 @@ def of_layout(layout: Layout, *, chunk: int = LONGEST_CHUNK) -> Json:
 
 
 def to_layout(described: Json) -> Layout:
-    """Returns the layout of an export's decoder, which stands alone."""
+    """Returns the layout of an export's decoder, which has no encoder or extra inputs."""
     return Layout(
         cache=tuple(
             CacheTensor(x["name"], dtypes.BY_NAME[x["type"]], heads=x["heads"], width=x["width"])

@@ -41,13 +41,13 @@ class PlanSource(Protocol):
         """Returns the plans that exist before any run."""
 
     def register(self, entry: Entry) -> Entry:
-        """Returns the entry that its name stands for. The caller keeps it while it runs."""
+        """Registers an entry, and returns the one that has its name. The caller keeps it alive."""
 
     async def accepted(self, feeds: dict[str, Any]) -> dict[str, Any]:
         """Returns a caller's checked feeds as the plans take them."""
 
     def entry_for(self, call: Call) -> tuple[Entry, Sequence[int] | None]:
-        """Returns the entry for a call, and which of its outputs are wanted, unless all are."""
+        """Returns the entry for a call, and the indices of the wanted outputs, or None for all."""
 
 
 class Engine:
@@ -77,7 +77,7 @@ class Engine:
 
     @property
     def compiler(self) -> Compiler:
-        """The way to all that needs the graph: new plans, inner values, tuning."""
+        """The compiler, for new plans, inner values and tuning. An export has none, and raises."""
         if not isinstance(self.plans, Compiler):
             raise UnsupportedError("an export only runs. For this, open the ONNX model.")
         return self.plans
@@ -89,7 +89,7 @@ class Engine:
         return self.plans.source
 
     def entry(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> Callee:
-        """Returns the callee that computes any of the graph's values for the host."""
+        """Returns the callee that computes the named values of the graph, and reads them back."""
         return self.compiler.entry(Call(fed=tuple(feeds), on_host=tuple(outputs)))
 
     async def execute(

@@ -82,7 +82,7 @@ class Interface:
 
 
 class _Map(dict[Any, Any]):
-    """A fed map. It keeps the type of its values, which Python's numbers do not tell."""
+    """A map that is fed to a model, with the type of its values, which Python's numbers lack."""
 
     def __init__(self, entries: Mapping[Any, Any], dtype: DType | None) -> None:
         super().__init__(entries)
@@ -171,7 +171,7 @@ def _converted(wanted: ValueInfo, array: Array | DeviceArray, *, is_python: bool
         raise InputError(f"{problem} {cure}.")
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)
-    if dtype.kind == "f" and (is_python or dtype.itemsize >= 4):  # rounding is what is meant
+    if dtype.kind == "f" and (is_python or dtype.itemsize >= 4):  # rounding is intended
         lossless = np.array_equal(np.isinf(converted), np.isinf(array))
     else:
         lossless = np.array_equal(converted, array, equal_nan=dtype.kind == "f")

@@ -35,7 +35,10 @@ class Names:
         self._owners: WeakKeyDictionary[Plan, list[object]] = WeakKeyDictionary()
 
     def register(self, callee: Callee) -> Callee:
-        """Returns the callee that its name stands for. The caller must keep it alive."""
+        """Registers a callee, and returns the first that has its name.
+
+        The caller keeps it alive.
+        """
         return self.callees.setdefault(callee.name, callee)
 
     def keep_for(self, plan: Plan, callees: Iterable[Callee], work: Iterable[HostWork]) -> None:
@@ -59,10 +62,10 @@ class Planner:
     strict: bool
     log: Log
     host_nodes: dict[HostNode, None]
-    _built: Counter[str] = field(default_factory=Counter)  # plans by their place in the model
+    _built: Counter[str] = field(default_factory=Counter)  # plans per function of the model
 
     async def __call__(self, name: str, values: Mapping[str, Any]) -> Plan:
-        # In a context of its own, so that an interrupt cannot leave a tracer or an origin set.
+        # A copied context keeps an interrupt from leaving a tracer or an origin set.
         self.supplier.announce("planning")
         try:
             return contextvars.copy_context().run(self._build, name, values)
@@ -82,12 +85,12 @@ class Planner:
         return plan
 
     def _warn_if_unsettled(self, plan: Plan) -> None:
-        """Warns once, when one place of the model has been planned for many exact values."""
+        """Warns once, when one function of the model has been specialized for many exact values."""
         if not (plan.pins and self.target.has_gpu) or _MANY_PLANS in self._built.values():
             return
-        place = plan.name.partition(":")[0]
-        self._built[place] += 1
-        if self._built[place] == _MANY_PLANS:
+        function_name = plan.name.partition(":")[0]
+        self._built[function_name] += 1
+        if self._built[function_name] == _MANY_PLANS:
             message = "%s keeps being planned, as %s needs to know %s. See pyweb explain."
             self.log(WARNING, message, self.graph_name, *plan.pins[0])
 
@@ -121,7 +124,7 @@ class Compiler:
 
     @property
     def planner(self) -> Planner:
-        """A device that was lost and opened again may be another adapter, with other plans."""
+        """The current planner. It is rebuilt after a device loss, since the adapter may differ."""
         if self._gpu and self._epoch is not self._gpu.epoch:
             self.tune(self._planner.target.tuned)
         return self._planner
@@ -138,7 +141,7 @@ class Compiler:
         return decoder.with_float16_cache()
 
     def tune(self, tuned: Mapping[str, str]) -> None:
-        """Plans afresh from now on, and prefers these tilings."""
+        """Switches to a new planner, which prefers these tilings."""
         epoch = self._gpu and self._gpu.epoch
         self._planner = self.planner_with(tuned)
         self._epoch = epoch

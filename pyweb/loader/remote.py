@@ -15,7 +15,7 @@ from pyweb.plan.schema import HostStage, Plan, Weight
 
 
 class RemotePlanner:
-    """It keeps every plan that it has sent, since that keeps the callees that the plan names."""
+    """Builds plans as JSON. It holds on to each, since a plan keeps its callees alive."""
 
     def __init__(self, engine: Engine, target: Target) -> None:
         self.engine = engine

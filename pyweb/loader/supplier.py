@@ -67,7 +67,7 @@ class GraphSupplier:
         if stage not in self._stages:
             self._stages[stage] = self._tensors(stage.instructions)
         tensors = self._stages[stage]
-        roots = [tensors[place] for _, place in stage.results]
+        roots = [tensors[index] for _, index in stage.results]
         given = {x: arrays[x.input_number] for x in tensors if isinstance(x.op, p.Input)}
         given |= await fetch_deferred(roots)
 

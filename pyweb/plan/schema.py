@@ -28,7 +28,7 @@ Reference: TypeAlias = "int | tuple[Reference, ...] | Extended | None"
 
 @dataclass(frozen=True)
 class ArrayType:
-    """An array that a plan takes. `array` is the number that it then has."""
+    """The type of an input array. `array` is its number within the plan."""
 
     array: int
     dtype: DType
@@ -38,7 +38,7 @@ class ArrayType:
 
 @dataclass(frozen=True)
 class ListType:
-    """A sequence of any arrays. It is numbered as an array is, and its length is its one axis."""
+    """The type of an input sequence. It is numbered like an array, whose one axis is its length."""
 
     array: int
 
@@ -93,7 +93,7 @@ class Instruction:
 class Weight:
     """A constant. Its `recipe` says how it is packed from the source's weights, or derived.
 
-    `name` stands for its content. It has `size` bytes, with `bits` for each element.
+    `name` identifies its content. It has `size` bytes, with `bits` for each element.
     """
 
     name: str
@@ -137,7 +137,7 @@ class Place(NamedTuple):
 
 
 class Tunable(NamedTuple):
-    """`key` names a dispatch's work in a tuning file. The first candidate is the rules' choice."""
+    """`key` names a dispatch's work in a tuning file. The first candidate is the default tiling."""
 
     key: str
     candidates: tuple[str, ...]
@@ -158,10 +158,10 @@ class Dispatch:
     variant: str
     reason: str
     origins: tuple[Origin, ...]
-    first_live: tuple[Register, ...]  # the bytes of each tensor that is alive from here on
-    last_live: tuple[Register, ...]  # and of each that is alive no longer afterwards
+    first_live: tuple[Register, ...]  # the bytes of each tensor that becomes live here
+    last_live: tuple[Register, ...]  # and of each that dies here
     tunable: Tunable | None
-    is_approximate: bool  # whether it rounds its operands or its sums, as it has been permitted to
+    is_approximate: bool  # whether it rounds its operands or its sums, by permission
 
     @property
     def nodes(self) -> list[tuple[str, str]]:
@@ -198,7 +198,7 @@ class GpuStage:
 
     programs: tuple[Program, ...]
     weights: tuple[Weight, ...]
-    slots: tuple[tuple[Register, ...], ...]  # the bytes of everything that each holds in turn
+    slots: tuple[tuple[Register, ...], ...]  # for each slot, the bytes of each tensor it holds
     uploads: tuple[tuple[int, Place], ...]  # a host array, and where it is written
     residents: tuple[int, ...]  # arrays that are on the GPU already
     allocations: tuple[tuple[int, Register], ...]  # arrays that outlive the stage, and their bytes
@@ -264,10 +264,10 @@ class Return:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Jump:
-    """Hands on `values`, or what an operation makes of them on behalf of `node`.
+    """Passes `values` to the next plan, after applying `operation` on behalf of `node`.
 
     "at" takes a list and a position, and gives that item. "pack" takes a list, an axis and whether
-    that is new, and gives what `runtime.sequences.pack` does. "list" changes nothing.
+    that is new, and gives what `executor.sequences.pack` does. "list" changes nothing.
     """
 
     values: tuple[Reference, ...]
@@ -288,11 +288,12 @@ class Branch:
 class Loop:
     """Calls `body` at most `count` times while `condition` holds.
 
-    The body's inputs are called `names`: the turn, the condition, the carried values and the
-    captured ones. It returns the next condition if the loop has one, the next carried values, and
-    one entry for each of `stacks` outputs. The results are the last carried values and then the
-    stacks, which are None after no turn. Where copies cannot make a stack, the plan `stack` does:
-    its input "entries" lists blocks of entries, to be joined along their first axis.
+    The body's inputs are called `names`: the iteration number, the condition, the carried values
+    and the captured ones. It returns the next condition if the loop has one, the next carried
+    values, and one entry for each of `stacks` outputs. The results are the last carried values and
+    then the stacks, which are None if the loop never ran. Where copies cannot make a stack, the
+    plan `stack` does: its input "entries" lists blocks of entries, to be joined along their first
+    axis.
     """
 
     count: int | None
@@ -323,7 +324,10 @@ Exit = Return | Jump | Branch | Loop | HostCall
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Plan:
-    """Several plans may have one name. Their input types, `pinned` and guards tell them apart."""
+    """One compiled function.
+
+    Several may share a name, and differ in input types, `pinned` or guards.
+    """
 
     name: str
     inputs: dict[str, ValueType]
@@ -338,8 +342,8 @@ class Plan:
 
     # The rest only describes it, for diagnostics.
     host_nodes: tuple[HostNode, ...]
-    pins: tuple[Cause, ...]  # what it is fixed to, so that another value needs another plan
-    readback: Cause | None  # what it waits for the GPU for, if not for the run's outputs
+    pins: tuple[Cause, ...]  # the sizes and values that it is specialized to
+    readback: Cause | None  # why it reads back, if not for the run's outputs
 
     @property
     def gpu_stages(self) -> list[GpuStage]:

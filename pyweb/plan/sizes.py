@@ -39,7 +39,7 @@ class Line(NamedTuple):
 
     @property
     def registers(self) -> list[Register]:
-        """Those that it reads."""
+        """The registers that it reads."""
         if self.op in ("constant", "symbol"):
             return []
         return [*self.args, *(register for term in self.terms for register in term.factors)]
@@ -101,7 +101,7 @@ class SizeProgram:
     def rerun(
         self, symbols: Sequence[int], *, earlier: Sequence[int], registers: Sequence[int]
     ) -> list[int] | None:
-        """Returns `run(symbols)`, and reuses what it can of the registers that `earlier` gave."""
+        """Returns `run(symbols)`, recomputing only what changed since the run on `earlier`."""
         changed = frozenset([i for i, x in enumerate(symbols) if x != earlier[i]])
         lines, guards = self._depending_on(changed)
         values = list(registers)
@@ -139,8 +139,8 @@ class SizeProgram:
     ) -> Iterator[dict[Register, int]]:
         """Yields the registers that depend on some symbols, for each iteration of a loop.
 
-        From one to the next, a symbol grows by its step, or takes the value that its successor had.
-        It starts from `registers` as they are, and ends when a guard fails.
+        Between iterations, a symbol grows by its step, or takes the value of its `successors`
+        register. It starts from `registers` as they are, and ends when a guard fails.
         """
         dependent, guards = self._depending_on(frozenset([*steps, *successors]))
         symbols = {x.args[0]: registers[at] for at, x in dependent.items() if x.op == "symbol"}

@@ -22,9 +22,9 @@ fn form(t: u32, row: u32, which: u32, i: u32) -> vec4<f32> {
 
 @compute @workgroup_size({{ workgroup_size }})
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
-    let place = flat(group) * {{ workgroup_size }}u + local;
-    let row = place / {{ quads }};
-    let column = place % {{ quads }} * 4u;
+    let index = flat(group) * {{ workgroup_size }}u + local;
+    let row = index / {{ quads }};
+    let column = index % {{ quads }} * 4u;
     if (row >= {{ batch }}) { return; }
     var a = first_quad(0u, row, column);
     var b = first_quad(1u, row, column);

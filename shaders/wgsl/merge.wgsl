@@ -2,11 +2,11 @@
 // keys, and the result every run of twice that. An invocation finds one element of the result: it
 // bisects for how many of those before it come from the first run. Chosen on every adapter.
 
-fn index_at(row: u32, place: u32) -> i32 { return order_one(order_at0(row), place); }
+fn index_at(row: u32, index: u32) -> i32 { return order_one(order_at0(row), index); }
 
-// Whether the key at one place must come strictly before that at another.
-fn outranks(row: u32, place: u32, other: u32) -> bool {
-    let a = keys_one(keys_at0(row), u32(index_at(row, place)));
+// Whether the key at `index` must come strictly before the key at `other`.
+fn outranks(row: u32, index: u32, other: u32) -> bool {
+    let a = keys_one(keys_at0(row), u32(index_at(row, index)));
     let b = keys_one(keys_at0(row), u32(index_at(row, other)));
     return precedes_{{ T }}({{ "b, a" if descending else "a, b" }});
 }

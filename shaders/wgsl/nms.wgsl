@@ -1,5 +1,5 @@
 // Keeps, in order, each of candidates [M, N] that no kept one rules out. rules_out [M, N, N / 32]
-// has a bit for every pair. A row of the result lists the kept places, and then -1s. An invocation
+// has a bit for every pair. A row of the result lists the kept indices, and then -1s. An invocation
 // has a whole row, in at most N × (N / 32 + 2) trips. Chosen on every adapter.
 
 const WORDS = {{ N }} / 32u;

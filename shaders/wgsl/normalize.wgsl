@@ -28,7 +28,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         rest += v;
         squares += v * v;
     }
-    // What rounding left of the mean.
+    // The mean's rounding error, which is subtracted too.
     let left = {{ "fold_add(rest, local) / f32(" ~ N ~ ")" if centre else "0.0" }};
     let variance = fold_add(squares, local) / f32({{ N }}) - left * left;
     let scale = 1.0 / sqrt(max_f32(variance, 0.0) + {{ epsilon }});

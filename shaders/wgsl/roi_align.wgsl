@@ -7,15 +7,15 @@ fn fold(a: vec4<f32>, b: vec4<f32>) -> vec4<f32> {
     return vec4({% for j in range(4) %}{{ function }}_f32(a[{{ j }}], b[{{ j }}]), {% endfor %});
 }
 
-// Folds the four weighted neighbours of a place (y, x). More than a pixel outside, they are zero.
+// Reduces the four weighted neighbours of a point (y, x). Over a pixel outside, they are zero.
 fn sampled(image: u32, wanted: vec2<f32>, channel: u32) -> vec4<f32> {
     let size = vec2({{ H }}, {{ W }});
     let is_near = all(wanted >= vec2(-1.0)) && all(wanted <= vec2<f32>(size));
     if (!is_near || unordered(wanted[0], wanted[1])) { return vec4(0.0); }
-    let place = clamp(wanted, vec2(0.0), vec2<f32>(size - 1u));
-    let low = vec2<u32>(place);
+    let point = clamp(wanted, vec2(0.0), vec2<f32>(size - 1u));
+    let low = vec2<u32>(point);
     let high = min(low + 1u, size - 1u);
-    let toward_high = place - vec2<f32>(low);
+    let toward_high = point - vec2<f32>(low);
     let toward_low = 1.0 - toward_high;
 {% for y in ["low", "high"] %}
   {% for x in ["low", "high"] %}

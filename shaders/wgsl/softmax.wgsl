@@ -2,7 +2,7 @@
 {% set folds = ["max", "add"] %}
 {% include "parts/rows.wgsl" %}
 
-// An element that a huge mask was added to must lose its own value, as it does in the maximum.
+// Opaque, so that an element with a huge mask added is rounded just as it was in the maximum.
 fn below(top: f32, row: u32, i: u32) -> vec4<f32> { return opaque_quad(x_quad(row, i)) - top; }
 
 fn term(top: f32, row: u32, i: u32) -> vec4<f32> {
@@ -21,7 +21,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let top = fold_max(tops, local);
     var sum = vec4<f32>();
 {% if log %}
-    // The largest term is 1. Kept apart, it does not swallow the others before the logarithm.
+    // The largest term is 1. Leaving it out of the sum keeps the small terms' precision for log1p.
     var ones = vec4<f32>();
     for (var i = first; i < {{ N }}; i += STRIDE) {
         let terms = masked(term(top, row, i), i, 0.0);

@@ -9,6 +9,6 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let head = index / {{ quads }} / {{ M }} % {{ heads }};
     let batch = index / {{ quads }} / {{ M }} / {{ heads }};
     if (batch >= {{ batches }}) { return; }
-    let place = u32(starts_quad(batch, 0u).x) + row;
-    if (place < {{ capacity }}) { store(batch, head, place, column, x_quad(batch, head, row, column)); }
+    let position = u32(starts_quad(batch, 0u).x) + row;
+    if (position < {{ capacity }}) { store(batch, head, position, column, x_quad(batch, head, row, column)); }
 }

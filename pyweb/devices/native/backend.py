@@ -1,4 +1,4 @@
-"""The seam between pyweb and a WebGPU library: the few calls in which wgpu and Dawn differ."""
+"""The interface to a WebGPU library: the few calls in which wgpu and Dawn differ."""
 
 import importlib
 import importlib.util
@@ -13,7 +13,7 @@ _MODULES = {"dawn": "pyweb.devices.native.dawn", "wgpu": "pyweb.devices.native.w
 
 
 class Backend(Protocol):
-    """A module that drives one library. Names in snake case take its objects, or C handles."""
+    """A module that wraps one library. Its functions take the library's objects, or C handles."""
 
     NAME: str
     wgpu: Any  # its package, with wgpu-py's API

@@ -22,8 +22,8 @@ with contextlib.suppress(RuntimeError):  # the application has started Dawn, wit
     )
 _instance = _api.get_wgpu_instance()
 
-# Dawn has a future for a submission only if it can call something back. That does nothing, so an
-# interrupt that falls into it loses nothing, and `_waiting` raises it again.
+# Dawn gives a future for a submission only if there is a callback. This one does nothing, so an
+# interrupt inside it loses no work, and `_waiting` raises the interrupt again.
 _on_done = ffi.callback("WGPUQueueWorkDoneCallback", lambda *_: None, onerror=lambda *_: None)
 _WHEN_DONE = ffi.new(
     "WGPUQueueWorkDoneCallbackInfo *",

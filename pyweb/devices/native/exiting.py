@@ -1,7 +1,7 @@
 """Lets Python exit while a daemon thread uses the GPU.
 
-The driver frees its compiler when the process exits, and crashes if that is still at work: for a
-thread of Python's, or for commands that have been submitted.
+The driver frees its compiler when the process exits. That crashes if the compiler is still working,
+for a Python thread or for submitted commands.
 """
 
 import atexit
@@ -25,7 +25,10 @@ _is_exiting = False
 
 
 def enter() -> None:
-    """Notes that this thread calls the driver. Once Python exits, it ends a daemon thread."""
+    """Records that this thread is in the driver.
+
+    A daemon thread stops here if Python is exiting.
+    """
     if (thread := threading.get_ident()) != _MAIN:
         _inside.append(thread)
         if _is_exiting and threading.current_thread().daemon:

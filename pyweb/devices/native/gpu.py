@@ -84,7 +84,7 @@ class NativeGpu:
 
     @property
     def is_lost(self) -> bool:
-        # Every run asks this first, before it waits for a lock whose holder a fork left behind.
+        # Every run calls this first, so a forked child fails before it waits on an inherited lock.
         forking.check_not_inherited()
         return self._translated.lost
 
@@ -204,7 +204,10 @@ class NativeGpu:
         return [round(tick * queue.nanoseconds_a_tick) for tick in ticks]
 
     def _errors_of(self, queue: Queue) -> Translated:
-        """Returns what translates a queue's errors, unless its device has been replaced."""
+        """Returns the context that translates a queue's errors.
+
+        It raises if the device was replaced.
+        """
         translated = self._translated
         if queue is not self._queue:
             raise DeviceLostError("the device was lost during the run.")

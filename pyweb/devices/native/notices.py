@@ -1,4 +1,4 @@
-"""Keeps what drivers print while they are being found out of the user's terminal."""
+"""Keeps the notices that drivers print during discovery out of the user's terminal."""
 
 import contextlib
 import os

@@ -35,14 +35,17 @@ _ADVICE = {
 
 
 def _rank(adapter: Any) -> tuple[int, bool]:
-    """Vulkan comes before Direct3D, whose shaders both backends compile with the slow FXC."""
+    """Returns an adapter's sort key. Vulkan precedes Direct3D, whose FXC compiler is slow."""
     kind = adapter.info["adapter_type"]
     rank = _PREFERRED.index(kind if kind in _PREFERRED else "Unknown")
     return rank, adapter.info["backend_type"] != "Vulkan"
 
 
 def _adapters_of(backend: Backend) -> list[Any]:
-    """Returns a backend's adapters, best first. OpenGL and Direct3D 11 only repeat one."""
+    """Returns a backend's adapters, best first.
+
+    OpenGL and Direct3D 11 are left out as duplicates.
+    """
     forking.watch(backend.wgpu)
     with Translated(backend), without_notices():
         found = backend.wgpu.gpu.enumerate_adapters_sync()

@@ -1,6 +1,6 @@
 """Submits commands and reads buffers back, through the backend's C functions.
 
-This is all that a warm run does, and its Python wrappers would take several times as long.
+A warm run does little else, and the backend's Python wrappers would take several times as long.
 """
 
 import contextlib
@@ -24,7 +24,7 @@ _mappings = itertools.count()
 
 
 class Receipt(NamedTuple):
-    """A submission: how many the queue had been given with it, and the backend's number for it."""
+    """Identifies a submission, by the queue's own count and by the backend's number for it."""
 
     number: int
     submission: int
@@ -45,7 +45,7 @@ def _on_mapped(ffi: Any) -> Any:
         _statuses[int(ffi.cast("uintptr_t", number))] = status
 
     def note_again(kind: object, error: object, traceback: Any) -> None:
-        """Finishes a callback that Ctrl-C fell into. `_waiting` raises the interrupt again."""
+        """Finishes a callback that Ctrl-C interrupted. `_waiting` raises the interrupt again."""
         given = traceback.tb_frame.f_locals
         note(given["status"], None, given["number"], None)
 
@@ -63,7 +63,7 @@ class Queue:
         self._backend, self._ffi, self._lib = backend, backend.ffi, backend.lib
         self._handle = device.queue._internal
         self._submitted = 0
-        self._is_in_step = True  # false while an interrupt could leave the two counts apart
+        self._is_in_step = True  # false while the host's count and the GPU's may disagree
         self._unfinished: deque[int] = deque(maxlen=1024)
         exiting.queues.add(self)
 

@@ -41,7 +41,7 @@ fn within(x: vec4<f32>, column: u32, width: u32) -> vec4<f32> {
   {% endfor %}
 {% endmacro %}
 
-{# Brings the teams' sums to where `sums_of` finds them. #}
+{# Stores the teams' sums in workgroup memory, where `sums_of` reads them. #}
 {% macro hand_over() %}
         workgroupBarrier();
         if (subgroup < 4u) {

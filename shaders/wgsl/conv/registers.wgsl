@@ -1,12 +1,12 @@
 // Dense or grouped Conv of a [batch, spatial axes, channels] with weights b [groups, taps × C, N],
 // for C channels in and N out of each group. An invocation computes four channels of up to 32 pixels
 // in registers, with no barrier. Chosen on software adapters.
-{% from "parts/registers.wgsl" import lines, line, place, accumulate, finish %}
+{% from "parts/registers.wgsl" import lines, line, locate, accumulate, finish %}
 {% include "parts/window.wgsl" %}
 
 @compute @workgroup_size({{ workgroup_x }}, {{ workgroup_y }})
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_id) local: vec3<u32>) {
-{{ place() }}
+{{ locate() }}
     let channel = batch * {{ C }};
 {% for r in lines %}
     let corner{{ r }} = corner_of({{ line(r) }});

@@ -1,7 +1,7 @@
 // Floats narrower than 32 bits. They round to the nearest, ties to even; pack2x16float would leave
 // both rounding and overflow to the driver.
 
-// The code of a magnitude, in a format whose exponents never end.
+// The rounded code of a magnitude, as if the format's exponent had no upper bound.
 fn rounded_code(x: f32, mantissa: u32, bias: u32) -> u32 {
     let dropped = 23u - mantissa;
     let rebased = magnitude(x) - ((127u - bias) << 23u);

@@ -30,7 +30,7 @@ fn largest(x: vec4<f32>) -> f32 { return max(max(x.x, x.y), max(x.z, x.w)); }
 var<workgroup> needed_end: atomic<u32>;
 var<workgroup> uniform_end: u32;
 
-// Beside an ordinary score, a huge negative bias hides a key just as minus infinity does.
+// Next to an ordinary score, a huge negative bias hides a key just as minus infinity does.
 fn may_matter(bias: vec4<f32>, key: u32, top: f32) -> bool {
     return any(visible(bias, key) & !((bias < vec4(-1e29)) & vec4(top > -1e20)));
 }
@@ -45,7 +45,7 @@ fn may_matter(bias: vec4<f32>, key: u32, top: f32) -> bool {
         if (workgroupUniformLoad(&uniform_end) <= start) { continue; }
 {% endmacro %}
 
-{# The weighted sum over the sum of the weights, or what a query without any is to yield. #}
+{# The weighted sum divided by the total weight. A fully masked query gives 0 or NaN. #}
 {% macro mean(sum, total) -%}
 select({{ sum }} / {{ total }}, vec4(select({{ "0.0" if zero_masked else "nan()" }}, {{ "0.0" if zero_nan else "nan()" }}, isnan_f32({{ total }}))), isnan_f32({{ total }}) || {{ total }} == 0.0)
 {%- endmacro %}

@@ -11,8 +11,8 @@ fn put_halves(at: u32, x: vec4<f32>) { pool[at] = bitcast<vec2<u32>>(vec4<f16>(x
 fn take_sums(at: u32) -> vec4<f32> { return bitcast<vec4<f32>>(vec4(pool[at], pool[at + 1u])); }
 fn largest_magnitude(x: vec4<f32>) -> f32 { return max(max(abs(x.x), abs(x.y)), max(abs(x.z), abs(x.w))); }
 
-// Whether float16 keeps the digits of numbers whose largest magnitude has these bits: it is zero,
-// or lies from 2^-10 to below 2^15.
+// Whether float16 is precise for numbers whose largest magnitude has these bits: that is zero, or
+// lies from 2^-10 to below 2^15.
 fn suits_float16(bits: u32) -> bool { return (bits >> 23u) == 0u || (bits >> 23u) - 117u < 25u; }
 {% endmacro %}
 

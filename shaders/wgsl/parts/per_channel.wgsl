@@ -9,8 +9,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let index = flat(group) * 64u + local;
     let channel = index % {{ quads }} * 4u;
     let run = index / {{ quads }};
-    let place = run % {{ runs }} * {{ pixels_per_thread }}u;
-    let pixel = run / {{ runs }} * {{ row }} + place;
+    let first_in_row = run % {{ runs }} * {{ pixels_per_thread }}u;
+    let pixel = run / {{ runs }} * {{ row }} + first_in_row;
     if (pixel >= {{ M }}) { return; }
 {% for r in own %}
     var total{{ r }} = vec4(nothing());
@@ -44,6 +44,6 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
 {% endif %}
 {% for r in own %}
-    if (place + {{ r }}u < {{ row }}) { store(pixel + {{ r }}u, channel, total{{ r }}); }
+    if (first_in_row + {{ r }}u < {{ row }}) { store(pixel + {{ r }}u, channel, total{{ r }}); }
 {% endfor %}
 }

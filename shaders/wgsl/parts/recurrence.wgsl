@@ -33,10 +33,10 @@ fn activate{{ i }}(direction: u32, x: f32) -> f32 {
 
 fn clipped(x: f32) -> f32 { return {{ "min_f32(max_f32(x, -" ~ clip ~ "), " ~ clip ~ ")" if clip else "x" }}; }
 
-// The step that a direction takes in its `turn`.
-fn time_of(direction: u32, turn: u32) -> u32 {
+// The time step that a direction processes in this iteration.
+fn time_of(direction: u32, iteration: u32) -> u32 {
     let is_backwards = select({{ backwards[0] | lower }}, {{ backwards[-1] | lower }}, direction == 1u);
-    return select(turn, {{ steps }} - 1u - turn, is_backwards);
+    return select(iteration, {{ steps }} - 1u - iteration, is_backwards);
 }
 
 // Where a sequence's units start in a row of the output.
@@ -55,12 +55,12 @@ fn weights(direction: u32, gate: u32, unit: u32, k: u32) -> vec4<f32> {
     return r_four(r_at0(direction) + r_at1(k / 4u) + r_at2(gate) + r_at3(unit), 0u);
 }
 
-fn own_term(at: Site, place: u32, factor: f32) -> f32 {
-    return {{ "factor * own_one(own_at0(at.direction) + own_at1(place), at.unit)" if "own" in operands else "0.0" }};
+fn own_term(at: Site, index: u32, factor: f32) -> f32 {
+    return {{ "factor * own_one(own_at0(at.direction) + own_at1(index), at.unit)" if "own" in operands else "0.0" }};
 }
 
-fn gate(at: Site, place: u32, fed_back: f32) -> f32 {
-    return activate0(at.direction, clipped(projected(at, place) + fed_back));
+fn gate(at: Site, index: u32, fed_back: f32) -> f32 {
+    return activate0(at.direction, clipped(projected(at, index) + fed_back));
 }
 
 // `advance` takes a step. A state is the hidden value and the cell value, and each lane of `products`
@@ -78,8 +78,8 @@ fn advance(at: Site, state: vec2<f32>, products: vec4<f32>) -> vec2<f32> {
 }
 {% else %}
   {% if resets_first %}
-// This GRU takes two products in a step. After the first, `reset` returns what the second multiplies,
-// and the update gate, which `advance` is given in the cell value's place.
+// This GRU takes two products in a step. After the first, `reset` returns what the second
+// multiplies, and the update gate, which `advance` is given instead of the cell value.
 fn reset(at: Site, hidden: f32, products: vec4<f32>) -> vec2<f32> {
     return vec2(gate(at, 1u, products[1]) * hidden, gate(at, 0u, products[0]));
 }

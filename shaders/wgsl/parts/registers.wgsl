@@ -22,7 +22,7 @@
   {% endif %}
 {% endmacro %}
 
-{% macro place() %}
+{% macro locate() %}
     let tile = flat(group);
     let batch = tile / {{ column_tiles }} / {{ row_tiles }};
     let row = (tile / {{ column_tiles }} % {{ row_tiles }} * {{ workgroup_y }}u{{ " + local.y" if workgroup_y > 1 }}) * {{ rows_per_thread }}u;

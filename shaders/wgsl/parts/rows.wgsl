@@ -28,7 +28,7 @@ fn masked(v: {{ Quad }}, i: u32, fill: {{ T }}) -> {{ Quad }} {
 fn fold_{{ f }}(v: {{ Quad }}, local: u32) -> {{ T }} {
     let own = {{ f }}_{{ T }}({{ f }}_{{ T }}(v[0], v[1]), {{ f }}_{{ T }}(v[2], v[3]));
   {% if threads_per_row > 1 and "subgroups" in features and f == "add" and T == "f32" %}
-    // Each subgroup folds all the shares, so it need not know its place in the workgroup.
+    // Each subgroup sums all the partial results, so it need not know its index in the workgroup.
     workgroupBarrier();
     partial[local] = own;
     workgroupBarrier();

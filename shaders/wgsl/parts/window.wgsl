@@ -1,5 +1,5 @@
-// A window sliding over a [batch, spatial axes, channels]. A pixel is a place of the window,
-// counted through the batch; a tap is a place within the window.
+// A window sliding over a [batch, spatial axes, channels]. A pixel is a position of the window,
+// counted through the batch; a tap is a position within the window.
 {% set axes = range(kernel | length) %}
 {% set extents = [extent0, extent1 | default(0), extent2 | default(0)] %}
 {% set befores = [before0, before1 | default(0), before2 | default(0)] %}

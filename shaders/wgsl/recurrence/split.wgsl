@@ -18,8 +18,8 @@ fn partial_at(row: u32, slice: u32, local: u32) -> u32 {
     return {{ "(row * SLICES + slice) * UNITS + local % UNITS" if slices > 1 else "row" }};
 }
 
-// The row of the output that has the hidden state after this many turns.
-fn hidden_row(turns: u32) -> u32 { return {{ steps }} + ({{ steps }} - turns) % 2u * 2u; }
+// The row of the output that has the hidden state after this many iterations.
+fn hidden_row(iterations: u32) -> u32 { return {{ steps }} + ({{ steps }} - iterations) % 2u * 2u; }
 
 fn hidden_quad(start: u32, k: u32) -> vec4<f32> {
     let h = vec4({% for j in range(4) %}output[start + k + {{ j }}u], {% endfor %});
@@ -55,9 +55,9 @@ fn begin(at: Site) {
 {% endif %}
 }
 
-fn finish(at: Site, turn: u32, sweep: u32, products: vec4<f32>) {
-    let hidden = start_of(hidden_row(turn), at.direction, at.sequence) + at.unit;
-    let next = start_of(hidden_row(turn + 1u), at.direction, at.sequence) + at.unit;
+fn finish(at: Site, iteration: u32, sweep: u32, products: vec4<f32>) {
+    let hidden = start_of(hidden_row(iteration), at.direction, at.sequence) + at.unit;
+    let next = start_of(hidden_row(iteration + 1u), at.direction, at.sequence) + at.unit;
     let cell = start_of({{ steps }} + 1u, at.direction, at.sequence) + at.unit;
     let result = start_of(at.t, at.direction, at.sequence) + at.unit;
 {% if resets_first %}
@@ -86,14 +86,14 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let sequence = flat(group) / TILES / DIRECTIONS * ROWS;
     if (sequence >= {{ batch }}) { return; }
     let is_first_pass = u.pass_index == 0u;
-    let turn = (u.pass_index - 1u) / {{ sweeps | length }}u;
+    let iteration = (u.pass_index - 1u) / {{ sweeps | length }}u;
     let sweep = (u.pass_index - 1u) % {{ sweeps | length }}u;
-    var at = Site(time_of(direction, turn), direction, sequence, unit);
+    var at = Site(time_of(direction, iteration), direction, sequence, unit);
     if (!is_first_pass) {
 {% if resets_first %}
-        if (sweep == 0u) { multiply0(at, hidden_row(turn), local); } else { multiply1(at, {{ steps }} + 1u, local); }
+        if (sweep == 0u) { multiply0(at, hidden_row(iteration), local); } else { multiply1(at, {{ steps }} + 1u, local); }
 {% else %}
-        multiply0(at, hidden_row(turn), local);
+        multiply0(at, hidden_row(iteration), local);
 {% endif %}
     }
 {% if slices > 1 %}
@@ -105,6 +105,6 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         if (unit >= H || at.sequence >= {{ batch }}) { return; }
         var products = vec4<f32>();
         for (var slice = 0u; slice < SLICES; slice++) { products += partial[partial_at(row, slice, local)]; }
-        if (is_first_pass) { begin(at); } else { finish(at, turn, sweep, products); }
+        if (is_first_pass) { begin(at); } else { finish(at, iteration, sweep, products); }
     }
 }

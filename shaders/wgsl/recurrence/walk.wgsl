@@ -62,8 +62,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     var old = 0u;
     let start = u.pass_index * {{ steps_a_pass }}u;
     let end = min(start + {{ steps_a_pass }}u, {{ steps }});
-    for (var turn = start; turn < end; turn++) {
-        let t = time_of(direction, turn);
+    for (var iteration = start; iteration < end; iteration++) {
+        let t = time_of(direction, iteration);
         let is_active = i32(t) < length;
         let other = PADDED - old;
         {{ barrier }}

@@ -126,7 +126,7 @@ def varlen_causal_conv_with_state(
         return f.where(places.unsqueeze(-1) < 0, old, new)
 
     y = _convolved(
-        lambda j: at(ragged.owners, ragged.places + (j * dilation - reach)),
+        lambda j: at(ragged.owners, ragged.positions + (j * dilation - reach)),
         weights,
         bias,
         activation=activation,

@@ -74,7 +74,7 @@ def paged_attention(
     if q_gain is not None and k_gain is not None:
         q, k = (rms_normalization(*x, epsilon=qk_norm_epsilon) for x in ((q, q_gain), (k, k_gain)))
     ragged, page_size = Ragged.of(offsets, query.shape[0]), key_cache.shape[1]
-    positions = f.gather(past_lengths, ragged.owners, clamped=True) + ragged.places
+    positions = f.gather(past_lengths, ragged.owners, clamped=True) + ragged.positions
 
     def rotate(x: Tensor) -> Tensor:
         if cos is None or sin is None:
