@@ -266,8 +266,8 @@ export class Gpu {
   /** Submits commands, each dispatch between two timestamps, and returns their query sets. */
   stamp(submissions) {
     const total = 2 * submissions.flat().filter((command) => !isCopy(command)).length;
-    const sets = Array.from({ length: Math.ceil(total / MOST_QUERIES) }, (_, place) => {
-      const count = Math.min(total - place * MOST_QUERIES, MOST_QUERIES);
+    const sets = Array.from({ length: Math.ceil(total / MOST_QUERIES) }, (_, index) => {
+      const count = Math.min(total - index * MOST_QUERIES, MOST_QUERIES);
       return this.device.createQuerySet({ type: "timestamp", count });
     });
     let query = 0;
@@ -295,8 +295,8 @@ export class Gpu {
     const resolved = this.device.createBuffer({ size, usage });
     const readback = this.createBuffer(size, "readback");
     this.#submitOne((encoder) =>
-      sets.forEach((set, place) =>
-        encoder.resolveQuerySet(set, 0, set.count, resolved, 8 * MOST_QUERIES * place),
+      sets.forEach((set, index) =>
+        encoder.resolveQuerySet(set, 0, set.count, resolved, 8 * MOST_QUERIES * index),
       ),
     );
     const receipt = this.submit(null, [[resolved, 0, size]], readback);

@@ -159,7 +159,7 @@ class Buffers:
         return lease
 
     def trim(self, keep: int = _FREE_BYTES) -> None:
-        """Destroys free buffers, but for the latest few, which the next run may want."""
+        """Destroys free buffers, except the latest few, which the next run may reuse."""
         free = self._free
         while self._unwanted:
             self.destroy(self._unwanted.pop())

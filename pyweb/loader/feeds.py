@@ -106,7 +106,7 @@ def _checked(wanted: ValueInfo, given: Any) -> Any:
 
 @functools.cache
 def public_dtype(dtype: DType) -> np.dtype[Any]:
-    """Returns how callers see a type that NumPy lacks: by ml_dtypes, or in the browser as bits."""
+    """Returns the public dtype of a type that NumPy lacks: ml_dtypes', or a uint in a browser."""
     if IN_BROWSER:
         return np.dtype(f"u{dtype.bits // 8}")
     import ml_dtypes

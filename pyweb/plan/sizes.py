@@ -89,7 +89,7 @@ class SizeProgram:
     guards: tuple[Guard, ...]
 
     def run(self, symbols: Sequence[int]) -> list[int] | None:
-        """Returns the registers for these values of the symbols, or None if the plan is wrong."""
+        """Returns the registers for these symbols, or None if a required guard fails."""
         values: list[int] = []
         try:
             for line in self.lines:

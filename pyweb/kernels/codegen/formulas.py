@@ -228,7 +228,7 @@ def _block_functions(name: str, formula: Formula) -> str:
         if x.address and last_axis and all(stride == 0 for _, stride in last_axis):
             variable = body.hoisted[x] = f"{name}_fixed{index}"
             variables.append(f"var<private> {variable}: {register(x.dtype)};\n")
-            assignments.append(f"{variable} = {start.read(x, start.places(x.address))[0]};")
+            assignments.append(f"{variable} = {start.read(x, start.addresses(x.address))[0]};")
     last, coordinates = formula.instructions[-1], ", ".join(_coordinates(formula))
     block = f"array<{register(last.dtype)}, {len(last.args)}>"
     ending = f"return {block}({', '.join(body.evaluate(formula))});"
