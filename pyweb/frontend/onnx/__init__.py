@@ -1,1 +1,1 @@
-"""All that knows ONNX: the reader, the passes, the operators and the tracer."""
+"""The ONNX front end: the reader, the passes, the operators and the tracer."""

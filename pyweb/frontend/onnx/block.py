@@ -1,4 +1,4 @@
-"""A graph, prepared to be traced for certain outputs: the model's, or the body of a loop."""
+"""`Block` is a graph that is prepared for tracing certain outputs: a model, or a loop's body."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -23,7 +23,7 @@ class WeightNames:
 
     @staticmethod
     def of(graph: Graph) -> "WeightNames":
-        """Gives each array the first name that it has, with a number if that is taken."""
+        """Names each array after its first name in the graph, adding a number if that is taken."""
         arrays: dict[str, Array | LazyArray] = {}
         seen: set[int] = set()
         uses: Counter[str] = Counter()
@@ -50,7 +50,7 @@ def _constants_in(graph: Graph) -> Iterator[tuple[str, Array | LazyArray]]:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TraceOptions:
-    """What holds for all blocks of a model.
+    """Tracing options that apply to all blocks of a model.
 
     With `for_numpy`, all sizes are fixed and nothing lies on a GPU. With `widen`, float16 values
     are float32 between the model's inputs and its outputs. With `ahead_of_time`, a branch fixes no
@@ -82,8 +82,11 @@ class Block:
 
     @cached_property
     def last_use(self) -> dict[str, int]:
-        """The position of the last node that reads each value. The return comes after all."""
+        """The index of the last node that reads each value.
+
+        The block's return counts as one more.
+        """
         nodes = self.graph.nodes
         returned = [*self.on_host, *self.on_device, *self.state, *self.state.values()]
-        uses = {name: place for place, node in enumerate(nodes) for name in node.inputs}
+        uses = {name: index for index, node in enumerate(nodes) for name in node.inputs}
         return uses | dict.fromkeys(returned, len(nodes))

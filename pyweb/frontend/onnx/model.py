@@ -1,4 +1,4 @@
-"""`Model`: an ONNX model as a `Graph`. It is the door of the ONNX front end."""
+"""`Model` is an ONNX model as a `Graph`, and the entry point of the ONNX front end."""
 
 import dataclasses
 import itertools
@@ -43,11 +43,11 @@ async def read_nodes(
 
     def with_fixed_axes(value: ValueInfo) -> ValueInfo:
         shape = list(value.shape or ())
-        for place, (axis, meaning) in enumerate(zip(shape, value.denotations, strict=False)):
+        for index, (axis, meaning) in enumerate(zip(shape, value.denotations, strict=False)):
             size = sizes_by_denotation.get(meaning.upper())
             if isinstance(axis, str):
                 size = sizes.get(axis) if size is None else sizes.setdefault(axis, size)
-            shape[place] = axis if size is None or isinstance(axis, int) else size
+            shape[index] = axis if size is None or isinstance(axis, int) else size
         return dataclasses.replace(value, shape=value.shape and tuple(shape))
 
     inputs, outputs = (tuple(map(with_fixed_axes, x)) for x in (graph.inputs, graph.outputs))
@@ -65,7 +65,7 @@ def signature_of(nodes: Nodes) -> Signature:
 
 @dataclass(eq=False, kw_only=True)
 class Model(Graph):
-    """`original` has the nodes as the file spells them, and `graph` as the passes left them.
+    """An ONNX model. `original` has the file's nodes, and `graph` has them after the passes.
 
     With `widen`, it computes float16 in float32 between its nodes. See `precision`.
     """
@@ -110,7 +110,10 @@ class Model(Graph):
         return Entry(block, {x.name: x.declared for x in self.graph.inputs if x.name in fed})
 
     def within(self, name: str, signature: Signature, function: Traceable) -> Graph:
-        """The function is one node, so a value that it waits for has all of it traced again."""
+        """Wraps the model in a Python function.
+
+        The function is one node, so each readback traces all of it again.
+        """
         inputs, outputs = (tuple(x.name for x in y) for y in (signature.inputs, signature.outputs))
         attributes = {"function": function, "body": self.graph}
         node = Node("Traced", inputs, outputs, attributes, domain=INTERNAL, name=name)
@@ -149,7 +152,7 @@ class Model(Graph):
     def with_inputs_for(self, given: Mapping[str, dtypes.DType]) -> tuple["Model", dict[str, str]]:
         """Returns a model in which these results of nodes are inputs, for `as_reference`.
 
-        Their nodes still compute them, under the new names that come with it.
+        Their nodes still compute them, under new names, which are returned too.
         """
         renamed = {name: f"{name} (computed)" for name in given}
         nodes = tuple(

@@ -36,7 +36,7 @@ class Precision:
     def __init__(self, *, widen: bool) -> None:
         self.widen = widen
         self._wide: dict[Tensor, Tensor] = {}  # the float32 that a float16 tensor's readers get
-        self._rounded: set[Tensor] = set()  # the float16 tensors that may differ from theirs
+        self._rounded: set[Tensor] = set()  # those that are a rounding of that float32
         self._narrowed: Narrowed = {}
 
     def build(
@@ -76,7 +76,7 @@ class Precision:
         return _mapped(self._narrowed_tensor, value)
 
     def is_rounded(self, value: Value) -> bool:
-        """Returns whether a value would lose something if it were handed over as it is."""
+        """Returns whether a value would lose precision if it were passed on as float16."""
         return not self._rounded.isdisjoint(tensors_in(value))
 
     def _widened(self, x: Tensor) -> Tensor:
@@ -102,7 +102,7 @@ class Precision:
         return rounded
 
     def _cast(self, node: Node, inputs: Sequence[Value | None]) -> dict[str, Value]:
-        """Builds a Cast or a CastLike. Text shows a float16 number as it is rounded."""
+        """Builds a Cast or a CastLike. A cast to a string sees the rounded float16 value."""
         own_types = (dtypes.FLOAT16, dtypes.STRING)
         likes = [x.dtype.code for x in tensors_in(list(inputs[1:]))]
         if any(x.code in (node.attributes.get("to"), *likes) for x in own_types):
@@ -110,7 +110,7 @@ class Precision:
         return build(node, [*map(self.widened, inputs[:1]), *inputs[1:]])
 
     def _with_float16_caches(self, outputs: dict[str, Value]) -> dict[str, Value]:
-        """Rounds the rows that an output adds to a float16 cache, for all that reads the cache.
+        """Rounds the rows that an output adds to a float16 cache, for every reader of that cache.
 
         Otherwise attention would need a float32 copy of the whole cache at every step.
         """
@@ -130,15 +130,15 @@ def returning_nodes(graph: Graph, outputs: Iterable[str]) -> set[Node]:
     """Returns the nodes whose results are these outputs, also through Identity and If."""
     names, found = set(outputs), set[Node]()
     for node in reversed(graph.nodes):
-        places = [place for place, name in enumerate(node.outputs) if name in names]
-        if not places:
+        indices = [index for index, name in enumerate(node.outputs) if name in names]
+        if not indices:
             continue
         found.add(node)
         if node.op_type == "Identity":
             names.update(node.inputs)
         elif node.op_type == "If":
             for arm in node.subgraphs.values():
-                returned = (x.name for place, x in enumerate(arm.outputs) if place in places)
+                returned = (x.name for index, x in enumerate(arm.outputs) if index in indices)
                 found |= returning_nodes(arm, returned)
         elif node.op_type == "Traced":  # a function around the whole model
             body = node.subgraphs["body"]

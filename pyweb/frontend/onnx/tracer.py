@@ -52,11 +52,11 @@ def digest(*parts: object) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """A `Callee`: a block from the node at `position` on.
+    """A `Callee` that traces a block from the node at `position` on.
 
-    `declared` has every value that is at hand there, and `decisions` the arms that the node at
-    that position is known to take. The values that are `widened` are float16, and handed over as
-    float32. For one of a loop's results, it has what `_item` calls it.
+    `declared` has every value that is at hand there, and `decisions` the arms that the node at that
+    position is known to take. The values that are `widened` are float16, and handed over as
+    float32. A loop's result is listed there under its name from `_item`.
     """
 
     block: Block
@@ -254,7 +254,7 @@ class _Tracer:
         return self._function(exit, state=state, waits_for=waits_for)
 
     def _output(self, name: str, *, is_read: bool = False) -> Value:
-        """Returns a result in its declared type. One that is only looked at is not rounded."""
+        """Returns a result in its declared type. One that is only inspected is not rounded."""
         value = context.as_listed(self._value(name))
         if not self._precision.widen:
             return value
@@ -357,7 +357,7 @@ class _Tracer:
             next=replace(
                 resumed,
                 declared={**resumed.declared, result: (*carried, *stacks)},
-                widened=resumed.widened.union(_item(result, place) for place in results),
+                widened=resumed.widened.union(_item(result, index) for index in results),
             ),
         )
 
@@ -366,27 +366,28 @@ class _Tracer:
     ) -> tuple[context.LoopRequest, list[str], list[int]]:
         """Returns a loop that hands its float16 tensors over as float32.
 
-        With it come the names of those among the body's inputs, and their places in its results.
+        It also returns the names of those among the body's inputs, and their indices in its
+        results.
         """
         precision, count = self._precision, len(loop.carried)
         if not precision.widen:
             return loop, [], []
         values = [*loop.carried, *loop.captured]
         inputs = [
-            place
-            for place, x in enumerate(values)
+            index
+            for index, x in enumerate(values)
             if isinstance(x, Tensor | Slices)
-            and (_is_float16(x) if place < count else precision.is_rounded(x))
+            and (_is_float16(x) if index < count else precision.is_rounded(x))
         ]
         values = [precision.widened(x) if i in inputs else x for i, x in enumerate(values)]
         condition, *outputs = loop.body.outputs
         results = [
-            place
-            for place, x in enumerate(outputs)
-            if (place in inputs if place < count else x.dtype is dtypes.FLOAT16)
+            index
+            for index, x in enumerate(outputs)
+            if (index in inputs if index < count else x.dtype is dtypes.FLOAT16)
         ]
-        names = {outputs[place].name for place in results}
-        results = [place for place, x in enumerate(outputs) if x.name in names]
+        names = {outputs[index].name for index in results}
+        results = [index for index, x in enumerate(outputs) if x.name in names]
         outputs = [replace(x, dtype=dtypes.FLOAT32) if x.name in names else x for x in outputs]
         widened = replace(
             loop,
@@ -394,7 +395,7 @@ class _Tracer:
             carried=tuple(values[:count]),
             captured=tuple(values[count:]),
         )
-        return widened, [loop.body.inputs[2 + place].name for place in inputs], results
+        return widened, [loop.body.inputs[2 + index].name for index in inputs], results
 
     def _body(self, loop: context.LoopRequest, declarer: Declarer) -> Entry:
         """Returns a loop's body. A carried value is expected to keep its first shape."""
@@ -409,7 +410,7 @@ class _Tracer:
             on_device=tuple(results),
         )
         declared = [
-            Declared(),  # the turn
+            Declared(),  # the iteration number
             Declared() if loop.condition is None else declarer.declare(loop.condition),
             *(_declare_for_loop(declarer, x, capture=False) for x in loop.carried),
             *(_declare_for_loop(declarer, x, capture=True) for x in loop.captured),
@@ -417,7 +418,10 @@ class _Tracer:
         return Entry(block, dict(zip((x.name for x in loop.body.inputs), declared, strict=True)))
 
     def _identity(self) -> str:
-        """Returns a name for this trace so far. Only a trace that went the same way has it too."""
+        """Returns a digest of this trace so far.
+
+        Traces have the same one only if they took one path.
+        """
         inputs = [_kind(x) for x in self.inputs.named.values()]
         guards = [(sorted(x.size.terms.items()), x.relation) for x in self._guards.values()]
         pinned = [dtypes.to_bytes(x.content) for x in self.inputs.pinned.values()]
@@ -428,17 +432,17 @@ def _is_float16(value: Value) -> bool:
     return isinstance(value, Tensor) and value.dtype is dtypes.FLOAT16
 
 
-def _item(name: str, place: int) -> str:
-    return f"{name}/{place}"
+def _item(name: str, index: int) -> str:
+    return f"{name}/{index}"
 
 
 def _declare_for_loop(declarer: Declarer, value: Value, *, capture: bool) -> Declaration:
-    """Declares an input of a loop's body. A sequence is left open, as turns grow it or index it."""
+    """Declares an input of a loop's body. A sequence's length stays symbolic, since it may grow."""
     return DeclaredOpen() if isinstance(value, Items) else declarer.declare(value, capture=capture)
 
 
 def _kind(value: Value) -> object:
-    """Returns what a function's guards do not tell of an input: nesting, type, rank and place."""
+    """Returns what guards do not capture of an input: its nesting, type, rank and device."""
     if isinstance(value, list):
         return list(map(_kind, value))
     inputs = [x for x in tensors_in(value) if not x.is_constant]
@@ -446,7 +450,7 @@ def _kind(value: Value) -> object:
 
 
 def _stack_of(entry: ValueInfo) -> Declared:
-    """Declares a loop's stacked output. Only the body's own declaration tells of its entries."""
+    """Declares a loop's stacked output, from the shape that the body declares for one entry."""
     if entry.shape is None:
         return Declared()
     return Declared((None, *(size if isinstance(size, int) else None for size in entry.shape)))

@@ -4,7 +4,7 @@
 // a chunk. On a software adapter one invocation has all of K, and there is no barrier. On hardware,
 // codes go to matmul/gemv_codes.wgsl instead. See parts/gemv.wgsl for the rest.
 {% from "parts/weights.wgsl" import chunk_at, chunk_code %}
-{% from "parts/gemv.wgsl" import matrices, threads, room, place, finish %}
+{% from "parts/gemv.wgsl" import matrices, threads, room, locate, finish %}
 {% set chunk = format.chunk if bits else 4 %}
 
 {# A software adapter turns a load of several invocations into a gather, which waits for one cache line
@@ -27,7 +27,7 @@ fn take(at: u32) -> vec4<{{ T }}> { return scratch[at]; }
 
 @compute @workgroup_size({{ threads }})
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
-{{ place() }}
+{{ locate() }}
 {% if workgroup_y == 1 %}
     let edge = tile / {{ M }} % {{ column_tiles }} * {{ workgroup_x * 4 }}u;
     var touched = 0u;

@@ -6,7 +6,7 @@
 // and one multiply-add. Codes with high bits or a table are unpacked in full.
 // See parts/gemv.wgsl for the rest.
 {% from "parts/weights.wgsl" import chunk_at, chunk_code %}
-{% from "parts/gemv.wgsl" import matrices, threads, room, place, finish %}
+{% from "parts/gemv.wgsl" import matrices, threads, room, locate, finish %}
 {% set chunk = format.chunk %}
 {% set blocks = range(chunk) | batch([block, chunk] | min) | list %}
 {% set quads = chunk // 4 %}
@@ -19,7 +19,7 @@ var<workgroup> scratch: array<array<vec4<f32>, {{ quads + 1 }}>, {{ [[slab, chun
 
 fn put(at: u32, x: vec4<f32>) { scratch[at / {{ quads + 1 }}u][at % {{ quads + 1 }}u] = x; }
 fn take(at: u32) -> vec4<f32> { return scratch[at / {{ quads + 1 }}u][at % {{ quads + 1 }}u]; }
-fn byte_of(words: vec4<u32>, place: u32) -> vec4<f32> { return vec4<f32>((words >> vec4(place * 8u)) & vec4(255u)); }
+fn byte_of(words: vec4<u32>, index: u32) -> vec4<f32> { return vec4<f32>((words >> vec4(index * 8u)) & vec4(255u)); }
 
 fn copy_chunk(vector: u32, k: u32, to: u32) {
     var totals = array<vec4<f32>, 2>();
@@ -39,7 +39,7 @@ fn copy_chunk(vector: u32, k: u32, to: u32) {
 
 @compute @workgroup_size({{ threads }})
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
-{{ place() }}
+{{ locate() }}
     // A compiler that knew these masks would fold them into slower extractions.
 {% for plane in range(planes - 1) %}
     let mask{{ plane }} = vec4(opaque_u32({{ (2 ** bits - 1) * 2 ** (plane * bits) * 16843009 }}u));

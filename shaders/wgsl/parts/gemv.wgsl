@@ -8,7 +8,7 @@
 {# The quads of workgroup memory that `finish` needs. The kernel defines `put` and `take` on them. #}
 {% set room = threads * (matrices | length + (1 if epsilon else 0)) %}
 
-{% macro place() %}
+{% macro locate() %}
     let tile = flat(group);
     let row = tile % {{ M }};
     let slice = {{ "local / " ~ workgroup_x ~ "u" if workgroup_y > 1 else "0u" }};

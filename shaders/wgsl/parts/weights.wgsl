@@ -59,11 +59,11 @@ vec4<f32>(bitcast<vec4<i32>>(({{ words }} >> vec4({{ shift }})) & vec4({{ 2 ** w
 {% endmacro %}
 
 {% macro chunk_code(row) -%}
-  {% set word, place, fields = row // (32 // bits), row % (32 // bits), 8 // bits %}
+  {% set word, in_word, fields = row // (32 // bits), row % (32 // bits), 8 // bits %}
   {% if format.high_bits %}
-{{ field("joined" ~ (word * fields + place % fields), (place // fields * 8) ~ "u", 8) }}
+{{ field("joined" ~ (word * fields + in_word % fields), (in_word // fields * 8) ~ "u", 8) }}
   {%- else %}
-{{ code("words" ~ word, (place * bits) ~ "u") }}
+{{ code("words" ~ word, (in_word * bits) ~ "u") }}
   {%- endif %}
 {%- endmacro %}
 

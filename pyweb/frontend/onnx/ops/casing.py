@@ -24,15 +24,15 @@ def _without_dots_after(letters: str, text: str) -> str:
     """Removes each combining dot that sits right on one of the letters."""
     return "".join(
         x
-        for place, x in enumerate(text)
-        if x != _DOT_ABOVE or _nearest(reversed(text[:place])) not in set(letters)
+        for index, x in enumerate(text)
+        if x != _DOT_ABOVE or _nearest(reversed(text[:index])) not in set(letters)
     )
 
 
 def _turkic_lower(text: str) -> str:
     letters = [
-        "\u0131" if x == "I" and _nearest(text[place + 1 :]) != _DOT_ABOVE else x
-        for place, x in enumerate(text)
+        "\u0131" if x == "I" and _nearest(text[index + 1 :]) != _DOT_ABOVE else x
+        for index, x in enumerate(text)
     ]
     return _without_dots_after("I", "".join(letters)).replace("\u0130", "i").lower()
 
@@ -41,8 +41,8 @@ def _lithuanian_lower(text: str) -> str:
     """Lowers text so that an i or a j keeps its dot beneath an accent."""
     text = re.sub("[\u00cc\u00cd\u0128]", lambda x: unicodedata.normalize("NFD", x[0]), text)
     letters = []
-    for place, x in enumerate(text):
-        following = _nearest(text[place + 1 :]) if x in "IJ\u012e" else ""
+    for index, x in enumerate(text):
+        following = _nearest(text[index + 1 :]) if x in "IJ\u012e" else ""
         letters.append(x + _DOT_ABOVE if following and unicodedata.combining(following) else x)
     return "".join(letters).lower()
 

@@ -1,4 +1,4 @@
-"""What an operator can ask of the run that it is traced for.
+"""The questions that an operator can ask about run-time values while it is traced.
 
 Tensors are lazy, so an operator that needs a value calls `known`, `branch`, `settled`, `loop` or
 `on_host`. If the answer is not at hand, the function being traced ends before the operator's node,
@@ -98,8 +98,8 @@ class NotTracing(Exception):
     """An operator needs a run, so it cannot be folded."""
 
 
-# An operator's parameters are its schema, which leaves none for the tracer. The variable belongs
-# to one thread or task.
+# An operator's parameters are its schema, so the tracer cannot be one. It is a context variable,
+# which is local to one thread or task.
 TRACER: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
 
 
@@ -128,7 +128,7 @@ def _ask(request: Request) -> list[Any]:
 
 
 def settled(read: Tensor, *kept: Tensor) -> list[Tensor]:
-    """Returns the tensors once computed: the first on the host, and the others where they are."""
+    """Computes the tensors now, and returns the first on the host and the others where they are."""
     if tracer().is_differentiating:
         return [*_ask(ReadRequest(read)), *kept]
     return _ask(ReadRequest(read, kept))
@@ -169,7 +169,7 @@ def loop(
 ) -> list[Any]:
     """Returns a loop's last states, and then each further output of its body, stacked.
 
-    After no turn at all, a stack is `Nothing`.
+    If the loop never runs, a stack is `Nothing`.
     """
     if tracer().is_differentiating:
         return _unrolled(body, count, condition, states)
@@ -188,11 +188,11 @@ def loop(
 def _unrolled(
     body: Body, count: Tensor | None, condition: Tensor | None, states: Sequence[Value]
 ) -> list[Any]:
-    """Does what `loop` does, by tracing every turn in place."""
-    turns = _MOST_UNROLLED + 1 if count is None else int(known_size(count))
+    """Unrolls a loop while tracing, and returns what `loop` does."""
+    iterations = _MOST_UNROLLED + 1 if count is None else int(known_size(count))
     going: Any = as_tensor(True, dtypes.BOOL) if condition is None else condition
     carried, entries = list(map(as_listed, states)), list[Any]()
-    while len(entries) < turns and (condition is None or branch(going)):
+    while len(entries) < iterations and (condition is None or branch(going)):
         if len(entries) == _MOST_UNROLLED:
             raise UnsupportedError(f"a gradient passes through at most {_MOST_UNROLLED} turns")
         going, *results = body(as_tensor(len(entries), dtypes.INT64), going, *carried)
@@ -216,8 +216,8 @@ def recur(
 ) -> list[Any]:
     """Loops over the internal operator `step`, and returns what `loop` does.
 
-    The operator maps (turn, states, captured) to the next states and `entries` further outputs. If
-    it `stops`, it yields before them whether to go on.
+    The operator maps (iteration, states, captured) to the next states and `entries` further
+    outputs. If it `stops`, it yields before them whether to go on.
     """
     state_names = [f"state {i}" for i in range(len(states))]
     captured_names = ["" if x is None else f"captured {i}" for i, x in enumerate(captured)]
@@ -249,7 +249,7 @@ def as_listed(value: Value) -> Value:
 
 
 def _resident_if_large(x: Value) -> Value:
-    """Puts a large fed array on the GPU, so that a loop does not upload it for every turn."""
+    """Puts a large fed array on the GPU, so that a loop does not upload it in every iteration."""
     if isinstance(x, Slices):
         return dataclasses.replace(x, tensor=cast(Tensor, _resident_if_large(x.tensor)))
     if isinstance(x, Tensor) and isinstance(x.op, p.Input) and x.op.on_host:
@@ -265,7 +265,7 @@ def _needs_a_run(tensor: Tensor, inputs: Inputs) -> bool:
         return True
     if isinstance(tensor.op, p.Input):
         return False
-    # A static size is asked first, since it may settle the matter without a guard.
+    # Static sizes are compared first, since they may decide without a guard.
     sizes = sorted((x.size for x in below), key=lambda size: not isinstance(size, int))
     return any(size > SMALL for size in sizes)
 
@@ -280,7 +280,7 @@ def _fixes_a_value(tensor: Tensor, inputs: Inputs) -> bool:
 
 
 def _from_contents(tensor: Tensor, inputs: Inputs) -> Tensor:
-    """Returns a tensor built again with the elements of each input in the input's place."""
+    """Rebuilds a tensor with each input replaced by its content."""
     rebuilt: dict[Tensor, Tensor] = {}
     for x in walk([tensor], stop=is_constant):
         if isinstance(x.op, p.Input):
@@ -293,7 +293,7 @@ def _from_contents(tensor: Tensor, inputs: Inputs) -> Tensor:
 
 
 def _decided(tensor: Tensor) -> Tensor:
-    """Returns a tensor of the same elements with no input under it, reading it back if need be."""
+    """Returns an equal tensor that depends on no input, reading it back if necessary."""
     current = TRACER.get()
     if current is None:
         return tensor
@@ -305,7 +305,7 @@ def _decided(tensor: Tensor) -> Tensor:
 
 
 def known(tensor: Tensor) -> Array:
-    """Returns the elements of a tensor that decides a shape. Other elements get another plan."""
+    """Returns a tensor's values at trace time. Different values get a different plan."""
     return tensor.dtype.decode(evaluate([_decided(tensor)])[0])
 
 

@@ -1,4 +1,4 @@
-"""The operators that passes put in place of what would read back more often than data demands."""
+"""Internal operators that passes substitute for patterns that would read back too often."""
 
 from collections.abc import Sequence
 

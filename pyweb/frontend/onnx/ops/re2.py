@@ -81,7 +81,7 @@ class Pattern:
     """A compiled expression. As in RE2, `\\w`, `\\d`, `\\s` and `\\b` know only ASCII."""
 
     compiled: re.Pattern[str]
-    # Python takes the first match that it finds. Without a choice, that is also the longest.
+    # Whether it has alternatives. Without any, Python's first match is also the longest.
     has_choices: bool
 
     def longest(self, text: str, start: int) -> tuple[int, int] | None:

@@ -1,4 +1,4 @@
-"""What to do about the operators that pyweb leaves out on purpose."""
+"""Advice for the operators that pyweb leaves out on purpose."""
 
 _SEARCH = "export the decoder alone and run it with `pyweb.generate`"
 _BY_OPERATOR = {

@@ -27,7 +27,7 @@ NEWEST_OPSET = 29
 
 @dataclass(frozen=True)
 class Operator:
-    """An operator's meaning, from the opset `since` on."""
+    """An operator's implementation, from the opset `since` on."""
 
     function: Builder
     signature: inspect.Signature
@@ -53,7 +53,7 @@ def op(
     on_host: str = "",
     keeps_types: bool = False,
 ) -> Callable[[F], F]:
-    """Registers a function as an operator's meaning, from the opset `since` on.
+    """Registers a function as an operator's implementation, from the opset `since` on.
 
     It yields at most `outputs` values, or any number with None. With `gaps`, an input before a
     required one may be omitted. `on_host` gives the reason if it never runs on the GPU. It is
@@ -150,7 +150,7 @@ def build(node: Node, inputs: Sequence[Value | None]) -> dict[str, Value]:
         arguments = _arguments(operator, node, inputs)
         result = operator.function(*arguments.args, **arguments.kwargs)
     except (OperandError, Error) as error:
-        if node.op_type == "Traced":  # it is no node of the model's, and those have been named
+        if node.op_type == "Traced":  # not one of the model's nodes, which have named themselves
             raise
         raise type(error)(f"{node.originals[-1]}: {str(error).rstrip('.')}.") from None
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:

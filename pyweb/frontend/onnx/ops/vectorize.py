@@ -41,7 +41,7 @@ class _Declined(Exception):
 
 @dataclass(frozen=True, eq=False)
 class _Batch:
-    """A value of all iterations, along the first axis. With `offset`, it is number + offset."""
+    """A value for all iterations, along the first axis. With `offset`, it is iteration + offset."""
 
     tensor: Tensor
     offset: Size | None = None
@@ -49,7 +49,7 @@ class _Batch:
 
 @dataclass(frozen=True, eq=False)
 class _Ragged:
-    """A value whose first axis has another length in each iteration, and at most `limit`.
+    """A value whose first axis has a different length in each iteration, of at most `limit`.
 
     `rows` gives it as [iterations, width, ...]. Rows beyond a length hold anything.
     """
@@ -75,12 +75,15 @@ def vectorized(
 def _run(
     body: Body, count: Tensor | None, condition: Tensor, states: Sequence[Value]
 ) -> list[Value]:
-    """The states must be empty sequences, but for a counter that a `while` loop compares."""
+    """Builds the vectorized loop.
+
+    Its states must be empty sequences, or a `while` loop's counter.
+    """
     graph = body.graph
     values = _constants(graph)
     given = [condition, *states, *body.captured]
     values |= zip((x.name for x in graph.inputs[1:]), given, strict=True)
-    counters = [place for place, x in enumerate(states) if not (isinstance(x, Items) and not x)]
+    counters = [index for index, x in enumerate(states) if not (isinstance(x, Items) and not x)]
     if counters and count is None:
         length, first = _counted(graph, counters, values)
         name = graph.inputs[2 + counters[0]].name
@@ -96,10 +99,10 @@ def _run(
     if not counters and not _is_true(going):
         raise _Declined
     last: list[Value] = []
-    for place, x in enumerate(results[: len(states)]):
-        if place in counters:
+    for index, x in enumerate(results[: len(states)]):
+        if index in counters:
             last.append(x.tensor.entry(0, length - 1))
-        elif isinstance(x, tuple) and x[0] is states[place]:
+        elif isinstance(x, tuple) and x[0] is states[index]:
             last.append(Slices(_stacked(x[1], length), axis=0, step=1, keepdims=False))
         else:
             raise _Declined
@@ -107,7 +110,7 @@ def _run(
 
 
 def _counted(graph: Graph, counters: list[int], values: dict[str, Any]) -> tuple[Size, Size]:
-    """Returns the iterations of `do counter += 1 while counter < limit`, and its first value."""
+    """Returns the trip count of `do counter += 1 while counter < limit`, and the first counter."""
     producers = {x.outputs[0]: x for x in graph.nodes}
     counter, successor = graph.inputs[2 + counters[0]].name, graph.outputs[1 + counters[0]].name
     less, add = producers.get(graph.outputs[0].name), producers.get(successor)
@@ -350,8 +353,8 @@ def _renamed(node: Node, op_type: str, **attributes: Any) -> Node:
 
 def _emit(node: Node, *inputs: Tensor | None) -> Tensor:
     """Builds a node through the tracer, so that float16 is treated as it is in any other."""
-    given = {str(place): x for place, x in enumerate(inputs) if x is not None}
-    names = tuple("" if x is None else str(place) for place, x in enumerate(inputs))
+    given = {str(index): x for index, x in enumerate(inputs) if x is not None}
+    names = tuple("" if x is None else str(index) for index, x in enumerate(inputs))
     node = dataclasses.replace(node, inputs=names, outputs=("y",))
     graph = Graph(tuple(map(ValueInfo, given)), (ValueInfo("y"),), (node,), {})
     (result,) = Body(graph, ())(*given.values())

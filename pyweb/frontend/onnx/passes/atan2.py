@@ -1,7 +1,7 @@
-"""atan2, which PyTorch exports as Atan(y / x) with a correction, is made zero at the origin.
+"""Makes atan2 zero at the origin. PyTorch exports it as Atan(y / x) with a correction.
 
-That is its value in PyTorch. The exported form gives NaN there, and the spectrum of silence has
-such points.
+Zero is its value in PyTorch itself. The exported form gives NaN there, and the spectrum of silence
+has such points.
 """
 
 import dataclasses

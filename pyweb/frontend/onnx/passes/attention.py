@@ -1,4 +1,4 @@
-"""softmax(q kᵀ scale + bias) v is one node, so that its scores never reach memory.
+"""Merges softmax(q kᵀ scale + bias) v into one node, so that its scores never reach memory.
 
 The scale and the bias are optional. PyTorch spells scaled_dot_product_attention with q and kᵀ
 scaled beforehand, which their producers absorb, and with NaN weights set to zero.

@@ -1,4 +1,4 @@
-"""Nodes of com.microsoft.nchwc are told their block size, and their images keep the usual layout.
+"""Gives nodes of com.microsoft.nchwc their block size, and keeps their images in the usual layout.
 
 At its highest level, onnxruntime's optimizer stores images as [N, C / block, H, W, block] under the
 shape [N, C, H, W], and reorders the weights to match. The block is the processor's vector width,
@@ -93,7 +93,7 @@ def _weight_shape(conv: Node, graph: Graph) -> tuple[int, ...] | None:
 
 
 def _evidence(graph: Graph, size: int) -> Iterator[bool]:
-    """Yields, for each fact about the shapes, whether it is what blocks of `size` lead to."""
+    """Yields, for each shape in the model, whether it is consistent with blocks of `size`."""
     blocked = _blocked_values(graph)
     for node in graph.nodes:
         for subgraph in node.subgraphs.values():

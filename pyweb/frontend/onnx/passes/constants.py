@@ -1,4 +1,4 @@
-"""A node whose inputs are all constant becomes a constant, and Identity nodes are bypassed.
+"""Folds nodes whose inputs are all constant, and bypasses Identity nodes.
 
 Only small results are computed here. A node that derives a large tensor from weights stays, and is
 computed once, while its result is uploaded. So does one whose result float16 would round.
@@ -15,7 +15,10 @@ from pyweb.ir.tensor import OperandError, Tensor, constant
 
 
 def fold_constants(graph: Graph, *, always_runs: bool) -> Graph:
-    """Unless the graph `always_runs`, an invalid node stays, and fails if a run gets there."""
+    """Folds a graph's constants.
+
+    Unless it `always_runs`, an invalid node stays, and fails only if a run reaches it.
+    """
     constants = dict(graph.constants)
     known = {name: constant(array) for name, array in graph.fixed().items()}
     outputs = {value.name for value in graph.outputs}

@@ -1,4 +1,4 @@
-"""Zero padding before a convolution, and a batch norm after it, become part of the convolution."""
+"""Folds zero padding before a convolution, and a batch norm after it, into the convolution."""
 
 import dataclasses
 

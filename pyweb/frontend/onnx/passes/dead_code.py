@@ -1,4 +1,4 @@
-"""A node or constant that no output depends on is dropped."""
+"""Drops the nodes and constants that no output depends on."""
 
 import dataclasses
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""A call of a function that the model defines is replaced by the function's body."""
+"""Inlines the calls of the functions that a model defines."""
 
 import dataclasses
 import itertools

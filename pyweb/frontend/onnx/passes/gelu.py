@@ -1,4 +1,4 @@
-"""x (1 + erf(x / √2)) / 2, its factors in any order, is Gelu."""
+"""Rewrites x (1 + erf(x / √2)) / 2, with its factors in any order, as Gelu."""
 
 import math
 

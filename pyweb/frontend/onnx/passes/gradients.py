@@ -1,4 +1,4 @@
-"""A Gradient node gets, as its subgraph, the nodes that compute its `y` from its `xs` and `zs`."""
+"""Gives each Gradient node a subgraph: the nodes that compute its `y` from its `xs` and `zs`."""
 
 import dataclasses
 

@@ -1,4 +1,4 @@
-"""A mask's NonZero is computed once, however often the model asks for it.
+"""Computes a mask's NonZero only once, however often the model asks for it.
 
 Each costs a readback, and PyTorch writes one for every `x[mask]`. For `x[mask] = y` it first
 expands the mask to the shape of `x`, which usually is the mask's own.

@@ -1,4 +1,4 @@
-"""A layer norm or an RMS norm that is spelled out in elementary nodes becomes one node.
+"""Merges a layer norm or an RMS norm that is spelled out in elementary nodes into one node.
 
 Exporters spell a layer norm in seven nodes before opset 17, and an RMS norm in five. The scale and
 bias that follow need no rule: they are fused as any elementwise work is.

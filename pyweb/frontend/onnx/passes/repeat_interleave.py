@@ -1,6 +1,6 @@
-"""PyTorch's `repeat_interleave`, which it exports as a loop over an axis, is a gather.
+"""Rewrites PyTorch's `repeat_interleave`, which it exports as a loop, as a gather.
 
-Each turn of that loop would read its own count back. The gather reads back only their sum.
+Each iteration of that loop would read its own count back. The gather reads back only their sum.
 """
 
 from typing import NamedTuple
@@ -10,9 +10,9 @@ import numpy as np
 from pyweb.frontend.onnx.graph import INTERNAL, Graph, Node
 from pyweb.frontend.onnx.passes.patterns import Match, Op, Var, match_in, rewrite
 
-entry = Op("Unsqueeze", Op("SequenceAt", Var("entries"), Var("turn")), Var("new_axis"))
+entry = Op("Unsqueeze", Op("SequenceAt", Var("entries"), Var("iteration")), Var("new_axis"))
 times = Op(
-    "Concat", Var("before"), Op("SequenceAt", Var("counts"), Var("turn")), Var("after")
+    "Concat", Var("before"), Op("SequenceAt", Var("counts"), Var("iteration")), Var("after")
 ).called("times")
 ones = Op("ConstantOfShape", Op("Shape", times)).called("ones")
 repeated = Op("Expand", entry, Op("Where", Op("Equal", times, ones * -1), ones, times))
@@ -57,7 +57,7 @@ def repeat_interleave(match: Match, output: str) -> list[Node]:
 def _repeats(graph: Graph, axis: int) -> _Repeats | None:
     if len(graph.outputs) != 2 or not (match := match_in(graph, body, graph.outputs[1].name)):
         return None
-    turn, _, sequence = (x.name for x in graph.inputs[:3])
+    iteration, _, sequence = (x.name for x in graph.inputs[:3])
     names = ("new_axis", "before", "after", "shape")
     arrays = [array for x in names if (array := match.constant(match[x])) is not None]
     if len(arrays) < len(names):
@@ -65,7 +65,7 @@ def _repeats(graph: Graph, axis: int) -> _Repeats | None:
     new_axis, before, after, sizes = (array.ravel().tolist() for array in arrays)
     unchanged = [-1 if size == 0 else size for size in sizes]
     is_repeat = (
-        (match["turn"], match["sequence"]) == (turn, sequence)
+        (match["iteration"], match["sequence"]) == (iteration, sequence)
         and _is_true(match, graph.outputs[0].name)
         and _is_ones(match, match["ones"])
         and len(match.index.producers[graph.outputs[1].name].inputs) == 2
@@ -74,7 +74,7 @@ def _repeats(graph: Graph, axis: int) -> _Repeats | None:
         and new_axis == [axis + 1]
         and 0 <= axis < len(sizes)
         and (before, sizes[axis], after) == ([*unchanged[:axis], 1], -1, unchanged[axis + 1 :])
-        # A 0 in Reshape copies the size at its own place, which the new axis has shifted.
+        # A 0 in Reshape copies the size at its own index, which the new axis has shifted.
         and 0 not in sizes[axis:]
     )
     return _Repeats(match["entries"], match["counts"], sizes) if is_repeat else None

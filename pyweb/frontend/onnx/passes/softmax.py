@@ -1,4 +1,4 @@
-"""exp(x - max x) / sum(exp(x - max x)) over one axis is Softmax, and its logarithm LogSoftmax."""
+"""Rewrites exp(x - max x) / sum(exp(x - max x)) as Softmax, and its logarithm as LogSoftmax."""
 
 from pyweb.frontend.onnx.graph import Node
 from pyweb.frontend.onnx.passes.patterns import Match, Op, Var, rewrite

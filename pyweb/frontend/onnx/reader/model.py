@@ -34,7 +34,7 @@ from pyweb.ir.primitives import LazyArray
 from pyweb.sources.blob import Blob
 from pyweb.sources.source import Source
 
-_LOOKALIKES = {  # files that are often taken for a model, by their first bytes
+_LOOKALIKES = {  # files that are often mistaken for a model, by their first bytes
     b"version https://git-lfs": "it is a Git LFS pointer. Fetch the file with git lfs pull",
     b"<": "it is an HTML or XML page. Use the address of the file itself",
     b"PK\x03\x04": "it is a zip archive, such as a PyTorch checkpoint. Export it to ONNX",
@@ -141,7 +141,7 @@ def _replacement(name: str, dtype: dtypes.DType, shape: list[int], context: _Con
 
 
 def _with_given_value(node: Node, context: _Context) -> Node:
-    """Replaces the value of a Constant node, which onnxruntime takes for an initializer."""
+    """Replaces the value of a Constant node, which onnxruntime treats as an initializer."""
     if node.op_type != "Constant" or node.domain or not set(node.outputs) & set(context.given):
         return node
     name, old = node.outputs[0], node.attributes.get("value")
@@ -189,7 +189,7 @@ def _sort_nodes(graph: Graph) -> Graph:
 
 
 def _capture_outer_values(node: Node) -> Node:
-    """Turns what a node's subgraphs read from outside into inputs, of the node and of each."""
+    """Makes the outer values that a node's subgraphs read into inputs of the node and of each."""
     names: dict[str, None] = {}  # an ordered set
     defined = {}
     for graph in node.subgraphs.values():

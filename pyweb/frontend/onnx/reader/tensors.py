@@ -150,8 +150,10 @@ async def read_sparse_tensor(message: Message, source: Source) -> Array:
         dense = (
             np.full(shape, "", object) if values.dtype == object else np.zeros(shape, values.dtype)
         )
-        places = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)
-        dense.reshape(-1)[places] = values
+        flat_indices = (
+            indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)
+        )
+        dense.reshape(-1)[flat_indices] = values
     except (ModelError, IndexError, TypeError, ValueError, MemoryError) as error:
         name = message.message(SparseTensorProto.VALUES).text(TensorProto.NAME)
         raise ModelError(f"sparse tensor {name!r}: {error}.") from None

@@ -16,7 +16,7 @@ _Value: TypeAlias = "int | memoryview | Extent | Message"
 
 
 class WireError(ValueError):
-    """The bytes are not the message they were taken for."""
+    """The bytes are not a valid message of the expected type."""
 
 
 def _varint(data: memoryview, at: int) -> tuple[int, int]:
@@ -47,10 +47,10 @@ def _packed_varints(data: memoryview) -> Array:
         raise WireError("a list ends in the middle of a number")
     lengths = np.diff(ends, prepend=0)
     values = np.zeros(len(ends), np.uint64)
-    for place in range(min(int(lengths.max()), 10)):
-        longer = lengths > place
-        digits = (raw[(ends - lengths)[longer] + place] & 0x7F).astype(np.uint64)
-        values[longer] |= digits << np.uint64(7 * place)
+    for index in range(min(int(lengths.max()), 10)):
+        longer = lengths > index
+        digits = (raw[(ends - lengths)[longer] + index] & 0x7F).astype(np.uint64)
+        values[longer] |= digits << np.uint64(7 * index)
     return values.view(np.int64)
 
 

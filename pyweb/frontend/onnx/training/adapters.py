@@ -1,4 +1,4 @@
-"""Low-rank adapters (LoRA). Beside a product x W, one computes x A B, and adds that."""
+"""Low-rank adapters (LoRA), which add x A B to a product x W."""
 
 import dataclasses
 from collections import Counter
@@ -71,7 +71,10 @@ def adapter_candidates(graph: Graph) -> list[Adapter]:
 
 
 def adapter_nodes(adapter: Adapter, x: str) -> list[Node]:
-    """Returns the nodes that follow the product of `x`. The last has that as its first input."""
+    """Returns the nodes that add an adapter to the product of `x`.
+
+    The last one's first input is that product.
+    """
     (down, up), own = adapter.weights, f"{adapter.result}/lora"
     steps = [
         ("MatMul", (x, down), f"{own}_down"),

@@ -23,7 +23,7 @@ _TRAINING = private_name("training")
 
 @dataclass(frozen=True, kw_only=True)
 class ModalGraph:
-    """`graph` takes the `inputs`, the `weights`, the `statistics` and then whether it is training.
+    """A graph that takes the `inputs`, the `weights`, the `statistics` and a training flag.
 
     It gives the model's `outputs`, and then the new statistics.
     """

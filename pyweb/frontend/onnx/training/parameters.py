@@ -30,7 +30,7 @@ class Parameter:
     transposes: tuple[str, ...] = ()  # the initializers that hold its transpose
     problem: str = ""  # why it cannot be trained
     doubt: str = ""  # why it is trained only by its exact name in the file
-    is_placed: bool = True  # whether its aliases tell which module it belongs to
+    is_placed: bool = True  # whether its aliases tell which module owns it
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,10 @@ def float_initializers(graph: Graph) -> list[str]:
 async def find_parameters(
     graph: Graph, record: TorchRecord | None, statistics: Collection[str]
 ) -> Parameters:
-    """`statistics` are the running means and variances of the batch norms."""
+    """Returns a model's parameters.
+
+    `statistics` are the batch norms' running means and variances.
+    """
     if record:
         return Parameters(graph, _recorded(graph, record))
     if graph.about.get("producer_name") == "pytorch":
@@ -114,7 +117,7 @@ def _recorded(graph: Graph, record: TorchRecord) -> list[Parameter]:
 
 
 def shared_problem(name: str, uses: Uses, record: TorchRecord) -> str:
-    """Tells how an initializer differs from the module's tensor of that name, if it does."""
+    """Returns how an initializer differs from the module's tensor of that name, or ""."""
     for node, _ in uses.direct[name]:
         call = record.calls.get(node.outputs[0])
         if not call or call.is_rewritten:
@@ -129,9 +132,9 @@ def _transposed_parameter(name: str, uses: Uses, record: TorchRecord) -> str | N
     sources = record.folded.get(name, frozenset())
     if len(sources) != 1 or (source := min(sources)) not in record.parameters:
         return None
-    for node, place in uses.direct[name]:
+    for node, index in uses.direct[name]:
         call = record.calls.get(node.outputs[0])
-        is_product = (node.op_type, place) == ("MatMul", 1)
+        is_product = (node.op_type, index) == ("MatMul", 1)
         if not (is_product and call and call.is_linear and source in call.reads):
             return None
     return source
@@ -152,7 +155,11 @@ def _tied_names(record: TorchRecord, absent: Collection[str]) -> dict[str, list[
 
 
 async def _of_the_older_exporter(graph: Graph, statistics: Collection[str]) -> Parameters:
-    """It writes the second of two equal tensors as an Identity, and names what it folds itself."""
+    """Returns the parameters of a file from the older exporter.
+
+    That writes the second of two equal tensors as an Identity, and makes up names for what it
+    folds.
+    """
     floats = set(float_initializers(graph))
     identities = [x for x in graph.nodes if x.op_type == "Identity" and x.inputs[0] in floats]
     copies = {x.outputs[0]: x.inputs[0] for x in identities if not x.outputs[0].startswith("/")}
@@ -191,10 +198,10 @@ def with_copies(graph: Graph, copies: Mapping[str, str]) -> Graph:
 
 async def _unfolded(graph: Graph, uses: Uses, name: str, *, is_copy: bool) -> Parameter:
     """Returns the parameter behind an initializer that the exporter has computed."""
-    (node, place), *others = uses.direct[name]
+    (node, index), *others = uses.direct[name]
     prefix = _module_prefix(node)
     guesses = (f"{prefix or ''}weight", f"{prefix or ''}bias")
-    if (node.op_type, place, len(graph.constants[name].shape)) == ("MatMul", 1, 2) and not others:
+    if (node.op_type, index, len(graph.constants[name].shape)) == ("MatMul", 1, 2) and not others:
         following = (x.node for x in uses.direct[node.outputs[0]] if x.node.op_type == "Add")
         biases = [x for y in following for x in y.inputs if x in graph.constants]
         own = next((x[:-4] + "weight" for x in biases if x.endswith("bias")), None)

@@ -27,7 +27,7 @@ _REMEDY = (
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    """In `graph`, each weight that is `trained` is one initializer of the outermost graph."""
+    """The weights to train. In `graph`, each of them is one initializer of the outermost graph."""
 
     graph: Graph
     trained: frozenset[str]
@@ -43,7 +43,10 @@ def _is_batch_norm(node: Node) -> bool:
 
 
 async def select(graph: Graph, source: Source, patterns: Sequence[str]) -> Selection:
-    """An exact name may be any initializer of floats. A wildcard matches only parameters."""
+    """Selects the weights to train.
+
+    An exact name may be any float initializer, but a wildcard matches only parameters.
+    """
     record = await read_torch_record(source)
     statistics = {name for x in graph.all_nodes() if _is_batch_norm(x) for name in x.inputs[3:5]}
     counts = Counter(name for x in _graphs(graph) for name in x.constants)
@@ -86,7 +89,7 @@ async def select(graph: Graph, source: Source, patterns: Sequence[str]) -> Selec
 
 
 def select_as_stored(graph: Graph, patterns: Sequence[str]) -> Selection:
-    """Chooses among all initializers as the file has them, as a checkpoint of version 1 has."""
+    """Selects among all initializers as they are stored, as version 1 checkpoints did."""
     statistics = {name for x in graph.nodes if _is_batch_norm(x) for name in x.inputs[3:5]}
     names = [x for x in float_initializers(graph) if x not in statistics]
     trained = frozenset(x for x in names if matches(patterns, x))

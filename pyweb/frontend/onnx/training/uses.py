@@ -1,4 +1,4 @@
-"""Tells a weight from a constant by the nodes that read it, for a file that does not say."""
+"""Classifies initializers as weights or constants by their readers, for a file with no record."""
 
 import math
 import re
@@ -40,12 +40,12 @@ _FIRST_CONSTANT = {
     **dict.fromkeys(["NonMaxSuppression", "Trilu", "Max", "Min", "ConstantOfShape"], 0),
 }
 _WEIGHT_NAME = re.compile(r"(^|[._/])(weight|bias|kernel|gamma|beta)(?![a-z])[^./]*$")
-_MASKED = -1e4  # BERT's number for a key that is left out
+_MASKED = -1e4  # what BERT adds to a masked key's score
 
 
 class Use(NamedTuple):
     node: Node
-    place: int
+    input_index: int
 
 
 async def values_of(array: Array | LazyArray) -> Array:
@@ -69,25 +69,27 @@ class Uses:
         self._inner: dict[Graph, Uses] = {}
         self.direct = defaultdict[str, list[Use]](list)
         for node in graph.nodes:
-            for place, name in enumerate(node.inputs):
-                self.direct[name].append(Use(node, place))
+            for input_index, name in enumerate(node.inputs):
+                self.direct[name].append(Use(node, input_index))
 
     def computing(self, name: str) -> Iterator[Use]:
         """Yields the uses of a value and of its views, also within subgraphs."""
         waiting, seen = [name], {name}
         while waiting:
-            for node, place in self.direct[waiting.pop()]:
-                from_the_end = place - len(node.inputs)
+            for node, input_index in self.direct[waiting.pop()]:
+                from_the_end = input_index - len(node.inputs)
                 if -from_the_end <= node.captured:
                     for inner in node.subgraphs.values():
                         if inner not in self._inner:
                             self._inner[inner] = Uses(inner)
                         yield from self._inner[inner].computing(inner.inputs[from_the_end].name)
-                elif node.op_type == "Concat" or (node.op_type in _VIEWS.split() and not place):
+                elif node.op_type == "Concat" or (
+                    node.op_type in _VIEWS.split() and not input_index
+                ):
                     waiting += [x for x in node.outputs if x and x not in seen]
                     seen.update(node.outputs)
                 elif node.op_type not in ("Shape", "Size", "CastLike"):
-                    yield Use(node, place)
+                    yield Use(node, input_index)
 
     async def roles(self, name: str) -> set[Role]:
         """Returns what the nodes use an initializer as."""
@@ -98,10 +100,10 @@ class Uses:
         return roles
 
     def _role(self, use: Use, name: str) -> Role:
-        node, place = use
+        node, input_index = use
         if node.op_type in _WEIGHTS:
-            return "weight" if place in _WEIGHTS[node.op_type] else "constant"
-        if place >= _FIRST_CONSTANT.get(node.op_type, math.inf):
+            return "weight" if input_index in _WEIGHTS[node.op_type] else "constant"
+        if input_index >= _FIRST_CONSTANT.get(node.op_type, math.inf):
             return "constant"
         first = node.inputs[0]
         if node.op_type in ("Sub", "Div") and any(

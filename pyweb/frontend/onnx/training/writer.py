@@ -142,7 +142,7 @@ class _Rewriter:
         return await self._in_sparse_tensor(number, content)
 
     async def _own(self, number: int, content: Extent) -> list[Piece] | None:
-        """Returns a tensor with its data, if that lay in another file."""
+        """Returns a tensor with its external data inlined, or None if it has none."""
         message = await _parsed(content)
         if message.integer(TensorProto.DATA_LOCATION) != DataLocation.EXTERNAL:
             return None

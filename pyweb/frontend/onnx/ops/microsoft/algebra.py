@@ -15,7 +15,7 @@ from pyweb.library.norms import length_from
 @microsoft("CDist")
 @wide
 def cdist(a: Tensor, b: Tensor, *, metric: str = "sqeuclidean") -> Tensor:
-    """Sums the squared differences themselves. A matrix product would cancel for near rows."""
+    """Sums the squared differences directly. A matrix product would cancel for nearby rows."""
     one_of("metric", metric, "sqeuclidean", "euclidean")
     if a.rank != 2 or b.rank != 2 or a.shape[1] != b.shape[1]:
         raise OperandError(f"{a} and {b} are not matrices of one width")
@@ -25,20 +25,20 @@ def cdist(a: Tensor, b: Tensor, *, metric: str = "sqeuclidean") -> Tensor:
 
 
 @op("Eliminate", domain=INTERNAL)
-def eliminate(turn: Tensor, rows: Tensor) -> Tensor:
-    """Makes column `turn` of the matrices [B, n, 2n] a unit vector, by row operations.
+def eliminate(iteration: Tensor, rows: Tensor) -> Tensor:
+    """Makes column `iteration` of the matrices [B, n, 2n] a unit vector, by row operations.
 
     Of the rows that have not yet been a pivot, the one of the largest magnitude is swapped in.
     """
-    column, places = turn.cast(dtypes.INT32).reshape(), iota(rows.shape[1], live=True)
+    column, indices = iteration.cast(dtypes.INT32).reshape(), iota(rows.shape[1], live=True)
     matrices = iota(rows.shape[0], live=True).unsqueeze(1)
-    candidates = where(places >= column, abs(take(rows, column, 2, clamped=True)), -1)
+    candidates = where(indices >= column, abs(take(rows, column, 2, clamped=True)), -1)
     best = arg_extreme("max", candidates, axis=1).cast(dtypes.INT32)
     pivot = gather(rows, matrices, best, clamped=True)
     pivot = pivot / take(pivot, column, 2, clamped=True).unsqueeze(2)
-    swapped = gather(rows, matrices, where(eq(places, best), column, places), clamped=True)
+    swapped = gather(rows, matrices, where(eq(indices, best), column, indices), clamped=True)
     cleared = swapped - take(swapped, column, 2, clamped=True).unsqueeze(2) * pivot
-    return where(eq(places, column).unsqueeze(1), pivot, cleared)
+    return where(eq(indices, column).unsqueeze(1), pivot, cleared)
 
 
 @microsoft("Inverse")
@@ -50,8 +50,8 @@ def inverse(x: Tensor) -> Tensor:
         raise OperandError(f"{x} is not square")
     if x.is_empty:
         return x
-    matrices, places = x.reshape(prod(batch), size, size), iota(size, live=True)
-    identity = eq(places, places.unsqueeze(1)).cast(x.dtype).expand(*matrices.shape)
+    matrices, indices = x.reshape(prod(batch), size, size), iota(size, live=True)
+    identity = eq(indices, indices.unsqueeze(1)).cast(x.dtype).expand(*matrices.shape)
     augmented = concat([matrices, identity], 2)
     rows: Tensor = recur("Eliminate", size, states=[augmented], captured=[], entries=0)[0]
     return rows.reshape(*augmented.shape).narrow(2, size, size).reshape(*x.shape)

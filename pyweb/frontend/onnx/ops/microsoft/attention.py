@@ -106,12 +106,12 @@ def _split_qkv(
     else:
         parts = [x if x.rank == 4 else split_heads(x, count) for x in (query, key, value)]
     if bias is not None:
-        # Keys and values that come split are a cache, and have their bias in them.
+        # Keys and values that are already split come from a cache, and include their bias.
         is_cached = key is not None and key.rank == 4
         start: Size = 0
-        for place, x in enumerate(parts[:1] if is_cached else parts):
+        for index, x in enumerate(parts[:1] if is_cached else parts):
             width = x.shape[3]
-            parts[place] = x + bias.narrow(0, start, count * width).reshape(count, 1, width)
+            parts[index] = x + bias.narrow(0, start, count * width).reshape(count, 1, width)
             start += count * width
     return parts[0], parts[1], parts[2]
 
@@ -265,7 +265,10 @@ def decoder_masked_multi_head_attention(
     scale: float = 0.0,
     outputs: int,
 ) -> list[Tensor]:
-    """Is MultiHeadAttention for one token. Without keys, `query` has all three side by side."""
+    """Runs MultiHeadAttention for one token.
+
+    Without keys, `query` packs q, k and v side by side.
+    """
     if key is None:
         width = query.shape[2] // 3
         query, key, value = (query.narrow(2, i * width, width) for i in range(3))
@@ -304,7 +307,7 @@ def packed_multi_head_attention(
     """Pads the sequences to a batch, attends, and packs the result again.
 
     The tokens of all sequences lie one after another. `starts` has where each sequence begins, and
-    `offsets` has each token's place in the padded batch.
+    `offsets` has each token's index in the padded batch.
     """
     if offsets is None or starts is None:
         raise OperandError("token_offset or cumulative_sequence_length is missing")

@@ -56,7 +56,7 @@ def _dequantize_matrix(
         return ((codes - zero) * scales.unsqueeze(2)).reshape(columns, blocks * block).move(0, 1)
     words = Tensor(p.Words(), [data], shape=(columns, data.shape[1] // 4), dtype=dtypes.UINT32)
     inputs = [x.move(0, 1) for x in (words, *parameters)]
-    # The levels are the least type for the activations: unset, float32, float16, bfloat16, int8.
+    # accuracy_level is the activations' narrowest type: unset, float32, float16, bfloat16, int8.
     is_half = as_stored(scales).dtype is dtypes.FLOAT16
     permits_float16 = accuracy_level > 1 if accuracy_level else is_half
     form = Format(bits=bits, block=block, zero=2 ** (bits - 1))
@@ -105,10 +105,10 @@ def matmul_n_bits(
 def _take_codes(data: Tensor, indices: Tensor, *, bits: int) -> Tensor:
     """Picks codes along the last axis, where each byte holds several."""
     codes_a_byte = 8 // bits
-    places = checked_index(indices, data.shape[-1] * codes_a_byte)
-    picked = f.take(data, places / codes_a_byte, data.rank - 1, clamped=True)
+    checked = checked_index(indices, data.shape[-1] * codes_a_byte)
+    picked = f.take(data, checked / codes_a_byte, data.rank - 1, clamped=True)
     mask = (1 << bits) - 1
-    return apply("shr", picked, (places % codes_a_byte * bits).cast(data.dtype)) & mask
+    return apply("shr", picked, (checked % codes_a_byte * bits).cast(data.dtype)) & mask
 
 
 @microsoft("GatherBlockQuantized")

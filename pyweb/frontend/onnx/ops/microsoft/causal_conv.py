@@ -117,13 +117,16 @@ def varlen_causal_conv_with_state(
     if past.shape != (ragged.starts.size, x.shape[1], reach):
         raise OperandError(f"the state {past} does not suit {x} and the weights {weights}")
 
-    def at(owners: Tensor, places: Tensor) -> Tensor:
-        """Returns the inputs at some places of their sequences. Those before 0 are in the past."""
-        new = f.gather(x, f.gather(ragged.starts, owners, clamped=True) + places, clamped=True)
+    def at(owners: Tensor, positions: Tensor) -> Tensor:
+        """Returns the inputs at some positions of their sequences.
+
+        Negative ones are in the past.
+        """
+        new = f.gather(x, f.gather(ragged.starts, owners, clamped=True) + positions, clamped=True)
         if not reach:
             return new
-        old = f.gather(past.move(1, 2), owners, places + reach, clamped=True)
-        return f.where(places.unsqueeze(-1) < 0, old, new)
+        old = f.gather(past.move(1, 2), owners, positions + reach, clamped=True)
+        return f.where(positions.unsqueeze(-1) < 0, old, new)
 
     y = _convolved(
         lambda j: at(ragged.owners, ragged.positions + (j * dilation - reach)),

@@ -36,7 +36,7 @@ def grouped_heads(
 
 
 def _evicted(tokens: Tensor, *, capacity: dims.Size, window: int) -> Tensor:
-    """Returns how many of its first tokens a window's cache has dropped. It drops them in runs."""
+    """Returns how many leading tokens a sliding-window cache has evicted. It evicts in batches."""
     run = capacity - window + 1
     return (apply("max", tokens - capacity, 0) + (run - 1)) / run * run
 
@@ -103,7 +103,7 @@ def group_query_attention(
     last = last_keys.reshape(batch).cast(dtypes.INT32)
 
     def starts() -> Tensor:
-        """Returns where the new tokens start. Each reader builds its own, to have it fused."""
+        """Returns where the new tokens start. Each reader builds its own copy, so that it fuses."""
         new = count if query_lengths is None else query_lengths.reshape(batch)
         if sliding_window_cache:
             return apply("max", last + 1 - new, 0)
@@ -115,10 +115,10 @@ def group_query_attention(
             raise OperandError("cos_cache or sin_cache is missing")
         if positions is None and total > cos.shape[0]:
             raise InputError(f"{total} tokens are more than the model's {cos.shape[0]} positions")
-        places = positions
-        if places is None:
-            places = starts().unsqueeze(1) + f.iota(count, live=True)
-        angles = (f.gather(table, places, clamped=positions is None) for table in (cos, sin))
+        indices = positions
+        if indices is None:
+            indices = starts().unsqueeze(1) + f.iota(count, live=True)
+        angles = (f.gather(table, indices, clamped=positions is None) for table in (cos, sin))
         return rotary_embedding(
             x, *angles, interleaved=rotary_interleaved, rotary_embedding_dim=2 * int(cos.shape[1])
         )
@@ -228,8 +228,8 @@ def _block_masks(row_starts: Tensor, columns: Tensor) -> Tensor:
     """Returns bools [layouts, blocks, blocks] from compressed sparse rows, which may be padded."""
     (layouts, entries), blocks = columns.shape, row_starts.shape[1] - 1
     rows = count_at_most(row_starts, f.iota(entries).expand(layouts, entries)) - 1
-    places = (f.iota(layouts).unsqueeze(1) * blocks + rows) * blocks + columns
-    targets = f.where(rows < blocks, places, -1).reshape(columns.size)
+    indices = (f.iota(layouts).unsqueeze(1) * blocks + rows) * blocks + columns
+    targets = f.where(rows < blocks, indices, -1).reshape(columns.size)
     empty = f.full((layouts * blocks * blocks, 1), False, dtypes.BOOL)
     masks = scatter(empty, targets, f.full((columns.size, 1), True, dtypes.BOOL))
     return masks.reshape(layouts, blocks, blocks)

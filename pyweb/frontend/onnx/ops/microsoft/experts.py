@@ -87,8 +87,8 @@ class _Layer:
 
 def _best(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """Returns the `k` highest scores and their experts. The later expert wins a tie."""
-    values, places = top_k(scores.flip(1), k)
-    return values, f.stored(scores.shape[1] - 1 - places)
+    values, indices = top_k(scores.flip(1), k)
+    return values, f.stored(scores.shape[1] - 1 - indices)
 
 
 def _sparse_mixer_weights(scores: Tensor, best: Tensor, chosen: Tensor) -> Tensor:
@@ -151,7 +151,7 @@ def _mixture(
         half = gate.shape[2] // 2
         if swiglu_fusion == 2:
             gate, up = gate.narrow(2, 0, half), gate.narrow(2, half, half)
-        else:  # models from before the attribute interleave too
+        else:  # models that predate swiglu_fusion are interleaved too
             gate, up = gate.narrow(2, 0, half, step=2), gate.narrow(2, 1, half, step=2)
     if activation_type == "swiglu" and up is not None:
         if swiglu_limit_after_activation:

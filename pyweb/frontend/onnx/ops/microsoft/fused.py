@@ -211,8 +211,8 @@ def embed_layer_normalization(
 ) -> list[Tensor]:
     if words is None or positions is None or gamma is None:
         raise TypeError("an embedding or gamma is missing")
-    places = iota(ids.shape[1], live=True) if position_ids is None else position_ids
-    total = gather(words, ids) + gather(positions, places)
+    indices = iota(ids.shape[1], live=True) if position_ids is None else position_ids
+    total = gather(words, ids) + gather(positions, indices)
     if segments is not None and segment_ids is not None:
         total = total + gather(segments, segment_ids)
     (y,) = layer_normalization(total, gamma, beta, epsilon=epsilon, outputs=1)

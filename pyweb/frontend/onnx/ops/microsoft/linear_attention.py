@@ -41,7 +41,7 @@ def linear_attention(
     state_window: int = 0,
     update_rule: str = "gated_delta",
 ) -> list[Tensor]:
-    """Differs from the standard operator in that values may have more heads than queries and keys.
+    """Runs the standard LinearAttention, except that values may have more heads than keys.
 
     With `state_window`, the past and the present stack the states after that many last tokens.
     """
@@ -156,7 +156,10 @@ def gated_delta_net(
 def _queries_keys_values(
     query: Tensor, key: Tensor | None, value: Tensor | None, past: Tensor | None
 ) -> list[Tensor]:
-    """Returns the three as float32 [..., heads, width]. The state tells packed ones apart."""
+    """Returns q, k and v as float32 [..., heads, width].
+
+    Packed ones are split by the state's shape.
+    """
     if key is not None and value is not None:
         return [f.widened(x) for x in (query, key, value)]
     if past is None:
@@ -194,7 +197,7 @@ def _log_decay(
 def _transitions(
     state: Tensor, k: Tensor, v: Tensor, *, decay: Tensor | None, beta: Tensor | None, count: int
 ) -> Tensor:
-    """Returns what replays the first `count` tokens: all their decays, then keys, then deltas.
+    """Returns what is needed to replay the first `count` tokens: their decays, keys and deltas.
 
     A token turns the state into `decay × state + key ⊗ delta`.
     """

@@ -59,8 +59,8 @@ def ngram_repeat_block(ids: Tensor, scores: Tensor, *, ngram_size: int) -> Tenso
     if ngram_size < 1 or count < 1:
         return scores
     repeats = f.full((batch, count), True, dtypes.BOOL)
-    for place in range(ngram_size - 1):
-        repeats &= f.eq(ids.narrow(1, place, count), ids.narrow(1, count + place, 1))
+    for index in range(ngram_size - 1):
+        repeats &= f.eq(ids.narrow(1, index, count), ids.narrow(1, count + index, 1))
     banned = f.where(repeats, ids.narrow(1, ngram_size - 1, count), -1).cast(dtypes.INT32)
     hits = f.eq(f.iota(words, live=True), banned.unsqueeze(2)).cast(dtypes.INT32)
     return f.where(f.reduce("max", hits, [1]).entry(1, 0) > 0, -math.inf, scores)

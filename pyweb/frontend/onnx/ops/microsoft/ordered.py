@@ -32,7 +32,7 @@ def _to_int8(x: Tensor, scale: Tensor) -> Tensor:
 
 
 def _by_rows(weights: Tensor) -> Tensor:
-    """Returns the matrices whose elements are stored column after column."""
+    """Converts matrices that are stored in column-major order to row-major order."""
     *batch, rows, columns = weights.shape
     return resident(weights).reshape(*batch, columns, rows).move(-1, -2)
 

@@ -1,6 +1,6 @@
 """Operators that take the padding out of a batch of sequences, and put it back.
 
-Offsets [B, S] list the places in the padded batch of all tokens, and then those of all padding.
+Offsets [B, S] list the indices in the padded batch of all tokens, and then those of all padding.
 """
 
 from pyweb.frontend.onnx.ops.context import known_size, settled
@@ -26,12 +26,12 @@ def remove_padding(x: Tensor, lengths: Tensor) -> list[Tensor]:
     lengths = clip(lengths.cast(dtypes.INT32), 0, length)
     starts = pad(scan(lengths, 0, Tensor.__add__), 0, 1, 0, value=0)
     total, starts = settled(starts.entry(0, batch), starts)
-    tokens, places = known_size(total), iota(batch * length, live=True)
+    tokens, indices = known_size(total), iota(batch * length, live=True)
     steps, own = iota(length, live=True), lengths.unsqueeze(1)
     first = starts.narrow(0, 0, batch).unsqueeze(1)
-    padding_before = places.reshape(batch, length) - first - own
+    padding_before = indices.reshape(batch, length) - first - own
     ranks = where(steps < own, first + steps, padding_before + tokens)
-    offsets = _scattered(places, ranks.reshape(batch * length), places)
+    offsets = _scattered(indices, ranks.reshape(batch * length), indices)
     y = gather(x.reshape(batch * length, width), offsets.narrow(0, 0, tokens), clamped=True)
     return [y, offsets.reshape(batch, length), starts, reduce("max", lengths, [0])]
 
@@ -42,8 +42,8 @@ def restore_padding(x: Tensor, offsets: Tensor) -> Tensor:
     tokens, width = x.shape
     if offsets.rank != 2 or tokens > offsets.size:
         raise OperandError(f"the offsets {offsets} do not suit the tokens {x}")
-    places = checked_index(offsets.reshape(offsets.size).narrow(0, 0, tokens), offsets.size)
-    sources = _scattered(full((offsets.size,), -1, dtypes.INT32), places, iota(tokens, live=True))
+    indices = checked_index(offsets.reshape(offsets.size).narrow(0, 0, tokens), offsets.size)
+    sources = _scattered(full((offsets.size,), -1, dtypes.INT32), indices, iota(tokens, live=True))
     if x.is_empty:
         return full((*offsets.shape, width), 0, x.dtype)
     y = where((sources >= 0).unsqueeze(1), gather(x, sources, clamped=True), 0)

@@ -1,4 +1,4 @@
-"""onnxruntime's attention over a cache of pages, which a table hands out to the sequences."""
+"""onnxruntime's attention over a paged cache, with a table of each sequence's pages."""
 
 import math
 

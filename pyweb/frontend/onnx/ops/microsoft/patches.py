@@ -21,12 +21,12 @@ def unfold_tensor(x: Tensor, *, size: int, dim: int = -1, step: int = 1) -> Tens
 
 
 def _spread(first: Tensor, last: Tensor, count: Size) -> Tensor:
-    """Returns `count` even places from `first` to exactly `last`. A single one lies halfway."""
+    """Returns `count` evenly spaced points from `first` to `last`. A single one lies halfway."""
     if count == 1:
         return (first + last) / 2
     steps = iota(count, live=True)
-    places = first + steps.cast(first.dtype) * ((last - first) / (count - 1))
-    return where(eq(steps, count - 1), last, places)
+    coordinates = first + steps.cast(first.dtype) * ((last - first) / (count - 1))
+    return where(eq(steps, count - 1), last, coordinates)
 
 
 @microsoft("CropAndResize")
@@ -42,22 +42,22 @@ def crop_and_resize(
 ) -> Tensor:
     """Samples boxes of (top, left, bottom, right), in which 0 and 1 are the image's end pixels."""
     one_of("mode", mode, "bilinear", "nearest")
-    places, inside = [], []
+    coordinates, inside = [], []
     for axis, count in zip((0, 1), known_sizes(size), strict=True):
         end = x.shape[2 + axis] - 1
         first, last = (boxes.narrow(1, axis + corner, 1) * end for corner in (0, 2))
-        place = _spread(first, last, count).unsqueeze(2 - axis)
-        inside.append((place >= 0) & (place <= end))
-        places.append(where(inside[axis], place, 0))
+        coordinate = _spread(first, last, count).unsqueeze(2 - axis)
+        inside.append((coordinate >= 0) & (coordinate <= end))
+        coordinates.append(where(inside[axis], coordinate, 0))
     image = along(checked_index(batches, x.shape[0]), 0, 3)
 
     def pixels(*whole: Tensor) -> Tensor:
         return gather(x.move(1, -1), image, *(n.cast(dtypes.INT32) for n in whole), clamped=True)
 
-    def between(low: Tensor, high: Tensor, place: Tensor) -> Tensor:
-        return low + (high - low) * (place - apply("floor", place)).unsqueeze(-1)
+    def between(low: Tensor, high: Tensor, coordinate: Tensor) -> Tensor:
+        return low + (high - low) * (coordinate - apply("floor", coordinate)).unsqueeze(-1)
 
-    down, across = places
+    down, across = coordinates
     if mode == "nearest":
         y = pixels(down + 0.5, across + 0.5)
     else:

@@ -217,10 +217,10 @@ def qembed_layer_normalization(
     `parameters` has the scales of the five quantized inputs in order, and then their zero points.
     """
 
-    def real(codes: Tensor, place: int) -> Tensor:
-        if (scale := parameters[place]) is None:
+    def real(codes: Tensor, index: int) -> Tensor:
+        if (scale := parameters[index]) is None:
             raise OperandError("a scale is missing")
-        return dequantize(codes, scale, parameters[5 + place])
+        return dequantize(codes, scale, parameters[5 + index])
 
     total = real(gather(resident(words), ids), 0)
     total += real(gather(resident(positions), iota(ids.shape[1], live=True)), 1)

@@ -1,4 +1,4 @@
-"""An LSTM with 8-bit weights, which quantizes what it multiplies them by."""
+"""An LSTM with 8-bit weights, whose activations are quantized dynamically."""
 
 from collections.abc import Sequence
 
@@ -32,7 +32,7 @@ def _centred(codes: Tensor, zeros: Tensor, direction: int) -> Tensor:
 
 @op("QuantizedCell", domain=INTERNAL, outputs=3)
 def quantized_cell(
-    turn: Tensor,
+    iteration: Tensor,
     h: Tensor,
     c: Tensor,
     inputs: Tensor,
@@ -50,15 +50,15 @@ def quantized_cell(
     `inputs` has every step's input, already projected. The gates lie side by side as i, o, f, c.
     """
     size, (on_gates, on_input, on_cell) = h.shape[1], functions
-    steps_left = None if lengths is None else (lengths - turn.cast(lengths.dtype)).unsqueeze(1)
+    steps_left = None if lengths is None else (lengths - iteration.cast(lengths.dtype)).unsqueeze(1)
     # What is quantized is the last output, which is zero for a sequence that had ended by then.
     last_output = h if steps_left is None else where(steps_left >= 0, h, 0)
-    totals = inputs.entry(0, known_size(turn)) + _quantized_product(last_output, r, r_scale)
+    totals = inputs.entry(0, known_size(iteration)) + _quantized_product(last_output, r, r_scale)
 
-    def total(place: int, peeped: Tensor | None = None) -> Tensor:
-        x = totals.narrow(1, place * size, size)
+    def total(index: int, peeped: Tensor | None = None) -> Tensor:
+        x = totals.narrow(1, index * size, size)
         if peepholes is not None and peeped is not None:
-            x = x + peepholes.narrow(0, place * size, size) * peeped
+            x = x + peepholes.narrow(0, index * size, size) * peeped
         return clip(x, -limit, limit) if limit else x
 
     admitted = on_gates(total(0, c))

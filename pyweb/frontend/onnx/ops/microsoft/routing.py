@@ -1,4 +1,4 @@
-"""The router that DeepSeek-V3 and its kin put before a mixture of experts."""
+"""The router that DeepSeek-V3 and similar models put before a mixture of experts."""
 
 import math
 
@@ -13,8 +13,8 @@ _LEAST_SHARE = 1e-20
 
 def _is_among_best(scores: Tensor, count: int) -> Tensor:
     """Returns a mask of the `count` highest scores of each row."""
-    _, places = top_k(scores, count)
-    hits = f.eq(f.iota(scores.shape[1], live=True), places.unsqueeze(2))
+    _, indices = top_k(scores, count)
+    hits = f.eq(f.iota(scores.shape[1], live=True), indices.unsqueeze(2))
     return f.reduce("max", hits.cast(scores.dtype), [1]).entry(1, 0) > 0
 
 

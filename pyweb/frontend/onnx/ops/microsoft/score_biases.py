@@ -73,7 +73,8 @@ def gated_relative_position_bias(
 def bias_softmax(x: Tensor, bias: Tensor, *, is_inner_broadcast: int, axis: int = 1) -> Tensor:
     """Takes the softmax of all axes from `axis` on, after adding a bias that may have fewer rows.
 
-    With `is_inner_broadcast` a row of the bias serves neighbouring rows. Otherwise they take turns.
+    With `is_inner_broadcast` a row of the bias serves neighbouring rows. Otherwise the bias's rows
+    repeat in a cycle.
     """
     if x.is_empty:
         return x

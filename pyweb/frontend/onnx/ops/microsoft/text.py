@@ -20,23 +20,23 @@ _HASHES_BYTES = "it hashes bytes, mostly those of strings"
 
 def _matches(text: str, pattern: Pattern, *, shortest: int) -> Iterator[str]:
     """Yields the matches of at least `shortest` characters."""
-    place = 0
-    while place < len(text) and (span := pattern.longest(text, place)):
+    index = 0
+    while index < len(text) and (span := pattern.longest(text, index)):
         start, end = span
         if end - start >= shortest:
             yield text[start:end]
-            place = end
+            index = end
         else:
-            place = start + 1
+            index = start + 1
 
 
 def _between_matches(text: str, separator: Pattern) -> Iterator[str]:
-    place = 0
-    while place < len(text) and (span := separator.longest(text, place)):
+    index = 0
+    while index < len(text) and (span := separator.longest(text, index)):
         start, end = span
-        yield text[place:start]
-        place = max(end, start + 1)
-    yield text[place:]
+        yield text[index:start]
+        index = max(end, start + 1)
+    yield text[index:]
 
 
 @microsoft("Tokenizer", on_host=NO_STRINGS)

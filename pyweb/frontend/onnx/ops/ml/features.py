@@ -47,10 +47,10 @@ def _find_keys(x: Tensor, keys: Array) -> Tensor:
     Numbers are found by binary search on the GPU, and NaN finds NaN. Strings are found on the host.
     """
     if x.dtype is dtypes.STRING:
-        places = {key: place for place, key in enumerate(keys)}
+        indices = {key: index for index, key in enumerate(keys)}
 
         def find(texts: Array) -> list[Array]:
-            return [map_elements(lambda text: places.get(text, len(keys)), texts, np.int32)]
+            return [map_elements(lambda text: indices.get(text, len(keys)), texts, np.int32)]
 
         return on_host(find, x)[0]
     order = np.argsort(keys, kind="stable").astype(np.int32)
@@ -138,10 +138,10 @@ def one_hot_encoder(
     x: Tensor, *, cats_int64s: Sequence[int] = (), cats_strings: Sequence[str] = (), zeros: int = 1
 ) -> Tensor:
     keys = first_given((cats_int64s, np.int64), (cats_strings, object))
-    places = _find_keys(x, keys)
+    indices = _find_keys(x, keys)
     if not zeros:  # an unknown category is an error
-        places = checked_index(places, len(keys))
-    return eq(places.unsqueeze(-1), iota(len(keys))).cast(dtypes.FLOAT32)
+        indices = checked_index(indices, len(keys))
+    return eq(indices.unsqueeze(-1), iota(len(keys))).cast(dtypes.FLOAT32)
 
 
 @ml("ArrayFeatureExtractor")

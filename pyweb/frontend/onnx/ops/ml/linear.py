@@ -118,8 +118,8 @@ def svm_regressor(
 
 
 @op("Couple", domain=INTERNAL, outputs=2)
-def couple(turn: Tensor, p: Tensor, q: Tensor) -> list[Tensor]:
-    """Takes one sweep toward the probabilities `p` [rows, classes] that minimize pᵀ q p.
+def couple(iteration: Tensor, p: Tensor, q: Tensor) -> list[Tensor]:
+    """Runs one sweep of the solver for the probabilities `p` [rows, classes] that minimize pᵀ q p.
 
     Returns whether any row was still outside libsvm's tolerance, and the new `p`.
     """

@@ -56,8 +56,8 @@ class _Forest:
         """Returns each node's set as a row, padded with NaN, which equals nothing."""
         width = max(map(len, self.members.values()), default=0)
         table = np.full((len(self.splits), width), np.nan, dtype)
-        for place, values in self.members.items():
-            table[place, : len(values)] = values
+        for index, values in self.members.items():
+            table[index, : len(values)] = values
         return table
 
     def leaves(self, x: Tensor) -> Tensor:
@@ -134,13 +134,13 @@ def _parse_forest(
     """Returns the forest, and the index in it of each (tree id, node id). Hit rates are ignored."""
     for mode in set(nodes_modes):
         one_of("nodes_modes", mode, *_MODES[:_MEMBER], "LEAF")
-    places = {
-        key: place for place, key in enumerate(zip(nodes_treeids, nodes_nodeids, strict=True))
+    indices = {
+        key: index for index, key in enumerate(zip(nodes_treeids, nodes_nodeids, strict=True))
     }
     modes = np.array(list(map(_MODES.index, nodes_modes)))
     children = [
-        (place, place) if mode == "LEAF" else (places[tree, no], places[tree, yes])
-        for place, (mode, tree, no, yes) in enumerate(
+        (index, index) if mode == "LEAF" else (indices[tree, no], indices[tree, yes])
+        for index, (mode, tree, no, yes) in enumerate(
             zip(nodes_modes, nodes_treeids, nodes_falsenodeids, nodes_truenodeids, strict=True)
         )
     ]
@@ -152,7 +152,7 @@ def _parse_forest(
         children=np.array(children),
         missing=np.array(nodes_missing_value_tracks_true or [0] * len(modes)),
     )
-    return forest, places
+    return forest, indices
 
 
 def _base_values(scores: Tensor, values: Floats, tensor: Array | None) -> Tensor:
@@ -178,8 +178,8 @@ def tree_ensemble_regressor(
     target_weights_as_tensor: Array | None = None,
     **nodes: Any,
 ) -> Tensor:
-    forest, places = _parse_forest(**nodes)
-    leaves = [places[key] for key in zip(target_treeids, target_nodeids, strict=True)]
+    forest, indices = _parse_forest(**nodes)
+    leaves = [indices[key] for key in zip(target_treeids, target_nodeids, strict=True)]
     weights = first_given((target_weights, np.float64), (target_weights_as_tensor, np.float64))
     scores = forest.scores(
         x,
@@ -210,9 +210,9 @@ def tree_ensemble_classifier(
     post_transform: str = "NONE",
     **nodes: Any,
 ) -> list[Tensor]:
-    forest, places = _parse_forest(**nodes)
+    forest, indices = _parse_forest(**nodes)
     labels = first_given((classlabels_int64s, np.int64), (classlabels_strings, object))
-    leaves = [places[key] for key in zip(class_treeids, class_nodeids, strict=True)]
+    leaves = [indices[key] for key in zip(class_treeids, class_nodeids, strict=True)]
     weights = first_given((class_weights, np.float64), (class_weights_as_tensor, np.float64))
     # Converters give two classes one score: a probability, or else a margin, for the second.
     has_one_score = len(labels) == 2 and len(set(class_ids)) == 1

@@ -83,7 +83,7 @@ def _has_gradient(x: Tensor) -> bool:
 
 
 def _extreme(function: str, a: Tensor, b: Tensor) -> Tensor:
-    """Takes "min" or "max". A tie with a constant has half the slope, where Relu's has none."""
+    """Applies "min" or "max". At a tie with a constant the gradient is halved; Relu's is zero."""
     y = apply(function, a, b)
     if (a.is_constant or b.is_constant) and _has_gradient(y):
         return where(apply("eq", a, b), a / 2 + b / 2, y)
@@ -113,7 +113,8 @@ def clip(x: Tensor, min: "TensorLike | None" = None, max: "TensorLike | None" = 
     for function, bound in (("max", min), ("min", max)):
         if bound is not None:
             y = apply(function, x, bound.reshape() if isinstance(bound, Tensor) else bound)
-            x = where(apply("eq", x, y), x, y) if _has_gradient(y) else y  # a bound has the slope 1
+            # The gradient is 1 at a bound.
+            x = where(apply("eq", x, y), x, y) if _has_gradient(y) else y
     return x
 
 

@@ -30,7 +30,7 @@ def _or_empty(stacked: Tensor | Nothing, declared: ValueInfo) -> Tensor:
 def loop_(
     count: Tensor | None = None, condition: Tensor | None = None, *states: Value, body: Body
 ) -> list[Value]:
-    """Obeys the body's condition even if the node is given none.
+    """Runs a Loop. The body's condition is obeyed even if the node is given no initial one.
 
     The specification would ignore it then, but onnxruntime does not, and onnxscript's `break`
     relies on that.
@@ -44,9 +44,9 @@ def loop_(
 
 
 @op("Entry", domain=INTERNAL)
-def entry(x: Tensor, turn: Tensor, *, axis: int, backwards: bool) -> Tensor:
-    """Returns the slice of a scanned input that belongs to one turn."""
-    index = known_size(turn)
+def entry(x: Tensor, iteration: Tensor, *, axis: int, backwards: bool) -> Tensor:
+    """Returns the slice of a scanned input that belongs to one iteration."""
+    index = known_size(iteration)
     return x.entry(axis, x.shape[axis] - 1 - index if backwards else index)
 
 
@@ -67,11 +67,13 @@ def scan(
     count = scanned[0].shape[axes[0]]
     if any(x.shape[axis] != count for x, axis in zip(scanned, axes, strict=True)):
         raise OperandError(f"the scanned inputs {list(scanned)} differ in length")
-    turn, going, *wholes = (ValueInfo(private_name(f"scan/{i}")) for i in range(2 + len(scanned)))
+    iteration, going, *wholes = (
+        ValueInfo(private_name(f"scan/{i}")) for i in range(2 + len(scanned))
+    )
     takes = [
         Node(
             "Entry",
-            (whole.name, turn.name),
+            (whole.name, iteration.name),
             (part.name,),
             attributes={"axis": axis, "backwards": back},
             domain=INTERNAL,
@@ -82,12 +84,12 @@ def scan(
     ]
     looped = dataclasses.replace(
         graph,
-        inputs=(turn, going, *graph.inputs[:states], *wholes, *graph.inputs[len(inputs) :]),
+        inputs=(iteration, going, *graph.inputs[:states], *wholes, *graph.inputs[len(inputs) :]),
         outputs=(going, *graph.outputs),
         nodes=(*takes, *graph.nodes),
     )
-    turns = as_tensor(count, dtypes.INT64)
-    results = loop(Body(looped, (*scanned, *body.captured)), turns, None, inputs[:states])
+    iterations = as_tensor(count, dtypes.INT64)
+    results = loop(Body(looped, (*scanned, *body.captured)), iterations, None, inputs[:states])
     stacks = map(_or_empty, results[states:], graph.outputs[states:])
     placed = zip(stacks, scan_output_axes or unset, scan_output_directions or unset, strict=False)
     return [

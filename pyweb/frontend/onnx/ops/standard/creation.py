@@ -70,7 +70,7 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
 
 
 def _diagonal_offsets(x: Tensor) -> Tensor:
-    """Returns column less row for each element of a matrix: the diagonal that it lies on."""
+    """Returns column minus row for each element of a matrix: the diagonal that it lies on."""
     live = not x.is_constant
     return iota(x.shape[-1], live=live) - iota(x.shape[-2], live=live).unsqueeze(1)
 
@@ -93,6 +93,6 @@ def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
 def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
     count, axis = known_size(depth.cast(dtypes.INT64)), indices.axis(axis, 1)
     index = indices.cast(dtypes.INT64).unsqueeze(axis)
-    places = along(iota(count, live=True).cast(dtypes.INT64), axis, index.rank)
-    hit = apply("eq", where(index < 0, index + count, index), places)
+    positions = along(iota(count, live=True).cast(dtypes.INT64), axis, index.rank)
+    hit = apply("eq", where(index < 0, index + count, index), positions)
     return where(hit, values.entry(0, 1), values.entry(0, 0))

@@ -37,7 +37,7 @@ from pyweb.library.nms import greedy
 from pyweb.library.sort import argsort, count_at_most, top_k
 
 _NARROW, _MEDIUM, _WIDE = 32, 128, 512  # the boxes in a window
-_PAIRS_A_TURN = 2**22
+_PAIRS_AN_ITERATION = 2**22
 _LONGEST_JOINT_LIST = 1024
 
 
@@ -60,24 +60,33 @@ def _overlaps(first: Tensor, second: Tensor, threshold: Tensor) -> Tensor:
     return overlaps & eq(a[4], b[4]) if len(a) > 4 else overlaps
 
 
-def _entries(lists: Tensor, places: Tensor) -> Tensor:
-    """Returns the entries of lists [rows, n] at `places`, or -1 for a place outside them."""
-    places = places.expand(lists.shape[0], 1)
-    is_within = (places >= 0) & (places < lists.shape[1])
-    return where(is_within, take_along(lists, places, 1, clamped=True), -1)
+def _entries(lists: Tensor, indices: Tensor) -> Tensor:
+    """Returns the entries of lists [rows, n] at `indices`, or -1 for an index outside them."""
+    indices = indices.expand(lists.shape[0], 1)
+    is_within = (indices >= 0) & (indices < lists.shape[1])
+    return where(is_within, take_along(lists, indices, 1, clamped=True), -1)
 
 
 def _survivors(window: Tensor, boxes: Tensor, is_free: Tensor, threshold: Tensor) -> Tensor:
-    """Returns the list of the free boxes of a window that no better survivor overlaps."""
+    """Returns the boxes of a window that are `is_free`, and that no better survivor overlaps."""
     return _entries(window, greedy(is_free, _overlaps(boxes, boxes, threshold)))
 
 
 @op("Suppress", domain=INTERNAL, outputs=2)
 def suppress(
-    turn: Tensor, chosen: Tensor, ranking: Tensor, corners: Tensor, threshold: Tensor, *, width: int
+    iteration: Tensor,
+    chosen: Tensor,
+    ranking: Tensor,
+    corners: Tensor,
+    threshold: Tensor,
+    *,
+    width: int,
 ) -> list[Tensor]:
-    """Decides one window of the `ranking`. Returns whether to go on, and the longer lists."""
-    start = turn.cast(dtypes.INT32) * width
+    """Suppresses within one window of `ranking`.
+
+    Returns whether to go on, and the chosen so far.
+    """
+    start = iteration.cast(dtypes.INT32) * width
     window = _entries(ranking, start + iota(width))
     boxes = _corners_of(corners, window)
     is_filled = chosen >= 0
@@ -95,7 +104,7 @@ def _window_width(rows: Size, count: Size, most: Size) -> int:
     """Returns the narrowest window that holds all candidates, or the widest that is affordable."""
     for width, wider in ((_NARROW, _MEDIUM), (_MEDIUM, _WIDE)):
         pairs = rows * wider * maximum(wider, most)
-        if at_most_for_speed(count, width) or not at_most_for_speed(pairs, _PAIRS_A_TURN):
+        if at_most_for_speed(count, width) or not at_most_for_speed(pairs, _PAIRS_AN_ITERATION):
             return width
     return _WIDE
 
@@ -107,7 +116,7 @@ def _ranking(scores: Tensor, is_candidate: Tensor) -> Tensor:
 
 
 def _chosen(ranking: Tensor, corners: Tensor, threshold: Tensor, most: Size) -> Tensor:
-    """Returns the list of each row's chosen boxes, of which there are `most` at the most."""
+    """Returns the list of each row's chosen boxes, with at most `most` in a row."""
     rows, count = ranking.shape
     most = minimum(most, count)
     width = _window_width(rows, count, most)
@@ -129,7 +138,10 @@ def _chosen(ranking: Tensor, corners: Tensor, threshold: Tensor, most: Size) -> 
 
 
 def _kept(chosen: Tensor, rows: Tensor | None = None) -> list[Tensor]:
-    """Returns the row and the box of each entry of lists. `rows` gives it for a joint list."""
+    """Returns the row and the box of each valid entry of `chosen`.
+
+    A joint list needs its `rows`.
+    """
     flat, given = chosen.reshape(chosen.size), [] if rows is None else [rows]
     found, _, *columns = true_indices(flat >= 0, *given, flat)
     columns = [take(x, found, 0, clamped=True) for x in columns]
@@ -139,7 +151,7 @@ def _kept(chosen: Tensor, rows: Tensor | None = None) -> list[Tensor]:
 def _among_few(
     scores: Tensor, is_candidate: Tensor, corners: Tensor, threshold: Tensor, most: Size
 ) -> list[Tensor]:
-    """Returns what `_kept` does. It first reads back how many candidates there are."""
+    """Returns the kept rows and boxes, after reading back how many candidates there are."""
     mask = PackedMask.of(is_candidate)
     firsts, ends = mask.row_ranges
     counts = [reduce("max", x, [0]).reshape(1) for x in (ends - firsts, ends)]
@@ -147,7 +159,7 @@ def _among_few(
     longest, total = (size * _NARROW for size in known_sizes(windows))
     mask = PackedMask(*packed)
     if not at_most_for_speed(scores.shape[0], 1) and total <= _LONGEST_JOINT_LIST:
-        total = minimum(total, _LONGEST_JOINT_LIST)  # the bound spares passes of the sorts
+        total = minimum(total, _LONGEST_JOINT_LIST)  # this bound saves sorting passes
         return _in_one_list(scores, mask, corners, threshold, most=most, length=total)
     firsts, ends = mask.row_ranges
     numbers = firsts + iota(minimum(longest, scores.shape[1]), live=True)
@@ -165,7 +177,7 @@ def _in_one_list(
     most: Size,
     length: Size,
 ) -> list[Tensor]:
-    """Returns what `_kept` does, for at most `length` candidates in all rows together."""
+    """Returns the kept rows and boxes, for at most `length` candidates in all rows together."""
     count, numbers = scores.shape[0], iota(length, live=True)
     rows, boxes = mask.find(numbers)
     rows, boxes = stored(where(numbers < mask.total, rows, count)), stored(boxes)

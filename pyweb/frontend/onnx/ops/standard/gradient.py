@@ -34,7 +34,7 @@ def _differentiating() -> Iterator[None]:
 def gradient(
     *inputs: Tensor, xs: Sequence[str], y: str, zs: Sequence[str] = (), body: Body
 ) -> list[Tensor]:
-    """`body` computes `y` from `xs` and `zs`. See `passes.gradients`."""
+    """Differentiates `body`, which computes `y` from `xs` and `zs`. See `passes.gradients`."""
     variables = list(map(autodiff.variable, inputs[: len(xs)]))
     with _differentiating():
         (result,) = body(*variables, *inputs[len(xs) :])
@@ -72,7 +72,7 @@ def modal_batch_norm(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
 ) -> list[Tensor]:
-    """Also returns the new running mean and variance. The latter is unbiased, as in PyTorch."""
+    """Normalizes, and also returns the new running mean and unbiased variance, as PyTorch does."""
     wide, others = f.widened(x), [0, *range(2, x.rank)]
     scale, bias, *running = (
         f.along(y.cast(wide.dtype), 1, x.rank) for y in (scale, bias, average, variance)

@@ -20,19 +20,21 @@ from pyweb.library.scatter import checked_index
 _FAR = 2**30  # coordinates are cut off here, to stay within int32
 
 
-def _taps(place: Tensor, size: Size, *, mode: str, padding: str) -> list[tuple[Tensor, Tensor]]:
-    """Returns the (index, weight) pairs that interpolate at `place` along an axis of `size`.
+def _taps(
+    coordinate: Tensor, size: Size, *, mode: str, padding: str
+) -> list[tuple[Tensor, Tensor]]:
+    """Returns the (index, weight) pairs that interpolate at `coordinate` along an axis of `size`.
 
     `padding` is "zeros", "border", "reflection" about the image's edges, or "mirror" about the
     centres of its end pixels. For "border", the gather that reads the indices clamps them.
     """
-    place = clip(place, -_FAR, _FAR)
-    base = apply("round" if mode == "nearest" else "floor", place)
+    coordinate = clip(coordinate, -_FAR, _FAR)
+    base = apply("round" if mode == "nearest" else "floor", coordinate)
     taps = []
     for tap in {"nearest": [0], "linear": [0, 1], "cubic": [-1, 0, 1, 2]}[mode]:
-        index, distance = base.cast(dtypes.INT32) + tap, place - base - tap
+        index, distance = base.cast(dtypes.INT32) + tap, coordinate - base - tap
         if mode == "nearest":
-            weight = f.full((), 1, place.dtype)
+            weight = f.full((), 1, coordinate.dtype)
         else:
             weight = 1 - abs(distance) if mode == "linear" else cubic_weight(distance)
         if padding == "zeros":
@@ -46,17 +48,22 @@ def _taps(place: Tensor, size: Size, *, mode: str, padding: str) -> list[tuple[T
 
 
 def _weighted_neighbours(
-    image: Tensor, leading: Sequence[Tensor], places: Sequence[Tensor], *, mode: str, padding: str
+    image: Tensor,
+    leading: Sequence[Tensor],
+    coordinates: Sequence[Tensor],
+    *,
+    mode: str,
+    padding: str,
 ) -> list[Tensor]:
-    """Returns the weighted neighbours of each place, whose sum is the interpolated value.
+    """Returns the weighted neighbours of each point, whose sum is the interpolated value.
 
     The image is [leading axes, spatial axes, channels]. `leading` has integer indices into the
-    former, and `places` has a fractional coordinate for each spatial axis.
+    former, and `coordinates` has a fractional coordinate for each spatial axis.
     """
     sizes = image.shape[len(leading) : -1]
     axes = [
-        _taps(place, size, mode=mode, padding=padding)
-        for place, size in zip(places, sizes, strict=True)
+        _taps(coordinate, size, mode=mode, padding=padding)
+        for coordinate, size in zip(coordinates, sizes, strict=True)
     ]
     terms = []
     for corner in itertools.product(*axes):
@@ -83,14 +90,14 @@ def grid_sample(
     one_of("mode", mode, "nearest", "linear", "cubic")
     one_of("padding_mode", padding_mode, "zeros", "border", "reflection")
     dtype = x.dtype if x.dtype is dtypes.FLOAT64 else dtypes.FLOAT32
-    places = []
+    coordinates = []
     for axis, size in enumerate(x.shape[2:]):
         share = grid.entry(-1, x.rank - 3 - axis).cast(dtype) + 1
-        places.append(share / 2 * (size - 1) if align_corners else (share * size - 1) / 2)
+        coordinates.append(share / 2 * (size - 1) if align_corners else (share * size - 1) / 2)
     padding = "mirror" if align_corners and padding_mode == "reflection" else padding_mode
     batch = along(iota(x.shape[0], live=True), 0, x.rank - 1)
     image = x.cast(dtype).move(1, -1)
-    terms = _weighted_neighbours(image, [batch], places, mode=mode, padding=padding)
+    terms = _weighted_neighbours(image, [batch], coordinates, mode=mode, padding=padding)
     return _sum(terms).move(-1, 1).cast(x.dtype)
 
 
@@ -121,7 +128,7 @@ def roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
 ) -> Tensor:
-    """Makes a cell of each bin of each box, with as many samples as that box's size asks for."""
+    """Samples each bin of each box as one cell, with a sample grid that suits the box's size."""
     one_of("mode", mode, "avg", "max")
     one_of(
         "coordinate_transformation_mode",
@@ -161,10 +168,13 @@ def roi_align(
 
 
 def _parts_for(rows: Tensor, columns: Tensor) -> Size:
-    """Returns into how many parts the densest grid must be divided. It is nearly always one."""
+    """Returns how many parts the densest sample grid must be split into.
+
+    It is nearly always one.
+    """
     samples = rows.cast(dtypes.INT64) * columns.cast(dtypes.INT64)
     needed = (reduce("max", samples, range(samples.rank)) - 1) / SAMPLES_A_PART + 1
-    # Settling it first keeps a few fed boxes from being built into the plan.
+    # Reading it back keeps a few fed boxes from being built into the plan as constants.
     parts = known_size(needed if needed.is_constant else settled(needed)[0])
     if parts * SAMPLES_A_PART > MAX_SIZE:
         raise OperandError(f"a box is so large that one bin has over {MAX_SIZE:,} samples")
@@ -188,9 +198,9 @@ def max_roi_pool(
         start = boxes.entry(-1, 2 - axis)
         step = apply("max", boxes.entry(-1, 4 - axis) - start + 1, 1) / bins
         index = along(iota(bins).cast(x.dtype), 2 + axis, 5)
-        place = along(iota(x.shape[2 + axis]).cast(x.dtype), 3 + axis, 5) - start
+        coordinate = along(iota(x.shape[2 + axis]).cast(x.dtype), 3 + axis, 5) - start
         low, high = apply("floor", index * step), apply("ceil", (index + 1) * step)
-        masked = where((place >= low) & (place < high), y.unsqueeze(2 + axis), -math.inf)
+        masked = where((coordinate >= low) & (coordinate < high), y.unsqueeze(2 + axis), -math.inf)
         y = reduce("max", masked, [3 + axis]).entry(3 + axis, 0)
     return where(y > -math.inf, y, 0)
 
@@ -218,16 +228,18 @@ def deform_conv(
     (batch, channels, *extents), counts = x.shape, window.positions(x.shape[2:])
     taps, pixels = math.prod(window.kernel), prod(counts)
     shifts = offset.reshape(batch, offset_group, taps, len(counts), pixels)
-    places = []
+    coordinates = []
     for axis, count in enumerate(counts):
         tap = iota(taps) / math.prod(window.kernel[axis + 1 :]) % window.kernel[axis]
         position = iota(pixels) / prod(counts[axis + 1 :]) % count
         start = position * window.strides[axis] - window.before[axis]
         regular = tap.unsqueeze(1) * window.dilations[axis] + start
-        places.append(regular.cast(x.dtype) + shifts.entry(3, axis))
+        coordinates.append(regular.cast(x.dtype) + shifts.entry(3, axis))
     image = x.reshape(batch, offset_group, channels // offset_group, *extents).move(2, -1)
     leading = [along(iota(batch), 0, 4), along(iota(offset_group), 1, 4)]
-    samples = _sum(_weighted_neighbours(image, leading, places, mode="linear", padding="zeros"))
+    samples = _sum(
+        _weighted_neighbours(image, leading, coordinates, mode="linear", padding="zeros")
+    )
     if mask is not None:
         samples = samples * mask.reshape(batch, offset_group, taps, pixels, 1)
     columns = samples.permute(0, 1, 4, 2, 3).reshape(batch, group, channels // group * taps, pixels)

@@ -91,7 +91,7 @@ def _broadcast(x: Tensor, shape: Shape) -> Tensor:
 
 
 def _cut(rows: Tensor, shapes: Sequence[Shape]) -> list[Tensor]:
-    """Returns the tensors of these shapes whose rows lie one after another."""
+    """Splits consecutive rows into tensors of these shapes."""
     parts = []
     start: Size = 0
     for shape in shapes:

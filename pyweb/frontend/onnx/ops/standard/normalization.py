@@ -116,7 +116,9 @@ def batch_normalization_before_14(
     spatial: int = 1,
     outputs: int,
 ) -> list[Tensor]:
-    """Trains if the node has several outputs. Its "saved variance" is onnxruntime's: 1 / deviation.
+    """Normalizes, and trains if the node has several outputs.
+
+    Its "saved variance" is 1 / deviation, as in onnxruntime.
 
     Without `spatial`, every element of a sample has statistics of its own.
     """

@@ -24,8 +24,8 @@ def _cumulative(
     function: str, x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0
 ) -> Tensor:
     """Implements CumSum and CumProd, whose `function` is "add" or "mul"."""
-    place = x.axis(known(axis).item())
-    return cumulative(function, x, place, exclusive=bool(exclusive), reverse=bool(reverse))
+    own_axis = x.axis(known(axis).item())
+    return cumulative(function, x, own_axis, exclusive=bool(exclusive), reverse=bool(reverse))
 
 
 op("CumSum")(functools.partial(_cumulative, "add"))
@@ -59,7 +59,7 @@ def true_indices(mask: Tensor, *kept: Tensor) -> list[Tensor]:
     if mask.is_empty:
         return [counts, counts, *kept]
     total, counts, *others = settled(counts.entry(0, mask.size - 1), counts, *kept)
-    found = minimum(known_size(total), mask.size)  # the bound spares plans for larger counts
+    found = minimum(known_size(total), mask.size)  # this bound saves plans for larger counts
     return [count_at_most(counts, iota(found, live=True)), counts, *others]
 
 
@@ -91,13 +91,13 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> list[Tenso
         nothing = sizes([])
         return [x, nothing, nothing, nothing]
     rows = x.move(axis, 0).reshape(count, x.size // count)
-    places = iota(count, live=True)
-    order = lexsort(rows, places)
-    this, previous = _take_rows(rows, order), _take_rows(rows, _take_rows(order, places - 1))
+    indices = iota(count, live=True)
+    order = lexsort(rows, indices)
+    this, previous = _take_rows(rows, order), _take_rows(rows, _take_rows(order, indices - 1))
     differs = ~eq(this, previous)
     if x.dtype.is_float:
         differs &= ~(apply("isnan", this) & apply("isnan", previous))
-    starts_a_run = reduce("max", differs, [1]).reshape(count) | eq(places, 0)
+    starts_a_run = reduce("max", differs, [1]).reshape(count) | eq(indices, 0)
     starts, runs_so_far, order = true_indices(starts_a_run, order)
     first, inverse = _take_rows(order, starts), _take_rows(runs_so_far - 1, argsort(order))
     ends = concat([starts, sizes([count], dtypes.INT32)], 0).narrow(0, 1, starts.size)

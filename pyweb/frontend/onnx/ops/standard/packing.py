@@ -34,7 +34,7 @@ def _from_digits(digits: Tensor, *, radix: int, count: int, dtype: DType) -> Ten
 
 
 def _powers(radix: int, count: int, dtype: DType) -> Tensor:
-    return constant(np.array([radix**place for place in range(count)], dtype.numpy))
+    return constant(np.array([radix**digit for digit in range(count)], dtype.numpy))
 
 
 def _grouping(bits: int, radix: int, group_size: int) -> tuple[int, int, int]:

@@ -171,7 +171,10 @@ def _with_parameters(
 def _by_direction(
     functions: Sequence[Activation], cell: str, directions: int
 ) -> tuple[tuple[Activation, ...], ...]:
-    """Deals the functions out. RNN's default lists two whatever its direction, so more are fine."""
+    """Assigns the functions to directions.
+
+    RNN's default always lists two, so extra ones are fine.
+    """
     each = len(_DEFAULTS[cell])
     if len(functions) < each * directions:
         raise OperandError(f"it needs {each * directions} activations, but has {len(functions)}")

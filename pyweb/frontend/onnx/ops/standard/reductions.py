@@ -59,7 +59,7 @@ _reduction("ReduceMax")(functools.partial(reduce, "max"))
 
 @_reduction("ReduceMean")
 def reduce_mean(x: Tensor, axes: list[int]) -> Tensor:
-    """The mean of nothing is undefined. It is zero in onnxruntime, and for an empty bag."""
+    """Returns the mean. That of no elements is zero, as in onnxruntime and for an empty bag."""
     return _sum(x, axes) if x.is_empty else mean(x, axes)
 
 
@@ -106,8 +106,8 @@ op("ArgMin")(functools.partial(arg_extreme, "min"))
 @op("Hardmax", since=13)
 def hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
     axis = x.axis(axis)
-    places = along(iota(x.shape[axis]).cast(dtypes.INT64), axis, x.rank)
-    return apply("eq", places, arg_extreme("max", x, axis=axis)).cast(x.dtype)
+    indices = along(iota(x.shape[axis]).cast(dtypes.INT64), axis, x.rank)
+    return apply("eq", indices, arg_extreme("max", x, axis=axis)).cast(x.dtype)
 
 
 @op("Hardmax")

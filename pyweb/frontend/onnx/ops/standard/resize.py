@@ -73,8 +73,10 @@ class _Filter:
     cubic_a: float
     exclude_outside: bool
 
-    def sample(self, x: Tensor, axis: int, places: Tensor, *, unit: Size, scale: Ratio) -> Tensor:
-        """Interpolates one axis of `x` at the coordinates `places` / `unit`."""
+    def sample(
+        self, x: Tensor, axis: int, coordinates: Tensor, *, unit: Size, scale: Ratio
+    ) -> Tensor:
+        """Interpolates one axis of `x` at the coordinates `coordinates` / `unit`."""
         if self.mode == "nearest":
             offsets = {
                 "floor": 0,
@@ -83,13 +85,13 @@ class _Filter:
                 "round_prefer_floor": unit - 1,
             }
             one_of("nearest_mode", self.nearest_mode, *offsets)
-            nearest = apply("max", 2 * places + offsets[self.nearest_mode], 0) / (2 * unit)
+            nearest = apply("max", 2 * coordinates + offsets[self.nearest_mode], 0) / (2 * unit)
             return take(x, nearest.cast(dtypes.INT32), axis, clamped=True)
         # Antialiasing widens the filter by as much as the axis shrinks.
         shrink = min(int(scale[0]) / int(scale[1]), 1) if self.antialias else 1
         reach = math.ceil((1 if self.mode == "linear" else 2) / shrink)
-        rest, taps = places % unit, (iota(2 * reach) + 1 - reach).unsqueeze(1)
-        index = ((places - rest) / unit).cast(dtypes.INT32) + taps
+        rest, taps = coordinates % unit, (iota(2 * reach) + 1 - reach).unsqueeze(1)
+        index = ((coordinates - rest) / unit).cast(dtypes.INT32) + taps
         distance = (taps.cast(x.dtype) - rest.cast(x.dtype) / unit) * shrink
         weights = (
             apply("max", 1 - abs(distance), 0)
@@ -169,8 +171,8 @@ def resize(
     )
     y = x if mode == "nearest" or x.dtype is dtypes.FLOAT64 else x.cast(dtypes.FLOAT32)
     outside = []
-    for place, (axis, (new, scale)) in enumerate(zip(chosen, targets, strict=True)):
-        old, ends = x.shape[axis], box[place :: len(chosen)]
+    for index, (axis, (new, scale)) in enumerate(zip(chosen, targets, strict=True)):
+        old, ends = x.shape[axis], box[index :: len(chosen)]
         # An axis that a fed size leaves as it is gets one guard, and no work.
         is_unscaled = same(*scale) or (axis < 2 and scale[0] == scale[1])
         if ends == [0, 1] and is_unscaled and new == old:
@@ -178,9 +180,9 @@ def resize(
         step, start, unit = _coordinate_map(
             coordinate_transformation_mode, old, new, scale=scale, roi=ends
         )
-        places = iota(new).cast(dtypes.INT64) * step + start
-        y = interpolation.sample(y, axis, places, unit=unit, scale=scale)
-        outside.append(along((places < 0) | (places > (old - 1) * unit), axis, x.rank))
+        coordinates = iota(new).cast(dtypes.INT64) * step + start
+        y = interpolation.sample(y, axis, coordinates, unit=unit, scale=scale)
+        outside.append(along((coordinates < 0) | (coordinates > (old - 1) * unit), axis, x.rank))
     if crops:
         for mask in outside:
             y = where(mask, extrapolation_value, y)

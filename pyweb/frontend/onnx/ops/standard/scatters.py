@@ -12,18 +12,18 @@ from pyweb.library.scatter import checked_index, scatter
 
 
 def _scatter_at(
-    data: Tensor, places: Sequence[Tensor], updates: Tensor, *, reduction: str = "none"
+    data: Tensor, coordinates: Sequence[Tensor], updates: Tensor, *, reduction: str = "none"
 ) -> Tensor:
     """Scatters to coordinates along the leading axes of `data`, which broadcast together."""
     one_of("reduction", reduction, "none", "add", "mul", "min", "max", "mean")
-    target = places[0]
-    for place, size in zip(places[1:], data.shape[1:], strict=False):
-        target = target * size + place
-    entry = data.shape[len(places) :]
+    target = coordinates[0]
+    for coordinate, size in zip(coordinates[1:], data.shape[1:], strict=False):
+        target = target * size + coordinate
+    entry = data.shape[len(coordinates) :]
     if updates.shape != target.shape + entry:
         raise OperandError(f"the updates are {updates}, not {list(target.shape + entry)}")
     dtype = (data if reduction == "none" else widened(data)).dtype
-    rows = data.cast(dtype).reshape(prod(data.shape[: len(places)]), prod(entry))
+    rows = data.cast(dtype).reshape(prod(data.shape[: len(coordinates)]), prod(entry))
     new = updates.cast(dtype).reshape(target.size, prod(entry))
     result = scatter(rows, target.reshape(target.size), new, reduction=reduction)
     return result.reshape(*data.shape).cast(data.dtype)
@@ -39,17 +39,21 @@ def scatter_elements(
     if indices.rank != data.rank or any(a > b for a, b in zip(indices.shape, limits, strict=True)):
         raise OperandError(f"the indices {indices} do not suit {data}")
     live = not indices.is_constant
-    places = [along(iota(size, live=live), i, data.rank) for i, size in enumerate(indices.shape)]
-    places[axis] = checked_index(indices, data.shape[axis])
-    return _scatter_at(data, places, updates, reduction=reduction)
+    coordinates = [
+        along(iota(size, live=live), i, data.rank) for i, size in enumerate(indices.shape)
+    ]
+    coordinates[axis] = checked_index(indices, data.shape[axis])
+    return _scatter_at(data, coordinates, updates, reduction=reduction)
 
 
 @op("ScatterND")
 def scatter_nd(
     data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none"
 ) -> Tensor:
-    places = [checked_index(indices.entry(-1, i), data.shape[i]) for i in range(indices.shape[-1])]
-    return _scatter_at(data, places, updates, reduction=reduction)
+    coordinates = [
+        checked_index(indices.entry(-1, i), data.shape[i]) for i in range(indices.shape[-1])
+    ]
+    return _scatter_at(data, coordinates, updates, reduction=reduction)
 
 
 @op("TensorScatter")

@@ -21,7 +21,7 @@ AnySequence = Items | Slices | OpenItems
 
 
 def _listed(sequence: AnySequence) -> Items:
-    """Returns a sequence's items. Another length then gets another plan."""
+    """Returns a sequence's items. A different length then gets a different plan."""
     if isinstance(sequence, OpenItems):
         return Items(on_sequence("list", sequence)[0])
     return sequence.items() if isinstance(sequence, Slices) else sequence
@@ -31,16 +31,16 @@ def _length(sequence: AnySequence) -> Size:
     return len(sequence) if isinstance(sequence, Items) else sequence.length
 
 
-def _from_the_front(place: Size, length: Size, *, last: Size) -> Size:
-    if last < 0 or not -length <= place <= last:
-        raise OperandError(f"a sequence of {length} has no position {place}")
-    return place + length if place < 0 else place
+def _from_the_front(index: Size, length: Size, *, last: Size) -> Size:
+    if last < 0 or not -length <= index <= last:
+        raise OperandError(f"a sequence of {length} has no position {index}")
+    return index + length if index < 0 else index
 
 
 def _index_in(items: Items, position: Tensor | None, *, last: int) -> int:
     """Returns a position counted from the front. `last` is the highest, and the default."""
-    place = last if position is None else int(known(position).item())
-    return int(_from_the_front(place, len(items), last=last))
+    index = last if position is None else int(known(position).item())
+    return int(_from_the_front(index, len(items), last=last))
 
 
 @op("SequenceEmpty")
@@ -77,15 +77,15 @@ def sequence_insert(
     ):
         return sequence.with_appended(x)
     items = _listed(sequence)
-    place = _index_in(items, position, last=len(items))
-    return Items([*items[:place], x, *items[place:]])
+    index = _index_in(items, position, last=len(items))
+    return Items([*items[:index], x, *items[index:]])
 
 
 @op("SequenceErase")
 def sequence_erase(sequence: AnySequence, position: Tensor | None = None) -> Items:
     items = _listed(sequence)
-    place = _index_in(items, position, last=len(items) - 1)
-    return Items([*items[:place], *items[place + 1 :]])
+    index = _index_in(items, position, last=len(items) - 1)
+    return Items([*items[:index], *items[index + 1 :]])
 
 
 @op("SplitToSequence")
@@ -157,7 +157,7 @@ def sequence_map(first: AnySequence, *others: AnySequence | Tensor, body: Body) 
     items = _listed(first)
     columns = [[x] * len(items) if isinstance(x, Tensor) else _listed(x) for x in others]
     rows = [body(*row) for row in zip(items, *columns, strict=True)]
-    return [Items(row[place] for row in rows) for place in range(len(body.graph.outputs))]
+    return [Items(row[index] for row in rows) for index in range(len(body.graph.outputs))]
 
 
 @op("Optional")

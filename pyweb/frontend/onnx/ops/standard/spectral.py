@@ -24,14 +24,14 @@ def dft(
     inverse: int = 0,
     onesided: int = 0,
 ) -> Tensor:
-    place = x.axis(int(known_size(axis)))
-    n = int(x.shape[place])
+    own_axis = x.axis(int(known_size(axis)))
+    n = int(x.shape[own_axis])
     if length is not None:
         n = int(known_size(length))
     elif inverse and onesided:
         n = 2 * n - 2
-    y = fft(x.move(place, -2), n, inverse=bool(inverse), onesided=bool(onesided))
-    return y.move(-2, place)
+    y = fft(x.move(own_axis, -2), n, inverse=bool(inverse), onesided=bool(onesided))
+    return y.move(-2, own_axis)
 
 
 @op("DFT", since=17)

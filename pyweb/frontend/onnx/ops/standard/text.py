@@ -105,10 +105,10 @@ def tf_idf_vectorizer(
     def count(tokens: Array) -> list[Array]:
         rows = np.atleast_2d(tokens).tolist()
         counts = np.zeros((len(rows), max(ngram_indexes) + 1), np.float32)
-        for (place, row), (n, step) in itertools.product(enumerate(rows), lengths_and_steps):
+        for (index, row), (n, step) in itertools.product(enumerate(rows), lengths_and_steps):
             for gram in zip(*(row[i * step :] for i in range(n)), strict=False):
                 if gram in columns:
-                    counts[place, columns[gram]] += 1
+                    counts[index, columns[gram]] += 1
         found = np.sign(counts) if mode == "IDF" else counts
         found *= np.array(weights if weights and mode != "TF" else 1, np.float32)
         return [found.reshape(*tokens.shape[:-1], counts.shape[1])]

@@ -58,14 +58,14 @@ def _for_each_parameter(
     kind of state. The outputs are grouped in the same way.
     """
     count = len(inputs) // kinds
-    rows = [step(*inputs[place::count]) for place in range(count)]
+    rows = [step(*inputs[index::count]) for index in range(count)]
     return [x for kind in zip(*rows, strict=True) for x in kind]
 
 
 @op("Momentum", domain=TRAINING, outputs=None)
 def momentum(
     rate: Tensor,
-    turn: Tensor,
+    iteration: Tensor,
     *inputs: Tensor,
     alpha: float,
     beta: float,
@@ -76,7 +76,7 @@ def momentum(
     step = functools.partial(
         optimizers.momentum,
         rate=rate,
-        step=turn,
+        step=iteration,
         decay=alpha,
         gradient_weight=beta,
         nesterov=mode == "nesterov",
@@ -88,7 +88,7 @@ def momentum(
 @op("Adagrad", domain=TRAINING, outputs=None)
 def adagrad(
     rate: Tensor,
-    turn: Tensor,
+    iteration: Tensor,
     *inputs: Tensor,
     decay_factor: float = 0.0,
     epsilon: float = 1e-6,
@@ -97,7 +97,7 @@ def adagrad(
     step = functools.partial(
         optimizers.adagrad,
         rate=rate,
-        step=turn,
+        step=iteration,
         epsilon=epsilon,
         rate_decay=decay_factor,
         l2=norm_coefficient,
@@ -108,7 +108,7 @@ def adagrad(
 @op("Adam", domain=TRAINING, outputs=None)
 def adam(
     rate: Tensor,
-    turn: Tensor,
+    iteration: Tensor,
     *inputs: Tensor,
     alpha: float = 0.9,
     beta: float = 0.999,
@@ -119,7 +119,7 @@ def adam(
     step = functools.partial(
         optimizers.adam,
         rate=rate,
-        step=turn,
+        step=iteration,
         beta1=alpha,
         beta2=beta,
         epsilon=epsilon,
