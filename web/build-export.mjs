@@ -1,10 +1,10 @@
-// Writes export/pyweb.js and export/pyweb.d.ts, or with --check fails unless they are current.
+// Writes the scripts in export/ and their types, or with --check fails unless they are current.
 // They are committed, because `pyweb export` copies them and must work without Node.
 
 import { execFileSync } from "node:child_process";
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
 
@@ -22,14 +22,24 @@ const PUBLIC_MODULES = [
   "lite",
 ];
 
-async function script() {
+/** Bundles one script. What it imports of the modules in `apart` comes from the other script. */
+async function script(entry, apart) {
+  const linking = {
+    name: "linking",
+    setup: (builder) =>
+      builder.onResolve({ filter: /\.js$/ }, ({ path }) => {
+        const other = apart[basename(path)];
+        return other && { path: other, external: true };
+      }),
+  };
   const { outputFiles } = await build({
-    entryPoints: [here("src/lite.ts")],
+    entryPoints: [here(entry)],
     bundle: true,
     minify: true,
     format: "esm",
     target: "es2022",
     loader: { ".wgsl": "text" },
+    plugins: [linking],
     write: false,
   });
   return outputFiles[0].text;
@@ -48,7 +58,11 @@ function declarations() {
   return joined.replace(/^(import .*|export .* from .*|export \{\};)\n/gm, "") + "export {};\n";
 }
 
-const built = { "pyweb.js": await script(), "pyweb.d.ts": declarations() };
+const built = {
+  "pyweb.js": await script("src/lite.ts", { "on-demand.js": "./pyweb.generation.js" }),
+  "pyweb.generation.js": await script("src/generation/on-demand.ts", { "errors.js": "./pyweb.js" }),
+  "pyweb.d.ts": declarations(),
+};
 for (const [name, content] of Object.entries(built)) {
   const path = here(`export/${name}`);
   if (!process.argv.includes("--check")) writeFileSync(path, BANNER + content);

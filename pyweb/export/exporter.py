@@ -14,7 +14,7 @@ from pyweb._about import __version__
 from pyweb.errors import InputError, UnsupportedError
 from pyweb.export.cover import LARGEST_BINDING, Cover, HostWorkFound
 from pyweb.export.exploring import Explored, explore
-from pyweb.export.files import Write, gpu_weights, to_json, write_plans, write_shards
+from pyweb.export.files import Write, gpu_weights, write_plans, write_shards
 from pyweb.export.grid import Range
 from pyweb.export.site import PAGE, script_files
 from pyweb.export.sketches import sketches_in
@@ -30,7 +30,7 @@ from pyweb.loader import description
 from pyweb.loader.engine import Engine
 from pyweb.plan.encoding import Json
 from pyweb.plan.schema import Plan, Weight
-from pyweb.plan.stored import HEADER, MANIFEST
+from pyweb.plan.stored import HEADER, MANIFEST, sealed, to_json
 
 Feeds = Mapping[str, Any]
 
@@ -118,7 +118,7 @@ async def export(
     }
     for name, content in scripts.items():
         write(name, content)
-    write(MANIFEST, to_json(manifest))
+    write(MANIFEST, to_json(sealed(manifest)))
     count = sum(len(x.variants) for x in families.values())
     return Exported(manifest=manifest, plans=count, trials=_trials(runs[0]))
 

@@ -2,7 +2,6 @@
 
 import gzip
 import hashlib
-import json
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
@@ -10,14 +9,11 @@ from pyweb.export.variants import Variant
 from pyweb.loader.supplier import GraphSupplier
 from pyweb.plan.encoding import Encoder, Json
 from pyweb.plan.schema import Plan, Weight
+from pyweb.plan.stored import to_json
 
 Write = Callable[[str, bytes], object]  # takes a file's name and its content
 
 SHARD = 2**23  # bytes. A browser checks each whole before it goes to the GPU.
-
-
-def to_json(content: Any) -> bytes:
-    return json.dumps(content, allow_nan=False, separators=(",", ":")).encode("ascii")
 
 
 def _hashed(write: Write, data: bytes, *, stem: str) -> Json:

@@ -9,6 +9,7 @@ from pyweb.frontend.graph import ValueInfo
 
 PAGE = ("index.html", "page.js", "page.css")
 
+_SCRIPTS = ("pyweb.js", "pyweb.generation.js", "pyweb.d.ts")
 _GENERIC_TYPES = re.compile(r"^export type (Inputs|Outputs) = .*;$", re.MULTILINE)
 _INPUT = 'Pick<{}, "type" | "dims" | "data">'  # so that the npm package's tensors fit too
 
@@ -16,7 +17,7 @@ _INPUT = 'Pick<{}, "type" | "dims" | "data">'  # so that the npm package's tenso
 def script_files(inputs: Sequence[ValueInfo], outputs: Sequence[ValueInfo]) -> dict[str, bytes]:
     """Returns the content of each by its name."""
     folder = files("pyweb.web") / "export"
-    found = {name: (folder / name).read_bytes() for name in (*PAGE, "pyweb.js", "pyweb.d.ts")}
+    found = {name: (folder / name).read_bytes() for name in (*PAGE, *_SCRIPTS)}
     members = {"Inputs": _members(inputs, _INPUT), "Outputs": _members(outputs, "{}")}
     declarations = _GENERIC_TYPES.sub(
         lambda match: f"export type {match[1]} = {{\n{members[match[1]]}}};",

@@ -98,7 +98,8 @@ class Export:
                 if not isinstance(array, np.ndarray) or (axis or 0) >= max(array.ndim, 1):
                     continue
                 size = int(array.sum()) if axis is None else (array.shape or (1,))[axis]
-                if size < within["min"] or (within["max"] is not None and size > within["max"]):
+                low, high, step = within["min"], within["max"], within.get("step", 1)
+                if size < low or (high is not None and size > high) or (size - low) % step:
                     what = f"input {name!r}" if axis is None else f"axis {axis} of input {name!r}"
                     raise InputError(f"{what} is {size}, but the export takes {describe(within)}.")
 
@@ -113,10 +114,13 @@ class Export:
 
 def describe(within: Json) -> str:
     name, low, high = within["name"], within["min"], within["max"]
-    return f"{name} from {low} " + ("up" if high is None else f"to {high}")
+    phrase = f"{name} from {low} " + ("up" if high is None else f"to {high}")
+    if (step := within.get("step", 1)) == 1:
+        return phrase
+    return f"{phrase}, in {'steps' if low % step else 'multiples'} of {step}"
 
 
 def what_it_takes(manifest: Json) -> list[str]:
     """Returns the ranges and the fixed values of an export, each as a phrase."""
     fixed = [f"{name} only as [{', '.join(x['elements'][:16])}]" for name, x in manifest["fixed"]]
-    return [*map(describe, manifest["ranges"]), *fixed]
+    return [*map(describe, manifest["ranges"]), *fixed, *manifest.get("leftOut", ())]

@@ -241,6 +241,8 @@ def _decode_type(kind: Any) -> schema.ValueType:
 
 def _decode_stage(stage: Json, programs: Sequence[Program]) -> schema.Stage:
     kind = stage["kind"]
+    if kind not in ("gpu", "entropy", "sizes", "constant"):
+        raise ValueError(f"a stage is of the unknown kind {kind!r}")
     if kind == "gpu":
         return _decode_gpu_stage(stage, programs)
     if kind == "entropy":
@@ -311,4 +313,6 @@ def _decode_exit(exit: Json) -> schema.Exit:
         "jump": schema.Jump,
         "loop": schema.Loop,
     }
+    if exit["kind"] not in kinds:
+        raise ValueError(f"an exit is of the unknown kind {exit['kind']!r}")
     return kinds[exit["kind"]](**fields)

@@ -6,6 +6,7 @@ import json
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from pyweb.errors import ModelError
 from pyweb.plan.encoding import Json, decode_plan, decode_program
@@ -13,6 +14,7 @@ from pyweb.plan.schema import Plan
 
 MANIFEST = "model.json"
 HEADER: Json = {"format": "pyweb-model", "version": 2}
+_FIELDS = {"inputs", "outputs", "ranges", "fixed", "entry", "decoder", "plans", "shards"}
 
 Read = Callable[[str], Awaitable[memoryview]]  # returns the content of a file beside the manifest
 
@@ -26,12 +28,39 @@ def reading(name: str) -> Iterator[None]:
         raise ModelError(f"{name} is no export that pyweb can read: {error}.") from None
 
 
+def to_json(content: Any) -> bytes:
+    return json.dumps(content, allow_nan=False, separators=(",", ":")).encode("ascii")
+
+
+def sealed(manifest: Json) -> Json:
+    """Returns a manifest with the hash of all that a run depends on. Spacing does not matter."""
+    hashed = {key: x for key, x in manifest.items() if key not in ("sha256", "metadata")}
+    return manifest | {"sha256": hashlib.sha256(to_json(hashed)).hexdigest()}
+
+
+def _is_whole(manifest: Json) -> bool:
+    """Returns whether it has its hash. Version 1 has none, so its parts must fit together."""
+    if not manifest.keys() >= _FIELDS:
+        return False
+    if "sha256" in manifest or manifest["version"] > 1:
+        return bool(sealed(manifest)["sha256"] == manifest.get("sha256"))
+    ends: dict[str, int] = {}
+    for shard in manifest["shards"]:
+        for name, offset, size in shard["parts"]:
+            if offset != ends.get(name, 0):
+                return False
+            ends[name] = offset + size
+    return all(x["size"] == sum(size for *_, size in x["parts"]) for x in manifest["shards"])
+
+
 def parse_manifest(data: bytes) -> Json:
     manifest: Json = json.loads(data)
     if manifest.get("format") != HEADER["format"]:
         raise ValueError(f"its format is not {HEADER['format']}")
-    if manifest["version"] not in (1, 2):  # which differ only in their decoder
+    if manifest["version"] not in (1, 2):
         raise ValueError(f"its version is {manifest['version']!r}, and not 1 or 2")
+    if not _is_whole(manifest):
+        raise ValueError("it is damaged, or has been edited. Export the model again")
     return manifest
 
 

@@ -49,7 +49,7 @@ def test_it_checks_its_work_and_says_what_it_takes(capsys):
     printed = capsys.readouterr().out
     assert "It takes n from 2 to 500." in printed
     assert "agrees with the model at 4 sizes" in printed
-    assert len(contents()["pyweb.js"]) < 55_000
+    assert len(contents()["pyweb.js"]) < 50_000
     assert {tuple(x["features"]) for x in plans_of("hardware")["plans"]} == {(), ("subgroups",)}
 
 

@@ -23,7 +23,7 @@ import {
   inTurn,
 } from "./generation/generate.js";
 import type { GenerateOptions } from "./generation/options.js";
-import { Stepper } from "./generation/stepper.js";
+import type { Stepper } from "./generation/stepper.js";
 import type { Model, ValueInfo } from "./models/model.js";
 import { NO_ADAPTER, type RunOptions, type SessionOptions } from "./options.js";
 import { ARRAYS, type Fed, letGo, type Numeric, Tensor, type TensorType } from "./tensor.js";
@@ -223,9 +223,9 @@ export class Session<I = Inputs, O = Outputs> {
     return inTurn(prompts.map((prompt, number) => this.generate(prompt, own(number))));
   }
 
-  /** @internal */
-  get stepperClass(): typeof Stepper {
-    return Stepper;
+  /** @internal The stepper for models that need more than tokens. */
+  get stepperClass(): typeof Stepper | undefined {
+    return undefined;
   }
 
   /** Times each dispatch from now on, which slows runs down. */

@@ -1,10 +1,10 @@
-// Drives a language model, token by token, with its key-value cache on the GPU.
+// The streams of `generate`. The code that fills them is loaded when it is first needed.
 
-import { InputError } from "../errors.js";
+import { ModelError } from "../errors.js";
 import type { Executor } from "../executor/executor.js";
-import { KeyValueCache } from "./cache.js";
-import { checkedPrompt, type GenerateOptions } from "./options.js";
-import type { Stepper, Submitted } from "./stepper.js";
+import type { KeyValueCache } from "./cache.js";
+import type { GenerateOptions } from "./options.js";
+import type { Stepper } from "./stepper.js";
 
 export type FinishReason = "stop" | "maxTokens" | "context" | "cancelled" | "error";
 
@@ -31,99 +31,40 @@ export class Conversation {
 
   /** Frees the cache now, and not when the conversation is collected. */
   async clear(): Promise<void> {
-    (await endLatest(this))?.cache.close();
+    (await this.endLatest())?.cache.close();
+  }
+
+  /** @internal Ends the latest stream, and hands over what it has left. */
+  async endLatest() {
+    const { latest } = this;
+    this.latest = undefined;
+    await latest?.stream.return();
+    return latest;
   }
 }
 
-async function endLatest(conversation?: Conversation) {
-  const latest = conversation?.latest;
-  if (latest) conversation.latest = undefined;
-  await latest?.stream.return();
-  return latest;
-}
-
-/** Returns a cache for a prompt. It holds what the conversation has read of that already. */
-async function cacheFor(stepper: Stepper, tokens: number[], options: GenerateOptions) {
-  const { executor, decoder } = stepper;
-  const [earlier, device] = [await endLatest(options.conversation), executor.replayer?.device];
-  const isUsable = earlier?.executor === executor && earlier.cache.device === device;
-  if (isUsable && !device?.gpu.isLost && !options.feeds) {
-    const differs = (token: number, index: number) =>
-      token !== earlier.tokens[index] || index === tokens.length - 1;
-    earlier.cache.rewind(tokens.findIndex(differs));
-    return earlier.cache;
+/** @internal Returns the code that only generation needs. An export's script fetches it. */
+export async function loadGeneration() {
+  try {
+    return await import("./on-demand.js");
+  } catch (cause) {
+    throw new ModelError("pyweb.generation.js cannot be loaded from beside pyweb.js.", { cause });
   }
-  earlier?.cache.close();
-  return new KeyValueCache(decoder, device);
 }
 
 /** @internal */
 export function generateTokens(
-  StepperClass: typeof Stepper,
+  StepperClass: typeof Stepper | undefined,
   executor: Executor,
   prompt: Iterable<number | bigint>,
   options: GenerateOptions,
 ): Generation {
-  const { maxTokens = 256, stop = [], conversation } = options;
-
   async function* continuation(): AsyncGenerator<number, void> {
-    let [reason, keepsCache]: [FinishReason, boolean] = ["cancelled", false];
-    let stepper: Stepper | undefined, cache: KeyValueCache | undefined;
-    let ahead: Promise<Submitted> | undefined;
-    let read = 0; // the length of the cache without the step ahead
-    try {
-      const given = checkedPrompt(prompt, options);
-      stepper = new StepperClass(executor, options);
-      const tokens = await stepper.open(given);
-      const context = Math.min(options.context || Infinity, stepper.decoder.context ?? Infinity);
-      if (tokens.length > context) {
-        throw new InputError(
-          `the prompt has ${tokens.length} tokens, but the model's context is ${context}.`,
-        );
-      }
-      const count = Math.min(maxTokens, context - tokens.length + 1);
-      cache = await cacheFor(stepper, tokens, options);
-      cache.limitTo(tokens.length + Math.max(count - 1, 0));
-      cache.prepareFor(tokens.length);
-      stream.cachedTokens = cache.length;
-      if (conversation && (keepsCache = !options.feeds)) {
-        conversation.latest = { stream, executor: stepper.executor, cache, tokens };
-      }
-      // A step leaves its token on the GPU, so the next is submitted before that token is read.
-      // A state of a fixed size could not be taken back from a step that is dropped.
-      const mayRunAhead = !options.embedder && !(keepsCache && stepper.decoder.states.length);
-      for (let index = 0; index < count; index++) {
-        if (options.signal?.aborted) return;
-        let step = await ahead;
-        ahead = undefined;
-        if (!step) cache.prepareFor(tokens.length);
-        while (!step || cache.length < tokens.length) {
-          await step?.done;
-          if (options.signal?.aborted) return;
-          step = await stepper.submit(cache, tokens, index);
-        }
-        read = cache.length;
-        // A first token is not kept waiting while the step for the second is compiled.
-        const isBetween = index > 0 && index < count - 1 && cache.suits(tokens.length + 1);
-        if (mayRunAhead && step.keepsToken && isBetween) {
-          ahead = stepper.submit(cache, tokens, index + 1);
-          await ahead.catch(() => {}); // a failure is the next token's
-        }
-        const token = await step.token();
-        if ([stop].flat().includes(token)) return void (reason = "stop");
-        tokens.push(token);
-        yield token;
-      }
-      reason = count === maxTokens ? "maxTokens" : "context";
-    } catch (error) {
-      [reason, keepsCache] = ["error", false]; // a step may have been left half done
+    const { tokensOf, Stepper } = await loadGeneration().catch((error) => {
+      stream.finishReason = "error";
       throw error;
-    } finally {
-      stream.finishReason = reason;
-      if (ahead) cache!.length = read;
-      stepper?.close();
-      if (!keepsCache) cache?.close();
-    }
+    });
+    yield* tokensOf(stream, StepperClass ?? Stepper, executor, prompt, options);
   }
 
   const stream: Generation = Object.assign(continuation(), { cachedTokens: 0 });

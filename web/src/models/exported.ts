@@ -2,64 +2,28 @@
 
 import { DeviceError, InputError, ModelError, UnsupportedError } from "../errors.js";
 import type { Device } from "../executor/device.js";
-import type { Plan, Program } from "../executor/schema.js";
+import type { Plan } from "../executor/schema.js";
 import { describe, element, type NdArray, type Values } from "../executor/values.js";
+import { loadGeneration } from "../generation/generate.js";
 import { NO_ADAPTER, type SessionOptions } from "../options.js";
-import { ExportFiles, type HashedFile } from "./files.js";
-import type { Decoder, Model, Sink, Step, ValueInfo } from "./model.js";
-import { upgraded, type Version1Decoder } from "./version1.js";
+import { ExportFiles } from "./files.js";
+import { checkKinds, parseManifest, type PlanFile, type Range } from "./manifest.js";
+import type { Model, Sink } from "./model.js";
+import { upgraded } from "./version1.js";
 
 const SHARDS_AT_ONCE = 4;
 
-interface Range {
-  name: string;
-  min: number;
-  max: number | null;
-  /** Inputs, each with the axis that has this size, or with null if it is the number itself. */
-  places: [input: string, axis: number | null][];
-}
-
-interface Manifest {
-  format: string;
-  version: number;
-  inputs: ValueInfo[];
-  outputs: ValueInfo[];
-  ranges: Range[];
-  fixed: [input: string, { elements: string[] }][];
-  entry: string;
-  decoder: (Decoder & { steps: Step[] }) | Version1Decoder | null;
-  plans: Record<"hardware" | "software", HashedFile>;
-  shards: (HashedFile & { parts: [weight: string, offset: number, size: number][] })[];
-}
-
-interface PlanFile {
-  programs: Program[];
-  plans: (Plan & { features: string[]; adapter: string | null; isUsual: boolean })[];
-}
-
-function parseManifest(url: string, text: string): Manifest {
-  let reason = "its format is not pyweb-model";
-  try {
-    const manifest: Manifest = JSON.parse(text);
-    if (manifest.format === "pyweb-model") {
-      if ([1, 2].includes(manifest.version)) return manifest;
-      reason = `its version is ${manifest.version}, and not 1 or 2`;
-    }
-  } catch {
-    reason = "it is not JSON. Name the model.json that pyweb export wrote";
-  }
-  throw new ModelError(`${url} is no export that pyweb can read: ${reason}.`);
-}
-
-const phrase = ({ name, min, max }: Range) =>
-  `${name} from ${min} ${max === null ? "up" : `to ${max}`}`;
+const phrase = ({ name, min, max, step = 1 }: Range) =>
+  `${name} from ${min} ${max === null ? "up" : `to ${max}`}` +
+  (step > 1 ? `, in ${min % step ? "steps" : "multiples"} of ${step}` : "");
 
 function checkRanges(ranges: readonly Range[], feeds: Values): void {
   for (const range of ranges) {
     for (const [name, axis] of range.places) {
       const array = feeds.get(name) as NdArray | null;
       const size = Number(axis === null ? array && element(array) : array?.shape[axis]);
-      if (array && (size < range.min || size > (range.max ?? size))) {
+      const { min, max, step = 1 } = range;
+      if (array && (size < min || size > (max ?? size) || (size - min) % step)) {
         const what = `${axis === null ? "" : `axis ${axis} of `}input '${name}'`;
         throw new InputError(`${what} is ${size}, but the export takes ${phrase(range)}.`);
       }
@@ -80,9 +44,10 @@ async function openExport(
 ): Promise<Model> {
   if (!device) throw new DeviceError(`an export runs only on WebGPU, and ${NO_ADAPTER}`);
   const [{ gpu }, { url }] = [device, files];
-  const manifest = parseManifest(url, await files.manifest(signal));
+  const manifest = await parseManifest(url, await files.manifest(signal));
   const { inputs, outputs, ranges, fixed, entry, decoder: stored, shards } = manifest;
   const decoder = stored && ("steps" in stored ? stored : upgraded(stored));
+  if (decoder) await loadGeneration(); // now, while the server is known to be there
   const isSoftware =
     variants?.includes("software") || (gpu.isSoftware && !variants?.includes("hardware"));
   const planFile = await files.read(manifest.plans[isSoftware ? "software" : "hardware"], signal);
@@ -94,6 +59,7 @@ async function openExport(
   for (const plan of all) {
     const isSupported = plan.features.every((name) => gpu.features.includes(name));
     if (!isSupported || (plan.adapter ?? gpu.name) !== gpu.name) continue;
+    checkKinds(url, plan);
     plan.programs = programs;
     byName.set(plan.name, [...(byName.get(plan.name) ?? []), plan]);
     if (plan.isUsual && !usual.has(plan.name)) usual.set(plan.name, plan);
@@ -170,7 +136,8 @@ async function openExport(
         ([name, x]) => `${name} only as [${x.elements.slice(0, 16).join(", ")}]`,
       );
       const taken =
-        [...ranges.map(phrase), ...values].join("; ") || "only the shapes of its sample";
+        [...ranges.map(phrase), ...values, ...(manifest.leftOut ?? [])].join("; ") ||
+        "only the shapes of its sample";
       return new InputError(
         `the export has no plan for ${fed.slice(0, 8).join(", ")}. ` +
           `As far as the model does, it takes ${taken}.`,
