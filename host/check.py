@@ -117,7 +117,7 @@ def _declaration(name: str, array: Any) -> onnx.ValueInfoProto:
 def _cases(
     model: onnx.ModelProto, feeds: Feeds, report: Report, reference: Reference, *, variants: str
 ) -> Iterator[Case]:
-    """Yields cases that may reproduce a finding: its place alone, and then all that leads to it."""
+    """Yields cases that may reproduce a finding: its nodes alone, and then all that lead to it."""
     assert report.finding
     value = report.finding.value
     if not isinstance(report.expected, np.ndarray):

@@ -9,7 +9,7 @@ from .text import SOFTWARE_NOTICE, table
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    """It takes no arguments."""
+    """Adds nothing: the command takes no arguments."""
 
 
 def execute(arguments: argparse.Namespace) -> None:

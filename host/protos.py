@@ -1,4 +1,4 @@
-"""What the commands that read or rewrite a ModelProto share."""
+"""Helpers for the commands that read or rewrite a ModelProto."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -54,7 +54,7 @@ def read_by(node: onnx.NodeProto) -> Iterator[str]:
 
 
 def replace_nodes(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> None:
-    """Gives a graph those of the nodes that its outputs need. They must be in topological order."""
+    """Replaces a graph's nodes by those of `nodes` that its outputs need, in topological order."""
     needed, kept = {value.name for value in graph.output}, []
     for node in reversed(list(nodes)):
         if needed.intersection(node.output):
@@ -63,8 +63,8 @@ def replace_nodes(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> No
     unused = {x.name for x in graph.initializer} - needed
     fields: list[Any] = [graph.initializer, graph.input]
     for field in fields:
-        for place in reversed([i for i, x in enumerate(field) if x.name in unused]):
-            del field[place]
+        for index in reversed([i for i, x in enumerate(field) if x.name in unused]):
+            del field[index]
     before = len(graph.node)
     graph.node.extend(reversed(kept))
     del graph.node[:before]

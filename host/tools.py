@@ -1,4 +1,4 @@
-"""Reaches what the commands need from outside: optional packages and other programs."""
+"""Finds the optional packages and the external programs that the commands need."""
 
 import shutil
 import subprocess
@@ -24,7 +24,7 @@ def call(
     cwd: Path | None = None,
     environment: Mapping[str, str] | None = None,
 ) -> str:
-    """Runs a program quietly, and returns its output. An error ends with the last of that."""
+    """Runs a program quietly, and returns its output. An error quotes the end of that output."""
     found = shutil.which(program)
     if found is None:
         raise pyweb.Error(f"the program {program} is needed, and was not found.")

@@ -33,7 +33,7 @@ def _lock(descriptor: int, *, wait: bool = True) -> bool:
 
 @contextmanager
 def exclusively(folder: Path) -> Iterator[None]:
-    """Makes writers in a folder take turns, for a change that depends on what is there."""
+    """Locks a folder against other writers, for a change that depends on its current content."""
     with ExitStack() as held:
         with suppress(PermissionError):  # Windows cannot open a folder
             descriptor = os.open(folder, os.O_RDONLY)
@@ -56,7 +56,7 @@ def _remove_if_abandoned(folder: Path) -> None:
 
 
 def _remove(folder: Path) -> None:
-    """Removes the drafts before the lock, by which an interrupted removal is recognised."""
+    """Removes a draft folder. The lock goes last, so that an interrupted removal is recognised."""
     shutil.rmtree(folder / "new", ignore_errors=True)
     shutil.rmtree(folder, ignore_errors=True)
 
@@ -106,7 +106,7 @@ def replace_file(target: Path, draft: Path, *, keep_hard_links: bool = False) ->
 
 
 def _rename(draft: Path, target: Path, old: os.stat_result | None) -> bool:
-    """Returns False if the system does not let the draft take the target's place."""
+    """Renames the draft to the target. Returns False if the system refuses."""
     if sys.platform != "emscripten":  # JupyterLite's drive would read and store the file again
         with draft.open("r+b") as file:
             os.fsync(file.fileno())

@@ -1,4 +1,4 @@
-"""Options that version 0.1.0 pickled name this module."""
+"""Keeps the names under which version 0.1.0 pickled its options."""
 
 from pyweb.api.options import (
     ExecutionMode,

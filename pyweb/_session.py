@@ -1,4 +1,4 @@
-"""Sessions that version 0.1.0 pickled name this module."""
+"""Keeps the name under which version 0.1.0 pickled its sessions."""
 
 from pyweb.api.session import InferenceSession
 

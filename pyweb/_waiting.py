@@ -47,10 +47,10 @@ def _note_ctrl_c(number: int, frame: object) -> None:
 
 @contextmanager
 def _keeping_ctrl_c() -> Iterator[None]:
-    """Raises a KeyboardInterrupt again if Python dropped it: in `give_way`, or else at the end.
+    """Re-raises a KeyboardInterrupt that Python swallowed: in `give_way`, or else at the end.
 
-    Python drops one that falls in a finalizer or a callback, and wgpu has both. A handler of the
-    application's own is left alone.
+    Python swallows one that arrives in a finalizer or a callback, and wgpu has both. A handler of
+    the application's own is left alone.
     """
     on_main = threading.current_thread() is threading.main_thread() and not IN_BROWSER
     if not on_main or _ctrl_c.get() is not None or signal.getsignal(signal.SIGINT) not in _HANDLERS:
@@ -108,15 +108,15 @@ def in_background(coroutine: Coroutine[Any, Any, None]) -> None:
 
 
 def block(coroutine: Coroutine[Any, Any, T], *, instead: str = "", on_gpu: bool = True) -> T:
-    """Runs a coroutine that waits only through this module to its end.
+    """Runs a coroutine to completion. It must wait only through this module.
 
-    `instead` is how to await the same call. A method named `..._async` is that itself. Where
-    Python cannot block, such a call is refused before it does anything, unless it is not `on_gpu`
-    and so may never have to wait.
+    `instead` is the awaitable form of the same call, for an error's advice. It defaults to the
+    coroutine's own name, if that ends in `_async`. Where Python cannot block, such a call is
+    refused before it does anything, unless it is not `on_gpu` and so may never have to wait.
     """
     name = getattr(coroutine, "__qualname__", "")
     instead = instead or (f"await {name}(...)" if name.endswith("_async") else "")
-    try:  # in a context of its own, which an interrupt cannot leave behind
+    try:  # a copied context keeps an interrupt from leaving these variables set
         return copy_context().run(_run_to_the_end, coroutine, instead, on_gpu)
     finally:
         coroutine.close()
@@ -137,10 +137,10 @@ def _run_to_the_end(coroutine: Coroutine[Any, Any, T], instead: str, on_gpu: boo
 
 
 class Mutex:
-    """Lets slow work take turns, whether threads, tasks or blocking calls ask for it.
+    """A lock for slow work, which threads, tasks and blocking calls can all share.
 
     On the desktop a task's work runs in a thread, so it neither stalls its event loop nor depends
-    on it: a blocking call within that loop may be waiting for its turn. It is not a thread of the
+    on it: a blocking call within that loop may be waiting for the lock. It is not a thread of the
     loop's own pool, since warm runs need those.
     """
 

@@ -1,4 +1,4 @@
-"""Times the way from opening a model to its first result, in new processes."""
+"""Times a cold start, from opening a model to its first result, in new processes."""
 
 import multiprocessing
 import os
@@ -19,7 +19,7 @@ _SHADER_CACHE_VARIABLES = ("MESA_SHADER_CACHE_DIR", "__GL_SHADER_DISK_CACHE_PATH
 def seconds_to_first_results(
     runner: str, model: bytes | str, feeds: dict[str, Any], *, adapter: str, options: SessionOptions
 ) -> tuple[float, float]:
-    """Times "pyweb" or "peer" with empty shader caches, and then with what that has put in them.
+    """Times "pyweb" or "peer" with empty shader caches, and then again with those caches filled.
 
     `adapter` and `options` are pyweb's.
     """

@@ -49,7 +49,7 @@ class Desktop:
             sessions = {"cpu": oracle}
             if outcome.check("pyweb", ours.run(None, feeds), expected):
                 sessions["pyweb"] = ours
-            # One after the other: a run of microseconds that follows pyweb's finds cold caches.
+            # Not interleaved: a run of microseconds that follows pyweb's would find cold caches.
             for runner, session in sessions.items():
                 run = stopwatch(session.run, None, feeds)
                 outcome.timings |= time_in_turn({runner: run}, self._repeats)

@@ -19,7 +19,7 @@ from .outcome import Outcome
 
 _TYPES = ("Q4_0", "Q4_K_M")
 _PEER = "llama.cpp"
-# It takes a software adapter only by its number, and would there emulate matrix units very slowly.
+# llama.cpp takes a software adapter only by number, and would emulate matrix units slowly there.
 _ON_SOFTWARE = {"VISIBLE_DEVICES": "0", "DISABLE_COOPMAT": "1", "DISABLE_COOPMAT2": "1"}
 _MOST_MEMORY = 12 * 10**9  # bytes of address space, since a software adapter's memory is the host's
 
@@ -105,7 +105,7 @@ def _peer_timings(path: Path, device: pyweb.Device, repeats: int) -> tuple[Timin
 
 
 def _are_likeliest(tokens: list[int], path: Path) -> bool:
-    """Returns whether NumPy finds each token the likeliest, or within rounding of it."""
+    """Returns whether each token is the likeliest on NumPy, or within rounding of it."""
     session = pyweb.InferenceSession(path, device="cpu")
     (logits,) = session.run(["logits"], {"input_ids": [PROMPT + tokens[:-1]]})
     rows: Any = logits[0, -len(tokens) :]

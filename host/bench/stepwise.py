@@ -1,4 +1,4 @@
-"""Builds the benchmark's cases that go step by step on a CPU: selection, recurrences and loops.
+"""Builds the benchmark's sequential cases: selection, recurrences and loops.
 
 onnxruntime's WebGPU provider leaves most of this work to the CPU, so these cases are timed beside
 its CPU provider, on one thread.
@@ -109,45 +109,45 @@ def _bidirectional(*, hidden: int, steps: int) -> Workload:
     )
 
 
-def _scan(turns: int) -> Workload:
+def _scan(iterations: int) -> Workload:
     return _workload(
         """last, y = Scan(first, x) <num_scan_inputs = 1,
-            body = turn (float[1, 16] h, float[1, 16] row)
+            body = step (float[1, 16] h, float[1, 16] row)
             => (float[1, 16] next, float[1, 16] entry) {
                 mixed = MatMul(h, w) sum = Add(mixed, row) next = Tanh(sum) entry = Identity(next)
             }>""",
-        {"first": _noise(1, 16), "x": _noise(turns, 1, 16)},
+        {"first": _noise(1, 16), "x": _noise(iterations, 1, 16)},
         {"w": _noise(16, 16, scale=0.1)},
     )
 
 
-def _counted_loop(turns: int) -> Workload:
+def _counted_loop(iterations: int) -> Workload:
     return _workload(
-        """y = Loop(turns, , first) <body = turn (int64 i, bool go, float[1, 16] h)
+        """y = Loop(iterations, , first) <body = step (int64 i, bool go, float[1, 16] h)
             => (bool further, float[1, 16] next) {
                 further = Identity(go) mixed = MatMul(h, w) sum = Add(mixed, x) next = Tanh(sum)
             }>""",
         {"first": _noise(1, 16), "x": _noise(1, 16, seed=1)},
-        {"w": _noise(16, 16, scale=0.1), "turns": np.int64(turns)},
+        {"w": _noise(16, 16, scale=0.1), "iterations": np.int64(iterations)},
     )
 
 
-def _growing_sequence(turns: int) -> Workload:
+def _growing_sequence(iterations: int) -> Workload:
     return _workload(
         """empty = SequenceEmpty()
-           full = Loop(turns, , empty) <body = turn (int64 i, bool go, seq(float[1, 16]) rows)
+           full = Loop(iterations, , empty) <body = step (int64 i, bool go, seq(float[1, 16]) rows)
             => (bool further, seq(float[1, 16]) longer) {
                 further = Identity(go) row = Gather(x, i) longer = SequenceInsert(rows, row)
             }>
            y = ConcatFromSequence <axis = 0> (full)""",
-        {"x": _noise(turns, 1, 16)},
-        {"turns": np.int64(turns)},
+        {"x": _noise(iterations, 1, 16)},
+        {"iterations": np.int64(iterations)},
     )
 
 
 def _growing_state(length: int, *, condition: str) -> Workload:
     return _workload(
-        f"""y = Loop(, always, x) <body = turn (int64 i, bool go, float[?] state)
+        f"""y = Loop(, always, x) <body = step (int64 i, bool go, float[?] state)
             => (bool further, float[?] longer) {{
                 last = Slice(state, minus, end) next = Add(last, one)
                 longer = Concat <axis = 0> (state, next) {condition}
@@ -171,7 +171,7 @@ def _embedding_bag(bags: int, *, indices: int) -> Workload:
     return _workload(
         """size = Shape(x) starts = Concat <axis = 0> (offsets, size)
            ends = Slice(starts, one, end, zero, one) shape = Shape(ends) count = Squeeze(shape)
-           y = Loop(count, always) <body = turn (int64 i, bool go) => (bool further, float[?] bag) {
+           y = Loop(count, always) <body = step (int64 i, bool go) => (bool further, float[?] bag) {
                 start = Gather(starts, i) stop = Gather(ends, i)
                 first = Unsqueeze(start, zero) last = Unsqueeze(stop, zero)
                 own = Slice(x, first, last, zero) rows = Gather(table, own)
@@ -195,10 +195,10 @@ def _adaptive_pool(size: int, *, bins: int) -> Workload:
     """
     starts, ends = np.arange(bins) * size // bins, -(-np.arange(1, bins + 1) * size // bins)
     taps = range(max(ends - starts))
-    places = starts[:, None] + taps
-    clamped = np.minimum(places, size - 1).astype(np.int64)
+    indices = starts[:, None] + taps
+    clamped = np.minimum(indices, size - 1).astype(np.int64)
     nodes = [
-        """planes = Transpose <perm = [2, 3, 0, 1]> (x) picked = GatherND(planes, places)
+        """planes = Transpose <perm = [2, 3, 0, 1]> (x) picked = GatherND(planes, pixels)
            all = Transpose <perm = [4, 5, 0, 1, 2, 3]> (picked)
            some = Where(below, sum0, all) masked = Where(beyond, sum0, some)"""
     ]
@@ -213,9 +213,9 @@ def _adaptive_pool(size: int, *, bins: int) -> Workload:
         {"x": _noise(1, 8, size, size)},
         {f"at{i}": np.int64(i) for i in taps}
         | {
-            "places": np.stack(np.broadcast_arrays(clamped[..., None, None], clamped), -1),
-            "below": (places >= ends[:, None])[..., None, None],
-            "beyond": places >= ends[:, None],
+            "pixels": np.stack(np.broadcast_arrays(clamped[..., None, None], clamped), -1),
+            "below": (indices >= ends[:, None])[..., None, None],
+            "beyond": indices >= ends[:, None],
             "sum0": np.float32(0),
             "areas": np.outer(ends - starts, ends - starts).astype(np.float32),
         },
@@ -231,7 +231,7 @@ def _repeat_interleave(rows: int) -> Workload:
            counts = SplitToSequence(repeats, ones)
            rows = SplitToSequence(x, ones)
            empty = SequenceEmpty()
-           full = Loop(count, always, empty) <body = turn (int64[1] i, bool go, seq(float[?, ?]) s)
+           full = Loop(count, always, empty) <body = step (int64[1] i, bool go, seq(float[?, ?]) s)
             => (bool further, seq(float[?, ?]) longer) {
                 times = SequenceAt(counts, i) row = SequenceAt(rows, i) deep = Unsqueeze(row, one)
                 wanted = Concat <axis = 0> (one, times, width)
@@ -276,8 +276,8 @@ _CASES: dict[str, Callable[[], Workload]] = {
     "lstm 16 wide, 1,000 steps": lambda: _recurrent("LSTM", gates=4, hidden=16, steps=1000),
     "lstm, 2 layers both ways, 32 steps": lambda: _bidirectional(hidden=128, steps=32),
     "gru 64 wide, 200 steps": lambda: _recurrent("GRU", gates=3, hidden=64, steps=200),
-    "scan, 1,000 turns": lambda: _scan(1000),
-    "loop, 1,000 turns": lambda: _counted_loop(1000),
+    "scan, 1,000 iterations": lambda: _scan(1000),
+    "loop, 1,000 iterations": lambda: _counted_loop(1000),
     "linear attention, 256 tokens": lambda: _linear_attention(256, heads=4, depth=32),
     "sequence of 140 inserts": lambda: _growing_sequence(140),
     "repeat_interleave of 150 rows": lambda: _repeat_interleave(150),

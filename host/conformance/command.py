@@ -106,7 +106,7 @@ def execute(arguments: argparse.Namespace) -> int:
     try:
         for title, runner in _runners(arguments.browser, exports=arguments.export):
             results[title] = _judged(cases, runner, title=title)
-    finally:  # a browser that fails to start does not cost the results of the others
+    finally:  # keep the others' results if one browser fails to start
         if results:
             write_target(arguments.html, reports.matrix(names, results))
             write_target(arguments.junit, reports.junit(names, results))

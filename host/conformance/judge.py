@@ -75,7 +75,7 @@ def difference(got: Any, expected: Any, case: Case) -> str | None:
     if not isinstance(got, list) or len(got) != len(expected):
         return f"it is not a sequence of {len(expected)}"
     problems = (difference(*pair, case) for pair in zip(got, expected, strict=True))
-    return next((f"in item {place}, {x}" for place, x in enumerate(problems) if x), None)
+    return next((f"in item {index}, {x}" for index, x in enumerate(problems) if x), None)
 
 
 def _is_ml_dtype(array: Any) -> bool:

@@ -1,4 +1,4 @@
-// Runs the exports in the folders 0, 1 and so on beside it, and answers as `run_cases` does.
+// Runs the exports in the folders 0, 1, ... beside it, and answers as `run_cases` does.
 
 import { InferenceSession, Tensor } from "./0/pyweb.js";
 

@@ -62,16 +62,16 @@ def exported_natively(cases: Sequence[Case], device: str) -> list[Answer]:
 def _as_exports(
     cases: Sequence[Case], folder: Path, run: Callable[[Sequence[Case]], list[Answer]]
 ) -> list[Answer]:
-    """Exports cases into numbered folders, and runs those for which that works."""
+    """Exports cases into numbered folders, and runs those that could be exported."""
     refusals: dict[int, Answer] = {}
-    for place, case in enumerate(cases):
+    for index, case in enumerate(cases):
         try:
-            _export(case, folder / str(place - len(refusals)))
+            _export(case, folder / str(index - len(refusals)))
         except Exception as error:  # a case that breaks pyweb itself is a result like any other
-            refusals[place] = {"error": f"{type(error).__name__}: {error}"}
-            refusals[place]["needs_python"] = needs_python(error)
-    answers = iter(run([x for place, x in enumerate(cases) if place not in refusals]))
-    return [refusals.get(place) or next(answers) for place in range(len(cases))]
+            refusals[index] = {"error": f"{type(error).__name__}: {error}"}
+            refusals[index]["needs_python"] = needs_python(error)
+    answers = iter(run([x for index, x in enumerate(cases) if index not in refusals]))
+    return [refusals.get(index) or next(answers) for index in range(len(cases))]
 
 
 def _export(case: Case, target: Path) -> None:

@@ -15,8 +15,8 @@ from .graphs import Array, Arrays, Axes, model_of, session_of, with_floats_as
 
 SPECIALS = ("NaN", "infinities", "one huge element", "many zeros")
 
-# The relative change of the inputs whose effect a result may be off by: some thousand roundings
-# to float32, or some thirty to float16.
+# A result may be off by as much as this relative change of the inputs causes. That is about a
+# thousand roundings to float32, or thirty to float16.
 _FLOAT32_SLACK, _FLOAT16_SLACK = 2.0**-13, 2.0**-6
 _PERTURBATIONS = 6
 
@@ -126,7 +126,7 @@ class Case:
 
 
 def _with_special(x: Array, special: str) -> Array:
-    """Returns a copy with special values. Some start a row, which is just past another's end."""
+    """Returns a copy with special values. Some start a row, to catch reads past the row before."""
     x = x.copy()
     rows = x.reshape(-1, x.shape[-1])
     middle = len(rows) // 2

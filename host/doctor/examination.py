@@ -14,7 +14,7 @@ _FAMILIES = ("hardware", "software")
 
 @dataclass(frozen=True)
 class Outcome:
-    """`kernels` are the variants that a case dispatched, and `faults` says what was wrong."""
+    """A case's result: the variants that it dispatched, and the `faults` that were found."""
 
     case: Case
     kernels: tuple[str, ...]
@@ -59,7 +59,7 @@ class Examiner:
         yield ("portable",)
         used = dict.fromkeys(name for x in failed for name in (x.case.kernel, *x.kernels))
         for kernel, _, variant in (name.partition("/") for name in used):
-            # The others suit only some shapes, where these suit all.
+            # "gemv" and "split" suit only some shapes, and a remedy must suit all.
             general = [x for x in VARIANTS.get(kernel, ()) if x not in ("gemv", "split")]
             yield from ((f"{kernel}={other}",) for other in general if other != variant)
         other_family = _FAMILIES[self.family == "hardware"]

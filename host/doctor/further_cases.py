@@ -55,8 +55,8 @@ def _gguf_case(kernel: str, name: str, node: str, feeds: Arrays) -> Case:
     elements, size, scales = _GGUF_BLOCKS[name]
     random = np.random.default_rng(size)
     blocks = random.integers(0, 256, (37 * 512 // elements, size), np.uint8)
-    for place in scales:
-        blocks.view(np.float16)[:, place // 2] = random.uniform(0.2, 1, len(blocks)) / elements
+    for offset in scales:
+        blocks.view(np.float16)[:, offset // 2] = random.uniform(0.2, 1, len(blocks)) / elements
     body = f'w = DequantizePacked <format = "gguf:{name}", shape = [37, 512]> (blocks) {node}'
     return Case(kernel, name, body, feeds, {"blocks": blocks.ravel()}, opset=29)
 

@@ -90,7 +90,7 @@ def _on_the_int8_grid(rows: int, depth: int) -> Array:
 
 
 def _for_hardware() -> Iterator[Case]:
-    """Yields what the rules choose to fill a GPU, and cannot be forced."""
+    """Yields cases for the tilings that hardware's rules choose, which cannot be forced."""
     for rows, depth, width in [(19, 131, 37), (70, 1027, 9), (250, 128, 250), (50, 131, 301)]:
         yield Case(
             "matmul/tiled",

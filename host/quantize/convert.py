@@ -1,4 +1,4 @@
-"""Takes a ModelProto into onnx-ir, through one of the conversions, and back."""
+"""Converts a ModelProto to onnx-ir, quantizes it, and converts it back."""
 
 import copy
 from collections.abc import Iterator

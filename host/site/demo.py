@@ -42,7 +42,10 @@ def chat_files(folder: Path | None) -> list[Path]:
 
 
 def write_demo(site: Path, *, chat: list[Path], chat_name: str, photo: bytes) -> None:
-    """`chat` are the files of the chat's model, and `photo` is what the camera page starts with."""
+    """Writes the demo.
+
+    `chat` has the chat model's files, and `photo` is the camera page's first image.
+    """
     for script in _SCRIPTS:
         bundle(f"demo/{script}.ts", site / f"{script}.js")
     for path in (*WEB.glob("demo/*.html"), WEB / "demo/style.css"):

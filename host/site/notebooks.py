@@ -28,7 +28,10 @@ _DRIVE_EDITS = {
 
 
 def write_notebooks(target: Path, *, photo: bytes, precompile: str | None) -> None:
-    """Its own notebooks need no network. Other packages come from Pyodide's CDN and from PyPI."""
+    """Builds JupyterLite.
+
+    Its own notebooks work offline; other packages come from Pyodide's CDN and PyPI.
+    """
     with needing("browser"):
         import jupyterlite_pyodide_kernel  # noqa: F401
 

@@ -51,7 +51,7 @@ def resnet18(checkpoint: Path) -> onnx.ModelProto:
     """Returns ResNet-18 for one RGB image of values from 0 to 1.
 
     It gives the five likeliest `classes` with their `scores`, and the class activation map `heat`:
-    how much each part of the image speaks for the likeliest, from 0 to 1.
+    how much each part of the image contributes to the likeliest, from 0 to 1.
     """
     with needing("browser"):
         from safetensors.numpy import load_file

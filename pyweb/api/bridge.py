@@ -63,7 +63,10 @@ _models: dict[int, _Model] = {}  # the page has one Python, so these belong to t
 
 
 async def handle(method: str, number: int, request: Any, progress: Any) -> Any:
-    """Answers a call with {value} or {error}. An exception that crossed would leak its frames."""
+    """Answers a call with {value} or {error}.
+
+    An exception would leak its frames into JavaScript.
+    """
     try:
         if method == "open":
             value = await _open(number, request, progress)
@@ -130,13 +133,13 @@ async def _open(number: int, request: Any, progress: Any) -> str:
 async def _target(adapter: Any, options: SessionOptions) -> Target:
     if adapter is None:
         return NUMPY
-    place = options._entries.get(TUNING_FILE)
+    location = options._entries.get(TUNING_FILE)
     return Target(
         software=bool(adapter.isSoftware),
         max_binding=int(adapter.maxBinding),
         features=frozenset(adapter.features),
         fast_float16=settings_of(options).fast_float16,
-        tuned=await tuning_file.read_for(place, adapter.adapter) if place else {},
+        tuned=await tuning_file.read_for(location, adapter.adapter) if location else {},
     )
 
 
@@ -164,7 +167,7 @@ async def _plan(model: _Model, request: Any) -> str:
 
 
 async def _weight(model: _Model, request: Any) -> Any:
-    """Each piece leaves Python's heap before the next is made."""
+    """Returns a weight's pieces. Each leaves Python's heap before the next is made."""
     return [to_js(piece) async for piece in model.planner.pieces(request.name)]
 
 

@@ -14,7 +14,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class _OnArrays:
-    """Offers on arrays the methods that an object has on tensors."""
+    """Wraps an object's methods on tensors, so that they take and return arrays."""
 
     def __init__(self, operators: object) -> None:
         self._operators = operators

@@ -1,8 +1,8 @@
-"""onnxruntime's config entries that decide what a session computes. pyweb implements none."""
+"""onnxruntime's config entries that change what a session computes. pyweb implements none."""
 
 from pyweb.errors import UnsupportedError
 
-# Each with its default. The others tune speed, memory or checks, or permit more rounding.
+# Each maps to its default. Other entries only tune speed, memory, checks or rounding.
 DECISIVE = {
     "ep.context_enable": "0",
     "optimization.enable_cast_chain_elimination": "0",

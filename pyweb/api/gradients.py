@@ -21,9 +21,9 @@ def value_and_grad(
 ) -> Callable[..., Any]:
     """Returns a function that gives the value of `function`, a scalar, and its gradient.
 
-    The gradient is by the positional argument `argnums`, and is nested as that is. A sequence of
-    them gives a tuple. With `has_aux`, `function` returns a pair, of which the first is the scalar.
-    Outside `jit`, the function is traced at every call.
+    The gradient is with respect to the positional argument `argnums`, and has that argument's
+    structure. A sequence of `argnums` gives a tuple. With `has_aux`, `function` returns a pair, of
+    which the first is the scalar. Outside `jit`, the function is traced at every call.
     """
 
     @functools.wraps(function)
@@ -38,7 +38,7 @@ def value_and_grad(
 def grad(
     function: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False
 ) -> Callable[..., Any]:
-    """Does what `value_and_grad` does, without the value. With `has_aux`: (gradient, aux)."""
+    """Returns a function that gives only the gradient, or with `has_aux` (gradient, aux)."""
     both = value_and_grad(function, argnums, has_aux=has_aux)
 
     @functools.wraps(function)

@@ -67,7 +67,7 @@ def compile_kernel(device: Device, kernel: KernelReport) -> None:
 
 class Inspector:
     def __init__(self, session: InferenceSession) -> None:
-        self._session = session  # which keeps a downloaded model on disk
+        self._session = session  # keeps a downloaded model on disk
         self._engine, self._tuner = session._engine, session._tuner
 
     def model_path(self) -> Path:

@@ -85,7 +85,7 @@ class SessionOptions:
     _initializers: dict[str, Array] = field(default_factory=dict, init=False)
 
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
-        """Gives the fields that an earlier release did not pickle their defaults."""
+        """Restores a pickle, with defaults for the fields that an earlier release lacked."""
         SessionOptions.__init__(self)
         for name, value in state[1].items():
             setattr(self, name, value)
@@ -97,7 +97,7 @@ class SessionOptions:
         ).copy()
 
     def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
-        """Does the same for several. The file that the model names for them need not exist."""
+        """Replaces several initializers. The file that the model names for them need not exist."""
         for name, value in zip(names, values, strict=True):
             self.add_initializer(name, value)
 

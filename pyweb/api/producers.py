@@ -30,7 +30,7 @@ async def open_engine(
 
 
 async def read_graph(model: Source | Graph, settings: Settings) -> Graph:
-    """Returns the graph in a model's files. A new kind of file gets its line here."""
+    """Returns the graph in a model's files. Add a new file format here."""
     if isinstance(model, Graph):
         return model
     if graph := await checkpoint_graph(model, settings):

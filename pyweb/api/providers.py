@@ -51,8 +51,8 @@ def choose(providers: Providers | None, options: Sequence[Mapping[str, Any]] | N
         raise InputError(f"providers is a {type(providers).__name__}. Pass a list of names.")
     if options and len(options) != len(providers or ()):
         raise InputError("provider_options must have one dict for each of the providers.")
-    for place, entry in enumerate(providers or ()):
-        name, own = (entry, options[place] if options else {}) if isinstance(entry, str) else entry
+    for index, entry in enumerate(providers or ()):
+        name, own = (entry, options[index] if options else {}) if isinstance(entry, str) else entry
         if name == CPU:
             return Chosen(on_cpu=True)
         if name != WEBGPU:
@@ -67,7 +67,7 @@ def choose(providers: Providers | None, options: Sequence[Mapping[str, Any]] | N
 
 @functools.cache
 def warn_about_numpy() -> None:
-    """Warns, once in a process, that the CPU's provider is not what it is in onnxruntime."""
+    """Warns, once per process, that the CPU provider is NumPy here, and slow."""
     Log()(
         WARNING,
         "pyweb: %s runs the whole model on NumPy, which is slow. Leave providers out, or for a"
@@ -78,6 +78,6 @@ def warn_about_numpy() -> None:
 
 @functools.cache
 def _notice(name: str) -> None:
-    """Logs what another provider's name is taken for, once in a process."""
+    """Logs how another provider's name is interpreted, once per process."""
     meaning = "stands for the GPU through WebGPU" if name in _GPUS else "is unknown, and is skipped"
     Log()(WARNING, "pyweb: %s %s.", name, meaning)

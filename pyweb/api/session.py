@@ -268,7 +268,7 @@ class InferenceSession:
             await warm_up(self._engine, each)
 
     def check(self, input_feed: Feeds, tolerance: float | None = None) -> Finding | None:
-        """Returns the first place where the GPU differs from NumPy or overflows float16."""
+        """Returns the first value at which the GPU differs from NumPy, or overflows float16."""
         return block(self.check_async(input_feed, tolerance))
 
     async def check_async(
@@ -357,7 +357,7 @@ class InferenceSession:
 
     @property
     def _model_path(self) -> str | None:
-        """Libraries read this and `_model_bytes` of onnxruntime's sessions."""
+        """The model's path. Libraries read this and `_model_bytes` on onnxruntime's sessions."""
         source = self._engine.source
         files = source.files()
         if isinstance(source.origin, bytes | tuple):

@@ -1,4 +1,4 @@
-"""Gradients of scalar functions, and of the primitives that fold rows.
+"""Gradients of scalar functions, reductions, norms and softmax.
 
 At a kink they follow PyTorch: Relu and Abs have the slope 0 at zero, and equal operands of Max
 share the gradient.
@@ -16,7 +16,7 @@ Gradients = Sequence[Tensor | None]
 
 
 def _times(gradient: Tensor, slope: Tensor) -> Tensor:
-    """Multiplies, with zero for zero × infinity: the arm that a Where drops may have any slope."""
+    """Multiplies, taking zero × infinity as zero: the arm that a Where drops may have any slope."""
     return f.where(f.eq(gradient, 0), 0, gradient * slope)
 
 
@@ -33,7 +33,7 @@ def _extreme(g: Tensor, a: Tensor, b: Tensor, *, a_wins: Tensor, b_wins: Tensor)
 
 
 def _max(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Gradients:
-    if b.is_constant:  # asking the result spares Relu's input from being stored
+    if b.is_constant:  # testing the result means that Relu's input need not be stored
         return [f.where(y > b, g, 0)]
     return _extreme(g, a, b, a_wins=a > b, b_wins=b > a)
 

@@ -10,7 +10,7 @@ from pyweb.ir.tensor import Tensor
 
 
 def _transposed(matrix: Tensor) -> Tensor:
-    """Returns a transpose. One of quantized weights is widened in each run, and never kept."""
+    """Returns a transpose. Quantized weights are dequantized in each run, and never kept so."""
     flipped = matrix.move(-1, -2)
     if isinstance(matrix.op, p.Dequantize):
         return f.gather(flipped, f.iota(flipped.shape[0], live=True), clamped=True)

@@ -44,7 +44,7 @@ def _one_direction(
     by_outputs: Tensor,
     by_last: Tensor,
 ) -> list[Tensor]:
-    """Returns the gradients of x, r, initial and own. Steps are in the order of their taking."""
+    """Returns the gradients of x, r, initial and own. Steps are in processing order."""
     steps, batch, gates, size = x.shape
     first_h, has_cell = initial.entry(0, 0), initial.shape[0] == 2
     zeros, ones = (f.full(outputs.shape, value, x.dtype) for value in (0, 1))
@@ -59,7 +59,7 @@ def _one_direction(
         return [f.where(is_active, a, b) for a, b in zip(new, (h, c), strict=False)]
 
     c = variable(zeros)
-    if has_cell:  # an LSTM's cell state is linear in the one before
+    if has_cell:  # an LSTM's cell state is linear in the previous one
         (forgetting,) = _or_zeros(vjp(stepped(c)[1:], [ones], [c]), [c])
         first = [initial.entry(0, 1), ones.entry(0, 0)]
         cells = _linear_recurrence(first, zeros, [(forgetting, stepped(zeros)[1]), (zeros, ones)])

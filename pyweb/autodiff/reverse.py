@@ -34,12 +34,12 @@ def rule(primitive: type[p.Primitive]) -> Callable[[R], R]:
 
 
 def variable(x: Tensor) -> Tensor:
-    """Returns `x` as a tensor of its own, which is neither folded nor looked through."""
+    """Returns `x` as a distinct tensor, which is neither folded nor simplified away."""
     return f.stored(x, resident=True)
 
 
 def summed_to(gradient: Tensor, shape: Shape) -> Tensor:
-    """Reverses the broadcast of a shape to that of `gradient`."""
+    """Sums a gradient down to `shape`, which reverses a broadcast."""
     padded = (1,) * (gradient.rank - len(shape)) + tuple(shape)
     axes = [axis for axis, size in enumerate(padded) if _is_repeated(size, gradient.shape[axis])]
     return f.reduce("add", gradient, axes).reshape(*shape)
@@ -94,7 +94,7 @@ def vjp(
 def vjp_through(
     function: Callable[..., Tensor], inputs: Sequence[Tensor], gradient: Tensor
 ) -> list[Tensor | None]:
-    """Returns the gradients of a function's inputs. A rule may so spell its primitive out."""
+    """Returns the gradients of a function's inputs. A rule can use it to expand its primitive."""
     own = [variable(x) if x.dtype.is_float and not x.is_constant else x for x in inputs]
     variables = [x for x, given in zip(own, inputs, strict=True) if x is not given]
     found = dict(zip(variables, vjp([function(*own)], [gradient], variables), strict=True))
@@ -102,7 +102,7 @@ def vjp_through(
 
 
 def where_it_stops(output: Tensor, leaf: Tensor) -> Tensor | None:
-    """Returns the last float between a variable and an output that has no gradient for it."""
+    """Returns the last float tensor that a variable's gradient reaches on its way to an output."""
     order = _below([output], {leaf})
     active = _depending(order, {leaf})
     readers = (x for x in reversed(order) if not active.isdisjoint(x.inputs))

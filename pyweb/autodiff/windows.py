@@ -23,8 +23,9 @@ def _patches(x: Tensor, window: p.Window, positions: Shape, *, fill: float) -> T
         indices.append(starts + taps * window.dilations[axis] - window.before[axis])
         inside.append((indices[-1] >= 0) & (indices[-1] < x.shape[2 + axis]))
     patches = f.gather(x.move(1, -1), *indices, clamped=True)
-    for is_inside in inside if window.is_padded else ():
-        patches = f.where(is_inside.unsqueeze(-1), patches, fill)
+    if window.is_padded:
+        for is_inside in inside:
+            patches = f.where(is_inside.unsqueeze(-1), patches, fill)
     return patches
 
 
@@ -78,7 +79,7 @@ def conv(y: Tensor, op: p.Conv, gradient: Tensor) -> Gradients:
 
 @rule(p.Pool)
 def pool(y: Tensor, op: p.Pool, gradient: Tensor) -> Gradients:
-    """A maximum's gradient goes to the first element that has it, as in PyTorch."""
+    """Returns a pool's gradient. A maximum's goes to its first occurrence, as in PyTorch."""
     (x,), window, (batch, channels, *positions) = y.inputs, op.window, y.shape
     axes, ones = len(positions), (1,) * len(positions)
     result, share = (
@@ -88,9 +89,9 @@ def pool(y: Tensor, op: p.Pool, gradient: Tensor) -> Gradients:
     if op.function == "max":
         taps = f.iota(prod(window.kernel), live=True).reshape(*window.kernel, 1)
         has_it = f.eq(_covered(x, window, tuple(positions)), result)
-        places = f.where(has_it, taps, int(dtypes.INT32.extremes[1]))
+        indices = f.where(has_it, taps, int(dtypes.INT32.extremes[1]))
         share = f.where(
-            f.eq(taps, f.reduce("min", places, range(1 + axes, 1 + 2 * axes))), share, 0
+            f.eq(taps, f.reduce("min", indices, range(1 + axes, 1 + 2 * axes))), share, 0
         )
     if not _is_tiling(window):
         blocks = share.permute(

@@ -1,1 +1,1 @@
-"""What a model becomes, how long it takes and where it goes wrong, as data; and the tuner."""
+"""Explains, profiles, checks and tunes a model. The results are plain data."""

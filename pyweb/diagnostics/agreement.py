@@ -1,4 +1,4 @@
-"""How far two results are apart."""
+"""Measures how far apart two results are."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -1,4 +1,4 @@
-"""The most that an adapter can compute and move, as two shaders that do nothing else measure it."""
+"""Measures an adapter's peak arithmetic rate and bandwidth, with two dedicated shaders."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ class Ceilings(NamedTuple):
     bytes: float
 
     def share(self, seconds: float, operations: int, moved: int) -> float:
-        """Returns the share that some work reached of whichever ceiling it came nearer to."""
+        """Returns the larger of the fractions of the two ceilings that some work reached."""
         return max(operations / self.operations, moved / self.bytes) / seconds if seconds else 0.0
 
 

@@ -1,11 +1,11 @@
-"""Finds the first place where a model, as it really runs, departs from a reference.
+"""Finds the first value at which a model, as it really runs, departs from a reference.
 
-The places are the results of dispatches, which are in memory anyway. Reading them therefore leaves
-the fusion as it is.
+The observed values are the results of dispatches, which are in memory anyway. Reading them
+therefore leaves the fusion as it is.
 
-Two right runtimes may end far apart, since a model amplifies rounding, above all where it rounds to
-float16 or int8. So each place is judged alone: the reference computes it from pyweb's own earlier
-places.
+Two correct runtimes may end far apart, since a model amplifies rounding, above all where it rounds
+to float16 or int8. So each value is judged alone: the reference computes it from pyweb's own
+earlier values.
 """
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -22,8 +22,8 @@ from pyweb.loader.feeds import own_dtype
 from pyweb.plan.schema import Dispatch
 
 Feeds = Mapping[str, Any]
-# Computes any of the model's values from the feeds. The third argument gives values of nodes: all
-# their readers get those, in place of what the nodes compute.
+# Computes any of the model's values from the feeds. The third argument overrides some values: their
+# readers get those, instead of what the nodes compute.
 Reference = Callable[[Sequence[str], Feeds, Feeds], Awaitable[list[Any]]]
 
 _LARGEST_HALF = 65504
@@ -57,7 +57,7 @@ class Report:
     finding: Finding | None = None
     distance: float  # of the model's outputs from the reference's
     tolerance: float
-    given: Feeds = field(default_factory=dict)  # the places that the reference was given
+    given: Feeds = field(default_factory=dict)  # the values that the reference was given
     expected: Any = None  # the finding's value, as the reference computes it from those
 
 
@@ -98,7 +98,7 @@ async def _a_rewrite_mends(engine: Engine, feeds: Feeds, reference: Reference) -
     )
 
 
-async def _places(engine: Engine, feeds: Feeds) -> dict[str, Dispatch | None]:
+async def _observed_values(engine: Engine, feeds: Feeds) -> dict[str, Dispatch | None]:
     """Returns the outputs, and the values that dispatches end in, in the order of the nodes."""
     stages = [stage for plan in await engine.plans_for(feeds) for stage in plan.gpu_stages]
     dispatches = [x for stage in stages for x in stage.dispatches if x.origins]
@@ -141,8 +141,8 @@ async def examine(
 async def _report(
     engine: Engine, feeds: Feeds, reference: Reference, *, tolerance: float | None
 ) -> Report:
-    outputs, places = engine.interface.outputs(None), await _places(engine, feeds)
-    names = list(dict.fromkeys([*places, *outputs]))
+    outputs, observed = engine.interface.outputs(None), await _observed_values(engine, feeds)
+    names = list(dict.fromkeys([*observed, *outputs]))
     results = dict(zip(outputs, await _values(engine, outputs, feeds), strict=True))
     ours = dict(zip(names, await _values(engine, names, feeds), strict=True))
     theirs = dict(zip(names, await reference(names, feeds, {}), strict=True))
@@ -155,19 +155,19 @@ async def _report(
     apart = max(distance(results[name], theirs[name]) for name in outputs)
     given, wrong = {}, {}
     if apart > allowed:
-        given = {k: ours[k] for k in places if _can_stand_in(ours[k], theirs[k])}
+        given = {k: ours[k] for k in observed if _can_stand_in(ours[k], theirs[k])}
         try:
             wrong = await _wrong_alone(reference, feeds, ours, given, tolerance=allowed)
         except Error:  # pyweb's values are too wrong to go on from
             given, wrong = {}, {k: x for k, x in theirs.items() if distance(ours[k], x) > allowed}
-        for x in outputs:  # a fault may show only in a run that reuses the places' memory
+        for x in outputs:  # a fault may show only in a run that reuses their memory
             least = max(allowed, 4 * distance(ours[x], theirs[x]))
             if not wrong and distance(results[x], theirs[x]) > least:
                 given, wrong, ours[x] = {}, {x: theirs[x]}, results[x]
     name = next((x for x in names if x in overflows or x in wrong), None)
     if name is None:
         return Report(distance=apart, tolerance=allowed)
-    dispatch, origin = places.get(name), engine.compiler.graph.observable_values().get(name)
+    dispatch, origin = observed.get(name), engine.compiler.graph.observable_values().get(name)
     nodes = dispatch.nodes if dispatch else origin.nodes if origin else ()
     expected = wrong.get(name, theirs[name])
     finding = Finding(

@@ -51,8 +51,8 @@ class Explanation:
     model_nodes: int
     kernels: list[KernelReport]
     host_nodes: tuple[HostNode, ...]
-    pins: tuple[Cause, ...]  # what costs a plan for each of its values
-    readbacks: tuple[Cause, ...]  # what the run waits for on its way
+    pins: tuple[Cause, ...]  # the sizes and values that force a new plan when they change
+    readbacks: tuple[Cause, ...]  # what the run must read back before its end
     weight_bytes: int
     live_bytes: int  # the most that inputs, outputs and intermediates take at any one time
 

@@ -17,7 +17,7 @@ from pyweb.plan.schema import Dispatch, GpuStage
 
 @dataclass(frozen=True, kw_only=True)
 class Cost:
-    """What one dispatch costs in one run, over all the turns of a loop."""
+    """What one dispatch costs in one run, summed over all iterations of a loop."""
 
     kernel: KernelReport
     seconds: float
@@ -62,7 +62,11 @@ async def profile_runs(
         for x in timings:
             samples[x.stage, x.dispatch][repeat].append(x)
     times = {
-        key: [sum(x.seconds for x in turns) for turns in runs if all(x.is_valid for x in turns)]
+        key: [
+            sum(x.seconds for x in iterations)
+            for iterations in runs
+            if all(x.is_valid for x in iterations)
+        ]
         for key, runs in samples.items()
     }
     if not all(times.values()):

@@ -16,7 +16,7 @@ from pyweb.loader.planning import Planner
 from pyweb.plan.schema import Tunable
 
 _RUNS = 3  # the fastest counts; the first may include compiling
-_GAIN = 0.95  # what is no faster than this may be noise
+_GAIN = 0.95  # a smaller gain than this may be noise
 
 
 class Trial(NamedTuple):
@@ -25,7 +25,7 @@ class Trial(NamedTuple):
     key: str
     tiling: str
     nanoseconds: int | None  # None if its result was wrong, or it could not be timed
-    left: int  # trials
+    left: int  # the trials that remain
 
 
 class Tuner:
@@ -37,22 +37,22 @@ class Tuner:
         self._met: set[str] = set()
 
     @staticmethod
-    async def open(engine: Engine, place: str | None, seconds: float) -> "Tuner":
-        """Returns a tuner, having given the engine what the file at `place` has for its adapter."""
+    async def open(engine: Engine, location: str | None, seconds: float) -> "Tuner":
+        """Loads the tunings at `location` for the engine's adapter, and returns a tuner."""
         if not (engine.gpu and (engine.plans.planner or seconds)):  # an export is tuned already
             return Tuner(engine, None, 0)
         if seconds and not engine.gpu.can_time:
             engine.settings.log(WARNING, "the adapter has no timestamp queries to tune with.")
             seconds = 0
-        path = Path(place) if place and tuning_file.is_path(place) else None
-        if place and not (seconds and path and not path.exists()):
-            adapters, name = await tuning_file.read(place), engine.gpu.adapter.name
+        path = Path(location) if location and tuning_file.is_path(location) else None
+        if location and not (seconds and path and not path.exists()):
+            adapters, name = await tuning_file.read(location), engine.gpu.adapter.name
             if adapters is None:
                 path = None
             elif name in adapters:
                 engine.compiler.tune(adapters[name])
             elif not seconds:
-                tuning_file.warn(place, f"it is for {list(adapters)}, not for {name!r}")
+                tuning_file.warn(location, f"it is for {list(adapters)}, not for {name!r}")
         return Tuner(engine, path, seconds)
 
     @property

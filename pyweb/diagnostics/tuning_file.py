@@ -14,9 +14,9 @@ _HEADER = {"format": "pyweb-tuning", "version": 1}
 Adapters = dict[str, dict[str, str]]
 
 
-def is_path(place: str) -> bool:
+def is_path(location: str) -> bool:
     """Returns whether a tuning file is local, and so can be written."""
-    return not place.startswith(("http://", "https://", "hf:"))
+    return not location.startswith(("http://", "https://", "hf:"))
 
 
 def _parsed(data: bytes) -> Adapters:
@@ -34,26 +34,28 @@ def _parsed(data: bytes) -> Adapters:
     return adapters
 
 
-async def read(place: str) -> Adapters | None:
+async def read(location: str) -> Adapters | None:
     """Returns a file's tunings. If it cannot be used, it warns and returns None."""
     try:
-        blob = await source_of(place, lambda *_: None).fetch()
+        blob = await source_of(location, lambda *_: None).fetch()
         return _parsed(bytes(await blob.read(0, blob.size)))
     except (ModelError, ValueError, RecursionError) as error:
-        warn(place, str(error).rstrip("."))
+        warn(location, str(error).rstrip("."))
         return None
 
 
-async def read_for(place: str, adapter: str) -> Mapping[str, str]:
+async def read_for(location: str, adapter: str) -> Mapping[str, str]:
     """Returns a file's tunings for one adapter. If it has none, it warns."""
-    adapters = await read(place)
+    adapters = await read(location)
     if adapters is not None and adapter not in adapters:
-        warn(place, f"it is for {list(adapters)}, not for {adapter!r}")
+        warn(location, f"it is for {list(adapters)}, not for {adapter!r}")
     return (adapters or {}).get(adapter, {})
 
 
-def warn(place: str, reason: str) -> None:
-    warnings.warn(f"the tuning file {place!r} is ignored: {reason}.", RuntimeWarning, stacklevel=1)
+def warn(location: str, reason: str) -> None:
+    warnings.warn(
+        f"the tuning file {location!r} is ignored: {reason}.", RuntimeWarning, stacklevel=1
+    )
 
 
 def add(path: Path, adapter: str, entries: Mapping[str, str]) -> None:

@@ -33,7 +33,7 @@ def _forget(modules: Iterable[str]) -> None:
 
 
 def _contents(wanted: Callable[[], DeviceLike]) -> dict[str, dict[str, Any]]:
-    """Returns the names of each module."""
+    """Returns the attributes of each stand-in module, by the module's name."""
 
     class InferenceSession(pyweb.InferenceSession):
         """A session on WebGPU, whichever providers it is asked for."""

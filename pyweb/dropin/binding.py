@@ -17,7 +17,7 @@ _Call = tuple[str, tuple[Any, ...]]  # a method of `IOBinding`, and its argument
 
 
 class ServedBinding:
-    """What replaces the methods of onnxruntime's binding."""
+    """The methods that replace those of onnxruntime's binding."""
 
     def __init__(self, session: Any) -> None:
         self._session = session
@@ -42,8 +42,8 @@ class ServedBinding:
         shape: Any,
         buffer_ptr: int,
     ) -> None:
-        place = device_type, device_id, element_type, tuple(shape), buffer_ptr
-        self._inputs[name] = "bind_input", place
+        arguments = device_type, device_id, element_type, tuple(shape), buffer_ptr
+        self._inputs[name] = "bind_input", arguments
 
     def bind_ortvalue_output(self, name: str, ortvalue: Any) -> None:
         self._outputs[name] = "bind_ortvalue_output", (ortvalue,)
@@ -62,8 +62,8 @@ class ServedBinding:
         elif element_type is None or shape is None:
             raise ValueError("a buffer_ptr needs an element_type and a shape.")
         else:
-            place = device_type, device_id, element_type, tuple(shape), buffer_ptr
-            self._outputs[name] = "bind_output", place
+            arguments = device_type, device_id, element_type, tuple(shape), buffer_ptr
+            self._outputs[name] = "bind_output", arguments
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()

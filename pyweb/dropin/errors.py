@@ -1,4 +1,4 @@
-"""Which of onnxruntime's exceptions each of pyweb's stands for."""
+"""Maps each of pyweb's exceptions to the onnxruntime exceptions that it stands for."""
 
 from pyweb import errors
 

@@ -14,7 +14,7 @@ Wanted = Device | Literal["auto", "webgpu"]
 
 
 class _State:
-    """There is one onnxruntime in a process. The latest installation decides on its device."""
+    """The process-wide state of `install`. The latest installation decides the device."""
 
     installations: list["Installation"] = []  # noqa: RUF012
     changes = ExitStack()
@@ -75,7 +75,7 @@ class _Installer:
 
 
 def _pass_on_to_workers(changes: ExitStack) -> None:
-    """A spawned worker unpickles its preparation before it imports the program."""
+    """Installs pyweb in spawned workers, which unpickle their preparation before the program."""
     prepare = multiprocessing.spawn.get_preparation_data
 
     def with_installer(name: str) -> dict[str, Any]:

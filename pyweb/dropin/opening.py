@@ -1,4 +1,4 @@
-"""A program's call of `InferenceSession`, which either runtime can answer."""
+"""Opens a program's `InferenceSession` on pyweb, or else on onnxruntime."""
 
 import functools
 import os
@@ -39,7 +39,7 @@ def _shared_class(own: type[Error], state: ModuleType) -> type[Error]:
 
 @dataclass(kw_only=True)
 class Opening:
-    """`given` has the call's arguments by name."""
+    """One call of `InferenceSession`. `given` has its arguments by name."""
 
     onnxruntime: ModuleType
     real_init: Callable[..., None]
@@ -58,7 +58,10 @@ class Opening:
         return replace(self, given={**self.given, **chosen})
 
     def on_pyweb(self) -> InferenceSession | None:
-        """Returns None, after a notice, if onnxruntime is to serve it."""
+        """Opens the session on pyweb.
+
+        Returns None, after a notice, if onnxruntime is to serve it.
+        """
         try:
             return self._open_on_pyweb()
         except Exception as error:
@@ -100,7 +103,7 @@ class Opening:
         return bool(int(self.given.get("kwargs", {}).get("read_config_from_model", default)))
 
     def on_onnxruntime(self, session: Any) -> None:
-        """Initializes a session of onnxruntime's, with what pyweb has opened if it has."""
+        """Initializes an onnxruntime session, from the model and options that pyweb saw, if any."""
         given = dict(self.given)
         if self.source:
             given["sess_options"] = self.kept_options

@@ -15,7 +15,7 @@ from pyweb.dropin.values import own_value
 from pyweb.errors import UnsupportedError
 from pyweb.sources.source import Source
 
-# onnxruntime does not tell what these were given, so their calls are noted as they happen.
+# onnxruntime has no getters for these, so their calls are recorded as they happen.
 _NOTED = (
     "add_free_dimension_override_by_name",
     "add_free_dimension_override_by_denotation",

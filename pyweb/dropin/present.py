@@ -32,7 +32,7 @@ def take_over(
 
     @functools.wraps(real_init)
     def init(session: Any, *arguments: Any, **keywords: Any) -> None:
-        # Its quantizer and optimizer need what only the real sessions do.
+        # onnxruntime's own quantizer and optimizer need real sessions.
         if sys._getframe(1).f_globals.get("__name__", "").startswith("onnxruntime."):
             return real_init(session, *arguments, **keywords)  # type: ignore[no-any-return]
         given = signature.bind(session, *arguments, **keywords).arguments

@@ -1,6 +1,7 @@
 """A session of the real onnxruntime's class, which pyweb serves for as long as it can.
 
-Libraries hold onnxruntime's own `OrtValue`s, which lie on the host. So tensors pass through that.
+Libraries hold onnxruntime's own `OrtValue`s, which lie on the host. So tensors pass through the
+host.
 """
 
 import os
@@ -39,7 +40,7 @@ _OF_ONNXRUNTIME = (
 
 
 class Served:
-    """What replaces the methods of onnxruntime's session."""
+    """The methods that replace those of onnxruntime's session."""
 
     def _serve(self, own: InferenceSession, opening: Opening) -> None:
         self._pyweb, self._opening = own, opening

@@ -33,7 +33,7 @@ class StoredTensor:
     data: Array | LazyArray
     block_type: str | None = None
     # llama.cpp's converter changes some tensors, which these undo.
-    interleaved_heads: int = 0  # in each of so many heads, the two halves' rows alternate
+    interleaved_heads: int = 0  # the heads, in each of which the rows of the two halves alternate
     offset: float = 0.0  # which has been added to each element
 
     @property
@@ -49,7 +49,9 @@ class StoredTensor:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Checkpoint:
-    """`config` is a folder's config.json, or what a GGUF file's `metadata` says in those terms.
+    """A model's config and tensors.
+
+    `config` is a folder's config.json, or a GGUF file's `metadata` translated into those terms.
 
     Only a GGUF file has `metadata`, which includes its tokenizer. A folder has files instead.
     """

@@ -100,7 +100,7 @@ class StepKind:
     """What a step is compiled for.
 
     With `candidates` of None it takes the likeliest token. Otherwise it applies penalties and bans,
-    and draws among at most so many of the likeliest, or for 0 among all.
+    and draws among at most that many of the likeliest, or for 0 among all.
     """
 
     one_token: bool
@@ -156,7 +156,7 @@ class Decoder(ABC):
         layout, inputs = self.layout, step_inputs(self.layout, kind)
         carried = [x.name for x in layout.cache] + [x.name for x in layout.states]
         cross = tuple(next_name(x.name) for x in layout.cross) if kind.gives_cross else ()
-        # Steps that choose differently must differ in the names that their callees are known by.
+        # The output's name makes steps that choose differently get different callee names.
         chosen = f"{_CHOSEN} among {kind.candidates}"
         outputs = chosen, next_name(TOKENS), _LOGITS, *map(next_name, carried), *cross
         signature = Signature(inputs=inputs, outputs=tuple(map(ValueInfo, outputs)))

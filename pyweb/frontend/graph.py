@@ -1,4 +1,4 @@
-"""`Graph`: what every producer of models gives, and all that the engine knows of a model.
+"""`Graph` is what every producer of models returns, and all that the engine knows of a model.
 
 A graph is a signature, weights by name, and a function to trace. `FunctionGraph` makes one of a
 Python function on tensors. An ONNX model is another, whose function may also wait for a value.
@@ -89,7 +89,9 @@ class ValueInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class Signature:
-    """`inputs` must be fed, but for the `optional` ones, and the `overridable` weights may be.
+    """A graph's inputs and outputs.
+
+    All `inputs` but the `optional` ones must be fed, and `overridable` weights may be.
 
     `metadata` is ONNX's.
     """

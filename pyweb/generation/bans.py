@@ -8,7 +8,10 @@ from pyweb.errors import InputError
 
 @dataclass(frozen=True, kw_only=True)
 class Bans:
-    """`stop` tokens are banned until an answer has `min_new_tokens`."""
+    """The rules for banning tokens.
+
+    `stop` tokens are banned until an answer has `min_new_tokens`.
+    """
 
     stop: Collection[int]
     min_new_tokens: int
@@ -32,7 +35,7 @@ class Bans:
         return self.no_repeat_ngram_size > 0 or any(len(x) > 1 for x in self.bad_words_ids)
 
     def after(self, tokens: list[int], *, answered: int) -> list[int]:
-        """Returns the tokens that may not follow some, once `answered` have been generated."""
+        """Returns the tokens that may not follow `tokens`, of which `answered` were generated."""
         banned = [*self.suppress_tokens]
         if answered == 0:
             banned += self.begin_suppress_tokens

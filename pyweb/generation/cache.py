@@ -109,7 +109,10 @@ class Cache:
         return self._arrays
 
     def rewind(self, length: int) -> None:
-        """Forgets what follows a position. A state of a fixed size can only go back to 0."""
+        """Truncates the cache to `length` positions.
+
+        A state of a fixed size can only go back to 0.
+        """
         if length < self.lengths[0]:
             self.lengths = [0 if self._layout.states else length]
 

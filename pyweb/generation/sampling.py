@@ -17,7 +17,7 @@ def not_finite() -> Error:
 
 @dataclass(frozen=True)
 class Sampler:
-    """A `top_k` of 0 keeps all tokens."""
+    """Samples a token from logits. A `top_k` of 0 keeps all tokens."""
 
     temperature: float
     top_k: int

@@ -22,7 +22,7 @@ Results = Callable[[], Awaitable[list[Array]]]  # waits for a step's tokens, and
 
 
 class Stepper:
-    """One for each engine. It looks for the decoder only when it is first used."""
+    """Submits one engine's decoder steps. It looks for the decoder only when it is first used."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine

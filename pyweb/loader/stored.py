@@ -32,7 +32,7 @@ async def is_export(source: Source) -> bool:
 class Export:
     """An `engine.PlanSource` whose plans were all compiled ahead of time.
 
-    They take every input from the host, and give it every output.
+    The plans take every input from the host, and return every output to the host.
     """
 
     planner = None
@@ -66,7 +66,7 @@ class Export:
             )
             export = Export(source, files, manifest, plans)
             used = {x.name for plan in plans for stage in plan.gpu_stages for x in stage.weights}
-            for shard in manifest["shards"]:  # now, since a later export would remove them
+            for shard in manifest["shards"]:  # fetch now, since a re-export would remove them
                 if any(name in used for name, _, _ in shard["parts"]):
                     await source.fetch(shard["file"])
         await source.conclude(valid=True)

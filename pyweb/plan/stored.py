@@ -21,7 +21,7 @@ Read = Callable[[str], Awaitable[memoryview]]  # returns the content of a file b
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
-    """Turns what a damaged manifest causes into an error that names it."""
+    """Reports the exceptions that a damaged manifest causes as a `ModelError` that names it."""
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:

@@ -55,10 +55,13 @@ class Source(ABC):
         return self._blobs[location]
 
     async def conclude(self, valid: bool) -> None:  # noqa: B027
-        """Learns whether what was fetched is a valid model, and so worth caching."""
+        """Is told whether what was fetched is a valid model, and so worth caching."""
 
     def announce(self, text: str) -> None:  # noqa: B027
-        """Learns what slow work its session is doing, and with "" that this has ended."""
+        """Reports the slow work that its session is doing.
+
+        An empty text means that it has ended.
+        """
 
     def release(self) -> None:
         """Gives back the memory that reading the mapped files has taken."""
@@ -110,7 +113,7 @@ class Source(ABC):
 
     @property
     def locations(self) -> list[str]:
-        """Those of the external data files that have been fetched."""
+        """The locations of the external data files that have been fetched."""
         return [location for location in self._blobs if location is not None]
 
     def files(self) -> list[LocalFile]:

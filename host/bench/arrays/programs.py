@@ -1,4 +1,4 @@
-"""The programs that are timed. One text serves pyweb's arrays, tinygrad's and NumPy's."""
+"""The programs that are timed. The same code runs on pyweb's arrays, tinygrad's and NumPy's."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -10,7 +10,10 @@ _BRANCH = re.compile(r"s_c?branch\w* (BB\d+)")
 
 @dataclass(frozen=True, kw_only=True)
 class MachineCode:
-    """`density` is the vector instructions for each multiply-add, in the loop that has the most."""
+    """A program's statistics.
+
+    `density` is vector instructions per multiply-add, in the loop with the most multiply-adds.
+    """
 
     registers: int
     spills: int  # registers that are kept in memory
@@ -26,13 +29,13 @@ def _multiply_adds(instruction: str) -> int:
 
 
 def _density(lines: list[str]) -> float | None:
-    """Counts each instruction for the innermost loop that it is in. A program may have none."""
-    labels = {line[:-1]: place for place, line in enumerate(lines) if line.endswith(":")}
-    branches = ((_BRANCH.match(line), place) for place, line in enumerate(lines))
-    ends = {labels[x[1]]: place for x, place in branches if x and labels[x[1]] < place}
+    """Returns a program's `density`, counting each instruction toward its innermost loop."""
+    labels = {line[:-1]: index for index, line in enumerate(lines) if line.endswith(":")}
+    branches = ((_BRANCH.match(line), index) for index, line in enumerate(lines))
+    ends = {labels[x[1]]: index for x, index in branches if x and labels[x[1]] < index}
     instructions, products = Counter[int | None](), Counter[int | None]()
-    for place, line in enumerate(lines):
-        loop = max((start for start, end in ends.items() if start <= place <= end), default=None)
+    for index, line in enumerate(lines):
+        loop = max((start for start, end in ends.items() if start <= index <= end), default=None)
         instructions[loop] += line.startswith("v_")
         products[loop] += _multiply_adds(line)
     loop = max((x for x in ends if products[x]), key=products.__getitem__, default=None)

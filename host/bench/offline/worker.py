@@ -1,4 +1,4 @@
-"""The measurements that must be made in a process of the stub driver's.
+"""The measurements that must run in a process that has loaded the stub driver.
 
 The process reads a pickled call from the file that it is given, and writes its result there.
 """
@@ -99,7 +99,10 @@ def compile_steps(
 def _compiled(
     kernels: Sequence[KernelReport], device: pyweb.Device, codes: dict[str, MachineCode]
 ) -> list[CompiledKernel]:
-    """`codes` remembers programs by their source, since the driver logs each only once."""
+    """Returns kernels with their machine code.
+
+    `codes` caches that by source, since the driver logs each program only once.
+    """
     for x in kernels:
         if x.wgsl not in codes:
             codes[x.wgsl] = parse(_logged(compile_kernel, device, x))

@@ -19,7 +19,10 @@ _TOLERANCE = 1e-3
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
-    """`timings` has a "step", the "peer"'s step, and a session's "forward" run."""
+    """One task's results.
+
+    `timings` has "step", the "peer"'s step, and a session's "forward" run.
+    """
 
     name: str
     timings: dict[str, Timing]

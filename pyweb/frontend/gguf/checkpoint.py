@@ -1,4 +1,4 @@
-"""Says in transformers' names what a GGUF file says in llama.cpp's.
+"""Translates a GGUF file from llama.cpp's names to transformers'.
 
 It reverses llama.cpp's converter. A key of the architecture, or a tensor, that has no translation
 here may change the result, and so is refused.

@@ -45,7 +45,7 @@ _PART = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf", re.DOTALL)
 
 @dataclass(frozen=True)
 class GgufFile:
-    """An array in the `metadata` is a list."""
+    """A parsed GGUF file. An array in its `metadata` is a list."""
 
     metadata: dict[str, Any]
     tensors: dict[str, StoredTensor]

@@ -125,7 +125,7 @@ class _Tracer:
         return self._returned()
 
     def refuse(self, error: Error) -> Function:
-        """Raises an error. Ahead of time, returns a function whose guards tell where it holds."""
+        """Raises an error. Ahead of time, returns a function that refuses what its guards admit."""
         if not self.is_ahead_of_time:
             raise error from None
         return self._function(ir.Refusal(error))
@@ -250,7 +250,7 @@ class _Tracer:
             on_device=tuple(map(self._output, block.on_device)),
         )
         state = tuple(self._state(*pair) for pair in block.state.items())
-        waits_for = (block.owner, "its condition, in every turn") if block.owner else None
+        waits_for = (block.owner, "its condition, in every iteration") if block.owner else None
         return self._function(exit, state=state, waits_for=waits_for)
 
     def _output(self, name: str, *, is_read: bool = False) -> Value:

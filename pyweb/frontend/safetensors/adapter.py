@@ -34,7 +34,7 @@ _ALLOWED: Mapping[str, tuple[Any, ...]] = {
 
 
 async def read_adapter(folder: str) -> Adapter:
-    """`folder` is a path, a URL or hf:owner/repository."""
+    """Reads the adapter in `folder`, which is a path, a URL or hf:owner/repository."""
     source = source_of(f"{folder.rstrip('/')}/{CONFIG}", None)
     config = await read_json(await source.fetch(), source.name)
     for key, value in config.items():

@@ -194,7 +194,7 @@ def _unrolled(
     carried, entries = list(map(as_listed, states)), list[Any]()
     while len(entries) < iterations and (condition is None or branch(going)):
         if len(entries) == _MOST_UNROLLED:
-            raise UnsupportedError(f"a gradient passes through at most {_MOST_UNROLLED} turns")
+            raise UnsupportedError(f"a gradient passes through at most {_MOST_UNROLLED} iterations")
         going, *results = body(as_tensor(len(entries), dtypes.INT64), going, *carried)
         carried = results[: len(carried)]
         entries.append(results[len(carried) :])
@@ -259,7 +259,7 @@ def _resident_if_large(x: Value) -> Value:
 
 
 def _needs_a_run(tensor: Tensor, inputs: Inputs) -> bool:
-    """Returns whether a tensor is more than an input on the host, or small work on small ones."""
+    """Returns whether a tensor needs a run: it is neither a host input nor small work on those."""
     below = [x for x in walk([tensor], stop=is_constant) if not x.is_constant]
     if any(isinstance(x.op, p.Input) and not inputs.has_content(x) for x in below):
         return True
@@ -271,7 +271,7 @@ def _needs_a_run(tensor: Tensor, inputs: Inputs) -> bool:
 
 
 def _fixes_a_value(tensor: Tensor, inputs: Inputs) -> bool:
-    """Returns whether knowing a tensor takes exact values, beyond flags and compared sizes."""
+    """Returns whether evaluating a tensor pins exact values, beyond flags and compared sizes."""
     leaves = [x for x in walk([tensor], stop=is_constant) if isinstance(x.op, p.Input)]
     others = [x for x in leaves if not (x.dtype is dtypes.BOOL and dims.same(x.size, 1))]
     if not all(map(inputs.reads_as_sizes, others)):

@@ -141,7 +141,7 @@ def _transposed_parameter(name: str, uses: Uses, record: TorchRecord) -> str | N
 
 
 def _tied_names(record: TorchRecord, absent: Collection[str]) -> dict[str, list[str]]:
-    """Returns the further names of tied parameters: a module then reads another module's."""
+    """Returns the aliases of tied parameters, found where a module reads another's tensor."""
     aliases: dict[str, list[str]] = {}
     for call in record.calls.values():
         for name in call.reads:

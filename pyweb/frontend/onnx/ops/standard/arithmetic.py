@@ -51,7 +51,7 @@ def greater_or_equal(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _checked_divisor(x: Tensor) -> Tensor:
-    """Returns a divisor such that an integer zero in it fails the run, as in onnxruntime."""
+    """Returns a divisor with a check that fails the run at an integer zero, as in onnxruntime."""
     if not x.dtype.is_integer:
         return x
     is_zero = eq(x, 0)

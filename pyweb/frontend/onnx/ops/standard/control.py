@@ -19,7 +19,7 @@ def if_(condition: Tensor, *, then_branch: Body, else_branch: Body) -> list[Valu
 
 
 def _or_empty(stacked: Tensor | Nothing, declared: ValueInfo) -> Tensor:
-    """Returns a loop's stacked entries. After no turn, only their declaration gives a shape."""
+    """Returns a loop's stacked entries, or if it never ran, an empty tensor as declared."""
     if isinstance(stacked, Tensor):
         return stacked
     entry = [size if isinstance(size, int) else 0 for size in declared.shape or ()]

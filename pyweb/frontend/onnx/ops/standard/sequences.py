@@ -142,11 +142,11 @@ def _unpacked(
         return elements.reshape(*whole)
     axis %= len(whole)
     outer, inner = prod(whole[:axis]), prod(whole[axis + 1 :])
-    place = iota(whole[axis], live=True)
-    item = count_at_most(ends, place)
+    position = iota(whole[axis], live=True)
+    item = count_at_most(ends, position)
     begin = where(item > 0, take(ends, item - 1, 0, clamped=True), 0)
     length = take(ends, item, 0, clamped=True) - begin
-    row = along(iota(outer, live=True), 0, 2) * length + (place - begin)
+    row = along(iota(outer, live=True), 0, 2) * length + (position - begin)
     first = take(starts, item, 0, clamped=True) + row * inner
     index = first.unsqueeze(2) + iota(inner, live=True)
     return take(elements, index, 0, clamped=True).reshape(*whole)
