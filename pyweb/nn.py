@@ -98,7 +98,7 @@ def log_softmax(x: ArrayLike, /, axis: Axes = -1) -> Tensor:
 
 @operation
 def stop_gradient(x: ArrayLike, /) -> Tensor:
-    """Returns the same values, which `grad` takes for a constant."""
+    """Returns the same values, which `grad` treats as a constant."""
     tensor = tensor_of(x)
     if not tensor.dtype.is_float:
         return tensor
@@ -368,11 +368,11 @@ def attention(
     """Returns softmax(q kᵀ × scale) v over [batch, heads, length, width]. Keys may share heads.
 
     `mask` is true where a query may see a key, or is floats that are added to the scores. With
-    `causal`, a query sees no later key, and with `window` only so many, its own included.
-    `offset` is the position of the first query among the keys: one integer, or one for each
-    sequence. Without it, the queries are the last positions. `softcap` bounds the scores by tanh.
-    `sinks` has, for each head, the score of one more key whose value is zero. A query that sees no
-    key gives zeros.
+    `causal`, a query sees no later key, and with `window` only the last `window` keys, its own
+    included. `offset` is the position of the first query among the keys: one integer, or one for
+    each sequence. Without it, the queries are the last positions. `softcap` bounds the scores by
+    tanh. `sinks` has, for each head, the score of one more key whose value is zero. A query that
+    sees no key gives zeros.
     """
     queries, keys, values = map(_heads, floats(q, k, v))
     if window is not None and (window < 1 or not causal):
@@ -388,7 +388,7 @@ def attention(
         first = _positions(keys.shape[2] - queries.shape[2] if offset is None else offset)
         ahead = heads.relative_positions(queries, keys, f.along(first, 0, 4))
         bias = heads.banded(bias, ahead, before=(window or 0) - 1, after=0)
-    if scale == 0:  # which the library takes for the default
+    if scale == 0:  # the library would read 0 as "use the default"
         queries = queries * 0
     return heads.attend(
         queries,

@@ -210,7 +210,7 @@ def _can_stand_in(value: Any, theirs: Any) -> bool:
 async def _wrong_alone(
     reference: Reference, feeds: Feeds, ours: Feeds, given: Feeds, *, tolerance: float
 ) -> dict[str, Any]:
-    """Returns the reference's value for each place that is wrong for its own inputs."""
+    """Returns the reference's value for each observed value that is wrong for its inputs."""
     local = dict(zip(ours, await reference(list(ours), feeds, given), strict=True))
     off = [name for name in ours if distance(ours[name], local[name]) > tolerance]
     try:

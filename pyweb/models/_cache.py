@@ -1,4 +1,4 @@
-"""`Cache`: all that a family's function knows of the tokens before the new ones."""
+"""`Cache` is all that a family's function knows of the tokens before the new ones."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -35,7 +35,7 @@ class Past:
 
 @dataclass(eq=False, kw_only=True)
 class Record:
-    """What a family's function did with its cache. The first trace so reveals the layout."""
+    """Records what a family's function did with its cache. The first trace reveals the layout."""
 
     presents: list[Tensor] = field(default_factory=list)
     cross: list[Tensor] = field(default_factory=list)
@@ -118,11 +118,14 @@ class Cache:
         return given
 
     def allow(self, positions: int) -> None:
-        """States how many positions the model takes. Generating ends at the most so stated."""
+        """Declares how many positions the model takes. Generation ends at the largest declared."""
         self._record.context = max(positions, self._record.context or 0)
 
     def is_longer_than(self, length: int) -> Array:
-        """Returns whether the whole sequence is. A generator reads it again once that changes."""
+        """Returns whether the whole sequence is longer than `length`.
+
+        When that changes, a generator reads the sequence again.
+        """
         if self._record.long_from not in (None, length):
             raise OperandError("all layers must change their positions at one length")
         self._record.long_from = length

@@ -56,7 +56,7 @@ class Config(Mapping[str, Any]):
         return float(value)
 
     def numbers(self, key: str, count: int) -> list[float]:
-        """Returns a list of so many positive numbers."""
+        """Returns a list of `count` positive numbers."""
         values = self.get(key)
         is_list = isinstance(values, list) and len(values) == count
         if not (values and is_list and all(_is_number(x) and 0 < x < math.inf for x in values)):
@@ -87,7 +87,7 @@ class Config(Mapping[str, Any]):
         return Config({**self, **values}, model=self._model, prefix=self._prefix)
 
     def refuse(self, *keys: str) -> None:
-        """Refuses the model if it sets one of these keys to more than null, false or nothing."""
+        """Refuses the model if one of these keys is set to anything but null, false, 0 or empty."""
         for key in keys:
             if self.get(key):
                 raise self.unsupported(key)

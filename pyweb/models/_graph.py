@@ -44,7 +44,9 @@ Given = Mapping[str, Tensor]
 
 
 class ModelGraph(Graph):
-    """A plain run takes and returns what an ONNX decoder does, and may leave out the past.
+    """A checkpoint as a graph.
+
+    A plain run takes and returns what an ONNX decoder does, and may leave out the past.
 
     `projections` has the outputs and inputs of each linear layer, by its name in transformers.
     """
@@ -121,7 +123,7 @@ class ModelGraph(Graph):
     def _check_unused(self, used: set[str], log: Log) -> None:
         unused = [x.name for name, x in self.checkpoint.tensors.items() if name not in used]
         unused = [name for name in unused if not any(part in name for part in _UNUSED)]
-        if unused and self.checkpoint.is_gguf:  # where a tensor is a setting too
+        if unused and self.checkpoint.is_gguf:  # in GGUF, a tensor's presence can change the model
             raise UnsupportedError(f"{self.name} has a tensor {unused[0]!r}, which pyweb lacks.")
         if unused:
             message = "The config of %s has no use for %d tensors, such as %r."

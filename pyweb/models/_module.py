@@ -65,7 +65,7 @@ class Parameters:
     def matrix(self, name: str, *, is_table: bool = False) -> Tensor:
         """Returns float32 [outputs, inputs], which stays packed on the GPU.
 
-        A table of tokens is quantized to 8 bits at the least, since the logits are its products.
+        An embedding table keeps at least 8 bits, since the logits are computed from it.
         """
         if (stored := self.stored(name)) not in self._matrices:
             if (data := self.data(name)).rank != 2:
@@ -85,7 +85,7 @@ class Parameters:
 
 
 class Module:
-    """`model["model.norm"]` is the part whose tensors have names like "model.norm.weight".
+    """A part of a model. `model["model.norm"]` has the tensors with names like "model.norm.weight".
 
     The names are transformers', for a GGUF file too. Arrays are float32, whatever the file holds.
     """

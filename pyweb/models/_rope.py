@@ -101,7 +101,7 @@ def _frequencies(
 
 
 def _yarn_ramp(rope: Config, channels: int, *, base: float, original: int) -> Numbers:
-    """Returns how far each pair is stretched: fully if it turns seldom, and not at all if often."""
+    """Returns how far each pair is stretched: fully at low frequencies, and not at all at high."""
     if base <= 1:
         raise rope.invalid("rope_theta", "more than 1")
 

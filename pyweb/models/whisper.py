@@ -20,7 +20,7 @@ def _norm(module: Module, x: Array) -> Array:
 
 
 def _projected(attention: Module, names: str, x: Array, heads: int) -> list[Array]:
-    """Returns those of the queries "q", keys "k" and values "v" that `names` has."""
+    """Returns the projections that `names` lists, of "q", "k" and "v", split into heads."""
     projections = (attention[f"{name}_proj"].linear(x, bias=name != "k") for name in names)
     return [split_heads(y, heads, y.shape[2] // heads) for y in projections]
 

@@ -82,7 +82,7 @@ class Array:
     _value: DeviceArray | dtypes.Array | Tensor
     _type: DType
     _device: Device | None
-    _trace: object  # that a tensor belongs to
+    _trace: object  # the trace that its tensor belongs to
     _is_number: bool  # whether it stands for a Python float, which adopts the type of an array
     _is_view: bool  # whether NumPy would have let it share memory with another array
 
@@ -129,7 +129,7 @@ class Array:
 
     @property
     def device(self) -> Device | str:
-        """Is "cpu" for float64. Libraries round that type on a device that lacks it."""
+        """The array's device. It is "cpu" for float64, which libraries would otherwise round."""
         return "cpu" if self._type is dtypes.FLOAT64 else self._home
 
     @property
@@ -154,7 +154,7 @@ class Array:
 
     @property
     def _pyweb_feed(self) -> DeviceArray | dtypes.Array:
-        """What holds the values. Sessions find it by this name, without importing the class."""
+        """The values' storage. Sessions find it by this name, without importing the class."""
         if isinstance(self._value, Tensor):
             raise ArrayTypeError(_NO_VALUE.format(f"this {self._value}"))
         return self._value
@@ -242,7 +242,7 @@ class Array:
         return xp._indexing.get_item(self, key)
 
     def __setitem__(self, key: Any, values: ArrayLike) -> None:
-        """Is refused, unless SCIPY_ARRAY_API=1 has turned on SciPy's and scikit-learn's dispatch.
+        """Raises, unless SCIPY_ARRAY_API=1 has turned on SciPy's and scikit-learn's dispatch.
 
         Those libraries fill their own arrays by assignment. This object then stands for the changed
         copy, and no other array changes. A view is still refused, as its base would miss the write.

@@ -220,7 +220,7 @@ def linspace(
 
 
 def _diagonals(rows: Any, columns: Any) -> Tensor:
-    """Returns column less row for each element of a matrix."""
+    """Returns column minus row for each element of a matrix."""
     return f.iota(size_of(columns), live=True) - f.iota(size_of(rows), live=True).unsqueeze(1)
 
 

@@ -1,4 +1,4 @@
-"""The functions on single elements. Their operands broadcast, and are promoted to one type."""
+"""The elementwise functions. Their operands broadcast, and are promoted to one type."""
 
 import math
 import operator

@@ -122,8 +122,8 @@ def _select(x: Tensor, key: Key) -> Tensor:
         axis += 1
     if not arrays:
         return x
-    places = [index for index, item in enumerate(key) if _is_array(item) or number_kind(item)]
-    return picked(x, arrays, in_front=places[-1] - places[0] >= len(places))
+    positions = [index for index, item in enumerate(key) if _is_array(item) or number_kind(item)]
+    return picked(x, arrays, in_front=positions[-1] - positions[0] >= len(positions))
 
 
 @operation

@@ -32,7 +32,7 @@ _MOST_PLANS = 1024
 def _runner(device: Device | None) -> Runner:
     settings = Settings(
         log=Log(WARNING + 1)
-    )  # an axis that needs a plan of its own is no news here
+    )  # no warnings: operations are expected to specialize on axes
     return Runner("an array operation", device, plans=_MOST_PLANS, settings=settings)
 
 
@@ -67,7 +67,10 @@ def _wrapped(build: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def operation(build: Callable[P, Tensor]) -> Callable[P, Array]:
-    """Numbers may vary without a new plan, unless they are axes or keyword-only."""
+    """Wraps a function on tensors as one on arrays.
+
+    Its numbers may vary without a new plan, unless they are axes or keyword-only.
+    """
     return _wrapped(build)
 
 
@@ -102,7 +105,7 @@ def axis_of(x: Tensor, axis: Any, extra: int = 0) -> int:
 
 
 def axes_of(x: Tensor, axes: Axes, extra: int = 0) -> list[int]:
-    """Returns one axis, several or with None all, counted from the front."""
+    """Returns the given axes, or all for None, as a list of nonnegative axes."""
     if axes is None:
         return list(range(x.rank))
     found = [axis_of(x, axis, extra) for axis in shape_of(axes)]
@@ -112,5 +115,8 @@ def axes_of(x: Tensor, axes: Axes, extra: int = 0) -> list[int]:
 
 
 def flat_or_along(x: Tensor, axis: int | None) -> tuple[Tensor, int]:
-    """Returns a tensor and one of its axes. With None, that is the only axis of a flat one."""
+    """Returns a tensor and a nonnegative axis.
+
+    For None, it flattens the tensor and gives axis 0.
+    """
     return (x.reshape(x.size), 0) if axis is None else (x, axis_of(x, axis))

@@ -1,4 +1,4 @@
-"""The functions that fold axes, or run along one."""
+"""Reductions and cumulative functions."""
 
 import builtins
 import math
@@ -120,7 +120,10 @@ def var(
     ddof: float = 0,
     dtype: DTypeLike = None,
 ) -> Tensor:
-    """Divides by the count less `correction`, which NumPy calls `ddof`."""
+    """Returns the variance.
+
+    It divides by the count minus `correction`, which NumPy calls `ddof`.
+    """
     tensor = _averaged(x, dtype)
     return _variance(tensor, axis, correction or ddof, keepdims).cast(tensor.dtype)
 
@@ -136,7 +139,7 @@ def std(
     ddof: float = 0,
     dtype: DTypeLike = None,
 ) -> Tensor:
-    """Returns the root of `var`."""
+    """Returns the standard deviation, the square root of `var`."""
     tensor = _averaged(x, dtype)
     return apply("sqrt", _variance(tensor, axis, correction or ddof, keepdims)).cast(tensor.dtype)
 

@@ -58,8 +58,8 @@ _FLOAT, _INT, _NEGATIVE = Fed("float"), Fed("int"), Fed("negative")
 class Arguments:
     """A call's arguments, taken apart into a hashable `structure` and the `values` of its inputs.
 
-    `static` names those, by position or keyword, whose numbers are no inputs. Without `has_sizes`,
-    no integer is one.
+    `static` names the arguments, by position or keyword, whose numbers are constants. Without
+    `has_sizes`, every integer is.
     """
 
     def __init__(
@@ -201,7 +201,7 @@ def name_of(function: Callable[..., Any]) -> str:
 
 
 class _Plans(PlanCache):
-    """Lets any right plan serve a small call, for which a better tiling would gain nothing."""
+    """A cache that accepts any valid plan for a small call, where tiling makes no difference."""
 
     def find(self, key: Hashable, values: Mapping[str, Any]) -> Match | None:
         match = super().find(key, values)

@@ -129,9 +129,9 @@ class UniqueInverse(NamedTuple):
 def _runs(x: ArrayLike) -> list[Tensor]:
     """Sorts the elements. Returns them, their order, and where a run of equal ones starts."""
     flat, _ = flat_or_along(tensor_of(x), None)
-    order, places = sorting.argsort(flat), f.iota(flat.size, live=True)
+    order, indices = sorting.argsort(flat), f.iota(flat.size, live=True)
     values = f.gather(flat, order, clamped=True)
-    starts = ~f.eq(values, f.gather(values, places - 1, clamped=True)) | f.eq(places, 0)
+    starts = ~f.eq(values, f.gather(values, indices - 1, clamped=True)) | f.eq(indices, 0)
     return [values, order.cast(dtypes.INT64), starts]
 
 

@@ -1,4 +1,4 @@
-"""The trace in progress, and the way from arrays and numbers to its tensors and back."""
+"""The trace in progress, and conversions between arrays or numbers and its tensors."""
 
 import contextlib
 import functools

@@ -19,7 +19,9 @@ A_FUNCTION = "a function"  # what is stored of a setting that is code
 
 @dataclass(frozen=True, kw_only=True)
 class Checkpoint:
-    """`settings` must be a trainer's own, and the `optimizer`'s replace its own.
+    """A saved state.
+
+    Its `settings` must match a trainer's, and its `optimizer` settings replace the trainer's.
 
     Version 1 has neither. Its weights are `as_stored`: initializers as the model's file has them.
     """
@@ -78,7 +80,7 @@ class Checkpoint:
                 )
 
     def restored(self, optimizer: Optimizer) -> dict[str, Any]:
-        """Returns the fields of an optimizer as they were saved. It stays as it is."""
+        """Returns an optimizer's fields with their saved values. The optimizer is not changed."""
         fields = {k: tuple(x) if isinstance(x, list) else x for k, x in self.optimizer.items()}
         return vars(dataclasses.replace(optimizer, **fields))
 

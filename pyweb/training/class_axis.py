@@ -28,15 +28,17 @@ def before_activation(output: Tensor, activation: str) -> Tensor | None:
 
 
 def _through_view(x: Tensor, axis: int | None) -> int | None:
-    """Returns the axis of a tensor that is this axis of its first input."""
+    """Maps an axis of a tensor's first input to the tensor's own axis, or to None."""
     source = x.inputs[0]
     if axis is None or not isinstance(x.op, p.Permute | p.Reshape):
         return None if axis is None else axis + x.rank - source.rank
     if isinstance(x.op, p.Permute):
         return x.op.order.index(axis)
     before, size = prod(source.shape[:axis]), source.shape[axis]
-    places = (i for i, n in enumerate(x.shape) if same(n, size) and same(prod(x.shape[:i]), before))
-    return next(places, None)
+    matching = (
+        i for i, n in enumerate(x.shape) if same(n, size) and same(prod(x.shape[:i]), before)
+    )
+    return next(matching, None)
 
 
 def _softmax_axis(x: Tensor) -> int | None:

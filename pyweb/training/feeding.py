@@ -17,7 +17,7 @@ _MADE_UP_SIZES = (2, 32)  # of a dynamic first axis, and of any other
 
 
 class Feeder:
-    """`model` has the user's inputs."""
+    """Checks and completes feeds. `model` has the inputs as the user knows them."""
 
     def __init__(self, model: Nodes) -> None:
         self.interface = Interface(signature_of(model))

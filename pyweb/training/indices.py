@@ -24,13 +24,13 @@ def with_indices_checked(roots: Sequence[Tensor]) -> tuple[list[Tensor], Tensor]
         if not isinstance(x.op, p.Gather) or x.op.clamped:
             return None
         data, *indices = x.inputs
-        for place, (index, size) in enumerate(zip(indices, data.shape, strict=False)):
+        for axis, (index, size) in enumerate(zip(indices, data.shape, strict=False)):
             if not _counts_up_to(index, size):
                 is_outside = ((index + size < 0) | (index >= size)).cast(dtypes.INT32)
                 faults.append(
                     faults[-1] | (f.reduce("max", is_outside, range(index.rank)).reshape() > 0)
                 )
-                indices[place] = f.where(index < 0, index + size, index)
+                indices[axis] = f.where(index < 0, index + size, index)
         return f.gather(data, *indices, clamped=True)
 
     return rewrite(roots, clamped), faults[-1]

@@ -33,7 +33,7 @@ class _Forward(Forward):
     def __init__(self, model: "LanguageModel", inputs: Sequence[str]) -> None:
         self._model = model
         self.inputs = tuple(map(model.interface.input, inputs))
-        self.outputs, self.place = model.graph.signature.outputs[:1], 0
+        self.outputs, self.output_index = model.graph.signature.outputs[:1], 0
 
     def __call__(self, operands: Operands) -> Sequence[Any]:
         model = self._model
@@ -48,7 +48,7 @@ class _Forward(Forward):
 
 
 class LanguageModel(Trainable):
-    """Its weights are named and laid out as `peft` has them."""
+    """A language model with LoRA adapters, whose weights are named and laid out as in `peft`."""
 
     graph: ModelGraph
 
@@ -60,7 +60,7 @@ class LanguageModel(Trainable):
             )
         if not graph.layout.stands_alone:
             raise UnsupportedError(f"LoRA needs a model that reads only text, unlike {graph.name}.")
-        choices.objective.place_among(["logits"])
+        choices.objective.index_among(["logits"])
         self.graph, self.lora, self._bits = graph, choices.lora, choices.settings.quantize
         self.layers, self.buffers = _chosen(graph.projections, self.lora), {}
         random, weights = np.random.default_rng(choices.seed), dict[str, Array]()
@@ -134,7 +134,11 @@ class LanguageModel(Trainable):
 
 
 def _chosen(projections: Mapping[str, Any], lora: LoRA) -> list[str]:
-    """A pattern may match the end of a name, as "q_proj" does. Only its name chooses the head."""
+    """Returns the layers that get an adapter.
+
+    A pattern may match the end of a name, as "q_proj" does. The head is chosen only by its exact
+    name.
+    """
     names = [x for x in projections if not matches([_ROUTER], x)]
     names = [x for x in names if x != HEAD or HEAD in lora._patterns]
     patterns = [

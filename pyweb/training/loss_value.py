@@ -13,7 +13,7 @@ from pyweb.training.programs import BAD_INDEX
 
 
 class Loss:
-    """`float(loss)` waits for the step, and reads the number. So does `await loss`.
+    """A step's loss. `float(loss)` and `await loss` wait for the step, and read the number.
 
     If the step had to skip its update, that warns, or raises for an index that is out of range.
     """

@@ -17,7 +17,10 @@ LossFunction = Callable[..., Tensor]
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    """Classes lie on the last axis. Labels are their numbers, or probabilities."""
+    """Returns the mean cross entropy.
+
+    Classes lie on the last axis, and labels are class indices or probabilities.
+    """
     if labels.dtype.is_float:
         terms = f.reduce("add", labels * f.softmax(logits, [-1], log=True), [-1])
         return -f.mean(terms, range(terms.rank))

@@ -41,8 +41,8 @@ class Objective:
     def _is_an_output(self) -> bool:
         return isinstance(self.loss, str) and self.loss not in NAMED
 
-    def place_among(self, outputs: Sequence[str]) -> int:
-        """Returns the place of the output that the loss reads."""
+    def index_among(self, outputs: Sequence[str]) -> int:
+        """Returns the index of the output that the loss reads."""
         name = str(self.loss) if self._is_an_output else self.output
         if name is None or name in outputs:
             return 0 if name is None else outputs.index(name)

@@ -29,8 +29,8 @@ from pyweb.training.trainable import Choices, Forward, Operands, Trainable
 
 
 class _Forward(Forward):
-    def __init__(self, modal: ModalGraph, *, place: int, training: bool) -> None:
-        self.inputs, self.outputs, self.place = modal.inputs, modal.outputs, place
+    def __init__(self, modal: ModalGraph, *, output_index: int, training: bool) -> None:
+        self.inputs, self.outputs, self.output_index = modal.inputs, modal.outputs, output_index
         self.updated = tuple(modal.statistics)
         self._modal, self._training = modal, training
 
@@ -58,8 +58,10 @@ class OnnxModel(Trainable):
         self.weights, self.buffers = modal.weights, modal.statistics
         self.frozen = self.selection.frozen
         self._feeder = Feeder(dataclasses.replace(self.nodes, inputs=modal.inputs))
-        place = self.choices.objective.place_among([x.name for x in modal.outputs])
-        self._passes = [_Forward(modal, place=place, training=x) for x in (False, True)]
+        output_index = self.choices.objective.index_among([x.name for x in modal.outputs])
+        self._passes = [
+            _Forward(modal, output_index=output_index, training=x) for x in (False, True)
+        ]
         self._identity: dict[str, str] = {}
 
     @staticmethod
@@ -117,7 +119,10 @@ class OnnxModel(Trainable):
                     await writer.write(data_file, data)
 
     async def _changes(self, values: Mapping[str, Array]) -> writer.Changes:
-        """Adapters are merged into weights of floats, and otherwise become nodes."""
+        """Returns what to change in the file.
+
+        Adapters merge into float weights, or else become nodes.
+        """
         selection, modal = self.selection, self.modal
         originals = {**selection.graph.constants, **modal.weights}
         weights, added, scales = dict(values), [], dict[str, Array]()

@@ -23,7 +23,11 @@ class Update(NamedTuple):
 
 @dataclass
 class Optimizer:
-    """`lr` is a number, or a function of the count of updates so far. It may be set anew."""
+    """The base of optimizers.
+
+    `lr` is a number, or a function of the count of updates so far, and may be changed between
+    steps.
+    """
 
     lr: Rate = 1e-3
 
@@ -93,7 +97,7 @@ class SGD(Optimizer):
 
 @dataclass
 class AdamW(Optimizer):
-    """Adam, with a `weight_decay` that shrinks the weights apart from their gradients."""
+    """Adam with decoupled `weight_decay`, which shrinks the weights directly."""
 
     _: KW_ONLY
     betas: tuple[float, float] = (0.9, 0.999)
@@ -112,7 +116,7 @@ class AdamW(Optimizer):
         return "first_moment", "second_moment"
 
     def _numbers(self, update: int) -> list[float]:
-        """What would cancel in float32 is computed here."""
+        """Returns an update's numbers. Terms that would cancel in float32 are computed here."""
         rate, (first, second) = self._rate(update), self.betas
         logarithms = (math.log(max(beta, 1e-30)) for beta in self.betas)
         kept = 1 - rate * self.weight_decay

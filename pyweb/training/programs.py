@@ -47,7 +47,11 @@ class Programs:
     accumulate: int
 
     def operands(self, call: Call) -> Operands:
-        """The weights go from the last layer to the first, the order in which memory is freed."""
+        """Returns a call's operands.
+
+        The weights are ordered from the last layer to the first, the order in which memory is
+        freed.
+        """
         weights, buffers = list(self.trainable.weights)[::-1], self.trainable.buffers
         return Operands(
             model=call.model,
@@ -65,7 +69,7 @@ class Programs:
         ]
 
     def loss(self, call: Call) -> list[Tensor]:
-        output = call.forward(self.operands(call))[call.forward.place]
+        output = call.forward(self.operands(call))[call.forward.output_index]
         return [self.objective.value(call.labels, call.summing_to_one, output)]
 
     def _differentiated(self, call: Call) -> Differentiated:
@@ -73,7 +77,7 @@ class Programs:
         return call.forward.differentiate(self.operands(call), loss_of)
 
     def gradients(self, call: Call) -> list[Tensor]:
-        """Returns them from the last layer to the first."""
+        """Returns the gradients, from the last layer to the first."""
         found, weights = self._differentiated(call).gradients, self.operands(call).weights
         return [_or_zeros(found[name], x) for name, x in weights.items()]
 
@@ -84,7 +88,7 @@ class Programs:
         return [*weights, *(key(WEIGHTS, name) for name in forward.updated), COUNTS]
 
     def step(self, call: Call, *, updates: bool) -> list[Tensor]:
-        """Returns the loss with what is wrong with it, and then what has `changed`.
+        """Returns the loss with its fault flags, and then the state that `changed` lists.
 
         Unless it `updates`, it only adds to the gradients that are accumulating.
         """
@@ -104,7 +108,7 @@ class Programs:
         problem = f.stored(
             f.where(is_outside, BAD_INDEX, is_broken.cast(dtypes.INT32) * NOT_FINITE)
         )
-        made, skipped, spoiled = (state[COUNTS].entry(0, place) for place in range(3))
+        made, skipped, spoiled = (state[COUNTS].entry(0, index) for index in range(3))
         spoiled = f.stored(apply("max", spoiled, problem))
         if updates:
             unreached = {name for name, x in found.gradients.items() if x is None}
@@ -134,16 +138,16 @@ class Programs:
         norm: Tensor,
     ) -> dict[str, Tensor]:
         """Returns the new weights and slots. As in PyTorch, a weight without a gradient stays."""
-        numbers = [call.numbers.entry(0, place) for place in range(call.numbers.shape[0])]
+        numbers = [call.numbers.entry(0, index) for index in range(call.numbers.shape[0])]
         factor = apply("min", self.clip / (norm + 1e-6), 1) if self.clip else 1
         scalars = [spoiled.cast(dtypes.FLOAT32), as_tensor(factor, dtypes.FLOAT32)]
         scalars += self.optimizer._scalars(numbers, count.cast(dtypes.FLOAT32))
         packed = f.stored(f.stack(scalars, 0))  # so that they take one binding
-        spoiled, scale, *own = (packed.entry(0, place) for place in range(len(scalars)))
+        spoiled, scale, *own = (packed.entry(0, index) for index in range(len(scalars)))
         update, new = self.optimizer._rule(own), dict[str, Tensor]()
         for name, gradient in gradients.items():
             is_made = f.eq(spoiled, 0)
-            if name in unreached:  # by this step. An earlier one may have added to its sum.
+            if name in unreached:  # by this step, but an earlier one may have added to its sum
                 is_made &= _norm([gradient]) > 0
             gradient = gradient * scale if self.clip else gradient
             keys = [key(kind, name) for kind in (WEIGHTS, *self.slots)]

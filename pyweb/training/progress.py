@@ -1,4 +1,4 @@
-"""Shows how `fit` is getting on: as a curve in a notebook, and as a bar in a terminal."""
+"""Shows the progress of `fit`: as a curve in a notebook, and as a bar in a terminal."""
 
 import math
 import sys

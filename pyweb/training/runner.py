@@ -50,7 +50,7 @@ class Runner:
 
     @staticmethod
     async def create(engine: Engine, programs: Programs) -> "Runner":
-        """Floats are kept as float32, whatever the model has."""
+        """Returns a runner with its state on the device. Floats are kept as float32."""
         trainable, gpu, state = programs.trainable, engine.gpu, {}
 
         def zeros(shape: tuple[int, ...], dtype: Any) -> Any:
@@ -117,12 +117,15 @@ class Runner:
         on_device: int = 0,
         state: Sequence[str] = (),
     ) -> Callee:
-        """The function returns so many outputs for each side, and then the new `state`."""
+        """Returns the callee of a program.
+
+        It returns `on_host` outputs, then `on_device` ones, and then the new `state`.
+        """
         forward, (arrays, summing_to_one), names = batch.forward, batch.labels, list(self.state)
         fed, labels = len(forward.inputs), len(arrays)
         declared = [
             *forward.inputs,
-            *(ValueInfo(private_name(f"labels {place}")) for place in range(labels)),
+            *(ValueInfo(private_name(f"labels {index}")) for index in range(labels)),
             ValueInfo(_NUMBERS, dtypes.FLOAT32, (numbers,)),
             *(
                 ValueInfo(private_name(k), dtypes.of(x.dtype), x.shape)
@@ -160,7 +163,7 @@ class Runner:
 
         def probe(call: Call) -> list[Tensor]:
             operands = programs.operands(call)
-            output = call.forward(operands)[call.forward.place]
+            output = call.forward(operands)[call.forward.output_index]
             is_float = isinstance(output, Tensor) and output.dtype.is_float
             total = output.cast(dtypes.FLOAT32) * 1 if is_float else as_tensor(0, dtypes.FLOAT32)
             weights = operands.weights

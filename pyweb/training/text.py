@@ -44,14 +44,14 @@ def _common_start(a: str, b: str) -> str:
 
 
 def _rows_of_chat(chat: Chat, tokenizer: Tokenizer) -> list[_Row]:
-    """Each answer follows the tokens that it would follow when it is generated.
+    """Returns a chat's rows. Each answer follows the same tokens as it would in generation.
 
     Answers share a row, unless the template writes an earlier one differently once another follows.
     """
     rows: list[_Row] = []
-    for place in (i for i, message in enumerate(chat) if i and message["role"] == "assistant"):
-        whole = tokenizer.rendered(chat[: place + 1], for_answer=False)
-        asked = _common_start(tokenizer.rendered(chat[:place], for_answer=True), whole)
+    for index in (i for i, message in enumerate(chat) if i and message["role"] == "assistant"):
+        whole = tokenizer.rendered(chat[: index + 1], for_answer=False)
+        asked = _common_start(tokenizer.rendered(chat[:index], for_answer=True), whole)
         prompt, answer = tokenizer.piece(asked), tokenizer.piece(whole[len(asked) :])
         is_continued = rows and prompt[: len(rows[-1].tokens)] == rows[-1].tokens
         labels = rows.pop().labels if is_continued else []
@@ -79,7 +79,7 @@ def tokens_and_labels(given: Any, tokenizer: Tokenizer) -> tuple[Array, Array]:
         raise InputError("these lines are empty, and have nothing to learn.")
     tokens = np.zeros((len(rows), length), np.int64)
     labels = np.full(tokens.shape, IGNORED, np.int64)
-    for place, row in enumerate(rows):
+    for index, row in enumerate(rows):
         count = max(len(row.tokens) - 1, 0)
-        tokens[place, :count], labels[place, :count] = row.tokens[:-1], row.labels[1:]
+        tokens[index, :count], labels[index, :count] = row.tokens[:-1], row.labels[1:]
     return tokens, labels

@@ -55,7 +55,7 @@ class Forward(ABC):
 
     inputs: tuple[ValueInfo, ...]
     outputs: tuple[ValueInfo, ...]
-    place: int  # of the output that the loss reads
+    output_index: int  # the index of the output that the loss reads
     updated: tuple[str, ...] = ()  # the buffers that it changes
 
     @abstractmethod
@@ -64,7 +64,7 @@ class Forward(ABC):
 
     def differentiate(self, operands: Operands, loss_of: LossOf) -> Differentiated:
         results = self(operands)
-        loss = loss_of(results[self.place])
+        loss = loss_of(results[self.output_index])
         found = autodiff.vjp([loss], [as_tensor(1, loss.dtype)], list(operands.weights.values()))
         return Differentiated(
             loss=loss,

@@ -1,4 +1,4 @@
-"""`Trainer`."""
+"""`Trainer`, the public class that trains a model's weights."""
 
 import dataclasses
 import functools
@@ -192,7 +192,7 @@ class Trainer:
         return await self._runner.run(kind, batch, numbers=numbers, draw=draw)
 
     async def _in_turn(self, work: Callable[..., Any], *arguments: Any) -> Any:
-        """All that reads or changes the state goes through here."""
+        """Runs work after all earlier work. Every access to the state goes through here."""
         return await self._turns.take(functools.partial(work, *arguments))
 
     def step(self, feeds: Feeds, labels: Any = None) -> Loss:
@@ -370,7 +370,7 @@ class Trainer:
 
     @property
     def steps(self) -> int:
-        """How many have been taken, those before a checkpoint included."""
+        """The number of steps taken, including those before a checkpoint."""
         self._turns.wait()
         return self._steps
 
@@ -393,7 +393,10 @@ class Trainer:
 
     @property
     def stats(self) -> Stats:
-        """As a session's. `gpu_bytes` includes the trained weights and the optimizer's state."""
+        """The totals so far, as a session has them.
+
+        `gpu_bytes` includes the trained weights and the optimizer's state.
+        """
         stats = Stats._of(self._runner.engine)
         held = sum(x.nbytes for x in self._runner.state.values()) if self._device else 0
         return dataclasses.replace(stats, gpu_bytes=stats.gpu_bytes + held)

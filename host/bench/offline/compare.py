@@ -52,7 +52,7 @@ def compare(
 def compare_language_model(
     chip: str, options: pyweb.SessionOptions, *, repeats: int
 ) -> ChipOutcome:
-    """Measures SmolLM2 as its builder writes it, with `accuracy_level`."""
+    """Measures workloads on a chip, and SmolLM2 as its builder writes it, with `accuracy_level`."""
     folder = language.built(language.SMOLLM, "int4", exact=False)
     path, prompt, token = folder / "model.onnx", "smollm2 prompt", "smollm2 token"
     workloads = {

@@ -68,7 +68,7 @@ def capture(
     *,
     dynamic: Mapping[str, Sequence[bool]],
     trained: Collection[str],
-    place_among: Callable[[Sequence[str]], int],
+    index_among: Callable[[Sequence[str]], int],
 ) -> Capture:
     """Traces a call by keywords. Narrow floats among the module's `tensors` become float32.
 
@@ -95,7 +95,7 @@ def capture(
             output_names[:] = outputs
             if not outputs:
                 raise UnsupportedError("the module returns no tensor.")
-            read = outputs[output_names[place_among(output_names)]]
+            read = outputs[output_names[index_among(output_names)]]
             gradients = _gradients(read, [named[name] for name in trained]) if trained else ()
             return [*outputs.values(), *(latest(x) for x in tensors.values()), *gradients]
 
@@ -137,7 +137,7 @@ def _gradients(output: torch.Tensor, parameters: Sequence[torch.Tensor]) -> Sequ
 
 
 def _named(value: Any, name: str = "") -> Iterator[tuple[str, torch.Tensor]]:
-    """Yields the tensors that a module has returned, each with its path of keys or places."""
+    """Yields the tensors that a module has returned, each with its path of keys or indices."""
     if isinstance(value, torch.Tensor):
         yield name or "output", value
         return
@@ -156,18 +156,18 @@ def _standing_in(
 ) -> Iterator[Callable[[torch.Tensor], torch.Tensor]]:
     """Replaces a module's tensors, and afterwards restores all of its attributes.
 
-    It yields a function that finds what is now in a tensor's place.
+    It yields a function that maps an original tensor to what its attribute now holds.
     """
     saved = [(x, dict(vars(x))) for x in module.modules()]
-    places: dict[int, tuple[dict[str, Any], str]] = {}
+    homes: dict[int, tuple[dict[str, Any], str]] = {}
     try:
         for owner, attributes in saved:
             for kind in ("_parameters", "_buffers"):
                 own = vars(owner)[kind] = dict(attributes[kind])
                 for name, x in attributes[kind].items():
                     if id(x) in stand_ins:
-                        own[name], places[id(x)] = stand_ins[id(x)], (own, name)
-        yield lambda x: operator.getitem(*places[id(x)])
+                        own[name], homes[id(x)] = stand_ins[id(x)], (own, name)
+        yield lambda x: operator.getitem(*homes[id(x)])
         for owner, attributes in saved:
             for name, x in attributes.items():
                 now = vars(owner).get(name)
@@ -184,7 +184,7 @@ def _standing_in(
 
 @contextlib.contextmanager
 def _tracing(fake: FakeTensorMode) -> Iterator[None]:
-    """Libraries ask `is_compiling`, and then avoid what depends on data."""
+    """Traces with `is_compiling` set, so that libraries avoid code that depends on data."""
     was_compiling, generators = torch.compiler._is_compiling_flag, _pythons_generators()
     try:
         torch.compiler._is_compiling_flag = True
@@ -226,7 +226,7 @@ def _explaining() -> Iterator[None]:
 
 
 def _check_constants(traced: torch.fx.GraphModule, tensors: Mapping[str, torch.Tensor]) -> None:
-    """Refuses a module that reaches one of its tensors by another way than as an attribute."""
+    """Refuses a module that reaches one of its tensors other than through an attribute."""
     names = {x.untyped_storage().data_ptr(): name for name, x in tensors.items() if x.numel()}
     for node in traced.graph.find_nodes(op="get_attr"):
         x = getattr(traced, node.target)

@@ -20,7 +20,7 @@ def _key() -> random.Key:
 
 
 def _uniform(shape: Sequence[Size], *, result: DType = dtypes.FLOAT32) -> Tensor:
-    """Returns numbers below 1, also once they are rounded to a narrower type."""
+    """Returns uniform numbers that stay below 1, even after rounding to a narrower type."""
     unit = random.uniform(_key(), tuple(shape))
     steps = {dtypes.FLOAT16: 2**11, dtypes.BFLOAT16: 2**8}.get(result)
     return apply("floor", unit * steps) / steps if steps else unit

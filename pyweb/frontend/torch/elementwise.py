@@ -1,4 +1,4 @@
-"""ATen's operators on single elements."""
+"""ATen's elementwise operators."""
 
 import functools
 import math
@@ -136,7 +136,10 @@ def div(a: Any, b: Any, *, rounding_mode: str | None = None, result: DType) -> T
 
 @aten("pow.Tensor_Scalar")
 def power(x: Tensor, exponent: Any, *, result: DType) -> Tensor:
-    """PyTorch takes a square root for the exponent 1/2, which differs at minus infinity."""
+    """Raises `x` to a power.
+
+    Like PyTorch, it uses a square root for ±1/2, which differs at minus infinity.
+    """
     x = operand(x, result)
     if isinstance(exponent, float) and abs(exponent) == 0.5:
         return apply("sqrt", x) if exponent > 0 else 1 / apply("sqrt", x)

@@ -44,16 +44,18 @@ def gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> 
     if index.is_empty:
         return f.full(index.shape, 0, x.dtype)
     x = at_least_1d(x)
-    places = from_the_front(at_least_1d(index), x.shape[dim])
-    return f.take_along(x, places, x.axis(dim)).reshape(*index.shape)
+    positions = from_the_front(at_least_1d(index), x.shape[dim])
+    return f.take_along(x, positions, x.axis(dim)).reshape(*index.shape)
 
 
-def _scattered(x: Tensor, places: Tensor, updates: Tensor, reduction: str) -> Tensor:
-    """Writes to the elements at these flat places."""
+def _scattered(x: Tensor, positions: Tensor, updates: Tensor, reduction: str) -> Tensor:
+    """Writes to the elements at these flat indices."""
     if reduction != "none":
         x, updates = f.widened(x), f.widened(updates)
-    rows, count = x.reshape(x.size, 1), places.size
-    written = scatter(rows, places.reshape(count), updates.reshape(count, 1), reduction=reduction)
+    rows, count = x.reshape(x.size, 1), positions.size
+    written = scatter(
+        rows, positions.reshape(count), updates.reshape(count, 1), reduction=reduction
+    )
     return written.reshape(*x.shape)
 
 
@@ -63,14 +65,14 @@ def _scatter(x: Tensor, dim: int, index: Tensor, source: Any, reduction: str) ->
     whole, index = at_least_1d(x), at_least_1d(index)
     updates = converted(source, x.dtype)
     updates = at_least_1d(updates) if isinstance(source, Tensor) else updates.expand(*index.shape)
-    places = f.full((), 0, dtypes.INT32)
+    positions = f.full((), 0, dtypes.INT32)
     for axis, (size, count) in enumerate(zip(whole.shape, index.shape, strict=True)):
         updates, own = updates.narrow(axis, 0, count), f.iota(count, live=True)
         if axis == whole.axis(dim):
-            places = places * size + _checked(from_the_front(index, size), size)
+            positions = positions * size + _checked(from_the_front(index, size), size)
         else:
-            places = places * size + f.along(own, axis, index.rank)
-    return _scattered(x, places, updates, reduction)
+            positions = positions * size + f.along(own, axis, index.rank)
+    return _scattered(x, positions, updates, reduction)
 
 
 @aten("scatter.src scatter.value")
@@ -114,8 +116,8 @@ def unchecked_index_put(
     values = values.reshape(*values.shape[max(values.rank - len(shape), 0) :]).expand(*shape)
     if accumulate and x.dtype.is_float:
         return f.widened(x) + f.widened(pullback(lambda y: index(y, indices), [x], values)[0])
-    places = index(f.iota(prod(x.shape), live=True).reshape(*x.shape), indices)
-    return _scattered(x, places, values.cast(x.dtype), "add" if accumulate else "none")
+    positions = index(f.iota(prod(x.shape), live=True).reshape(*x.shape), indices)
+    return _scattered(x, positions, values.cast(x.dtype), "add" if accumulate else "none")
 
 
 @aten("index_put")

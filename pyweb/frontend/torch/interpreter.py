@@ -17,7 +17,7 @@ from pyweb.ir import dtypes
 from pyweb.ir.dims import Size
 from pyweb.ir.tensor import OperandError, Tensor, constant
 
-# PyTorch's own definitions of these are used, beside those that lead to its core operators.
+# These use PyTorch's own decompositions, in addition to those into its core operators.
 _SPELLED_OUT = """native_layer_norm native_layer_norm_backward native_group_norm
     native_group_norm_backward native_batch_norm_backward _native_batch_norm_legit
     _native_batch_norm_legit_functional _native_batch_norm_legit_no_training
@@ -34,7 +34,7 @@ class LackingOperator(UnsupportedError):
 
 
 def decompositions() -> dict[Any, Any]:
-    """Returns the operators that PyTorch must write in others, before it hands over a graph."""
+    """Returns the decompositions that PyTorch must apply before it hands over a graph."""
     spelled_out = get_decompositions([getattr(torch.ops.aten, x) for x in _SPELLED_OUT.split()])
     return {**core_aten_decompositions(), **spelled_out}
 
@@ -120,7 +120,7 @@ def _like(value: Any, example: Any) -> Any:
 
 
 class Interpreter:
-    """`values` has the nodes that are given, and gets those that are computed."""
+    """Evaluates FX nodes. `values` starts with the given nodes, and gains the computed ones."""
 
     def __init__(self, values: dict[Node, Any], symbols: Symbols) -> None:
         self.values, self._symbols = values, symbols
@@ -163,7 +163,7 @@ class Interpreter:
         return [evaluate(x, self._symbols) for x in example.stride()]
 
     def _memory(self, node: Node) -> Tensor:
-        """Returns the elements of a tensor that fills its memory, in the order that they lie in."""
+        """Returns the elements of a dense tensor, in memory order."""
         example, x = example_of(node), self.value_of(node)
         order = memory_order(example)
         dense, strides, size = x.permute(*order), self._strides(example), 1

@@ -23,7 +23,7 @@ Fold = Callable[[Tensor, list[int]], Tensor]
 
 
 def _wide(x: Tensor, result: DType) -> Tensor:
-    """Returns `x` for a sum or a product, which rounds only at its end."""
+    """Casts `x` to the type in which a sum or a product accumulates, to round only at the end."""
     return x.cast(result).cast(dtypes.INT64 if result is dtypes.BOOL else computed_in(result))
 
 

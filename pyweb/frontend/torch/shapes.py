@@ -26,7 +26,7 @@ register(
 
 
 def _joined(parts: Sequence[Tensor], axis: int) -> Tensor:
-    """An empty vector may stand beside tensors of any rank."""
+    """Concatenates. As in PyTorch, an empty vector may be joined with tensors of any rank."""
     kept = [x for x in parts if x.rank > 1 or not x.is_empty]
     return f.concat(kept, axis) if kept else parts[0]
 
@@ -108,20 +108,20 @@ def select_scatter(x: Tensor, part: Tensor, dim: int, at: Size) -> Tensor:
     return f.where(is_there, part.cast(x.dtype).unsqueeze(axis), x)
 
 
-def _places(shape: Sequence[Size], strides: Sequence[Size], offset: Size) -> Tensor:
-    places = f.full((), offset, dtypes.INT32)
+def _flat_indices(shape: Sequence[Size], strides: Sequence[Size], offset: Size) -> Tensor:
+    indices = f.full((), offset, dtypes.INT32)
     for axis, (size, stride) in enumerate(zip(shape, strides, strict=True)):
-        places = places + f.along(f.iota(size, live=True), axis, len(shape)) * stride
-    return places
+        indices = indices + f.along(f.iota(size, live=True), axis, len(shape)) * stride
+    return indices
 
 
 def strided(memory: Tensor, shape: Sequence[Size], strides: Sequence[Size], offset: Size) -> Tensor:
     """Returns `as_strided` of a vector. A dense run of it, in any order of axes, is a view."""
     axes = [axis for axis, size in enumerate(shape) if not same(size, 1)]
     order = sorted(axes, key=lambda axis: -dims.nominal(strides[axis]))
-    inner = [prod(shape[axis] for axis in order[place + 1 :]) for place in range(len(order))]
+    inner = [prod(shape[axis] for axis in order[index + 1 :]) for index in range(len(order))]
     if any(not same(strides[axis], size) for axis, size in zip(order, inner, strict=True)):
-        return f.gather(memory, _places(shape, strides, offset), clamped=True)
+        return f.gather(memory, _flat_indices(shape, strides, offset), clamped=True)
     dense = memory.narrow(0, offset, prod(shape)).reshape(*(shape[axis] for axis in order))
     return dense.permute(*map(order.index, axes)).reshape(*shape)
 
@@ -130,9 +130,9 @@ def with_strided(
     memory: Tensor, part: Tensor, shape: Sequence[Size], strides: Sequence[Size], offset: Size
 ) -> Tensor:
     """Returns a vector with a tensor written to where `strided` would read it."""
-    places, rows = _places(shape, strides, offset), memory.reshape(memory.size, 1)
-    updates = part.cast(memory.dtype).reshape(places.size, 1)
-    return scatter(rows, places.reshape(places.size), updates).reshape(memory.size)
+    indices, rows = _flat_indices(shape, strides, offset), memory.reshape(memory.size, 1)
+    updates = part.cast(memory.dtype).reshape(indices.size, 1)
+    return scatter(rows, indices.reshape(indices.size), updates).reshape(memory.size)
 
 
 @aten("diagonal")
@@ -146,7 +146,7 @@ def diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor
 
 
 def _cropped(x: Tensor, pads: Sequence[Size]) -> tuple[Tensor, list[tuple[int, Size, Size]]]:
-    """Applies the negative pads. Returns each axis with the rest of its own, from the last one."""
+    """Applies the negative pads. Returns the result, and each axis's remaining pads, last first."""
     rest = []
     for axis, before, after in zip(range(x.rank)[::-1], pads[::2], pads[1::2], strict=False):
         start, cut = dims.maximum(-before, 0), dims.maximum(-after, 0)

@@ -46,7 +46,7 @@ def symbols_in(example: Any) -> set[Any]:
 
 
 def bind(symbols: Symbols, example: Any, value: Any) -> None:
-    """Learns the symbols that are a number, or a tensor's sizes or strides, from its true value."""
+    """Binds the symbols in a number, or in a tensor's sizes and strides, to their real values."""
     if isinstance(example, SYMBOLIC):
         symbols |= {x: value for x in (example.node.expr, example.node._expr) if x.is_Symbol}
     elif isinstance(example, list | tuple):

@@ -28,7 +28,10 @@ _PLACEMENT = ("dtype", "layout", "device", "pin_memory", "memory_format", "non_b
 
 
 def register(functions: Mapping[str, Callable[..., Any]]) -> None:
-    """Each key lists names, such as "mm add.Tensor". One without an overload means the default."""
+    """Registers functions.
+
+    Each key lists names, such as "mm add.Tensor"; a name without an overload means the default one.
+    """
     for names, function in functions.items():
         OPERATORS.update({x if "." in x else f"{x}.default": function for x in names.split()})
 
@@ -112,12 +115,12 @@ def listed_axes(x: Tensor, axes: Any) -> list[int]:
 
 
 def at_least_1d(x: Tensor) -> Tensor:
-    """PyTorch takes the axes 0 and -1 of a scalar, as if it were a vector."""
+    """Returns a scalar as a vector, since PyTorch accepts the axes 0 and -1 on a scalar."""
     return x if x.rank else x.reshape(1)
 
 
 def from_the_front(index: Tensor, size: Size) -> Tensor:
-    """Returns indices of which a negative one is out of range, and does not count from the end."""
+    """Returns indices with negative ones made out of range, so that they do not wrap around."""
     return f.where(index < 0, size, index)
 
 

@@ -49,7 +49,7 @@ def convolution_backward(
 
 
 def _batched(x: Tensor, axes: int) -> Tensor:
-    """Returns an image with the axis of a batch, which PyTorch lets it lack."""
+    """Returns an image with a batch axis, which is optional in PyTorch."""
     return _floats(x if x.rank == axes + 2 else x.unsqueeze(0))
 
 
@@ -77,8 +77,8 @@ def max_pool(
     window = _window(images, kernel, strides, pads, dilations)
     window = windows.for_pooling(images, window, ceil_mode=ceil_mode)
     y = windows.max_pool(images, window)
-    places = windows.max_indices(images, y, window, column_major=False).cast(dtypes.INT32)
-    return [z.reshape(*z.shape[-x.rank :]) for z in (y, places % prod(images.shape[2:]))]
+    indices = windows.max_indices(images, y, window, column_major=False).cast(dtypes.INT32)
+    return [z.reshape(*z.shape[-x.rank :]) for z in (y, indices % prod(images.shape[2:]))]
 
 
 def average_pool(
@@ -104,20 +104,20 @@ def average_pool(
 
 
 def adaptive_average_pool(x: Tensor, sizes: Sequence[Size]) -> Tensor:
-    """Sums each cell by a gather, so that an infinity stays in its own."""
+    """Averages each cell by a gather, so that an infinity does not spread to other cells."""
     x = _floats(x)
     for axis, count in enumerate(sizes, x.rank - len(sizes)):
         size, cells = x.shape[axis], f.iota(count, live=True).unsqueeze(1)
         start, end = cells * size / count, ((cells + 1) * size + count - 1) / count
-        places = start + f.iota(size // count + 2, live=True)
-        taps = f.take(x.move(axis, -1), places, x.rank - 1, clamped=True)
-        means = f.reduce("add", f.where(places < end, taps, 0), [-1]) / (end - start).cast(x.dtype)
+        indices = start + f.iota(size // count + 2, live=True)
+        taps = f.take(x.move(axis, -1), indices, x.rank - 1, clamped=True)
+        means = f.reduce("add", f.where(indices < end, taps, 0), [-1]) / (end - start).cast(x.dtype)
         x = means.entry(-1, 0).move(-1, axis)
     return x
 
 
 def _max_pool_backward(axes: int) -> Callable[..., Tensor]:
-    """Its last argument is the indices, which the gradient does not need."""
+    """Returns max pooling's backward operator. It ignores its last argument, the indices."""
     return backward_of(lambda x, *settings: max_pool(axes, x, *settings[:-1])[0])
 
 

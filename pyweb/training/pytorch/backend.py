@@ -26,7 +26,10 @@ def backend(
     *,
     options: Mapping[str, Any] | None = None,
 ) -> Any:
-    """`options` may have a "device", as a session takes it, and "session_options"."""
+    """Compiles a graph for `torch.compile`.
+
+    `options` may have a "device", as a session takes it, and "session_options".
+    """
     options = options or {}
     if unknown := sorted(options.keys() - {"device", "session_options"}):
         raise InputError(f'pyweb takes the options "device" and "session_options", not {unknown}.')

@@ -37,7 +37,7 @@ from pyweb.training.pytorch.stages import GpuStage, Stages
 
 
 class OutOfRange(InputError, IndexError, RuntimeError):
-    """Eager raises one of these built-in errors, depending on the operator."""
+    """A bad index. It has both built-in bases, since eager raises either, by the operator."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,7 +142,10 @@ def _draw(words: int) -> Array:
 
 
 class CompiledGraph:
-    """Its results from the place `saved_from` on are only for the backward pass."""
+    """A compiled graph.
+
+    Its results from the index `saved_from` on are only for the backward pass.
+    """
 
     def __init__(
         self,

@@ -50,7 +50,7 @@ class _Forward(Forward):
             tuple(map(ValueInfo, captured.outputs)),
             tuple(captured.updated),
         )
-        self.place = owner.choices.objective.place_among(list(captured.outputs))
+        self.output_index = owner.choices.objective.index_among(list(captured.outputs))
         calls = [x for x in captured.module.graph.nodes if x.op == "call_function"]
         self._conditions = [
             x.args[0] for x in calls if name_of(x.target).startswith("_assert_async")
@@ -117,7 +117,7 @@ class _Forward(Forward):
 
 
 class TorchModule(Trainable):
-    """It works on a copy of the module's tensors. The module's modes are read at each step."""
+    """Trains a copy of a module's tensors. The module's modes are read at each step."""
 
     def __init__(self, module: torch.nn.Module, choices: Choices) -> None:
         if choices.lora:
@@ -174,7 +174,7 @@ class TorchModule(Trainable):
                 plain | examples,
                 dynamic={name: self._dynamic_axes(name, x) for name, x in examples.items()},
                 trained=list(self.weights) if training else (),
-                place_among=self.choices.objective.place_among,
+                index_among=self.choices.objective.index_among,
             )
             passes.append(found := _Forward(captured, self))
         return found, arrays

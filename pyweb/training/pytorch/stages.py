@@ -34,7 +34,7 @@ def is_tensor(node: Node) -> bool:
 
 
 class Stages:
-    """Stages have even numbers for the GPU, and odd ones for eager.
+    """Assigns a graph's nodes to stages: even numbers for the GPU, and odd ones for eager.
 
     Of the graph's results, those `saved` for the backward pass may stay on the GPU. The `refused`
     nodes run in eager although they have an operator.
@@ -55,7 +55,7 @@ class Stages:
         ]
         self.eager = {x: None for x in calls if not is_number(x) and _is_eager(x, refused)}
         self._free = {x for x in calls if x not in self.eager and (is_number(x) or is_view(x))}
-        self._order = {node: place for place, node in enumerate(graph.nodes)}
+        self._order = {node: index for index, node in enumerate(graph.nodes)}
         self._number = dict.fromkeys(graph.nodes, 0)
         for node in calls:
             latest = max(map(self._number.__getitem__, node.all_input_nodes), default=0)
