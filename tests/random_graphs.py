@@ -183,8 +183,8 @@ class RandomGraph:
             return f"$ = If($c) <then_branch = {then}, else_branch = {otherwise}>"
 
         def loop():
-            turn = pick(["$o = Identity($u)", f"$f = CastLike($i, {a}) $o = Add($u, $f)"])
-            nodes = f"$h = Identity($g) {arm('$u', '$s')} {turn}"
+            last_node = pick(["$o = Identity($u)", f"$f = CastLike($i, {a}) $o = Add($u, $f)"])
+            nodes = f"$h = Identity($g) {arm('$u', '$s')} {last_node}"
             body = f"g (int64 $i, bool $g, $s) => (bool $h, $o) {{ {nodes} }}"
             return f"$m = Squeeze($n) $ = Loop($m, {c(np.array(True))}, {a}) <body = {body}>"
 

@@ -27,12 +27,12 @@ def with_exact_zeros(path):
     """A real signal's first and last frequency have no imaginary part. onnxruntime leaves rounding
     noise there, whose sign Kokoro turns into a phase of plus or minus pi. pyweb leaves zero."""
     model = onnx.load(path)
-    place, stft = next(x for x in enumerate(model.graph.node) if x[1].op_type == "STFT")
+    index, stft = next(x for x in enumerate(model.graph.node) if x[1].op_type == "STFT")
     inexact = np.ones((11, 2), bool)
     inexact[[0, -1], 1] = False
     for name, array in [("inexact", inexact), ("nought", np.float32(0))]:
         model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
     zeroing = onnx.helper.make_node("Where", ["inexact", "noisy", "nought"], list(stft.output))
     stft.output[0] = "noisy"
-    model.graph.node.insert(place + 1, zeroing)
+    model.graph.node.insert(index + 1, zeroing)
     return model.SerializeToString()

@@ -280,12 +280,13 @@ CASES = [
         far=np.float32(99),
     ),
     _case(
-        """last, y = Loop(turns, yes, x) <body = g (int64 i, bool c, float[3, 5] h) => (d, n, o) {
+        """last, y = Loop(iterations, yes, x) <body = g (int64 i, bool c, float[3, 5] h)
+            => (d, n, o) {
             d = Identity(c) m = MatMul(h, w) n = Tanh(m) o = Mul(n, h) }>""",
         "torch.stack([(a := (x @ w).tanh()) * x, (b := (a @ w).tanh()) * a, (b @ w).tanh() * b])",
         x=X,
         w=(5, 5),
-        turns=np.int64(3),
+        iterations=np.int64(3),
         yes=True,
     ),
     _case(

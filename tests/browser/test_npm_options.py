@@ -12,7 +12,7 @@ pytestmark = pytest.mark.xdist_group("npm")
 @pytest.mark.parametrize("name", LARGE_JOINS)
 def test_what_a_loop_collects_may_exceed_a_binding(app_page, name):
     body = LARGE_JOINS[name].replace("T[", "float[").replace("CODE", "1")
-    feeds = {"x": noise(8, 32), "turns": np.array(20)}
+    feeds = {"x": noise(8, 32), "iterations": np.array(20)}
     model = model_of(f"{body} y = Abs(s)", feeds)
     script = """async ([model, x]) => {
         const { InferenceSession, Tensor } = pyweb;
@@ -22,7 +22,7 @@ def test_what_a_loop_collects_may_exceed_a_binding(app_page, name):
         const session = await InferenceSession.create(new Uint8Array(model), { device });
         const { y } = await session.run({
             x: new Tensor("float32", x, [8, 32]),
-            turns: new Tensor("int64", [20n], []),
+            iterations: new Tensor("int64", [20n], []),
         });
         return [...y.data];
     }"""

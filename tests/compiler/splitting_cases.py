@@ -56,13 +56,13 @@ def _rows():
     yield "a long norm", "y = LayerNormalization(x, gain)", row, {"gain": noise(40000, seed=1)}
     yield "a sum of all", "r = Relu(x) y = ReduceSum(r)", matrix, {}
     yield "a maximum of columns", "y = ReduceMax(x, axes)", matrix, {"axes": ints(0)}
-    yield "the place of a maximum", "y = ArgMax(x)", row, {}
+    yield "the index of a maximum", "y = ArgMax(x)", row, {}
     yield "a running sum", "y = CumSum(x, axis)", {"x": _picks(9, 10000)}, {"axis": np.int64(0)}
     yield "sorted rows", "v, y = TopK(x, k)", matrix, {"k": ints(170)}
     ties = {"x": noise(17000, dtype=np.int32)}
     yield "a long sorted row", "v, y = TopK(x, k)", ties, {"k": ints(17000)}
     yield "the best of a long row", "v, y = TopK(x, k)", row, {"k": ints(5)}
-    yield "nonzero places", "r = Relu(x) y = NonZero(r)", matrix, {}
+    yield "nonzero indices", "r = Relu(x) y = NonZero(r)", matrix, {}
 
 
 def _products():

@@ -69,10 +69,11 @@ def test_a_large_value_passes_through_branches_and_loops(narrow):
         r = Relu(x) total = ReduceSum <keepdims = 0> (r) c = Greater(total, zero)
         b = If(c) <then_branch = a () => (float[] o) { o = Neg(r) },
                    else_branch = b () => (float[] o) { o = Abs(r) }>
-        y = Loop(turns, , b) <body = turn (int64 i, bool go, float[] v) => (bool on, float[] w) {
+        y = Loop(iterations, , b) <body = step (int64 i, bool go, float[] v)
+            => (bool on, float[] w) {
             on = Identity(go) w = Add(v, r)
         }>"""
-    feeds = {"x": noise(150, 170), "turns": np.array(9)}
+    feeds = {"x": noise(150, 170), "iterations": np.array(9)}
     with narrow(model_of(body, feeds, {"zero": np.float32(0)})) as session:
         assert_close(session.run(None, feeds), [8 * np.maximum(feeds["x"], 0)])
 
@@ -134,10 +135,10 @@ def test_real_sizes(name):
 
 
 LARGE_JOINS = {
-    "a loop's output": """z, s = Loop(turns, , x) <body = b (int64 i, bool c, T[] a)
+    "a loop's output": """z, s = Loop(iterations, , x) <body = b (int64 i, bool c, T[] a)
         => (bool d, T[] o, T[] e) { d = Identity(c) o = Neg(a) e = Relu(a) }>""",
     "a joined sequence": """none = SequenceEmpty <dtype = CODE> ()
-        q, z = Loop(turns, , none, x) <body = b (int64 i, bool c, seq(T[]) r, T[] a)
+        q, z = Loop(iterations, , none, x) <body = b (int64 i, bool c, seq(T[]) r, T[] a)
             => (bool d, seq(T[]) t, T[] o) { d = Identity(c) o = Neg(a) t = SequenceInsert(r, o) }>
         s = ConcatFromSequence <axis = 1> (q)""",
 }
@@ -148,7 +149,7 @@ LARGE_JOINS = {
 def test_what_a_loop_collects_may_exceed_a_binding(narrow, name, kind, code, dtype):
     body = LARGE_JOINS[name].replace("T[", f"{kind}[").replace("CODE", str(code))
     x = noise(33, 35, dtype=dtype)
-    feeds = {"x": x, "turns": np.array(LIMIT * 3 // 2 // x.nbytes)}
+    feeds = {"x": x, "iterations": np.array(LIMIT * 3 // 2 // x.nbytes)}
     model = model_of(f"{body} y = Abs(s)", feeds, outputs=["y", "s"])
     with narrow(model) as session:
         assert_close(session.run(None, feeds), ort(model, feeds))

@@ -42,8 +42,8 @@ def stored():
 
 def test_a_stored_file_overrules_the_rules(server):
     Path("tuning.json").write_text(VERSION_1.replace("ADAPTER", pyweb.Device().name))
-    for place in ("tuning.json", f"{server}/tuning.json"):
-        session = opened(tuning_file=place, variants="hardware")
+    for location in ("tuning.json", f"{server}/tuning.json"):
+        session = opened(tuning_file=location, variants="hardware")
         (kernel,) = explain(session, FEEDS).kernels
         assert (kernel.name, kernel.reason[:5]) == ("matmul/registers", "tuned")
         assert_close(session.run(None, FEEDS), reference(MODEL, FEEDS))

@@ -17,7 +17,7 @@ FEEDS = {"x": noise(2, 64)}
 W = noise(64, 64)
 LINEAR = model_of("y = MatMul(x, w)", FEEDS, {"w": W}, axes={"x": ["n", 64]})
 ENDLESS = model_of(
-    """y = Loop(, going, x) <body = turn (int64 i, bool c, float[2] a) => (bool d, float[2] b) {
+    """y = Loop(, going, x) <body = step (int64 i, bool c, float[2] a) => (bool d, float[2] b) {
         d = Identity(c) b = Neg(a) }>""",
     {"x": noise(2), "going": np.array(True)},
 )
@@ -76,15 +76,15 @@ def _interrupt_in_a_finalizer(session, feeds):
             signal.raise_signal(signal.SIGINT)
 
     class Options(pyweb.RunOptions):
-        turns = 0
+        iterations = 0
 
         def __getattribute__(self, name):
             if name != "terminate":
                 return super().__getattribute__(name)
-            self.turns += 1
-            if self.turns == 5:
+            self.iterations += 1
+            if self.iterations == 5:
                 Garbage()
-            return self.turns > 2000
+            return self.iterations > 2000
 
     _interrupt(session, feeds, Options())
 
@@ -114,8 +114,8 @@ def live_objects():
 def test_ten_thousand_runs_leave_memory_flat():
     session, seen = session_of(LINEAR), []
     for runs in (200, 10_000):
-        for turn in range(runs):
-            session.run(None, {"x": W[: 1 + turn % 50]})
+        for iteration in range(runs):
+            session.run(None, {"x": W[: 1 + iteration % 50]})
         seen.append((*live_objects(), session.stats.gpu_bytes))
     assert seen[1][1:] == seen[0][1:]
     assert seen[1][0] - seen[0][0] < 1000

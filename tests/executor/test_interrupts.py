@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import wgpu
 
-from tests.frontend.test_control_flow import INDEXED, loop_model, turns
+from tests.frontend.test_control_flow import INDEXED, iterations, loop_model
 from tests.graphs import assert_close, model_of, noise, ort, session_of
 from tests.interrupts import PYWEB, WGPU, interrupt, lines_of
 
@@ -43,7 +43,11 @@ STORIES = {
         COUNTED, [rows(409)], cut=rows(300), after=[rows(385), rows(300)], is_repeatable=True
     ),
     "a recorded loop": Story(
-        loop_model(INDEXED), [turns(5)], cut=turns(9), after=[turns(5)], is_repeatable=True
+        loop_model(INDEXED),
+        [iterations(5)],
+        cut=iterations(9),
+        after=[iterations(5)],
+        is_repeatable=True,
     ),
     "the first run": Story(WEIGHTED, [], cut=rows(9), after=[rows(9)], is_repeatable=False),
     "the pool grows": Story(

@@ -14,8 +14,8 @@ import itertools, sys, threading, time
 import numpy as np
 import pyweb
 
-def work(turns):
-    for width in itertools.islice(itertools.count(9), turns):
+def work(iterations):
+    for width in itertools.islice(itertools.count(9), iterations):
         session = pyweb.InferenceSession(sys.argv[1], device="webgpu")
         session.run(None, {"x": np.ones((width, 64), "f4")})
         started.set()

@@ -68,7 +68,7 @@ def dynamic_cases():
         axes=n_by_4,
     )
     yield hard_case(
-        "a fed number of turns",
+        "a fed number of iterations",
         COUNTED,
         [{"x": noise(rows, 4), "n": np.array(n)} for rows, n in [(30, 3), (2, 1), (5, 300)]],
         w,

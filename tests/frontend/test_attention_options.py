@@ -156,9 +156,9 @@ def test_paged_attention_is_group_query_attention_on_each_sequence():
         y, *presents = theirs(one)
         tokens.append([one.feeds[f"x{i}"][0] for i in range(3)])
         outputs.append(y[0])
-        places = np.arange(past + count)
+        positions = np.arange(past + count)
         for cache, present in zip(written, presents, strict=True):
-            cache[own[places // 4], places % 4] = present[0].swapaxes(0, 1)
+            cache[own[positions // 4], positions % 4] = present[0].swapaxes(0, 1)
     inputs = *map(np.concatenate, zip(*tokens, strict=True)), *caches, int32(0, 3, 4), pasts, pages
     one = node("PagedAttention", *inputs, cos, sin, None, noise(4), outputs=3, **HEADS, do_rotary=1)
     check_node(one, [np.concatenate(outputs), *written])

@@ -200,13 +200,13 @@ GROWING = """e = SequenceEmpty() s = Loop(n, yes, e) <body = b (int64 i, bool c,
     y = ConcatFromSequence <axis = 1, new_axis = 1> (s) last = SequenceAt(s, minus_one)"""
 
 
-def turns(count, dtype=np.float32):
+def iterations(count, dtype=np.float32):
     return {"h": noise(3, dtype=dtype), "x": noise(count, 3, dtype=dtype), "n": np.array(count)}
 
 
 def loop_model(body, dtype=np.float32):
     constants = SCALARS | {"minus_one": np.int64(-1)}
-    return model_of(body, turns(2, dtype), constants, ["last", "y"], {"x": ["length", 3]})
+    return model_of(body, iterations(2, dtype), constants, ["last", "y"], {"x": ["length", 3]})
 
 
 @pytest.mark.parametrize(
@@ -217,15 +217,15 @@ def loop_model(body, dtype=np.float32):
         (INDEXED, np.float32),
         (GROWING, np.float32),
     ],
-    ids=["scan", "entries of half a word", "indexed by the turn", "a growing sequence"],
+    ids=["scan", "entries of half a word", "indexed by the iteration", "a growing sequence"],
 )
 def test_a_counted_loop_is_recorded_whole_whatever_its_length(body, dtype, monkeypatch):
     model = loop_model(body, dtype)
-    session = beside_ort(model, [turns(count, dtype) for count in (30, 1, 2)])
+    session = beside_ort(model, [iterations(count, dtype) for count in (30, 1, 2)])
     before, submit, submissions = session.stats, session.device._gpu.submit, []
     monkeypatch.setattr(session.device._gpu, "submit", lambda *x: submissions.append(submit(*x)))
     costs = set()
-    for feeds in (turns(count, dtype) for count in (40, 141, 700)):
+    for feeds in (iterations(count, dtype) for count in (40, 141, 700)):
         submissions.clear()
         readbacks = session.stats.readbacks
         assert_close(session.run(None, feeds), ort(model, feeds))
@@ -235,19 +235,19 @@ def test_a_counted_loop_is_recorded_whole_whatever_its_length(body, dtype, monke
 
 
 def test_a_loop_longer_than_one_submission():
-    beside_ort(loop_model(INDEXED), [turns(9000)])
+    beside_ort(loop_model(INDEXED), [iterations(9000)])
 
 
-def test_a_bad_index_in_a_recorded_turn_names_its_node():
+def test_a_bad_index_in_a_recorded_iteration_names_its_node():
     session = session_of(loop_model(INDEXED))
     with pytest.raises(pyweb.InputError, match=r"Gather node 'pick'.*\[-30, 29\]"):
-        session.run(None, turns(30) | {"n": np.array(31)})
+        session.run(None, iterations(30) | {"n": np.array(31)})
 
 
 def test_carried_values_that_trade_places():
     body = """last, y = Loop(n, yes, h, g) <body = b (int64 i, bool c, float[3] s, float[3] t)
         => (bool d, float[3] u, float[3] v) { d = Identity(c) u = Identity(t) v = Sub(s, t) }>"""
-    beside_ort(loop_model(f"g = Neg(h) {body}"), [turns(9)])
+    beside_ort(loop_model(f"g = Neg(h) {body}"), [iterations(9)])
 
 
 def test_a_scan_of_opset_8_stops_at_each_rows_length():

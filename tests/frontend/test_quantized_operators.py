@@ -90,8 +90,8 @@ def test_qembed_layer_normalization(segments):
     feeds = {"ids": ids, "kinds": ids % 2, "mask": np.int32([[1] * 5, [1, 1, 0, 0, 0]])}
     constants = {"w": codes(100, 12), "p": codes(9, 12), "k": codes(2, 12)}
     constants |= {"g": codes(12), "b": codes(12, seed=1)}
-    for place in range(5):
-        constants |= {f"s{place}": np.float32(0.01 + place / 99), f"z{place}": np.uint8(99 + place)}
+    for index in range(5):
+        constants |= {f"s{index}": np.float32(0.01 + index / 99), f"z{index}": np.uint8(99 + index)}
     kinds, k, s2, z2 = ("kinds", "k", "s2", "z2") if segments else [""] * 4
     body = f"""y, m = com.microsoft.QEmbedLayerNormalization
                (ids, {kinds}, w, p, {k}, g, b, mask, s0, s1, {s2}, s3, s4, z0, z1, {z2}, z3, z4)"""

@@ -19,7 +19,7 @@ def _beyond_the_input():
     for name, body in {
         "an average without ceil_mode": f"y = AveragePool <{whole}> (x)",
         "an average of padding": f"y = AveragePool <{whole}, count_include_pad = 1> (x)",
-        "a maximum's place": f"m, y = MaxPool <{whole}, ceil_mode = 1> (x)",
+        "a maximum's index": f"m, y = MaxPool <{whole}, ceil_mode = 1> (x)",
         "a norm": f"y = LpPool <{whole}, ceil_mode = 1> (x)",
         "one axis": "y = MaxPool <kernel_shape = [9, 2], strides = [3, 2], ceil_mode = 1> (x)",
         "no position": "y = MaxPool <kernel_shape = [8, 2]> (x)",

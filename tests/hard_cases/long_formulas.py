@@ -14,7 +14,7 @@ def cases():
     for name, body in FORMULAS.items():
         summed = f"{body} y = ReduceSum(q, last)"
         yield hard_case(f"a sum of {name}", summed, [FEEDS], {"last": ints(1)})
-    x, places = noise(2, 3, 2, 3, 2, 3, 4), noise(64, 7, dtype="int64") % 2
+    x, indices = noise(2, 3, 2, 3, 2, 3, 4), noise(64, 7, dtype="int64") % 2
     yield hard_case(
-        "many checked indices", "g = GatherND(x, i) y = ReduceSum(g)", [{"x": x, "i": places}]
+        "many checked indices", "g = GatherND(x, i) y = ReduceSum(g)", [{"x": x, "i": indices}]
     )

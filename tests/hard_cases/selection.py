@@ -5,7 +5,7 @@ import numpy as np
 from tests.graphs import ints, noise
 from tests.hard_cases import hard_case
 
-TOP_K = {"outputs": ["y", "places"], "axes": {"x": ["rows", "n"]}}
+TOP_K = {"outputs": ["y", "indices"], "axes": {"x": ["rows", "n"]}}
 SUPPRESS = "y = NonMaxSuppression(boxes, scores, most, overlap, least)"
 SUPPRESS_AXES = {"boxes": [None, "n", 4], "scores": [None, None, "n"]}
 
@@ -30,14 +30,14 @@ def top_k_cases():
     tied[0, -1] = 9  # after the last whole block
     yield hard_case(
         "the top of rows with ties, and of a row that is all one value",
-        "y, places = TopK(x, k)",
+        "y, indices = TopK(x, k)",
         [{"x": x} for x in (tied, np.zeros((2, 1001), np.float32), tied[:, :400], tied[:, :7])],
         {"k": ints(7)},
         **TOP_K,
     )
     yield hard_case(
         "the least int64 values, of which the high words are equal",
-        "y, places = TopK <largest = 0> (x, k)",
+        "y, indices = TopK <largest = 0> (x, k)",
         [{"x": noise(1, 300, dtype=np.int64) - 2**40}],
         {"k": ints(3)},
         **TOP_K,

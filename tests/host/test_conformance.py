@@ -90,7 +90,7 @@ def test_every_model_without_readable_data_fails_and_names_the_file(tmp_path, mo
 @pytest.mark.models
 def test_a_case_of_90_megabytes_runs_in_a_browser(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    table, place = np.arange(22_500_000, dtype=np.int32), np.int64([22_000_001])
-    model = model_of("y = Gather(w, x)", {"x": place}, {"w": table})
-    write_case(tmp_path / "large", model, (place, table[place]))
+    table, index = np.arange(22_500_000, dtype=np.int32), np.int64([22_000_001])
+    model = model_of("y = Gather(w, x)", {"x": index}, {"w": table})
+    write_case(tmp_path / "large", model, (index, table[index]))
     assert main(["conformance", "large", "--browser", "chromium"]) == 0

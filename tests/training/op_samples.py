@@ -152,8 +152,8 @@ def _check_call(name, args, kwargs, wanted):
 def _sharing(tensors):
     """Returns, for each tensor, the first one whose memory it shares."""
     kept = [x for x in tensors if isinstance(x, torch.Tensor) and x.layout == torch.strided]
-    places = [x.untyped_storage().data_ptr() if x.numel() else id(x) for x in kept]
-    return list(map(places.index, places))
+    addresses = [x.untyped_storage().data_ptr() if x.numel() else id(x) for x in kept]
+    return list(map(addresses.index, addresses))
 
 
 def check_compiled(op, dtype, most, device):

@@ -36,7 +36,7 @@ def test_a_run_that_is_interrupted_at_each_line_ends_as_any_other(device, tmp_pa
         trainer.step(*batch(seed=trainer.steps))
 
     wanted, lines = weights_after(trainer, 4), lines_of(work)
-    for line in {x: place for place, x in reversed(list(enumerate(lines)))}.values():
+    for line in {x: index for index, x in reversed(list(enumerate(lines)))}.values():
         trainer.load(tmp_path / "run")
         assert interrupt(work, line)
         assert_same(weights_after(trainer, 4), wanted)

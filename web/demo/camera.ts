@@ -34,8 +34,8 @@ async function look(source: ImageBitmap): Promise<number> {
   const milliseconds = performance.now() - start;
   await frames.draw({ isLit: lit.checked });
   const names = Array.from(classes!.data as BigInt64Array, (number) => labels[Number(number)]!);
-  const rows = Array.from(scores!.data as Float32Array, (score, place) =>
-    bar(names[place]!, `${(100 * score).toFixed(0)}%`, score),
+  const rows = Array.from(scores!.data as Float32Array, (score, index) =>
+    bar(names[index]!, `${(100 * score).toFixed(0)}%`, score),
   );
   byId("best").textContent = names[0]!;
   byId("ranking").replaceChildren(...rows);

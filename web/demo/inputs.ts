@@ -64,7 +64,7 @@ export function showInputs(inputs: ValueInfo[], outputs: ValueInfo[]): () => Fil
 
   const groups = byLayer(inputs);
   const shapes = groups.map(({ label, members }) => shapeReader(label, members[0]!));
-  const readers = groups.map(({ label, members }, place) => {
+  const readers = groups.map(({ label, members }, index) => {
     const isSequence = members[0]!.containers.includes("seq");
     const items = isSequence ? count(`items in ${label}`, "2", "1") : undefined;
     const number = { type: "number", step: "any", required: true, value: "1" };
@@ -72,7 +72,7 @@ export function showInputs(inputs: ValueInfo[], outputs: ValueInfo[]): () => Fil
     return () =>
       members.map(({ name }) => ({
         name,
-        shape: shapes[place]!(),
+        shape: shapes[index]!(),
         value: value.valueAsNumber,
         items: items?.valueAsNumber,
       }));

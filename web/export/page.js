@@ -31,10 +31,10 @@ function chosenShape(input) {
 }
 
 /** Returns the value for an input. A sequence has the shapes of the export's sample. */
-function madeUp({ name, type, shape }, place) {
+function madeUp({ name, type, shape }, index) {
   const items = new Map(manifest.sequences).get(name);
   if (items) return items.map((dims) => filled(name, type, dims));
-  if (!manifest.inputs[place].shape) return filled(name, type, chosenShape(name));
+  if (!manifest.inputs[index].shape) return filled(name, type, chosenShape(name));
   return filled(
     name,
     type,
@@ -72,7 +72,7 @@ function show(role, tensors) {
 /** Runs the model once, or lets a language model continue a few tokens. */
 async function run(session) {
   if (manifest.decoder) {
-    const prompt = Array.from({ length: fields[1].valueAsNumber }, (_, place) => place + 1);
+    const prompt = Array.from({ length: fields[1].valueAsNumber }, (_, index) => index + 1);
     const tokens = await Array.fromAsync(session.generate(prompt, { maxTokens: 6 }));
     show("input", { prompt: new Tensor("int32", prompt) });
     return show("output", { tokens: new Tensor("int32", tokens) });
@@ -101,7 +101,7 @@ await reporting(async () => {
   const session = await InferenceSession.create("model.json", { onProgress });
   manifest = await (await fetch("model.json", { cache: "no-cache" })).json();
   fields = manifest.ranges.map(sizeField);
-  if (manifest.decoder) fields.forEach((field, place) => (field.disabled = place !== 1));
+  if (manifest.decoder) fields.forEach((field, index) => (field.disabled = index !== 1));
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
     await reporting(async () => {

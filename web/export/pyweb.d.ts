@@ -26,7 +26,7 @@ export interface WebGpuFlags {
     powerPreference?: "low-power" | "high-performance";
     forceFallbackAdapter?: boolean;
     adapter?: object;
-    /** The GPUDevice of all sessions that bring none. */
+    /** The GPUDevice of all sessions that are given none. */
     get device(): Promise<any>;
     set device(own: object);
     /** With the mode "default", every dispatch is timed, and passed to `ondata` or logged. */
@@ -39,7 +39,7 @@ export interface WebGpuFlags {
     validateInputContent?: boolean;
 }
 export interface Env {
-    /** The URL of this package's `runtime` folder, or its files. A bundler finds them without. */
+    /** The URL of this package's `runtime` folder, or its files. With a bundler, leave it out. */
     runtime?: string | URL | RuntimeFiles;
     /** Whether float16 data is a Float16Array. By default it is a Uint16Array of bits. */
     float16Array?: boolean;
@@ -147,7 +147,7 @@ export declare class Tensor<T extends TensorType = TensorType> {
     readonly dims: readonly number[];
     constructor(type: T, data: Values, dims?: readonly number[]);
     constructor(data: Values, dims?: readonly number[]);
-    /** Wraps the app's own GPUBuffer. `getData` calls `download`, and `dispose` its namesake. */
+    /** Wraps the app's own GPUBuffer. Its `download` and `dispose` serve the tensor's methods. */
     static fromGpuBuffer<T extends Numeric = "float32">(buffer: object, options: {
         dataType?: T;
         dims: readonly number[];
@@ -213,7 +213,7 @@ export interface SessionOptions {
     float32Activations?: boolean;
     /** ONNX: lets products of float16 be multiplied and summed in it, 32 terms at a time. */
     fastFloat16?: boolean;
-    /** Safetensors and GGUF: rounds float matrices to so many bits while they load. */
+    /** Safetensors and GGUF: rounds float matrices to this many bits while they load. */
     quantize?: 4 | 8;
     /** ONNX: sizes for dynamic axes, by their names. */
     freeDimensionOverrides?: Readonly<Record<string, number>>;
@@ -236,7 +236,7 @@ export interface SessionOptions {
     profileFilePrefix?: string;
 }
 export interface RunOptions {
-    /** Ends the run with the signal's reason, before its next plan or the next turn of a loop. */
+    /** Ends the run with the signal's reason, before its next plan or loop iteration. */
     signal?: AbortSignal;
     /** Does the same with a `PywebError`, as soon as it is true. */
     terminate?: boolean;

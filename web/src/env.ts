@@ -23,7 +23,7 @@ export interface WebGpuFlags {
   powerPreference?: "low-power" | "high-performance";
   forceFallbackAdapter?: boolean;
   adapter?: object;
-  /** The GPUDevice of all sessions that bring none. */
+  /** The GPUDevice of all sessions that are given none. */
   get device(): Promise<any>;
   set device(own: object);
   /** With the mode "default", every dispatch is timed, and passed to `ondata` or logged. */
@@ -34,7 +34,7 @@ export interface WebGpuFlags {
 }
 
 export interface Env {
-  /** The URL of this package's `runtime` folder, or its files. A bundler finds them without. */
+  /** The URL of this package's `runtime` folder, or its files. With a bundler, leave it out. */
   runtime?: string | URL | RuntimeFiles;
   /** Whether float16 data is a Float16Array. By default it is a Uint16Array of bits. */
   float16Array?: boolean;

@@ -40,7 +40,7 @@ export function checkedFeeds(model: Model, feeds: Readonly<Record<string, Fed>>)
   for (const name of given.keys()) {
     if (!known.some((value) => value.name === name)) throw unknownName("input", name, model.inputs);
   }
-  const wanted = known.filter((x, place) => place < model.inputs.length || given.has(x.name));
+  const wanted = known.filter((x, index) => index < model.inputs.length || given.has(x.name));
   return new Map(wanted.map((x) => [x.name, checkedValue(x, given.get(x.name))]));
 }
 
@@ -67,7 +67,7 @@ function checkedArray(wanted: ValueInfo, tensor: Tensor): NdArray {
   const problem = () =>
     `input '${name}' is ${describe({ type: tensor.type, shape: dims })}, ` +
     `but the model takes ${declared(wanted)}.`;
-  const fits = (axis: unknown, place: number) => typeof axis !== "number" || axis === dims[place];
+  const fits = (axis: unknown, index: number) => typeof axis !== "number" || axis === dims[index];
   if (shape?.length === 0 && `${dims}` === "1") dims = []; // as onnxruntime accepts
   if (shape && (shape.length !== dims.length || !shape.every(fits)))
     throw new InputError(problem());
@@ -91,8 +91,8 @@ function convert(data: ArrayBufferView, from: Numeric, to: Numeric): ArrayBuffer
   const [From, To] = [from, to].map((x) => (x === "float16" ? Float16Array : ARRAYS[x])) as any[];
   const old = new From(data.buffer, data.byteOffset, data.byteLength / From.BYTES_PER_ELEMENT);
   const made = To.from(old, to.endsWith("int64") ? BigInt : Number);
-  const isKept = (x: number, place: number) =>
-    x == made[place] || x !== x || (to === "float32" && isFinite(made[place]));
+  const isKept = (x: number, index: number) =>
+    x == made[index] || x !== x || (to === "float32" && isFinite(made[index]));
   return old.every(isKept) ? made : undefined;
 }
 

@@ -30,7 +30,7 @@ export interface ToImageOptions extends ImageOptions {
 
 type Visit = (element: number, byte: number, bias: number, mean: number) => void;
 
-/** Calls `visit` with the place of each element in the tensor, and among the image's bytes. */
+/** Calls `visit` with each element's index in the tensor, and in the image's bytes. */
 function eachElement(
   pixels: number,
   channels: string,

@@ -32,7 +32,7 @@ export interface SessionOptions {
   float32Activations?: boolean;
   /** ONNX: lets products of float16 be multiplied and summed in it, 32 terms at a time. */
   fastFloat16?: boolean;
-  /** Safetensors and GGUF: rounds float matrices to so many bits while they load. */
+  /** Safetensors and GGUF: rounds float matrices to this many bits while they load. */
   quantize?: 4 | 8;
   /** ONNX: sizes for dynamic axes, by their names. */
   freeDimensionOverrides?: Readonly<Record<string, number>>;
@@ -58,7 +58,7 @@ export interface SessionOptions {
 }
 
 export interface RunOptions {
-  /** Ends the run with the signal's reason, before its next plan or the next turn of a loop. */
+  /** Ends the run with the signal's reason, before its next plan or loop iteration. */
   signal?: AbortSignal;
   /** Does the same with a `PywebError`, as soon as it is true. */
   terminate?: boolean;

@@ -69,13 +69,13 @@ function keptOnGpu(wanted: SessionOptions["preferredOutputLocation"], outputs: s
     typeof wanted === "string"
       ? outputs.map((name) => [name, wanted])
       : Object.entries(wanted ?? {});
-  for (const [name, place] of entries) {
+  for (const [name, location] of entries) {
     if (!outputs.includes(name!)) throw new InputError(`the model has no output "${name}".`);
-    if (!["cpu", "cpu-pinned", "gpu-buffer"].includes(place!)) {
-      throw new InputError(`an output's location is "cpu" or "gpu-buffer", not "${place}".`);
+    if (!["cpu", "cpu-pinned", "gpu-buffer"].includes(location!)) {
+      throw new InputError(`an output's location is "cpu" or "gpu-buffer", not "${location}".`);
     }
   }
-  return entries.filter(([, place]) => place === "gpu-buffer").map(([name]) => name!);
+  return entries.filter(([, location]) => location === "gpu-buffer").map(([name]) => name!);
 }
 
 /** @internal Opens a model on the device that the options ask for, or on NumPy. */
@@ -271,8 +271,8 @@ export class Session<I = Inputs, O = Outputs> {
       .catch((error) => refuse(error, model, feeds));
     const names = [...targets.keys()];
     const results = names.map((name) => all[entry.outputs.indexOf(name)] ?? null);
-    const toRead = results.map((value, place) =>
-      wishFor(names[place]!) === "host" ? value : null,
+    const toRead = results.map((value, index) =>
+      wishFor(names[index]!) === "host" ? value : null,
     );
     const read = ((await replayer?.download(toRead)) ?? toRead) as Value[];
     const taken = new Set<unknown>(); // no two outputs share memory
@@ -291,8 +291,8 @@ export class Session<I = Inputs, O = Outputs> {
       return toTensor(value, replayer?.device);
     }
 
-    const outputs = names.map((name, place) => {
-      const [target, value] = [targets.get(name), read[place] ?? results[place]!];
+    const outputs = names.map((name, index) => {
+      const [target, value] = [targets.get(name), read[index] ?? results[index]!];
       if (!(target instanceof Tensor)) return [name, handOver(value, wishFor(name) === "gpu")];
       return [name, fill(name, target, value as NdArray, replayer?.device)];
     });

@@ -103,7 +103,7 @@ export class Tensor<T extends TensorType = TensorType> {
     this.dims = checkedDims(dims ?? [this.#data.length], this.#data.length);
   }
 
-  /** Wraps the app's own GPUBuffer. `getData` calls `download`, and `dispose` its namesake. */
+  /** Wraps the app's own GPUBuffer. Its `download` and `dispose` serve the tensor's methods. */
   static fromGpuBuffer<T extends Numeric = "float32">(
     buffer: object,
     options: {

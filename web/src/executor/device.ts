@@ -38,7 +38,7 @@ export class Device {
 
   private constructor(readonly gpu: Gpu) {}
 
-  /** Returns the device of all sessions that bring none, and opens another if that was lost. */
+  /** Returns the default device, and opens another if that was lost. */
   static async shared(choice: AdapterChoice): Promise<Device | undefined> {
     const asked = shared;
     const device = await asked?.catch(() => undefined);

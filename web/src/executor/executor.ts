@@ -1,4 +1,4 @@
-// A session's model and its GPU memory. It runs one piece of work at a time, and outlives a device.
+// Holds a session's model and GPU memory. It runs one job at a time, and survives a device loss.
 
 import { env } from "../env.js";
 import { DeviceLostError, OutOfMemoryError, PywebError } from "../errors.js";
@@ -49,7 +49,7 @@ export class Executor {
     [this.model, this.replayer] = [model, replayer];
   }
 
-  /** Does some work after all that was asked for earlier. */
+  /** Queues work to run after all earlier work. */
   enqueue<T>(work: Work<T>, options: RunOptions = {}): Promise<T> {
     if (this.isReleased) return Promise.reject(new PywebError("the session is released."));
     const result = this.#last.then(() => this.#perform(work, options));
@@ -80,7 +80,7 @@ export class Executor {
         return await work(new Run({ model, replayer, entropy, check, signal }), model, replayer);
       } catch (error) {
         if (error instanceof OutOfMemoryError && replayer) {
-          // A buffer that could not be allocated spoils all that it is bound with.
+          // A buffer that could not be allocated invalidates every bind group that has it.
           replayer.memory.close();
           this.replayer = new Replayer(replayer.device, model, this.counts, this.profiler);
         }

@@ -3,11 +3,11 @@
 import type { Line, Plan, ValueType } from "./schema.js";
 import { element, fromBase64, type NdArray, product, type Value, type Values } from "./values.js";
 
-/** A size program's results. They are exact in `wide`, and `registers` are good for addresses. */
+/** A size program's results: exact in `wide`, and as numbers in `registers`. */
 export interface Sizes {
   wide: bigint[];
   registers: number[];
-  /** How many of the guards fail that only chose a faster tiling. */
+  /** How many of the guards that only affect speed have failed. */
   misses: number;
 }
 
@@ -22,7 +22,7 @@ export interface Match {
 
 const latest = new WeakMap<Plan, { key: string; sizes?: Sizes }>();
 
-/** Returns the first plan that is best for the values, or else the nearest that is right. */
+/** Returns the first plan whose guards all hold, or else the closest one that is valid. */
 export function findPlan(plans: readonly Plan[], values: Values): Match | undefined {
   let nearest: Match | undefined;
   for (const plan of plans) {
@@ -71,7 +71,7 @@ function match(plan: Plan, values: Values): Match | undefined {
   return sizes && { plan, sizes, arrays, misplaced };
 }
 
-/** Runs a plan's size program. Returns nothing where the plan would be wrong. */
+/** Runs a plan's size program. Returns nothing if a required guard fails. */
 function sizesOf(plan: Plan, symbols: readonly (number | bigint)[]): Sizes | undefined {
   const wide: bigint[] = [];
   for (const line of plan.lines) {

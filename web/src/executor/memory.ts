@@ -3,7 +3,7 @@
 import type { Device } from "./device.js";
 import { padded } from "./values.js";
 
-const GROWTH = 8; // a buffer that must grow gains up to an eighth more, so that it soon stops
+const GROWTH = 8; // a buffer grows with up to an eighth to spare, so that it soon stops
 const FREE_BYTES = 2 ** 25;
 const FREE_BUFFERS = 256;
 
@@ -51,15 +51,15 @@ export class Memory {
   /** Returns a buffer for one array, to be handed back with `free`. */
   lease(size: number): GPUBuffer {
     const bucket = this.#bucket(size);
-    const place = this.#free.findLastIndex((buffer) => buffer.size === bucket);
-    return place < 0 ? this.create(bucket) : this.#free.splice(place, 1)[0]!;
+    const index = this.#free.findLastIndex((buffer) => buffer.size === bucket);
+    return index < 0 ? this.create(bucket) : this.#free.splice(index, 1)[0]!;
   }
 
   free(buffer: GPUBuffer): void {
     if (this.#held.has(buffer)) this.#free.push(buffer);
   }
 
-  /** Destroys free buffers, but for the latest few, which the next run may want. */
+  /** Destroys free buffers, except the latest few, which the next run may reuse. */
   trim(keep = FREE_BYTES): void {
     let bytes = this.#free.reduce((sum, { size }) => sum + size, 0);
     while (bytes > keep || this.#free.length > FREE_BUFFERS) {
@@ -72,7 +72,7 @@ export class Memory {
     for (const buffer of this.#held) this.destroy(buffer);
   }
 
-  /** Rounds a size up to one of a few, so that buffers can be reused. */
+  /** Rounds a size up to a size class, so that buffers can be reused. */
   #bucket(size: number): number {
     const step = Math.max(2 ** Math.floor(Math.log2(size || 1)) / GROWTH, 32);
     return Math.max(Math.min(padded(size || 1, step), this.device.gpu.maxBinding), size);

@@ -19,13 +19,13 @@ export class Profiler {
   /** Submits the commands of some dispatches, and waits for their times. */
   async submit(device: Device, submissions: Submissions, dispatches: readonly Dispatch[]) {
     const stamps = await device.time(submissions);
-    const places = submissions.flat().flatMap((command) => command[4] ?? []);
-    places.forEach((place, index) => {
-      const { program, kernel = `program ${program}`, nodes = [] } = dispatches[place]!;
+    const kernelIds = submissions.flat().flatMap((command) => command[4] ?? []);
+    kernelIds.forEach((kernelId, index) => {
+      const { program, kernel = `program ${program}`, nodes = [] } = dispatches[kernelId]!;
       const since = (stamp: bigint) => Number(stamp - (this.#origin ??= stamp));
       const time: KernelTime = {
         version: 1,
-        kernelId: place,
+        kernelId,
         kernelType: nodes.map(([type]) => type).join(" "),
         kernelName: nodes.at(-1)?.[1] ?? "",
         programName: kernel,

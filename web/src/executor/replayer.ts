@@ -21,7 +21,7 @@ export interface Counts {
   readbacks: number;
 }
 
-/** Where a caller wants a result that the plan would read back. */
+/** Where a caller wants an output. "nowhere" discards it. */
 export type Wish = "host" | "gpu" | "nowhere";
 
 /** Takes over the wait for a readback. The arrays that it reads have no bytes until it ends. */
@@ -150,7 +150,7 @@ export class Replayer {
     return { type: array.type, shape: array.shape, buffer };
   }
 
-  /** Frees the buffers that were leased from the place `first` on, but for those in a value. */
+  /** Frees the leased buffers from index `first` on, except those that `live` uses. */
   sweep(first: number, live: Value): void {
     const used = new Set(arraysIn(live).map((array) => array.buffer));
     for (const buffer of this.leased.splice(first)) {
@@ -162,12 +162,12 @@ export class Replayer {
   /** Keeps `sweep` from freeing those of a value's buffers that were leased from `first` on. */
   holdToTheEnd(first: number, value: Value): void {
     for (const { buffer } of arraysIn(value)) {
-      const place = this.leased.indexOf(buffer!, first);
-      if (place >= 0) this.#heldToTheEnd.push(...this.leased.splice(place, 1));
+      const index = this.leased.indexOf(buffer!, first);
+      if (index >= 0) this.#heldToTheEnd.push(...this.leased.splice(index, 1));
     }
   }
 
-  /** Ends a run, however that went. */
+  /** Releases a run's buffers, whether or not it succeeded. */
   finish(): void {
     for (const buffer of this.#heldToTheEnd.splice(0)) this.memory.free(buffer);
     this.sweep(0, null);
@@ -190,16 +190,16 @@ export class Replayer {
     this.#unread = 0;
     this.counts.readbacks++;
     const [codes, ...chunks] = await this.device.read([log, ...arrays.map(spanOf)], submissions);
-    new Uint32Array(codes!.buffer).forEach((code, place) => {
-      const [{ faults }, registers] = logged[place]!;
+    new Uint32Array(codes!.buffer).forEach((code, index) => {
+      const [{ faults }, registers] = logged[index]!;
       if (code >= faults.length) return;
       const [node, register, complaint] = faults[code]!;
       const size = registers[register]!;
       const range = `[${-size}, ${size - 1}], the range of the axis it picks from`;
       throw new InputError(`${node}: ${complaint || `an index is outside ${range}`}.`);
     });
-    arrays.forEach((array, place) => {
-      array.bytes = chunks[place]!.subarray(0, byteLength(array));
+    arrays.forEach((array, index) => {
+      array.bytes = chunks[index]!.subarray(0, byteLength(array));
       array.buffer = undefined;
     });
   }

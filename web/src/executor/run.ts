@@ -8,9 +8,9 @@ import type { HostCall, Jump, Loop, Plan, Reference, Return } from "./schema.js"
 import { concatenated, itemAt, joinable, pack } from "./sequences.js";
 import { element, fromBase64, integers, type NdArray, type Value, type Values } from "./values.js";
 
-const MILLISECONDS_AT_A_TIME = 50; // of a loop, before other tasks and a cancellation get a turn
+const MILLISECONDS_AT_A_TIME = 50; // of a loop; then other tasks and a cancellation can run
 
-/** No plan is right for some values, and none can be compiled. */
+/** No plan accepts the inputs, and none can be compiled. */
 export class NoPlan extends InputError {}
 
 export interface Surroundings {
@@ -39,12 +39,12 @@ function resolve(reference: Reference, arrays: Arrays): Value {
 const resolveAll = (references: Reference[], arrays: Arrays) =>
   resolve(references, arrays) as Value[];
 
-/** Returns where each array of a plan's outputs is wanted, given the wish for each output. */
+/** Maps each array of a plan's outputs to where its output is wanted. */
 function wishesByArray({ exit, stages }: Plan, wishes: readonly Wish[]): Map<number, Wish> {
   const found = new Map<number, Wish>();
   if (exit.kind !== "return" || stages.some(({ kind }) => kind === "host")) return found;
-  wishes.forEach((wish, place) => {
-    for (const number of [exit.outputs[place]].flat()) {
+  wishes.forEach((wish, index) => {
+    for (const number of [exit.outputs[index]].flat()) {
       if (typeof number === "number" && (found.get(number) ?? "nowhere") === "nowhere") {
         found.set(number, wish);
       }
@@ -64,7 +64,7 @@ export class Run {
 
   constructor(private readonly around: Surroundings) {}
 
-  /** Returns the outputs of the plan of a name. One wished "nowhere" must not be read. */
+  /** Runs the plan called `name`, and returns its outputs. A discarded one must not be read. */
   async call(
     name: string,
     values: Values,
@@ -102,7 +102,7 @@ export class Run {
     }
   }
 
-  /** Returns the plan of a name for some values. It is compiled, if the model can and should. */
+  /** Returns the plan called `name` for these inputs, compiling one if needed and possible. */
   async #match(name: string, values: Values): Promise<Match> {
     const { model, check } = this.around;
     check();
@@ -129,7 +129,7 @@ export class Run {
       } else if (stage.kind === "host") {
         const inputs = await this.#onHost(resolve(stage.inputs, arrays));
         const results = await model.python!.compute(stage.number, inputs);
-        stage.results.forEach((number, place) => arrays.set(number, results[place]!));
+        stage.results.forEach((number, index) => arrays.set(number, results[index]!));
       } else if (stage.kind === "sizes") {
         const shape = stage.shape.map((axis) => sizes.registers[axis]!);
         arrays.set(
@@ -174,8 +174,8 @@ export class Run {
       const old = at(number);
       arrays.set(number, old.bytes ? { ...old, bytes: old.bytes.slice() } : replayer!.copy(old));
     }
-    targets.forEach(({ buffer, bytes }, place) => {
-      const content = at(stale[place]![1]);
+    targets.forEach(({ buffer, bytes }, index) => {
+      const content = at(stale[index]![1]);
       if (buffer) replayer!.device.put(content, buffer);
       else bytes!.set(content.bytes!);
     });
@@ -207,14 +207,14 @@ export class Run {
     let carried = resolveAll(loop.carried, arrays);
     let going = loop.condition === null ? integers("bool", [], [1]) : arrays.get(loop.condition)!;
     const firstLease = replayer?.leased.length ?? 0;
-    for (let turn = 0; turn < count && (await this.#scalar(going)); turn++) {
-      const inputs = [integers("int64", [], [turn]), going, ...carried, ...captured];
-      const values = new Map(loop.names.map((name, place) => [name, inputs[place] ?? null]));
+    for (let iteration = 0; iteration < count && (await this.#scalar(going)); iteration++) {
+      const inputs = [integers("int64", [], [iteration]), going, ...carried, ...captured];
+      const values = new Map(loop.names.map((name, index) => [name, inputs[index] ?? null]));
       const outputs = await this.call(loop.body, values);
       if (loop.condition !== null) going = outputs.shift()!;
       const entries = outputs.splice(carried.length);
       carried = outputs;
-      entries.forEach((entry, place) => stacks[place]!.push(asBlock(entry)));
+      entries.forEach((entry, index) => stacks[index]!.push(asBlock(entry)));
       replayer?.holdToTheEnd(firstLease, entries);
       replayer?.sweep(firstLease, [going, carried]);
       if (performance.now() - this.#lastPause > MILLISECONDS_AT_A_TIME) {

@@ -84,16 +84,16 @@ function endToEnd(arrays: NdArray[], replayer?: Replayer): [NdArray, number[]] {
   const joined: NdArray = { type, shape: [end / size] };
   if (onGpu) {
     const [buffer, copies] = [(joined.buffer = replayer!.lease(end)), [] as Command[]];
-    arrays.forEach((x, place) => {
-      if (x.bytes) replayer!.device.write(buffer, x.bytes, offsets[place]);
-      else copies.push([spanOf(x), buffer, offsets[place]!]);
+    arrays.forEach((x, index) => {
+      if (x.bytes) replayer!.device.write(buffer, x.bytes, offsets[index]);
+      else copies.push([spanOf(x), buffer, offsets[index]!]);
     });
     replayer!.device.gpu.submit([copies]);
   } else if (type === "string") {
     joined.bytes = encodeStrings(arrays.flatMap((x) => decodeStrings(x.bytes!)));
   } else {
     const bytes = (joined.bytes = new Uint8Array(end));
-    arrays.forEach((x, place) => bytes.set(x.bytes!, offsets[place]));
+    arrays.forEach((x, index) => bytes.set(x.bytes!, offsets[index]));
   }
   return [joined, offsets.map((offset) => offset / size)];
 }

@@ -24,7 +24,7 @@ export class BoundStage {
   readonly #uniforms: GPUBuffer;
   readonly #groups: { buffers: GPUBuffer[]; group: GPUBindGroup }[][];
   #written?: Sizes;
-  #counting?: GPUBuffer; // 0, 1, 2 and so on, to number passes and slices with
+  #counting?: GPUBuffer; // 0, 1, 2, ...: the source of pass and slice numbers
 
   constructor(
     private readonly stage: GpuStage,
@@ -75,7 +75,7 @@ export class BoundStage {
     const low = sizes.wide.map((value) => Number(BigInt.asUintN(32, value)));
     this.stage.dispatches.forEach(({ uniforms }, index) => {
       const start = this.#starts[index]! + EXECUTOR_WORDS;
-      uniforms.forEach((register, place) => (words[start + place] = low[register]!));
+      uniforms.forEach((register, word) => (words[start + word] = low[register]!));
     });
     this.memory.device.write(this.#uniforms, bytesOf(words));
     this.#written = sizes;
@@ -94,7 +94,7 @@ export class BoundStage {
 
   #bind(dispatch: Dispatch, index: number, buffers: GPUBuffer[], fault: GPUBuffer): GPUBindGroup {
     const kept = this.#groups[index]!;
-    const found = kept.find((entry) => entry.buffers.every((x, place) => x === buffers[place]));
+    const found = kept.find((entry) => entry.buffers.every((x, binding) => x === buffers[binding]));
     if (found) return found.group;
     const { gpu } = this.memory.device;
     const [start, end] = [this.#starts[index]!, this.#starts[index + 1]!];

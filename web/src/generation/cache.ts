@@ -53,7 +53,7 @@ export class KeyValueCache {
     return this.#arrays;
   }
 
-  /** Forgets what follows a position. A state of a fixed size can only go back to the start. */
+  /** Truncates the cache. A state of a fixed size can only go back to the start. */
   rewind(length: number): void {
     if (length < this.length && this.decoder.states.length) this.close();
     this.length = Math.min(this.length, length);

@@ -75,7 +75,7 @@ export async function* tokensOf(
       const isBetween = index > 0 && index < count - 1 && cache.suits(tokens.length + 1);
       if (mayRunAhead && step.keepsToken && isBetween) {
         ahead = stepper.submit(cache, tokens, index + 1);
-        await ahead.catch(() => {}); // a failure is the next token's
+        await ahead.catch(() => {}); // a failure is reported with the next token
       }
       const token = await step.token();
       if ([stop].flat().includes(token)) return void (reason = "stop");

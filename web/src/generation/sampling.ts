@@ -30,8 +30,8 @@ export function seeded(seed: number): () => number {
   let state = step(step(0n) + ((a! << 64n) | b!));
   return () => {
     state = step(state);
-    const [folded, turn] = [BigInt.asUintN(64, state ^ (state >> 64n)), state >> 122n];
-    const rotated = BigInt.asUintN(64, (folded >> turn) | (folded << (64n - turn)));
+    const [folded, shift] = [BigInt.asUintN(64, state ^ (state >> 64n)), state >> 122n];
+    const rotated = BigInt.asUintN(64, (folded >> shift) | (folded << (64n - shift)));
     return Number(rotated >> 11n) / 2 ** 53;
   };
 }

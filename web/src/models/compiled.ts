@@ -1,8 +1,8 @@
 // An ONNX model, which Python compiles as runs ask for plans.
 //
-// What Python has made is stored, so a later visit starts it only for something new. Python can go
-// on only from plans that it has traced itself. So when it starts, the stored plans are set aside,
-// and the run starts over.
+// Python's results are stored, so a later visit starts Python only for new shapes. Python can go on
+// only from plans that it has traced itself. So when it starts, the stored plans are set aside, and
+// the run starts over.
 
 import { toUrlOrBlob, type SessionOptions } from "../options.js";
 import { ModelError } from "../errors.js";

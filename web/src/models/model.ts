@@ -32,7 +32,7 @@ export interface CacheTensor {
   width: number;
 }
 
-/** A step takes the likeliest token, or draws among so many `candidates`, or for 0 among all. */
+/** A step takes the likeliest token, or draws among the top `candidates` (0 means all). */
 export interface StepKind {
   oneToken: boolean;
   candidates: number | null;
@@ -67,7 +67,7 @@ export interface Model {
   /** Is absent for an export. */
   python?: Python;
 
-  /** Returns the name of the plans that compute at least these outputs, and all that they do. */
+  /** Returns the name of plans that compute at least these outputs, and all their outputs. */
   entry(feeds: Values, outputs: string[]): Promise<{ name: string; outputs: string[] }>;
   decoder(): Promise<Decoder>;
   /** Returns a step that chooses as wanted, or else one that gives the logits. */
@@ -75,7 +75,7 @@ export interface Model {
   plans(name: string): readonly Plan[];
   /** Hands the weights of these names and sizes to `sink`. */
   load(weights: Map<string, number>, signal: AbortSignal | undefined, sink: Sink): Promise<void>;
-  /** Learns that the weights of the usual plans have all been loaded. */
+  /** Is called once the weights of the usual plans have all been loaded. */
   loaded?(): Promise<void>;
   /** Returns the error for feeds that no plan takes. */
   refusal?(feeds: Values): Error;

@@ -23,8 +23,8 @@ async function readFile<T>(
   const file = typeof runtime === "string" ? new URL(name, runtime).href : runtime[name];
   if (!file) throw new Error(`env.runtime lacks ${name}.`);
   const failure = (what: string) => (error: Error) => {
-    const place = typeof file === "string" && file.startsWith("http") ? ` (${file})` : "";
-    throw new Error(`${name}${place} ${what}: ${error.message}.`);
+    const suffix = typeof file === "string" && file.startsWith("http") ? ` (${file})` : "";
+    throw new Error(`${name}${suffix} ${what}: ${error.message}.`);
   };
   if (typeof file !== "string")
     return use(new Blob([file as BlobPart])).catch(failure("is unusable"));

@@ -74,7 +74,7 @@ export class PlanStore {
     return store;
   }
 
-  /** Learns what Python has opened. If that is not what was stored, it starts afresh. */
+  /** Records what Python has opened, and clears the store if that differs from what it held. */
   async describe(opened: Interface): Promise<void> {
     if (JSON.stringify(opened) === JSON.stringify(this.content.interface)) return;
     this.content = { interface: opened, entries: [], plans: [] };
