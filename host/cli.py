@@ -22,6 +22,8 @@ _MODULES = {
     "tune": ".tune",
     "quantize": ".quantize.command",
     "generate": ".generate",
+    "chat": ".chat",
+    "transcribe": ".transcribe",
     "export": ".export",
     "conformance": ".conformance.command",
     "site": ".site.command",

@@ -89,17 +89,20 @@ def session_options(arguments: argparse.Namespace) -> pyweb.SessionOptions:
     return options
 
 
+def device_of(arguments: argparse.Namespace) -> Any:
+    """Returns the device that the flags ask for. A command without --device uses the GPU."""
+    device = getattr(arguments, "device", "webgpu")
+    return pyweb.Device(arguments.adapter) if arguments.adapter and device != "cpu" else device
+
+
 def open_session(
     arguments: argparse.Namespace,
     model: str | Path | bytes | None = None,
     options: pyweb.SessionOptions | None = None,
 ) -> pyweb.InferenceSession:
-    """Opens the model as the flags say. A command that has no --device flag always uses the GPU."""
-    device: Any = getattr(arguments, "device", "webgpu")
-    if arguments.adapter and device != "cpu":
-        device = pyweb.Device(arguments.adapter)
+    """Opens the model as the flags say."""
     options = options or session_options(arguments)
-    return pyweb.InferenceSession(model or arguments.model, options, device=device)
+    return pyweb.InferenceSession(model or arguments.model, options, device=device_of(arguments))
 
 
 def files_read(session: pyweb.InferenceSession, arguments: argparse.Namespace) -> list[Path]:

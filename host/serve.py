@@ -1,4 +1,7 @@
-"""Serve a folder, such as one that `pyweb site` made, to this machine alone."""
+"""Serve models with OpenAI's API, or a folder such as one that `pyweb site` made.
+
+Only this machine can reach either, unless --host says otherwise for models.
+"""
 
 import argparse
 import functools
@@ -12,6 +15,10 @@ from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 
 import pyweb
+
+from .server import command as models
+
+_SITE = Path("site")
 
 
 class _FileHandler(SimpleHTTPRequestHandler):
@@ -76,7 +83,9 @@ def serving(
     The path and size of each file served are appended to `sent`.
     """
     if not folder.is_dir():
-        raise pyweb.InputError(f"there is no folder {str(folder)!r}. Make one with pyweb site.")
+        raise pyweb.InputError(
+            f"there is no folder {str(folder)!r}. Make one with pyweb site, or pass --model."
+        )
     handler = functools.partial(_FileHandler, directory=str(folder.resolve()))
     try:
         server = _Server(("127.0.0.1", port), handler)
@@ -101,11 +110,19 @@ def port(text: str) -> int:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, nargs="?", default=Path("site"))
+    parser.add_argument("folder", type=Path, nargs="?", default=_SITE)
     parser.add_argument("--port", type=port, default=8000, help="0 takes any free one")
+    models.add_arguments(parser)
 
 
 def execute(arguments: argparse.Namespace) -> None:
+    if arguments.model:
+        if arguments.folder is not _SITE:
+            raise pyweb.InputError("serve either a folder or --model.")
+        models.execute(arguments)
+        return
+    if flag := next((x for x in models.FLAGS if getattr(arguments, x) is not None), None):
+        raise pyweb.InputError(f"--{flag.replace('_', '-')} needs --model.")
     with serving(arguments.folder, arguments.port) as url:
         print(f"Serving {arguments.folder} at {url} until Ctrl-C.", flush=True)
         threading.Event().wait()

@@ -39,6 +39,7 @@ if _typing.TYPE_CHECKING:
     )
     from pyweb.api.gradients import grad, value_and_grad
     from pyweb.api.jit import Jitted, jit
+    from pyweb.api.language import Answer, LanguageModel
     from pyweb.api.options import (
         ExecutionMode,
         ExecutionOrder,
@@ -49,12 +50,14 @@ if _typing.TYPE_CHECKING:
     from pyweb.api.providers import get_all_providers, get_available_providers, get_device
     from pyweb.api.records import ModelMetadata, NodeArg, Stats
     from pyweb.api.session import InferenceSession
+    from pyweb.api.speech import Segment, SpeechModel, Transcript
     from pyweb.api.values import OrtValue
     from pyweb.diagnostics.check import Finding
     from pyweb.dropin.installation import Installation, install
     from pyweb.executor.entropy import set_seed
 
 __all__ = [
+    "Answer",
     "BatchGeneration",
     "Conversation",
     "Device",
@@ -71,14 +74,18 @@ __all__ = [
     "InputError",
     "Installation",
     "Jitted",
+    "LanguageModel",
     "ModelError",
     "ModelMetadata",
     "NodeArg",
     "OrtValue",
     "OutOfMemoryError",
     "RunOptions",
+    "Segment",
     "SessionOptions",
+    "SpeechModel",
     "Stats",
+    "Transcript",
     "UnsupportedError",
     "__version__",
     "custom_kernel",
@@ -117,6 +124,7 @@ _MODULES = {
     ),
     "pyweb.api.gradients": ("grad", "value_and_grad"),
     "pyweb.api.jit": ("Jitted", "jit"),
+    "pyweb.api.language": ("Answer", "LanguageModel"),
     "pyweb.api.options": (
         "ExecutionMode",
         "ExecutionOrder",
@@ -127,6 +135,7 @@ _MODULES = {
     "pyweb.api.providers": ("get_all_providers", "get_available_providers", "get_device"),
     "pyweb.api.records": ("ModelMetadata", "NodeArg", "Stats"),
     "pyweb.api.session": ("InferenceSession",),
+    "pyweb.api.speech": ("Segment", "SpeechModel", "Transcript"),
     "pyweb.api.values": ("OrtValue",),
     "pyweb.diagnostics.check": ("Finding",),
     "pyweb.dropin.installation": ("Installation", "install"),

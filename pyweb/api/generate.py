@@ -1,6 +1,5 @@
 """`generate`: a stream of tokens from a language model."""
 
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Generic, Self, TypeVar
 
@@ -8,12 +7,10 @@ from pyweb._waiting import block
 from pyweb.api.session import InferenceSession
 from pyweb.api.values import OrtValue
 from pyweb.errors import InputError
-from pyweb.generation.bans import Bans
 from pyweb.generation.cache import check_caches_fit
-from pyweb.generation.choosing import Chooser, LogitsHook
+from pyweb.generation.choosing import LogitsHook
 from pyweb.generation.models import Models
-from pyweb.generation.request import can_join, row_for, token_ids
-from pyweb.generation.sampling import Sampler
+from pyweb.generation.request import chooser_for, row_for
 from pyweb.generation.streams import FinishReason, Row, Streams
 
 T = TypeVar("T")
@@ -110,66 +107,32 @@ def _streams(
     prompts: Sequence[tuple[Any, Feeds]],
     *,
     max_tokens: int,
-    stop: int | Iterable[int],
-    temperature: float,
-    top_k: int,
-    top_p: float,
     seed: int | None,
     context: int | None,
     chunk: int,
-    repetition_penalty: float,
-    min_new_tokens: int,
-    no_repeat_ngram_size: int,
-    suppress_tokens: Iterable[int],
-    begin_suppress_tokens: Iterable[int],
-    bad_words_ids: Iterable[Sequence[int]],
-    process_logits: LogitsHook | None,
     conversation: "Conversation | None",
     encoder: InferenceSession | None,
     with_past: InferenceSession | None,
     embedder: InferenceSession | None,
+    **choosing: Any,
 ) -> Streams:
     if max_tokens < 0 or chunk < 1:
         raise InputError("max_tokens must be at least 0, and chunk at least 1.")
-    bans = Bans(
-        stop=set(token_ids("stop", stop)),
-        min_new_tokens=min_new_tokens,
-        no_repeat_ngram_size=no_repeat_ngram_size,
-        suppress_tokens=token_ids("suppress_tokens", suppress_tokens),
-        begin_suppress_tokens=token_ids("begin_suppress_tokens", begin_suppress_tokens),
-        bad_words_ids=[token_ids("bad_words_ids", words) for words in bad_words_ids],
-    )
     models = Models(
         first=session._stepper,
         later=(with_past or session)._stepper,
         encoder=encoder._engine if encoder else None,
         embedder=embedder._engine if embedder else None,
     )
-    chooser = Chooser(
-        has_gpu=bool(models.later.engine.gpu),
-        sampler=Sampler(temperature, top_k, top_p),
-        penalty=repetition_penalty,
-        bans=bans,
-        hook=process_logits,
-    )
-    rows = []
+    chooser, rows = chooser_for(models, **choosing), []
+    limits: dict[str, Any] = {"max_tokens": max_tokens, "context": context}
     for prompt, given in prompts:
         feeds = {name: x._value if isinstance(x, OrtValue) else x for name, x in given.items()}
-        rows.append(
-            row_for(models, prompt, feeds=feeds, max_tokens=max_tokens, context=context, seed=seed)
-        )
+        rows.append(row_for(models, prompt, chooser=chooser, feeds=feeds, seed=seed, **limits))
     check_caches_fit(models.later.engine, models.layout, [row.cache.most for row in rows])
-    if conversation:
-        conversation._hand_over(rows[0])
-    streams = Streams(
-        models,
-        rows,
-        chooser=chooser,
-        stop=bans.stop,
-        chunk=min(chunk, models.later.longest_chunk or chunk),
-        joins=can_join(models, rows),
-        keeps_cache=conversation is not None,
-    )
+    if conversation and (earlier := conversation._end_latest()):
+        rows[0].take_over(earlier)
+    streams = Streams(models, rows, chunk=chunk, keeps_cache=conversation is not None)
     if conversation:
         conversation._latest = streams
     return streams
@@ -197,19 +160,6 @@ class Conversation:
         if latest:
             latest.cancel()
         return latest.rows[0] if latest else None
-
-    def _hand_over(self, row: Row) -> None:
-        """Gives a new row the part of the cache that its prompt starts with."""
-        if not (earlier := self._end_latest()):
-            return
-        cache = earlier.cache
-        if row.feeds or earlier.feeds or cache.engine is not row.cache.engine or not cache.is_alive:
-            cache.close()
-            return
-        pairs = zip(earlier.tokens[: cache.lengths[0]], row.tokens[:-1], strict=False)
-        cache.rewind(sum(1 for _ in itertools.takewhile(lambda x: x[0] == x[1], pairs)))
-        cache.prepare_for(len(row.tokens))
-        cache.most, row.cache = row.cache.most, cache
 
 
 class _Stream(Generic[T]):
@@ -247,7 +197,7 @@ class Generation(_Stream[int]):
 
     def __init__(self, streams: Streams) -> None:
         super().__init__(streams)
-        self.cached_tokens = streams.rows[0].cache.lengths[0]
+        self.cached_tokens = streams.rows[0].cached_tokens
 
     @property
     def finish_reason(self) -> FinishReason | None:

@@ -1,4 +1,4 @@
-"""`Chooser`: says how a step must choose each row's token, and chooses where a step cannot."""
+"""`Chooser`: says how a step must choose a row's token, and chooses where a step cannot."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ _MOST_CANDIDATES = 1024  # for more, sorting on the GPU costs more than reading 
 
 class History(Protocol):
     answer: list[int]
+    chooser: "Chooser"
 
     @property
     def known_tokens(self) -> list[int]: ...
@@ -61,31 +62,21 @@ class Chooser:
     def _is_plain(self) -> bool:
         return self.sampler.is_greedy and self.penalty == 1 and not (self.hook or self.bans)
 
-    def feeds(self, kind: StepKind, rows: Sequence[History], *, unread: int) -> dict[str, Any]:
-        """Returns what a step needs to choose. Only the GPU has the last `unread` tokens."""
-        if kind.candidates is None:
-            return {}
-        sampler, answered = self.sampler, [len(row.answer) + unread for row in rows]
-        temperature = min(max(sampler.temperature, 1e-30), 1e30)  # within float32
-        shared = temperature, 1 if sampler.is_greedy else sampler.top_k, sampler.top_p, self.penalty
-        settings = [(*shared, row.uniform(n)) for row, n in zip(rows, answered, strict=True)]
-        each = [self._marks(row, n) for row, n in zip(rows, answered, strict=True)]
-        marks = np.zeros((len(rows), max(map(len, each))), np.uint8)
-        for index, own in enumerate(each):
-            marks[index, : len(own)] = own
-        return {SETTINGS: np.array(settings, np.float32), MARKS: marks}
-
-    def choose(
-        self, kind: StepKind, outputs: Sequence[Array], rows: Sequence[History]
-    ) -> list[int]:
+    def choose(self, kind: StepKind, outputs: Sequence[Array], row: History) -> int:
+        """Returns a row's token, from its own part of a step's outputs."""
         if not self.is_chosen_by(kind):
-            return [self._from_logits(x, row) for x, row in zip(outputs[1], rows, strict=True)]
-        tokens: list[int] = outputs[0].ravel().tolist()
-        if NO_TOKEN in tokens:
+            return self._from_logits(outputs[1], row)
+        if (token := int(outputs[0])) == NO_TOKEN:
             raise not_finite()
-        return tokens
+        return token
 
-    def _marks(self, row: History, answered: int) -> Array:
+    def settings(self, row: History, answered: int) -> tuple[float, ...]:
+        sampler = self.sampler
+        temperature = min(max(sampler.temperature, 1e-30), 1e30)  # within float32
+        top_k = 1 if sampler.is_greedy else sampler.top_k
+        return temperature, top_k, sampler.top_p, self.penalty, row.uniform(answered)
+
+    def marks(self, row: History, answered: int) -> Array:
         """Returns a mark for each token up to the last that has one, and then at least one zero."""
         known = row.known_tokens if self.penalty != 1 or self.bans.need_last_token else []
         seen = np.array(known if self.penalty != 1 else [], np.int64)
@@ -98,7 +89,7 @@ class Chooser:
         return marks
 
     def _from_logits(self, logits: Array, row: History) -> int:
-        marks = self._marks(row, len(row.answer))[: len(logits)]
+        marks = self.marks(row, len(row.answer))[: len(logits)]
         seen, penalty = np.flatnonzero(marks == SEEN), np.float32(self.penalty)
         logits[seen] = np.where(logits[seen] > 0, logits[seen] / penalty, logits[seen] * penalty)
         logits[np.flatnonzero(marks == BANNED)] = -np.inf
@@ -110,3 +101,21 @@ class Chooser:
                 )
             logits = np.asarray(changed)
         return self.sampler(logits, row.uniform(len(row.answer)))
+
+
+def shared_kind(rows: Sequence[History], **fields: bool) -> StepKind:
+    """Returns the step that all rows want. If they differ, it gives logits for each to draw."""
+    kinds = {row.chooser.kind(**fields) for row in rows}
+    return kinds.pop() if len(kinds) == 1 else StepKind(gives_logits=True, **fields)
+
+
+def choosing_feeds(kind: StepKind, rows: Sequence[History], *, unread: int) -> dict[str, Any]:
+    """Returns what a step needs to choose. Only the GPU has the last `unread` tokens."""
+    if kind.candidates is None:
+        return {}
+    settings = [row.chooser.settings(row, len(row.answer) + unread) for row in rows]
+    each = [row.chooser.marks(row, len(row.answer) + unread) for row in rows]
+    marks = np.zeros((len(rows), max(map(len, each))), np.uint8)
+    for index, own in enumerate(each):
+        marks[index, : len(own)] = own
+    return {SETTINGS: np.array(settings, np.float32), MARKS: marks}

@@ -35,6 +35,19 @@ class Models:
         """Whether later steps take only one token each, as Optimum traces them."""
         return self.first is not self.later or bool(self.layout.cross)
 
+    @property
+    def _encoded(self) -> dict[str, str]:
+        """Maps the decoder's inputs that the encoder computes to the encoder's names for them.
+
+        onnxruntime-genai's encoders also compute the keys and values that the decoder attends to.
+        """
+        if not self.encoder:
+            return {}
+        outputs = [x.name for x in self.encoder.signature.outputs]
+        found = {x.replace("present_", "past_", 1): x for x in outputs if x.startswith("present_")}
+        needed = {*self.first.layout.extras, *self.later.layout.extras}
+        return {name: x for name, x in {_STATE: outputs[0], **found}.items() if name in needed}
+
     def check(self, feeds: Mapping[str, Any]) -> None:
         """Refuses models that do not belong together, and feeds that do not suit them."""
         first, later = self.first.layout, self.later.layout
@@ -55,14 +68,14 @@ class Models:
             raise InputError(
                 f"the decoder takes {EMBEDS}. Pass the model that computes them as embedder."
             )
-        if self.encoder and _STATE not in needed:
+        if self.encoder and not self._encoded:
             raise InputError(f"the decoder takes no {_STATE}, and so needs no encoder.")
         encoded = [x.name for x in self.encoder.signature.inputs] if self.encoder else []
         if unknown := [name for name in feeds if name not in {*needed, *encoded}]:
             raise InputError(
                 f"feeds has {unknown}, but only {sorted({*needed, *encoded})} can be fed."
             )
-        supplied = {*feeds, EMBEDS, _STATE_MASK, "attention_mask", *[_STATE] * bool(self.encoder)}
+        supplied = {*feeds, EMBEDS, _STATE_MASK, "attention_mask", *self._encoded}
         if missing := sorted({*needed, *encoded} - supplied):
             way = ", or an encoder" if _STATE in missing else ""
             raise InputError(f"generate needs {missing}. Pass feeds{way}.")
@@ -81,7 +94,8 @@ class Models:
             own = {name: feeds[name] for name in names if name in feeds}
             if "attention_mask" in names and "attention_mask" not in own:
                 own["attention_mask"] = np.ones(np.shape(own[names[0]])[:2], np.int64)
-            given[_STATE] = await _first_output(self.encoder, own)
+            outputs = await _outputs(self.encoder, list(self._encoded.values()), own)
+            given |= zip(self._encoded, outputs, strict=True)
             if "attention_mask" in own:
                 given.setdefault(_STATE_MASK, own["attention_mask"])
         extras = {name: self.checked(name, given[name]) for name in needed if name in given}
@@ -106,7 +120,10 @@ class Models:
         """Does what `Stepper.submit` does. It embeds the tokens, unless `given` has that."""
         if self.embedder and EMBEDS not in given:
             ids = {self.embedder.signature.inputs[0].name: np.array(tokens, np.int64)}
-            given = {**given, EMBEDS: self.checked(EMBEDS, await _first_output(self.embedder, ids))}
+            (embeds,) = await _outputs(
+                self.embedder, [self.embedder.signature.outputs[0].name], ids
+            )
+            given = {**given, EMBEDS: self.checked(EMBEDS, embeds)}
         return await self.stepper_for(cache).submit(cache, tokens, kind, given)
 
 
@@ -114,7 +131,6 @@ def _carried(layout: Layout) -> set[object]:
     return {*layout.cache, *layout.cross, *layout.states}
 
 
-async def _first_output(engine: Engine, feeds: Mapping[str, Any]) -> Any:
-    """Runs a model, and leaves the result where it is computed."""
-    name = engine.signature.outputs[0].name
-    return (await engine.run([name], feeds, kept={name: None} if engine.gpu else {}))[0]
+async def _outputs(engine: Engine, names: list[str], feeds: Mapping[str, Any]) -> list[Any]:
+    """Runs a model, and leaves the results where they are computed."""
+    return await engine.run(names, feeds, kept=dict.fromkeys(names) if engine.gpu else {})

@@ -1,22 +1,58 @@
 """Checks what `generate` is asked for, before any work, and makes a row of each prompt."""
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
 
-from pyweb.errors import InputError, OutOfMemoryError
+from pyweb.errors import InputError
 from pyweb.frontend.decoder import EMBEDS
-from pyweb.generation.cache import Cache, check_caches_fit
+from pyweb.generation.bans import Bans
+from pyweb.generation.cache import Cache
+from pyweb.generation.choosing import Chooser, LogitsHook
 from pyweb.generation.models import Models
+from pyweb.generation.sampling import Sampler
 from pyweb.generation.streams import EMBEDDED, Row
 from pyweb.loader.feeds import as_array
+
+
+def chooser_for(
+    models: Models,
+    *,
+    stop: int | Iterable[int] = (),
+    temperature: float = 0.0,
+    top_k: int = 0,
+    top_p: float = 1.0,
+    repetition_penalty: float = 1.0,
+    min_new_tokens: int = 0,
+    no_repeat_ngram_size: int = 0,
+    suppress_tokens: Iterable[int] = (),
+    begin_suppress_tokens: Iterable[int] = (),
+    bad_words_ids: Iterable[Sequence[int]] = (),
+    process_logits: LogitsHook | None = None,
+) -> Chooser:
+    bans = Bans(
+        stop=set(token_ids("stop", stop)),
+        min_new_tokens=min_new_tokens,
+        no_repeat_ngram_size=no_repeat_ngram_size,
+        suppress_tokens=token_ids("suppress_tokens", suppress_tokens),
+        begin_suppress_tokens=token_ids("begin_suppress_tokens", begin_suppress_tokens),
+        bad_words_ids=[token_ids("bad_words_ids", words) for words in bad_words_ids],
+    )
+    return Chooser(
+        has_gpu=bool(models.later.engine.gpu),
+        sampler=Sampler(temperature, top_k, top_p),
+        penalty=repetition_penalty,
+        bans=bans,
+        hook=process_logits,
+    )
 
 
 def row_for(
     models: Models,
     prompt: Any,
     *,
+    chooser: Chooser,
     feeds: Mapping[str, Any],
     max_tokens: int,
     context: int | None,
@@ -40,6 +76,7 @@ def row_for(
         cache=Cache(engine, layout, most=len(tokens) + max(count - 1, 0)),
         feeds=feeds,
         embeds=embeds,
+        chooser=chooser,
         random=np.random.default_rng(seed),
     )
 
@@ -67,22 +104,3 @@ def _tokens(prompt: Any, embeds: Any) -> list[int]:
     if embeds is not None and embeds.shape[:2] != (1, ids.size):
         raise InputError(f"the prompt has {ids.size} tokens, but {EMBEDS} is {list(embeds.shape)}.")
     return token_ids("the prompt", ids)
-
-
-def can_join(models: Models, rows: list[Row]) -> bool:
-    """Returns whether one step can serve all rows, with their caches side by side."""
-    layout = models.layout
-    if len(rows) < 2 or not layout.padding:
-        return False
-    positions = max(len(row.tokens) for row in rows) + max(row.left for row in rows)
-    if positions > (layout.context or positions) and layout.padding == "left":
-        return False  # the padded rows might outgrow a table that the model keeps for its masks
-    if limit := layout.long_from:  # a step has one set of rotary tables for all its rows
-        lengths = [n for row in rows for n in (len(row.tokens), row.cache.most)]
-        if min(lengths) <= limit < max(lengths):
-            return False
-    try:  # joining holds two copies for a moment
-        check_caches_fit(models.later.engine, layout, [positions] * 2 * len(rows), joined=True)
-    except OutOfMemoryError:
-        return False
-    return True

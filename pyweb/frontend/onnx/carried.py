@@ -12,6 +12,7 @@ from pyweb.frontend.decoder import CacheTensor, FixedState
 from pyweb.frontend.onnx.graph import Graph, Node, ValueInfo, private_name
 
 _PAST = re.compile(r"past(?:_key_values)?(?P<rest>[._].*)")
+_FROM_THE_ENCODER = re.compile(r"past_(?:key|value)_cross_\d+")  # which genai's encoders compute
 _TABLES = {  # the input that has a row for each position
     ("com.microsoft", "GroupQueryAttention"): 7,
     ("com.microsoft", "RotaryEmbedding"): 2,
@@ -34,7 +35,7 @@ class Carried(NamedTuple):
 
 
 def is_past(name: str) -> bool:
-    return bool(_PAST.fullmatch(name))
+    return bool(_PAST.fullmatch(name)) and not _FROM_THE_ENCODER.fullmatch(name)
 
 
 def _is_cross(past: str) -> bool:

@@ -1,0 +1,1 @@
+"""Serves language and speech models with OpenAI's API, on Starlette and Uvicorn."""
