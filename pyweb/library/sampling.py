@@ -73,7 +73,7 @@ def draw_among_all(logits: Tensor, *, temperature: Tensor, uniform: Tensor) -> T
 
 
 def _running_totals(weights: Tensor) -> Tensor:
-    """Returns the cumulative sums of each row, with 0 at each weight of 0, so none is drawn."""
+    """Returns the cumulative sums of each row, with 0 at zero weights, so none is drawn."""
     return where(weights > 0, scan(weights, 1, lambda a, b: a + b), 0)
 
 
