@@ -33,7 +33,7 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """The nodes `body` compute `y`, and must reach `kernel`, as in "matmul/tiled"."""
+    """A model whose nodes `body` compute `y`. It must use `kernel`, as in "matmul/tiled"."""
 
     kernel: str
     about: str

@@ -117,7 +117,7 @@ class Cache:
             self.lengths = [0 if self._layout.states else length]
 
     def suits(self, length: int) -> bool:
-        """Returns whether a sequence of this length has the rotary tables that it was made with."""
+        """Returns whether a sequence of this length uses the same rotary tables as the cache."""
         return self.is_long == (length > (self._layout.long_from or length))
 
     def prepare_for(self, length: int) -> None:

@@ -19,7 +19,7 @@ _UPLOADED_ONCE = 2**14  # bytes. A smaller input is sent with each step, and may
 
 @dataclass(frozen=True, kw_only=True)
 class Models:
-    """`first` takes the first step, and `later` the others. They are one, unless it is split."""
+    """`first` runs the first step, and `later` the others. They differ only for a split decoder."""
 
     first: Stepper
     later: Stepper

@@ -30,7 +30,10 @@ EMBEDDED = -1  # stands for a token of which only the embedding is known
 
 @dataclass(eq=False, kw_only=True)
 class Row:
-    """One prompt and its continuation. It may gain `left` tokens, and then ends for `limit`."""
+    """One prompt and its continuation.
+
+    After `left` more tokens it ends, with the reason `limit`.
+    """
 
     tokens: list[int]
     left: int
@@ -86,7 +89,10 @@ class _Step(NamedTuple):
 
 
 class Streams:
-    """`chunk` tokens of a prompt are read at a time. With `keeps_cache`, the caller closes that."""
+    """Generates for some rows, reading `chunk` tokens of a prompt at a time.
+
+    With `keeps_cache`, the caller closes the cache.
+    """
 
     def __init__(self, models: Models, rows: list[Row], *, chunk: int, keeps_cache: bool) -> None:
         self.rows, self.is_busy = rows, False
@@ -168,7 +174,7 @@ class Streams:
     async def _submit(
         self, rows: list[Row], tokens: list[list[int]] | None, given: Mapping[str, Any] = {}
     ) -> _Step:
-        """Without `tokens`, the step reads those that the one before has chosen."""
+        """Submits one step. Without `tokens`, it reads those that the previous step chose."""
         models, cache = self._models, rows[0].cache
         wanted = shared_kind(
             rows,
@@ -198,7 +204,10 @@ class Streams:
         )
 
     async def _submit_ahead(self, rows: list[Row]) -> _Step:
-        """A failure is kept until its token is asked for, since the one before it is sound."""
+        """Submits the next step early.
+
+        A failure is deferred until its token is asked for, since the previous token is valid.
+        """
         lengths = rows[0].cache.lengths
         try:
             return await self._submit(rows, None)
@@ -211,7 +220,7 @@ class Streams:
         return _Step(rows, StepKind(one_token=False), lengths, fail)  # which nothing runs ahead of
 
     def _joined(self, rows: list[Row]) -> list[Row]:
-        """Gives some rows a cache that holds just them, unless they have one."""
+        """Joins the rows' caches into one that holds just them, unless they already share one."""
         if {row.cache for row in rows} != {rows[0].cache} or len(rows[0].cache.lengths) > len(rows):
             sources = [(row.cache, row.index) for row in rows]
             joint = Cache.joined(sources, more=max(row.left for row in rows))

@@ -67,7 +67,7 @@ class Checkpoint:
             ) from None
 
     def differing(self, state: Mapping[str, Any]) -> list[str]:
-        """Returns the names of the arrays that it or a trainer's state lacks, or has otherwise."""
+        """Returns the names of the arrays that a trainer's state does not match."""
         own, other = ({(k, x.shape, x.dtype) for k, x in y.items()} for y in (self.arrays, state))
         return sorted({name for name, *_ in own ^ other})
 

@@ -45,7 +45,7 @@ class Optimizer:
 
     @staticmethod
     def _scalars(numbers: Sequence[Tensor], count: Tensor) -> list[Tensor]:
-        """Returns what all weights share in the update that has the number `count`, from 1 on."""
+        """Returns the scalars that all weights share in update number `count`, from 1 on."""
         return list(numbers)
 
     @staticmethod

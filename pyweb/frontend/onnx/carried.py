@@ -1,4 +1,4 @@
-"""Recognises what a language model carries from step to step, by its names and its nodes."""
+"""Finds a language model's cache and recurrent state, from its input names and its nodes."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -39,14 +39,14 @@ def is_past(name: str) -> bool:
 
 
 def _is_cross(past: str) -> bool:
-    """Returns whether Optimum's name for a tensor says that it is computed from the encoder."""
+    """Returns whether a past is cross-attention's, going by Optimum's names."""
     return ".encoder." in past
 
 
 def carried_by(
     inputs: Mapping[str, ValueInfo], outputs: Mapping[str, ValueInfo], graph: Graph
 ) -> list[Carried]:
-    """Returns a model's pasts, or if it takes none, those that its presents are meant for."""
+    """Returns a model's pasts. If it takes none, they are inferred from its presents."""
     if pasts := [x for x in inputs.values() if is_past(x.name)]:
         return [_carried(x, _present(x.name, outputs), graph) for x in pasts]
     return [
@@ -57,7 +57,7 @@ def carried_by(
 
 
 def accepts_spare_room(graph: Graph, past: str) -> bool:
-    """Returns whether only GroupQueryAttention reads a past. It is told the length in use."""
+    """Returns whether only GroupQueryAttention reads a past, so that it may have unused rows."""
     for node in (x for x in graph.nodes if past in x.inputs):
         if node.subgraphs and past not in node.inputs[: len(node.inputs) - node.captured]:
             from_end = node.inputs.index(past) - len(node.inputs)
@@ -69,7 +69,7 @@ def accepts_spare_room(graph: Graph, past: str) -> bool:
 
 
 def _present(past: str, outputs: Mapping[str, ValueInfo]) -> ValueInfo:
-    """Returns a past's output. One that is computed from the encoder may have none, and no name."""
+    """Returns the present for a past. A cross-attention past may have none, and gets no name."""
     names = [_PAST.sub(rf"{stem}\g<rest>", past) for stem in ("present", "present_key_values")]
     found = next((outputs[name] for name in names if name in outputs), None)
     if not found and not _is_cross(past):
@@ -151,13 +151,13 @@ def _product_depth(node: Node, graph: Graph) -> int | None:
 
 
 def _tables(graph: Graph) -> list[str]:
-    """Returns the values that rotary embeddings read a row of for each position."""
+    """Returns the names of the rotary embeddings' tables, which have a row for each position."""
     indices = ((x, _TABLES.get((x.domain, x.op_type), len(x.inputs))) for x in graph.nodes)
     return [name for x, index in indices for name in x.inputs[index : index + 1]]
 
 
 def context_of(graph: Graph) -> int | None:
-    """Returns the positions that the model has tables for, if it has any."""
+    """Returns the context length that the model's position tables allow, if it has any."""
     names = _tables(graph) + [
         x.inputs[0] for x in graph.nodes if x.op_type == "Gather" and "position_ids" in x.inputs[1:]
     ]
@@ -166,7 +166,7 @@ def context_of(graph: Graph) -> int | None:
 
 
 def long_rope_switch(graph: Graph) -> tuple[Node, int] | None:
-    """Returns LongRoPE's comparison of the length, by which an If picks tables, and its limit."""
+    """Returns the node that compares the length to pick LongRoPE's tables, and its threshold."""
     tables = set(_tables(graph))
     conditions = {x.inputs[0] for x in graph.nodes if x.op_type == "If" and tables & {*x.outputs}}
     for node in graph.nodes:

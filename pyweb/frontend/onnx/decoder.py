@@ -46,7 +46,7 @@ from pyweb.ir.tensor import Tensor, apply, as_tensor, constant
 
 
 def _shapes(positions: ValueInfo | None, batch: Any, new: Any, past: Any) -> dict[str, Any]:
-    """Returns the shape of each input that follows from the tokens."""
+    """Returns the shape of each input that is derived from the tokens."""
     axes = positions.shape if positions and positions.shape else ()
     # Qwen has positions in time, height and width.
     leading = [axes[0] if isinstance(axes[0], int) else 3] if len(axes) == 3 else []
@@ -99,7 +99,8 @@ def token_feeds(declared: Mapping[str, ValueInfo], tokens: Array, past: int) -> 
 class OnnxDecoder(Decoder):
     """Recognises a decoder by the names of its inputs and outputs.
 
-    `model_of` returns the model with other nodes. `inputs` are those that follow from the tokens.
+    `model_of` returns the model with other nodes. `inputs` are those that are derived from the
+    tokens.
     """
 
     def __init__(self, nodes: Nodes, model_of: Callable[[Nodes], Graph] | None = None) -> None:

@@ -18,7 +18,7 @@ from pyweb.ir.values import Value
 
 @contextmanager
 def _differentiating() -> Iterator[None]:
-    """Keeps all that is traced within in one graph, and names the node that has no gradient."""
+    """Traces a block as one function, and names any node in it that has no gradient."""
     current = tracer()
     before, current.is_differentiating = current.is_differentiating, True
     try:
