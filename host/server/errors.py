@@ -13,7 +13,10 @@ _TYPES = {429: "rate_limit_error", 500: "server_error", 503: "server_error"}
 
 
 class ApiError(Exception):
-    """`param` names the parameter at fault, and `code` is OpenAI's word for the fault."""
+    """An error that is sent in OpenAI's form.
+
+    `param` names the parameter at fault. `code` is OpenAI's word for the fault.
+    """
 
     def __init__(
         self, status: int, message: str, *, param: str | None = None, code: str | None = None
@@ -42,5 +45,5 @@ class ApiError(Exception):
 
 
 def json_response(content: Any, status: int = 200) -> Response:
-    """Unlike Starlette's own, it can quote a request's text that is no valid Unicode."""
+    """Returns a JSON response. Unlike Starlette's own, it can quote a request's invalid Unicode."""
     return Response(json.dumps(content), status, media_type="application/json")

@@ -1,4 +1,4 @@
-"""What a request passes before the API sees it: who may ask, how much, and how many at once."""
+"""Checks each request before the API sees it: who may ask, how much, and how many at once."""
 
 import asyncio
 import contextlib
@@ -18,9 +18,9 @@ _PATIENCE = 120  # seconds for a request's body to arrive
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """`parallel` requests are answered at once, and `queue` more may wait.
+    """The server's limits. `parallel` requests are answered at once, and `queue` more may wait.
 
-    Beside loopback's, the names in `hosts` may be asked for, and with `is_public` any address.
+    A request's Host header may be loopback or one of `hosts`, and with `is_public` any address.
     """
 
     key: str | None = None
@@ -54,14 +54,14 @@ class Policy:
 
 
 class Gate:
-    """It reads a request whole, and then cancels its answer as soon as the client leaves.
+    """Middleware that reads a request whole, and cancels its answer when the client leaves.
 
-    What the API pushes on the scope's "cleanup", an ExitStack, is then done too.
+    It then also runs what the API has pushed on the scope's "cleanup", an ExitStack.
     """
 
     def __init__(self, app: ASGIApp, policy: Policy) -> None:
         self._app, self._policy = app, policy
-        self._places, self._admitted = asyncio.Semaphore(policy.parallel), 0
+        self._slots, self._admitted = asyncio.Semaphore(policy.parallel), 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -86,7 +86,7 @@ class Gate:
         messages.put_nowait({"type": "http.request", "body": body})
 
         async def answer() -> None:
-            async with self._places:
+            async with self._slots:
                 with contextlib.ExitStack() as cleanup:
                     await self._app({**scope, "cleanup": cleanup}, messages.get, send)
 

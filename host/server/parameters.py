@@ -1,6 +1,6 @@
 """The parameters of OpenAI's requests that the server implements. Any other is refused.
 
-One that is typed as a single value is taken only with that value, at which it does nothing.
+A parameter typed as a single literal is accepted only with that value, which has no effect.
 """
 
 import json
@@ -137,7 +137,10 @@ class Completion(Generating):
 
 
 class Message(Parameters):
-    """A client may send an answer back as it got it, with the fields that were null."""
+    """A chat message.
+
+    A client may send an answer back as it got it, with the fields that were null.
+    """
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[Json] | None = None

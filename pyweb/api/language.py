@@ -259,7 +259,7 @@ class Answer:
         return piece
 
     def _piece(self, token: int | None) -> str:
-        """Returns the text that a token adds, or for None that which has been held back."""
+        """Returns the text that a token adds. For None, it returns the text that was held back."""
         self.answer_tokens += token is not None
         text = self._stops.add(self._decoder.rest() if token is None else self._decoder.add(token))
         if self._stops.found is not None:

@@ -98,7 +98,10 @@ class SpeechModel(TextModel):
     async def _decode(
         self, window: Array, start: Sequence[Sequence[int]], rules: whisper.Rules
     ) -> list[int]:
-        """Returns all tokens of a window. Each of the first is chosen among a list in `start`."""
+        """Returns a window's tokens.
+
+        The first ones are chosen from the lists in `start`, one from each.
+        """
 
         def hook(tokens: list[int], logits: Array) -> None:
             if len(tokens) >= len(start):

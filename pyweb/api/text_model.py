@@ -19,7 +19,10 @@ _AUDIO_INPUTS = "input_features", "audio_features"
 
 
 class TextModel:
-    """`session` runs the decoder. `context` is the most tokens that it takes, if that is known."""
+    """A model with its tokenizer.
+
+    `session` runs the decoder. `context` is the most tokens that it takes, if that is known.
+    """
 
     def __init__(
         self,

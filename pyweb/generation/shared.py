@@ -18,7 +18,10 @@ _CHUNK = 256
 
 
 class SharedStreams(Streams):
-    """A row waits while the device has no room for its cache. A failure ends only its own rows.
+    """Decodes rows together, as they come and go.
+
+    A row waits while the device has no room for its cache. A failure ends only the rows of its
+    step.
 
     The cache of the last row that has ended well is kept, for a prompt that starts as it did.
     """

@@ -19,7 +19,8 @@ _CONFIGS = (
     *(CONFIG, "generation_config.json", "genai_config.json"),
     *("tokenizer_config.json", "special_tokens_map.json"),
 )
-_HALVES = ("encoder_", "encoder.", "decoder_with_past_")  # these serve another file
+# Prefixes of files that only accompany a decoder.
+_HALVES = ("encoder_", "encoder.", "decoder_with_past_")
 _FOLLOWED = (
     "repetition_penalty",
     "min_new_tokens",
@@ -52,7 +53,7 @@ class Files:
 
     @property
     def configs(self) -> list[Mapping[str, Any]]:
-        """The places of settings for generating, from the one that counts most."""
+        """The configs that hold settings for generation, in order of precedence."""
         genai, generation = self["genai_config.json"], self["generation_config.json"]
         return [genai.get("model", {}), generation, genai.get("search", {}), self[CONFIG]]
 

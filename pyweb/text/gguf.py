@@ -36,7 +36,7 @@ def _split(words: Sequence[str], *, digits: int, after_signs: str = "") -> list[
 
 
 def _byte_level(*, splits: bool) -> Json:
-    """With `splits`, it first splits as GPT-2 does."""
+    """Returns the ByteLevel step. With `splits`, it first splits the text as GPT-2 does."""
     options = {"add_prefix_space": False, "trim_offsets": False, "use_regex": splits}
     return {"type": "ByteLevel", **options}
 
@@ -130,7 +130,10 @@ def _byte_pairs(keys: Mapping[str, Any], name: str) -> Json:
 def _sentence_pieces(
     keys: Mapping[str, Any], tokens: list[str], types: list[int], name: str
 ) -> Json:
-    """SentencePiece merges any two neighbours that make a token, the one of best score first."""
+    """Returns a SentencePiece tokenizer as BPE.
+
+    It merges any two neighbours that make a token, the one with the best score first.
+    """
     if len(scores := _list(keys, "scores", float, name)) != len(tokens):
         raise ModelError(f"{name} has {len(tokens)} tokens, but {len(scores)} scores for them.")
     pieces = {x: scores[i] for i, x in enumerate(tokens) if types[i] == _NORMAL and len(x) <= 512}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 
 class StopFinder:
-    """It holds back an end of the text that may be the start of a stop string.
+    """Finds stop strings. It holds back an end of the text that may be the start of one.
 
     Once one is found, `found` is that string, and `held` is the text from it on.
     """
@@ -27,7 +27,7 @@ class StopFinder:
         return text[:cut]
 
     def rest(self) -> str:
-        """Returns what is held back in vain, at the end of the text."""
+        """Returns the text still held back when the input ends, unless a stop string was found."""
         return self.held if self.found is None else ""
 
     def _may_stop(self, end: str) -> bool:

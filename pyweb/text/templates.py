@@ -29,7 +29,10 @@ def _to_json(
     separators: Any = None,
     sort_keys: bool = False,
 ) -> str:
-    """Unlike Jinja's own filter, it keeps the order of keys, and escapes no HTML."""
+    """Writes JSON for a template.
+
+    Unlike Jinja's own filter, it keeps the order of keys, and escapes no HTML.
+    """
     options = {"ensure_ascii": ensure_ascii, "separators": separators, "sort_keys": sort_keys}
     return json.dumps(value, indent=indent, **options)
 

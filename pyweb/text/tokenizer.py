@@ -17,7 +17,10 @@ _TOKEN_FLAGS = "single_word", "lstrip", "rstrip", "normalized", "special"
 
 
 class Tokenizer:
-    """`end_tokens` end an answer. `special_tokens` are left out of decoded text."""
+    """A model's tokenizer.
+
+    `end_tokens` end an answer. `special_tokens` are left out of decoded text.
+    """
 
     def __init__(self, files: Files) -> None:
         import tokenizers
@@ -106,7 +109,7 @@ def _templates(given: Any) -> dict[str, str]:
 class Detokenizer:
     """Decodes tokens as they come. It holds back the bytes of a character until all are there.
 
-    Most tokenizers drop a space at the start of a text, which one that `continues` another keeps.
+    Most tokenizers drop a space at the start of a text. With `continues`, that space is kept.
     """
 
     def __init__(self, tokenizer: Tokenizer, *, continues: bool) -> None:

@@ -33,7 +33,10 @@ class ToolCall(NamedTuple):
 
 @dataclass(frozen=True)
 class CallFormat:
-    """`is_native` says whether the template knows calls. `key` is its word for the arguments."""
+    """How a model writes tool calls.
+
+    `is_native` says whether its template knows them. `key` is the JSON key of their arguments.
+    """
 
     is_native: bool = False
     is_tagged: bool = True

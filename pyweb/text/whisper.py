@@ -54,7 +54,10 @@ class Stretch(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Rules:
-    """Tokens below `end` are text, and those from `first_time` on are timestamps."""
+    """Whisper's rules for which token may follow.
+
+    Tokens below `end` are text, and those from `first_time` on are timestamps.
+    """
 
     end: int
     first_time: int
@@ -82,7 +85,7 @@ class Rules:
             logits[:first] = -np.inf
 
     def stretches(self, tokens: Sequence[int], frames: int) -> tuple[list[Stretch], int]:
-        """Returns the segments of a window of some frames, and the frames that they settle.
+        """Returns the segments in a window of `frames` frames, and how many frames they consume.
 
         A segment that the window's end cuts off is left to the next window.
         """
