@@ -48,10 +48,10 @@ def answer_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def open_model(name: str, arguments: argparse.Namespace) -> pyweb.LanguageModel | pyweb.SpeechModel:
-    options, place = session_options(arguments), {"device": device_of(arguments)}
-    model = pyweb.LanguageModel(name, options, file=arguments.file, **place)
+    options, on_device = session_options(arguments), {"device": device_of(arguments)}
+    model = pyweb.LanguageModel(name, options, file=arguments.file, **on_device)
     if model.takes_speech:
-        return pyweb.SpeechModel(name, options, file=arguments.file, **place)
+        return pyweb.SpeechModel(name, options, file=arguments.file, **on_device)
     if unfollowed := model.unfollowed_settings:
         print(f"pyweb does not follow the model's {', '.join(unfollowed)}.", file=sys.stderr)
     return model

@@ -29,11 +29,11 @@ class Parameters(BaseModel):
             return cls.model_validate({name: x for name, x in given.items() if x is not None})
         except ValidationError as error:
             first = error.errors()[0]
-        param, place = str((first["loc"] or [""])[0]), ".".join(map(str, first["loc"]))
+        param, path = str((first["loc"] or [""])[0]), ".".join(map(str, first["loc"]))
         if first["type"] == "extra_forbidden":
-            message = f"This server does not implement the parameter {place!r:.100}."
+            message = f"This server does not implement the parameter {path!r:.100}."
             raise ApiError(400, message, param=param, code="unsupported_parameter")
-        raise ApiError(400, f"Invalid {place!r:.100}: {first['msg']}.", param=param)
+        raise ApiError(400, f"Invalid {path!r:.100}: {first['msg']}.", param=param)
 
     @classmethod
     def of_json(cls, body: bytes) -> Self:

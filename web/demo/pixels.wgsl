@@ -15,8 +15,8 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
   var sum = vec3f();
   for (var tap = 0u; tap < TAPS * TAPS; tap++) {
     let within = (vec2f(vec2u(tap % TAPS, tap / TAPS)) + 0.5) / f32(TAPS);
-    let place = (vec2f(id.xy) + within) / f32(SIDE);
-    sum += textureSampleLevel(frame, bilinear, 0.5 + (place - 0.5) * square, 0.0).rgb;
+    let uv = (vec2f(id.xy) + within) / f32(SIDE);
+    sum += textureSampleLevel(frame, bilinear, 0.5 + (uv - 0.5) * square, 0.0).rgb;
   }
   for (var plane = 0u; plane < 3u; plane++) {
     pixels[(plane * SIDE + id.y) * SIDE + id.x] = sum[plane] / f32(TAPS * TAPS);
