@@ -44,7 +44,7 @@ class Row:
     embeds: Any  # of the prompt, or None
     chooser: Chooser
     random: np.random.Generator
-    turn: int = 0  # the number of the last step that served it
+    last_step: int = 0  # the number of the last step that served it
     cached_tokens: int = 0  # of the prompt, which an earlier row had read
     error: Exception | None = None  # what has ended it, where other rows go on
     answer: list[int] = field(default_factory=list)
@@ -101,7 +101,7 @@ class Streams:
         self._ready: deque[tuple[int, int]] = deque()
         self._ahead: dict[Cache, _Step] = {}
         self._caches = {row.cache for row in rows}
-        self._turns = itertools.count(1)
+        self._step_numbers = itertools.count(1)
 
     def cancel(self, reason: FinishReason = "cancelled") -> None:
         for row in self.rows:
@@ -130,7 +130,7 @@ class Streams:
 
     def _next_group(self, rows: list[Row]) -> list[Row]:
         """Returns the row that has waited longest, with all that can share its step."""
-        first = min(rows, key=lambda row: row.turn)
+        first = min(rows, key=lambda row: row.last_step)
         return rows if _can_join(self._models, rows) else [first]
 
     async def _advance(self, group: list[Row]) -> None:
@@ -145,9 +145,9 @@ class Streams:
             return
         if step.rows == group and self._can_run_ahead(step):
             self._ahead[step.rows[0].cache] = await self._submit_ahead(step.rows)
-        outputs, turn = await step.results(), next(self._turns)
+        outputs, step_number = await step.results(), next(self._step_numbers)
         for index, row in enumerate(step.rows):
-            row.turn = turn
+            row.last_step = step_number
             if not row.finish_reason:
                 self._choose(row, step.kind, [x[index] for x in outputs])
 
