@@ -13,6 +13,7 @@ from pyweb.errors import ModelError
 from pyweb.sources.blob import Blob, Bytes, LocalFile, mapped, unnamed_file
 from pyweb.sources.source import Missing, Progress, Source, beside
 
+_ABSENT = (403, 404)  # an object store answers with the former
 _PATIENCE = 120  # seconds without a byte from the server
 _HUB_REVISION = re.compile(r"(://[^/]+/(?:[^/?]+/){2,3}?resolve/)[^/?]+/")
 
@@ -59,7 +60,7 @@ class Url(Source):
 def _check(response: httpx2.Response) -> None:
     """Raises unless the body is the file. httpx2 would pass on an encoding that it cannot undo."""
     if response.status_code != httpx2.codes.OK:
-        is_absent = response.status_code in (403, 404)  # object stores answer with the former
+        is_absent = response.status_code in _ABSENT
         raise (FileNotFoundError if is_absent else OSError)(
             f"HTTP {response.status_code} {response.reason_phrase}"
         )
@@ -96,14 +97,24 @@ class Hub(Source):
 
     def _download(self, file: str) -> Path:
         from huggingface_hub import hf_hub_download
-        from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
         try:
             return Path(hf_hub_download(self._repository, file, revision=self._revision))
         except Exception as error:  # the hub's errors share no narrower base
             reason = " ".join(str(error).split())
-            is_absent = isinstance(error, EntryNotFoundError) and not isinstance(
-                error, LocalEntryNotFoundError
-            )
-            kind = Missing if is_absent else ModelError
+            kind = Missing if _says_absent(error) else ModelError
             raise kind(f"hf:{self._repository}/{file} cannot be fetched: {reason}") from error
+
+
+def _says_absent(error: Exception) -> bool:
+    """Returns whether the hub's error means that there is no such file.
+
+    In offline mode only the cache counts. A mirror answers with a status, which the client wraps.
+    """
+    from huggingface_hub import errors
+
+    if isinstance(error, errors.LocalEntryNotFoundError):
+        response = getattr(error.__cause__, "response", None)
+        is_offline = isinstance(error.__cause__, errors.OfflineModeIsEnabled)
+        return is_offline or getattr(response, "status_code", None) in _ABSENT
+    return isinstance(error, errors.EntryNotFoundError)

@@ -1,5 +1,6 @@
 """Opening GGUF files and folders: split, remote, large, damaged and unsupported ones."""
 
+import contextlib
 import json
 import os
 import pickle
@@ -7,8 +8,10 @@ import random
 import shutil
 import struct
 import tracemalloc
+import types
 
 import gguf
+import huggingface_hub.errors
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -94,6 +97,18 @@ def test_a_repositorys_name_opens_its_config(original, tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
     np.testing.assert_array_equal(logits("hf:me/tiny@v2"), logits(original))
     assert asked == [("me/tiny", "config.json", "v2"), ("me/tiny", "model.safetensors", "abc")]
+
+
+@pytest.mark.parametrize(("status", "is_absent"), [(404, True), (503, False)])
+def test_a_mirrors_answer_tells_an_absent_file_from_a_failure(monkeypatch, status, is_absent):
+    def download(*arguments, **options):
+        cause = OSError()
+        cause.response = types.SimpleNamespace(status_code=status)
+        raise huggingface_hub.errors.LocalEntryNotFoundError("not cached") from cause
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    with contextlib.nullcontext() if is_absent else pytest.raises(pyweb.ModelError):
+        assert block(source_of("hf:me/tiny", None).find("tokenizer.json")) is None
 
 
 def test_the_language_model_of_a_gemma_that_takes_images_opens(tmp_path):
