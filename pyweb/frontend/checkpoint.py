@@ -68,7 +68,7 @@ class Checkpoint:
     async def file(self, name: str) -> bytes | None:
         """Returns a small file of the model's folder, or None if there is none."""
         blob = None if self.is_gguf else await self.source.find(name)
-        return blob and bytes(await blob.read(0, blob.size))
+        return bytes(await blob.read(0, blob.size)) if blob else None
 
 
 def json_object(data: memoryview, what: str) -> dict[str, Any]:

@@ -131,7 +131,7 @@ def codes_for(blocks: Array, scales: Array, bits: int) -> Array:
     scaled = blocks * np.where(scales == 0, 0, 1 / scales)
     if bits == 8:
         rounded = np.trunc(scaled + np.copysign(np.float32(0.49999997), scaled))
-        return (rounded + 128).astype(np.uint8).view(np.uint32)
+        return np.asarray(rounded + 128, np.uint8).view(np.uint32)
     codes = np.minimum((scaled + 8.5).astype(np.uint8), 15)
     return np.ascontiguousarray(codes[:, ::2] | codes[:, 1::2] << 4).view(np.uint32)
 

@@ -122,7 +122,9 @@ class Format:
     def _in_records(self, words: Array, *, of_offsets: bool) -> Array:
         """Returns each block's scale or offset, as float32 [N, K / block]."""
         records = _as_blocks(words, 4 * self.record_words)
-        numbers = records[:4].T.copy().view(np.float16)[:, int(of_offsets)].astype(np.float32)
+        numbers: Array = (
+            records[:4].T.copy().view(np.float16)[:, int(of_offsets)].astype(np.float32)
+        )
         if self.factor_bits:
             factors = read_planes([self.factor_plane(of_offsets=of_offsets)], records)
             numbers = numbers * (factors - np.float32(0 if of_offsets else self.factor_zero))

@@ -86,7 +86,7 @@ def _integers(blocks: Tensor, numbers: Integers) -> Tensor:
         held = take(blocks, position / 8, 1, clamped=True).cast(dtypes.INT32)
         parts.append((apply("shr", held, position & 7) & (2**bits - 1)) * 2**below)
         below += bits
-    total = sum(parts[1:], parts[0])
+    total: Tensor = sum(parts[1:], parts[0])
     return ((total + 128) & 255 if numbers.signed else total) - numbers.zero
 
 

@@ -205,7 +205,8 @@ class _Decoder(Decoder):
                 cross=[] if gives_cross else [given[x.name] for x in layout.cross],
                 extras=given,
             )
-            logits, record = self._graph.forward(given[TOKENS], past)
+            parameters = dataclasses.replace(self._graph.parameters(), last_only=True)
+            logits, record = self._graph.forward(given[TOKENS], past, parameters=parameters)
             return [*finish(logits, given), *record.presents, *(record.cross * gives_cross)]
 
         return self._graph.graph_of(name, signature, step)

@@ -1,5 +1,6 @@
 """`Module`: a part of a model, which reads the weights under its name as traced arrays."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -11,11 +12,13 @@ from pyweb.ir import dtypes
 from pyweb.ir import ops as f
 from pyweb.ir.tensor import OperandError, Tensor, constant
 from pyweb.library import gguf
+from pyweb.library.scatter import checked_index
 from pyweb.models._config import Config
 from pyweb.numpy import Array
 from pyweb.numpy._tracing import tensor_of, to_arrays
 
 HEAD = "lm_head"  # the name of the last linear layer, also where it is tied to the table
+_LARGEST_SLAB = 120 * 10**6  # bytes, which fit the smallest binding that WebGPU permits
 
 
 @dataclass(eq=False, kw_only=True)
@@ -23,16 +26,18 @@ class Parameters:
     """The weights of one trace. Each becomes one tensor, however often it is read.
 
     With `bits`, float matrices are quantized as they are uploaded. `adapters` has LoRA's A and B
-    for some linear layers, with the scale in B.
+    for some linear layers, with the scale in B. With `last_only`, only the last position's logits
+    are needed.
     """
 
     checkpoint: Checkpoint
     config: Config
     bits: int | None = None
     adapters: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
+    last_only: bool = False
     used: set[str] = field(default_factory=set)  # the names that have been read
     projections: dict[str, tuple[int, int]] = field(default_factory=dict)  # outputs and inputs
-    _matrices: dict[StoredTensor, Tensor] = field(default_factory=dict)
+    _matrices: dict[StoredTensor, list[Tensor]] = field(default_factory=dict)
 
     def stored(self, name: str) -> StoredTensor:
         if name not in self.checkpoint.tensors:
@@ -56,22 +61,29 @@ class Parameters:
         if stored.block_type:
             rows = self.as_matrix(data, stored.block_type, bits=None)
             data = rows.reshape(*data.shape[:-1], rows.shape[1])
-        return (
-            data.cast(dtypes.FLOAT32) - stored.offset
-            if stored.offset
-            else data.cast(dtypes.FLOAT32)
-        )
+        data = data.cast(dtypes.FLOAT32)
+        return data - stored.offset if stored.offset else data
 
-    def matrix(self, name: str, *, is_table: bool = False) -> Tensor:
-        """Returns float32 [outputs, inputs], which stays packed on the GPU.
+    def slabs(self, name: str, *, is_table: bool = False) -> list[Tensor]:
+        """Returns a matrix [outputs, inputs] in slabs of rows, which stay packed on the GPU.
 
-        An embedding table keeps at least 8 bits, since the logits are computed from it.
+        Only an embedding table has several. It outgrows a binding even in small models, and the
+        compiler would cut it by making a plan for each length. A table keeps at least 8 bits, since
+        the logits are computed from it.
         """
         if (stored := self.stored(name)) not in self._matrices:
             if (data := self.data(name)).rank != 2:
                 raise OperandError(f"tensor {stored.name!r} is {data}, and no matrix")
-            bits = 8 if self.bits and is_table else self.bits
-            self._matrices[stored] = self.as_matrix(data, stored.block_type, bits=bits)
+            bits, rows = 8 if self.bits and is_table else self.bits, int(data.shape[0])
+            step = -(-rows // -(-stored.nbytes // _LARGEST_SLAB))
+            step += -step % 32
+            parts = [data]
+            if is_table and step < rows:
+                starts = range(0, rows, step)
+                parts = [f.stored(data.narrow(0, x, min(step, rows - x))) for x in starts]
+            self._matrices[stored] = [
+                self.as_matrix(x, stored.block_type, bits=bits) for x in parts
+            ]
         return self._matrices[stored]
 
     @staticmethod
@@ -113,26 +125,37 @@ class Module:
 
     def linear(self, x: Array, *, bias: bool = False) -> Array:
         """Returns `x @ weight.T`, plus its tensor "bias" if it has a `bias`."""
-        return self._product(x, self._parameters.matrix(self._path("weight")), self.name, bias=bias)
+        return self._product(x, self._parameters.slabs(self._path("weight")), self.name, bias=bias)
 
     def embed(self, tokens: Array) -> Array:
         """Returns the rows of its weight that the tokens name."""
-        table = self._parameters.matrix(self._path("weight"), is_table=True)
+        slabs, ids = self._parameters.slabs(self._path("weight"), is_table=True), tensor_of(tokens)
         with named_part("embedding", self.name):
-            return _array(f.gather(table, tensor_of(tokens)))
+            if len(slabs) == 1:
+                return _array(f.gather(slabs[0], ids))
+            ids = checked_index(ids, sum(int(x.shape[0]) for x in slabs))
+            rows = f.gather(slabs[0], ids, clamped=True)
+            for before, slab in itertools.pairwise(slabs):
+                ids = ids - before.shape[0]
+                rows = f.where(ids.unsqueeze(-1) >= 0, f.gather(slab, ids, clamped=True), rows)
+            return _array(rows)
 
     def logits(self, x: Array) -> Array:
         """Returns `linear(x)` for a weight that has a row for each token."""
-        table = self._parameters.matrix(self._path("weight"), is_table=True)
-        return self._product(x, table, HEAD, bias=False)
+        slabs = self._parameters.slabs(self._path("weight"), is_table=True)
+        if self._parameters.last_only and len(slabs) > 1 and x.ndim == 3:
+            x = x[:, -1:]  # which the step itself finds out only for a single product
+        return self._product(x, slabs, HEAD, bias=False)
 
-    def _product(self, x: Array, matrix: Tensor, name: str, *, bias: bool) -> Array:
-        outputs, inputs = map(int, matrix.shape)
+    def _product(self, x: Array, slabs: list[Tensor], name: str, *, bias: bool) -> Array:
+        outputs, inputs = sum(int(slab.shape[0]) for slab in slabs), int(slabs[0].shape[1])
         if x.shape[-1] != inputs:
             raise OperandError(f"{self.name} takes {inputs} channels, but gets {x.shape[-1]}")
         self._parameters.projections[name] = outputs, inputs
         with named_part("linear", self.name):
-            y: Array = nn.linear(x, _array(matrix), self.weight("bias") if bias else None)
+            y = _array(f.concat([tensor_of(nn.linear(x, _array(slab))) for slab in slabs], -1))
+            if bias:
+                y = y + self.weight("bias")
             if name in self._parameters.adapters:
                 down, up = map(_array, self._parameters.adapters[name])
                 y = y + nn.linear(nn.linear(x, down), up)

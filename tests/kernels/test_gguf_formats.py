@@ -19,8 +19,12 @@ def table_of(name, rows=COLUMNS, depth=DEPTH):
     return node, {"data": data.ravel()}, values
 
 
-@pytest.mark.parametrize("family", ["software", "hardware"])
-@pytest.mark.parametrize("name", PACKED_TYPES)
+# Both families unpack by the same macros, so hardware's gets one type for each way to do that.
+@pytest.mark.parametrize(
+    ("name", "family"),
+    [(name, "software") for name in PACKED_TYPES]
+    + [(name, "hardware") for name in ("q5_1", "iq4_xs", "q2_k", "q4_k", "q6_k")],
+)
 def test_a_token_a_prompt_and_a_gather_read_one_packed_copy(name, family):
     node, constants, values = table_of(name)
     feeds = {"token": noise(1, DEPTH), "prompt": noise(5, DEPTH), "ids": np.int64([37, 0, -2, 5])}

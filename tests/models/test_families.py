@@ -156,3 +156,18 @@ def test_experts_on_hardware_and_beyond_a_binding(tmp_path, variants, binding):
     options.add_session_config_entry("pyweb.variants", variants)
     device._gpu.max_binding = binding
     assert_logits(pyweb.InferenceSession(path, options, device=device), model, BATCH[:1, :2])
+
+
+@pytest.mark.parametrize("kind", ["BF16", "Q8_0"])
+def test_a_table_beyond_a_binding_needs_no_plan_for_each_token(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr("pyweb.models._module._LARGEST_SLAB", 60_000)
+    settings = {"tie_word_embeddings": True, "vocab_size": 1024, "num_hidden_layers": 1}
+    model, device, prompt = saved(tmp_path, "qwen2", settings), pyweb.Device(), [1023, 0, 600]
+    path = write_gguf(tmp_path / "model.gguf", model, kind)
+    device._gpu.max_binding = 62_000
+    session = pyweb.InferenceSession(path, device=device)
+    assert list(pyweb.generate(session, prompt, max_tokens=6)) == greedy_tokens(model, prompt, 6)
+    assert session.stats.plans_built == 2
+    assert explain(session, {"input_ids": [prompt]}).weight_bytes < path.stat().st_size * 1.1
+    with pytest.raises(pyweb.InputError, match="1024"):
+        list(pyweb.generate(session, [1, 2, 1024]))

@@ -137,7 +137,11 @@ def _config(architecture: str, keys: Mapping[str, Any], file: str) -> dict[str, 
 
     width, heads, layers = map(size, ("embedding_length", "attention.head_count", "block_count"))
     head_dim = size("attention.key_length", width // heads)
-    config = {"head_dim": head_dim, "num_key_value_heads": heads, "rope_theta": 10000.0}
+    config: dict[str, Any] = {
+        "head_dim": head_dim,
+        "num_key_value_heads": heads,
+        "rope_theta": 10000.0,
+    }
     config |= ARCHITECTURES[architecture] | {_KEYS[k]: x for k, x in keys.items() if k in _KEYS}
     config["sliding_window"] = config.get("sliding_window") or None
     # Half a channel more keeps the product with `head_dim` from being rounded down.
