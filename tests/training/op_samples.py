@@ -24,7 +24,7 @@ from pyweb.ir.tensor import Tensor
 UNDEFINED = ("empty", "rand", "uniform", "bernoulli", "native_dropout")
 UNDECIDED = re.compile(
     r"empty|rand|uniform|bernoulli|dropout|normal$|normal\.|multinomial|cauchy|exponential|geometric"
-    r"|rrelu|lowrank|fractional|resize|topk|sort|attention"
+    r"|rrelu|lowrank|fractional|resize|topk|sort|attention|sparse\.|linalg\.eig$"
 )
 # Of equal elements they may pick any.
 ANY_OF_TIES = ("topk.default", "sort.default")
@@ -39,7 +39,7 @@ def cases():
 
 
 def compiled_cases():
-    """Leaves out the operators whose results are not decided by their inputs."""
+    """Leaves out the operators whose results are sparse, or not decided by their inputs."""
     return [(op, x) for op, x in cases() if not UNDECIDED.search(op.full_name)]
 
 

@@ -200,14 +200,17 @@ class CompiledGraph:
     def _results(self, values: _Values) -> list[Any]:
         """Returns results that share no memory with the inputs, and gradients that share none.
 
-        Where a result is to view an input, AOTAutograd takes that view itself.
+        Where a result is to view an input, AOTAutograd takes that view itself, unless it is one of
+        several, as from `split`.
         """
         results, shared = [], set[Node]()
         for node in self._returned:
             x = values.for_eager(node) if isinstance(node, Node) else node
             if isinstance(x, torch.Tensor):
                 base = base_of(node)
-                x = x.clone() if base.op != "call_function" or base in shared else x
+                is_part = node.target is operator.getitem and not self._is_backward
+                is_given = base.op == "get_attr" or (base.op == "placeholder" and not is_part)
+                x = x.clone() if is_given or base in shared else x
                 if self._is_backward:
                     shared.add(base)
             results.append(x)
