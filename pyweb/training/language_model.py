@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pyweb._files import replacing
+from pyweb._waiting import block
 from pyweb.api.values import OrtValue
 from pyweb.errors import InputError, UnsupportedError
 from pyweb.frontend.graph import Signature
@@ -18,6 +19,8 @@ from pyweb.ir.dtypes import Array
 from pyweb.loader.feeds import Interface
 from pyweb.models._graph import ModelGraph
 from pyweb.models._module import HEAD
+from pyweb.text.files import read_files
+from pyweb.text.tokenizer import Tokenizer
 from pyweb.training import files, text
 from pyweb.training.lora import LoRA
 from pyweb.training.trainable import Choices, Forward, Operands, Trainable
@@ -86,8 +89,9 @@ class LanguageModel(Trainable):
         return {"input_ids": tokens}, labels
 
     @functools.cached_property
-    def _tokenizer(self) -> text.Tokenizer:
-        raise UnsupportedError('pass {"input_ids": ...} with labels.')
+    def _tokenizer(self) -> Tokenizer:
+        checkpoint = self.graph.checkpoint
+        return Tokenizer(block(read_files(checkpoint.source, checkpoint.metadata)))
 
     def prepare(self, feeds: Any, *, training: bool) -> tuple[Forward, dict[str, Any]]:
         if isinstance(feeds, Mapping):

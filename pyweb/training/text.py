@@ -1,27 +1,19 @@
 """Turns lines of text and chats into tokens, with the labels that a language model learns."""
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pyweb.errors import InputError
 from pyweb.ir.dtypes import Array
+from pyweb.text.messages import checked_messages
+from pyweb.text.tokenizer import Tokenizer
 from pyweb.training.losses import IGNORED
 
 Chat = Sequence[Mapping[str, Any]]
-
-
-class Tokenizer(Protocol):
-    def line(self, text: str) -> list[int]:
-        """Returns the tokens of a whole text, with those that start and end one."""
-
-    def piece(self, text: str) -> list[int]:
-        """Returns the tokens of some text, and no others."""
-
-    def rendered(self, chat: Chat, *, for_answer: bool) -> str:
-        """Returns a chat as the model's template writes it."""
 
 
 class _Row(NamedTuple):
@@ -37,6 +29,13 @@ def is_example(x: Any) -> bool:
     )
 
 
+def _row_of_line(line: str, tokenizer: Tokenizer) -> _Row:
+    tokens = tokenizer.encode(line)
+    if not tokens or tokens[-1] not in tokenizer.end_tokens:
+        tokens += tokenizer.end_tokens[:1]
+    return _Row(tokens, tokens)
+
+
 def _common_start(a: str, b: str) -> str:
     return "".join(
         x for x, _ in itertools.takewhile(lambda x: x[0] == x[1], zip(a, b, strict=False))
@@ -48,11 +47,12 @@ def _rows_of_chat(chat: Chat, tokenizer: Tokenizer) -> list[_Row]:
 
     Answers share a row, unless the template writes an earlier one differently once another follows.
     """
-    rows: list[_Row] = []
+    rows, chat = list[_Row](), checked_messages(chat)
+    encode = functools.partial(tokenizer.encode, add_special_tokens=False)
     for index in (i for i, message in enumerate(chat) if i and message["role"] == "assistant"):
-        whole = tokenizer.rendered(chat[: index + 1], for_answer=False)
-        asked = _common_start(tokenizer.rendered(chat[:index], for_answer=True), whole)
-        prompt, answer = tokenizer.piece(asked), tokenizer.piece(whole[len(asked) :])
+        whole = tokenizer.render(chat[: index + 1], add_generation_prompt=False)
+        asked = _common_start(tokenizer.render(chat[:index]), whole)
+        prompt, answer = encode(asked), encode(whole[len(asked) :])
         is_continued = rows and prompt[: len(rows[-1].tokens)] == rows[-1].tokens
         labels = rows.pop().labels if is_continued else []
         rows.append(
@@ -72,9 +72,7 @@ def tokens_and_labels(given: Any, tokenizer: Tokenizer) -> tuple[Array, Array]:
         )
     rows = []
     for x in examples:
-        rows += (
-            [_Row(*[tokenizer.line(x)] * 2)] if isinstance(x, str) else _rows_of_chat(x, tokenizer)
-        )
+        rows += [_row_of_line(x, tokenizer)] if isinstance(x, str) else _rows_of_chat(x, tokenizer)
     if (length := max(len(row.tokens) for row in rows) - 1) < 1:
         raise InputError("these lines are empty, and have nothing to learn.")
     tokens = np.zeros((len(rows), length), np.int64)

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import tokenizers
 import torch
 
 import pyweb
@@ -84,3 +85,57 @@ def test_pefts_own_adapter_is_honoured_or_refused(peft, tmp_path):
         (folder / "adapter_config.json").write_text(json.dumps(stored | {key: value}))
         with pytest.raises(pyweb.UnsupportedError, match=key):
             session_with(tmp_path / "model", folder)
+
+
+WORDS = ["?", "<s>", "</s>", "user", "assistant", "hi", "ho", "yes", "no", "thought"]
+TEMPLATE = "{% for x in messages %}{{ x.role }} THOUGHT{{ x.content }} </s> {% endfor %}"
+CHAT = [
+    {"role": role, "content": content}
+    for role, content in zip(["user", "assistant"] * 2, ["hi", "yes", "ho", "no"], strict=True)
+]
+
+
+def with_tokenizer(folder, thought=""):
+    model = saved(folder, "mistral")
+    words = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({x: i for i, x in enumerate(WORDS)}, "?")
+    )
+    words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    words.post_processor = tokenizers.processors.TemplateProcessing(
+        "<s> $A", special_tokens=[("<s>", 1)]
+    )
+    words.save(str(folder / "tokenizer.json"))
+    template = TEMPLATE.replace("THOUGHT", thought) + "{{ 'assistant ' if add_generation_prompt }}"
+    config = {"eos_token": "</s>", "chat_template": template}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    return model
+
+
+def loss_of(model, *rows):
+    """The words in capitals are those to learn."""
+    terms = []
+    for row in map(str.split, rows):
+        tokens = [WORDS.index(x.lower()) for x in row]
+        logs = torch.tensor(logits_of(model, [tokens])[0]).log_softmax(-1)
+        terms += [-logs[i - 1, tokens[i]] for i, x in enumerate(row) if x.isupper()]
+    return pytest.approx(float(np.mean(terms)), abs=1e-4)
+
+
+def test_a_line_is_learned_whole_and_of_a_chat_the_answers(tmp_path):
+    model = with_tokenizer(tmp_path)
+    trainer, chat = Trainer(tmp_path, lora=LoRA(), device="cpu"), "user hi </s> assistant YES </S>"
+    chat += " user ho </s> assistant NO </S>"
+    assert trainer.evaluate("hi ho") == loss_of(model, "<s> HI HO </S>")
+    assert trainer.evaluate(["hi", CHAT]) == loss_of(model, "<s> HI </S>", chat)
+    assert trainer.fit([CHAT, "hi", ["hi", "ho"]])[0] == loss_of(model, chat)
+    for given, message in [(CHAT[:1], "needs an answer"), ("hi " * 99, "takes 64"), ([], "pass a")]:
+        with pytest.raises(pyweb.InputError, match=message):
+            trainer.step(given)
+
+
+def test_a_template_that_rewrites_earlier_answers_gives_each_its_own_row(tmp_path):
+    model = with_tokenizer(tmp_path, "{{ 'thought ' if loop.last and x.role == 'assistant' }}")
+    first = "user hi </s> assistant THOUGHT YES </S>"
+    second = "user hi </s> assistant yes </s> user ho </s> assistant THOUGHT NO </S>"
+    trainer = Trainer(tmp_path, lora=LoRA(), device="cpu")
+    assert trainer.evaluate(CHAT) == loss_of(model, first, second)
