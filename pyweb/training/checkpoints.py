@@ -81,7 +81,9 @@ class Checkpoint:
 
     def restored(self, optimizer: Optimizer) -> dict[str, Any]:
         """Returns an optimizer's fields with their saved values. The optimizer is not changed."""
-        fields = {k: tuple(x) if isinstance(x, list) else x for k, x in self.optimizer.items()}
+        fields: dict[str, Any] = {
+            k: tuple(x) if isinstance(x, list) else x for k, x in self.optimizer.items()
+        }
         return vars(dataclasses.replace(optimizer, **fields))
 
 

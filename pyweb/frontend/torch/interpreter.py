@@ -149,7 +149,8 @@ class Interpreter:
             return apply_operator(name, arguments, keywords, example_of(node))
         base = base_of(node.args[0])
         memory, is_scatter = self._memory(base), name == "as_strided_scatter.default"
-        shape, strides, offset = [*arguments[1 + is_scatter :], None][:3]
+        shape, strides, *rest = arguments[1 + is_scatter :]
+        offset = rest[0] if rest else None
         if offset is None:
             offset = evaluate(example_of(node.args[0]).storage_offset(), self._symbols)
         if not is_scatter:
@@ -166,7 +167,7 @@ class Interpreter:
         """Returns the elements of a dense tensor, in memory order."""
         example, x = example_of(node), self.value_of(node)
         order = memory_order(example)
-        dense, strides, size = x.permute(*order), self._strides(example), 1
+        strides, size = self._strides(example), 1
         for axis in reversed(order):
             if x.shape[axis] != 1 and strides[axis] != size:
                 raise UnsupportedError("a tensor has gaps in its memory")
@@ -174,7 +175,8 @@ class Interpreter:
         stored = example.untyped_storage().nbytes()
         if evaluate(stored, self._symbols) != size * example.element_size():
             raise UnsupportedError("a tensor is part of a larger one")
-        return dense.reshape(size)
+        memory: Tensor = x.permute(*order).reshape(size)
+        return memory
 
 
 def base_of(node: Node) -> Node:

@@ -1,6 +1,6 @@
 """What the backend keeps on the GPU between calls: saved tensors, and the weights."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -62,11 +62,15 @@ def uploaded(weight: torch.Tensor, gpu: Gpu) -> DeviceArray:
 
     Its bits are compared, since a change through `.data` or NumPy leaves its version as it is.
     """
-    now, last = array_of(weight), _uploads.get(weight)
+    now, last = array_of(weight), cast(_Upload | None, _uploads.get(weight))
+    bits = f"u{now.itemsize}"
     is_there = last and last.array.lease.gpu is gpu and last.array.lease.epoch is gpu.epoch
-    if not is_there or (last.content.shape, last.content.dtype) != (now.shape, now.dtype):
+    if not (last and is_there) or (last.content.shape, last.content.dtype) != (
+        now.shape,
+        now.dtype,
+    ):
         last = _Upload(np.empty(now.shape, now.dtype), transfer.zeros(gpu, now.shape, now.dtype))
-    elif np.array_equal(*(x.view(f"u{now.itemsize}") for x in (last.content, now))):
+    elif np.array_equal(last.content.view(bits), now.view(bits)):
         return last.array
     _uploads.pop(weight, None)  # so that an interrupt cannot leave the two apart
     last.content[...] = now
