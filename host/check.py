@@ -44,6 +44,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     session = open_session(arguments)
     inspector = Inspector(session)
+    if inspector.is_checkpoint:
+        return _check_against_numpy(session, arguments)
     feeds, model = inspector.converted(feeds_for(session, arguments)), loaded(session)
     installed = "onnxruntime" if importlib.util.find_spec("onnxruntime") else "onnx"
     name = arguments.reference or installed
@@ -68,6 +70,17 @@ def execute(arguments: argparse.Namespace) -> int:
     else:
         print("No case was written, since pyweb conformance would pass it.")
     return 1
+
+
+def _check_against_numpy(session: pyweb.InferenceSession, arguments: argparse.Namespace) -> int:
+    """Checks a model that is no ONNX, and that neither reference can therefore run."""
+    if arguments.reference:
+        raise pyweb.InputError(
+            "--reference needs an ONNX model. Without it, NumPy is the reference."
+        )
+    finding = session.check(feeds_for(session, arguments), arguments.tolerance)
+    print(printable(str(finding)) if finding else "All outputs agree with NumPy.")
+    return 1 if finding else 0
 
 
 def _reference_values(

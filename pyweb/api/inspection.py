@@ -17,7 +17,7 @@ from pyweb.diagnostics.explain import Explanation, KernelReport, explain
 from pyweb.diagnostics.profile import Cost, profile
 from pyweb.diagnostics.timeline import Timeline
 from pyweb.diagnostics.tuner import Trial
-from pyweb.errors import DeviceError
+from pyweb.errors import DeviceError, InputError
 from pyweb.kernels.catalog import VARIANTS
 
 __all__ = [
@@ -70,9 +70,19 @@ class Inspector:
         self._session = session  # keeps a downloaded model on disk
         self._engine, self._tuner = session._engine, session._tuner
 
+    @property
+    def is_checkpoint(self) -> bool:
+        """Whether the model came from a GGUF file or from safetensors."""
+        return hasattr(getattr(self._engine.plans, "graph", None), "checkpoint")
+
     def model_path(self) -> Path:
-        """Returns the file that a path, a URL or a hub name led to, while the session lives."""
+        """Returns the ONNX file that a path, URL or hub name led to, while the session lives."""
         source = self._engine.source
+        if self.is_checkpoint:
+            raise InputError(
+                f"this needs an ONNX model, and {source.name} is none. To time it, use"
+                " pyweb bench --language, and to quantize it as it loads, --quantize."
+            )
         # onnx refuses external data that is a link, as it is in a Hugging Face cache.
         has_links = any(file.path.is_symlink() for file in source.files()[1:])
         return block(source.saved_copy() if has_links else source.path())

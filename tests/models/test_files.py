@@ -15,6 +15,7 @@ import huggingface_hub.errors
 import numpy as np
 import pytest
 import safetensors.numpy
+from pyweb.host.cli import main
 
 import pyweb
 from pyweb._waiting import block
@@ -210,6 +211,16 @@ def test_a_model_beyond_the_memory_limit_is_refused_as_it_opens(original):
         pyweb.InferenceSession(
             original, providers=[("WebGpuExecutionProvider", {"gpu_mem_limit": 9999})]
         )
+
+
+def test_the_commands_take_a_gguf_file_or_say_why_not(original, tmp_path, capsys):
+    model, one_token = str(original / "model.gguf"), ["--dim", "sequence_length=1"]
+    assert main(["explain", model, *one_token]) == 0
+    assert "self_attn.v_proj" in capsys.readouterr().out
+    assert main(["check", model, *one_token]) == 0
+    assert "agree with NumPy" in capsys.readouterr().out
+    assert main(["quantize", model, "--to", "float16", "-o", str(tmp_path / "out.onnx")]) != 0
+    assert "needs an ONNX model" in capsys.readouterr().err
 
 
 def _mutated(data, header, choose):
