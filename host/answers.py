@@ -34,6 +34,13 @@ def add_answer_arguments(parser: argparse.ArgumentParser) -> None:
     add("--top-p", type=float)
     add("--repetition-penalty", type=float, help="default: the model's, or 1, which is none")
     add("--seed", type=int)
+    add_lora_argument(parser)
+
+
+def add_lora_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--lora", metavar="FOLDER", help="an adapter, as peft or a trainer saves it"
+    )
 
 
 def answer_options(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -49,6 +56,8 @@ def answer_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def open_model(name: str, arguments: argparse.Namespace) -> pyweb.LanguageModel | pyweb.SpeechModel:
     options, on_device = session_options(arguments), {"device": device_of(arguments)}
+    if arguments.lora:
+        options.add_session_config_entry("pyweb.adapter", arguments.lora)
     model = pyweb.LanguageModel(name, options, file=arguments.file, **on_device)
     if model.takes_speech:
         return pyweb.SpeechModel(name, options, file=arguments.file, **on_device)

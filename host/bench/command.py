@@ -47,6 +47,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--language", action="store_true", help="time SmolLM2's or a GGUF's prompt and decoding")
     add("--training", action="store_true", help="time training steps beside tinygrad's instead")
     add("--arrays", action="store_true", help="time jitted functions beside tinygrad's instead")
+    add("--server", action="store_true", help="time concurrent requests to the server instead")
     add("--cold", action="store_true", help="also time the first result, in new processes")
     add("--fetch", action="store_true", help="only fetch or export the real models into the cache")
     add(
@@ -91,6 +92,9 @@ def _containing(text: str, cases: Mapping[str, T]) -> dict[str, T]:
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.offline:
         _refuse(arguments, ("adapter", "browser", "chart", "cold"), beside="--offline")
+    if arguments.server:
+        _server(arguments)
+        return 0
     if arguments.arrays:
         _arrays(arguments)
         return 0
@@ -130,6 +134,15 @@ def _given_workload(
     session = pyweb.InferenceSession(model, device="cpu")
     _check_targets(arguments, sources=files_read(session, arguments))
     return session, str(Inspector(session).model_path()), feeds_for(session, arguments)
+
+
+def _server(arguments: argparse.Namespace) -> None:
+    from . import server
+
+    flags = ("models", "language", "training", "arrays", "cold", "fetch", "browser", "offline")
+    _refuse(arguments, (*flags, "chart", "k"), beside="--server")
+    _check_targets(arguments, sources=[Path(arguments.model)] if arguments.model else [])
+    server.execute(arguments)
 
 
 def _arrays(arguments: argparse.Namespace) -> None:

@@ -14,7 +14,7 @@ from .. import answers
 from ..options import positive
 
 _KEY = "PYWEB_API_KEY"
-FLAGS = "host", "api_key", "allow_host", "allow_origin"  # which mean nothing for a folder
+FLAGS = "host", "api_key", "allow_host", "allow_origin", "lora"  # which mean nothing for a folder
 
 
 def count(text: str) -> int:
@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--allow-origin", action="append", metavar="URL", help="a site that may ask; repeatable")
     add("--parallel", type=positive, default=4, help="requests answered at once (default: 4)")
     add("--queue", type=count, default=32, help="requests that may wait (default: 32)")
+    answers.add_lora_argument(parser)
     answers.add_model_arguments(parser)
 
 

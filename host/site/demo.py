@@ -29,9 +29,12 @@ _CHAT_CONFIG_FILES = (
 
 
 def chat_files(folder: Path | None) -> list[Path]:
-    """Returns the files in a language model's folder that the chat page reads."""
+    """Returns the parts of a GGUF, or the files in a model's folder, that the chat page reads."""
     if folder is None:
         return []
+    if folder.suffix == ".gguf" and folder.is_file():
+        with pyweb.InferenceSession(folder, device="cpu") as session:
+            return Inspector(session).model_files()
     models = [*folder.glob("*.onnx"), *folder.glob("onnx/*.onnx")]
     if len(models) != 1 or not (folder / "tokenizer.json").is_file():
         raise pyweb.InputError(f"{str(folder)!r} must hold one .onnx file and tokenizer.json.")

@@ -22,6 +22,7 @@ from pyweb.api.session import InferenceSession
 from pyweb.diagnostics import tuning_file
 from pyweb.diagnostics.explain import KernelReport
 from pyweb.errors import Error, InputError
+from pyweb.frontend.gguf.reader import read_file
 from pyweb.frontend.graph import Mode
 from pyweb.ir import dtypes
 from pyweb.ir.inputs import OnDevice
@@ -30,6 +31,7 @@ from pyweb.loader import description
 from pyweb.loader.engine import Engine
 from pyweb.loader.remote import RemotePlanner
 from pyweb.sources.browser import BrowserSource
+from pyweb.text.gguf import tokenizer_files
 
 _MOST_MADE_UP = 2**28  # bytes of one input
 
@@ -70,6 +72,8 @@ async def handle(method: str, number: int, request: Any, progress: Any) -> Any:
     try:
         if method == "open":
             value = await _open(number, request, progress)
+        elif method == "tokenizer":
+            value = await _tokenizer(request, progress)
         elif method == "release":
             value = _release(number)
         else:
@@ -128,6 +132,15 @@ async def _open(number: int, request: Any, progress: Any) -> str:
     }
     described = {role: list(map(description.of_value, x)) for role, x in values.items()}
     return json.dumps(described | {"downloads": source.versions(), "isOffline": source.is_offline})
+
+
+async def _tokenizer(request: Any, progress: Any) -> str:
+    """Returns the JSON files that a GGUF's tokenizer stands for, by their names."""
+    source = BrowserSource(request.model, progress)
+    header = await read_file(await source.fetch(), source.name)
+    files = tokenizer_files(header.metadata, source.name)
+    await source.conclude(valid=True)  # so that a session does not download it again
+    return json.dumps(files)
 
 
 async def _target(adapter: Any, options: SessionOptions) -> Target:

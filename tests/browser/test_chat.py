@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from tests.browser.apps import PHONE, drop, offline_page
 from tests.decoders import write_folder
+from tests.text.helpers import greedy_answer, write_chat_gguf, write_llama
 
 pytestmark = pytest.mark.xdist_group("site")
 expect.set_options(timeout=240_000)
@@ -32,7 +33,7 @@ def test_a_message_before_any_model_says_what_to_do(browser, demo):
         page.goto(f"{demo}chat.html")
         expect(page.locator("#status")).to_contain_text("to begin")
         ask(page, "Hello")
-        expect(page.locator("#problem")).to_contain_text("Choose a model's folder")
+        expect(page.locator("#problem")).to_contain_text("Choose a model")
         expect(page.locator("#message")).to_have_value("Hello")
 
 
@@ -53,7 +54,7 @@ def test_a_long_message_or_a_wrong_folder_is_explained_and_loses_nothing(
             ("chat_template.jinja", None, "chat_template.jinja is missing"),
             ("model.bin", None, "keeps weights in 'model.bin'"),
             ("model.onnx", "<html>", "model.onnx is not valid ONNX"),
-            ("model.onnx", None, "has no .onnx file"),
+            ("model.onnx", None, "has no .onnx or .gguf file"),
         ]
     ):
         wrong = shutil.copytree(tmp_path / "good", tmp_path / str(number))
@@ -89,3 +90,18 @@ def test_a_dropped_model_pauses_goes_on_and_is_interrupted(page, tmp_path):
     expect(page.locator("#transcript .user")).to_have_text([question, "w7"])
     expect(page.locator("#transcript .assistant").last).to_contain_text("w")
     assert len(page.locator("#transcript .assistant").first.inner_text().split()) > 256
+
+
+def test_a_gguf_brings_its_tokenizer_and_template(page, tmp_path):
+    llama, question = write_llama(tmp_path / "llama"), "It's 12 o'clock, café 日本!"
+    (tmp_path / "cut.gguf").write_bytes(b"GGUF\3\0\0\0")
+    page.set_input_files("#gguf", tmp_path / "cut.gguf")
+    expect(page.locator("#problem")).to_contain_text("cut.gguf")
+    page.set_input_files("#gguf", write_chat_gguf(tmp_path / "tiny.gguf", llama[1]))
+    expect(page.locator("#status")).to_contain_text("Running tiny.gguf on")
+    ask(page, question)
+    wanted = greedy_answer(llama, [{"role": "user", "content": question}], 8).rstrip("\ufffd")
+    said = "document.querySelector('#transcript .assistant').textContent"
+    page.wait_for_function(f"(length) => {said}.length >= length", arg=2 * len(wanted))
+    page.click("#stop")
+    assert page.evaluate(said).startswith(wanted)

@@ -6,9 +6,8 @@ import transformers
 
 import pyweb
 from tests.models.seeded import saved
-from tests.text.vocabularies import CHATML, byte_pairs
+from tests.text.helpers import write_llama
 
-CONTEXT = 1024
 FIRST_TIME = 263
 _SPEECH_TOKENS = "endoftext startoftranscript en de translate transcribe notimestamps"
 
@@ -16,14 +15,7 @@ _SPEECH_TOKENS = "endoftext startoftranscript en de translate transcribe notimes
 @pytest.fixture(scope="session")
 def llama(tmp_path_factory):
     """Its folder, and transformers' model and tokenizer."""
-    folder = tmp_path_factory.mktemp("text") / "llama"
-    sizes = {"vocab_size": 608, "max_position_embeddings": CONTEXT, "num_hidden_layers": 1}
-    original = saved(folder, "llama", sizes)
-    tokenizer = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=byte_pairs(), eos_token="<|im_end|>", chat_template=CHATML
-    )
-    tokenizer.save_pretrained(folder)
-    return folder, original, tokenizer
+    return write_llama(tmp_path_factory.mktemp("text") / "llama")
 
 
 @pytest.fixture(scope="session")

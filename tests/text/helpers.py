@@ -4,10 +4,14 @@ import io
 import time
 import wave
 
+import gguf
 import numpy as np
+import transformers
 
-from tests.models.seeded import greedy_tokens
+from tests.models.seeded import greedy_tokens, saved, write_gguf
+from tests.text.vocabularies import CHATML, byte_pairs, keys_of
 
+CONTEXT = 1024
 QUESTION = [{"role": "user", "content": "It's 12 o'clock, world!"}]
 SCHEMA = {
     "type": "object",
@@ -19,6 +23,25 @@ TOOLS = [
     {"type": "function", "function": {"name": "weather", "parameters": SCHEMA}},
     {"type": "function", "function": {"name": "time", "description": "Tells it."}},
 ]
+
+
+def write_llama(folder):
+    """Saves a tiny model that can chat. Returns its folder, and transformers' two objects."""
+    sizes = {"vocab_size": 608, "max_position_embeddings": CONTEXT, "num_hidden_layers": 1}
+    original = saved(folder, "llama", sizes)
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=byte_pairs(), eos_token="<|im_end|>", chat_template=CHATML
+    )
+    tokenizer.save_pretrained(folder)
+    return folder, original, tokenizer
+
+
+def write_chat_gguf(path, original):
+    def add_tokenizer(writer):
+        for key, value in keys_of(byte_pairs(), "smollm").items():
+            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+
+    return write_gguf(path, original, change=add_tokenizer)
 
 
 def greedy_answer(llama, messages, count):
@@ -45,10 +68,10 @@ def recording(seconds, seed=0):
     random, count = np.random.default_rng(seed), int(seconds * 16000)
     pitches = np.repeat(random.uniform(0.05, 2, count // 1000 + 1), 1000)[:count]
     whole = np.int16(9000 * np.sin(np.cumsum(pitches)) + random.normal(0, 30, count))
-    with wave.open(saved := io.BytesIO(), "wb") as file:
+    with wave.open(content := io.BytesIO(), "wb") as file:
         file.setparams((1, 2, 16000, 0, "NONE", ""))
         file.writeframes(whole.tobytes())
-    return whole / np.float32(32768), saved.getvalue()
+    return whole / np.float32(32768), content.getvalue()
 
 
 def eventually(condition):

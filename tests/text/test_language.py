@@ -8,7 +8,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import gguf
 import jsonschema
 import pytest
 from pyweb.host.cli import main
@@ -20,10 +19,18 @@ from pyweb.text.gguf import tokenizer_files
 from pyweb.text.stops import StopFinder
 from pyweb.text.tokenizer import Tokenizer
 from pyweb.text.tools import CallFormat, call_format
-from tests.models.seeded import greedy_tokens, write_gguf
-from tests.text.conftest import CONTEXT
-from tests.text.helpers import QUESTION, SCHEMA, TOOLS, eventually, greedy_answer, saying
-from tests.text.vocabularies import CHATML, byte_pairs, keys_of
+from tests.models.seeded import greedy_tokens
+from tests.text.helpers import (
+    CONTEXT,
+    QUESTION,
+    SCHEMA,
+    TOOLS,
+    eventually,
+    greedy_answer,
+    saying,
+    write_chat_gguf,
+)
+from tests.text.vocabularies import byte_pairs, keys_of
 
 
 @pytest.fixture
@@ -181,11 +188,7 @@ def test_bad_requests_are_refused_at_once(model, messages, options, problem):
 
 
 def test_generate_takes_a_gguf_without_pytorch(llama, tmp_path):
-    def add_tokenizer(writer):
-        for key, value in keys_of(byte_pairs(), "smollm", CHATML).items():
-            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
-
-    path = write_gguf(tmp_path / "model.gguf", llama[1], change=add_tokenizer)
+    path = write_chat_gguf(tmp_path / "model.gguf", llama[1])
     script = (
         "import sys; sys.modules.update(torch=None, transformers=None, jinja2=None)\n"
         "from pyweb.host.cli import main; sys.exit(main())"

@@ -3,16 +3,24 @@
 import { Conversation, InputError } from "../src/index.js";
 import { byId, counted, element, say } from "./dom.js";
 import { downloadJson } from "./download.js";
-import { modelsIn, offerModels, onChoice, onDrop } from "./files.js";
-import { type Folder, type LanguageModel, type Message, openModel } from "./language.js";
+import { offerModels, onChoice, onDrop } from "./files.js";
+import {
+  type Folder,
+  type LanguageModel,
+  languageModelsIn,
+  type Message,
+  openModel,
+} from "./language.js";
 import { loading, showRunning } from "./start.js";
 
 const SHIPPED = "models/chat/";
+const CHOOSE = "Choose a GGUF file or a language model's folder to begin.";
 const MOST_TOKENS = 256; // before the visitor is asked whether to go on
 const NEAR_THE_END = 48; // pixels
 const field = byId<HTMLInputElement>("message");
 const stop = byId<HTMLButtonElement>("stop");
 const chooser = byId<HTMLInputElement>("files");
+const fileChooser = byId<HTMLInputElement>("gguf");
 const choice = byId<HTMLSelectElement>("choice");
 const transcript = byId("transcript");
 const conversation = new Conversation();
@@ -31,7 +39,7 @@ function restart(): void {
 
 /** Replaces the model and the chat, but only once the new model has proved usable. */
 async function open(folder: Folder, path: string, name: string): Promise<void> {
-  chooser.disabled = choice.disabled = true;
+  chooser.disabled = fileChooser.disabled = choice.disabled = true;
   const status = byId("status").textContent;
   say("status", `Starting Python, and reading ${name}…`);
   say("problem", "");
@@ -43,18 +51,18 @@ async function open(folder: Folder, path: string, name: string): Promise<void> {
     await Promise.all([conversation.clear(), earlier?.session.release()]);
     showRunning(name, model.session);
   } catch (error) {
-    say("status", model ? status : "Choose a language model's folder to begin.");
+    say("status", model ? status : CHOOSE);
     say("problem", error);
   }
-  chooser.disabled = choice.disabled = false;
+  chooser.disabled = fileChooser.disabled = choice.disabled = false;
 }
 
 function chooseFolder(folder: Folder): void {
   if (chooser.disabled) return say("problem", new Error("Wait until this model has opened."));
-  const paths = modelsIn(folder);
+  const paths = languageModelsIn(folder);
   offerModels(choice, paths);
   chosenFolder = folder;
-  say("problem", paths.length ? "" : new Error("That folder has no .onnx file."));
+  say("problem", paths.length ? "" : new Error("That folder has no .onnx or .gguf file."));
   if (paths.length === 1) void loading(() => open(folder, paths[0]!, paths[0]!));
 }
 
@@ -135,7 +143,7 @@ byId("asking").addEventListener("submit", (event) => {
   event.preventDefault();
   const question = field.value.trim();
   if (!model) {
-    const first = chooser.disabled ? "Wait until the model has opened" : "Choose a model's folder";
+    const first = chooser.disabled ? "Wait until the model has opened" : "Choose a model";
     say("problem", new Error(`${first}, and then send your message.`));
   } else if (question) {
     field.value = "";
@@ -144,7 +152,7 @@ byId("asking").addEventListener("submit", (event) => {
 });
 stop.addEventListener("click", () => answering.abort());
 byId("restart").addEventListener("click", restart);
-onChoice(chooser, chooseFolder);
+for (const input of [chooser, fileChooser]) onChoice(input, chooseFolder);
 onDrop(byId("chat"), chooseFolder);
 choice.addEventListener("change", () => {
   if (choice.value) void loading(() => open(chosenFolder, choice.value, choice.value));
@@ -153,6 +161,6 @@ choice.addEventListener("change", () => {
 await loading(async () => {
   const shipped: { name: string; files: string[] } = await downloadJson(`${SHIPPED}index.json`);
   const folder = new Map(shipped.files.map((name) => [name, SHIPPED + encodeURIComponent(name)]));
-  if (folder.size) await open(folder, modelsIn(folder)[0]!, shipped.name);
-  else say("status", "Choose a language model's folder to begin.");
+  if (folder.size) await open(folder, languageModelsIn(folder)[0]!, shipped.name);
+  else say("status", CHOOSE);
 });

@@ -1,10 +1,12 @@
-// Opens a language model's folder: its graph, its tokenizer, its chat template and its limits.
+// Opens a GGUF file or a folder: its graph, its tokenizer, its chat template and its limits.
 
 import { Template } from "@huggingface/jinja";
 import { Tokenizer } from "@huggingface/tokenizers";
 import { type GenerateOptions, InferenceSession } from "../src/index.js";
+import { toUrlOrBlob } from "../src/options.js";
+import { Handle, toWorker } from "../src/models/channel.js";
 import { download } from "./download.js";
-import { filesBeside } from "./files.js";
+import { filesBeside, modelsIn } from "./files.js";
 import { onProgress } from "./start.js";
 
 export type Folder = ReadonlyMap<string, File | string>; // files, or their URLs, by their paths
@@ -13,6 +15,21 @@ export interface Message {
   content: string;
 }
 export type LanguageModel = Awaited<ReturnType<typeof openModel>>;
+
+const isGguf = (path: string) => /\.gguf$/i.test(path);
+
+/** Returns the paths of a folder's ONNX and GGUF files. A split one is opened by its first part. */
+export function languageModelsIn(folder: Folder): string[] {
+  const isLaterPart = (path: string) => /-(?!00001)\d{5}-of-\d{5}\./.test(path);
+  const ggufs = [...folder.keys()].filter((path) => isGguf(path) && !isLaterPart(path));
+  return [...modelsIn(folder), ...ggufs.sort()];
+}
+
+/** Returns the JSON files that a folder would have for a GGUF's tokenizer, by their names. */
+async function filesWithin(gguf: File | string): Promise<Record<string, unknown>> {
+  const request = { model: toUrlOrBlob(gguf) };
+  return JSON.parse(await new Handle(toWorker).call("tokenizer", request, onProgress));
+}
 
 /** Returns the file of a name that is beside a model, or else in the nearest folder above it. */
 function nearest(folder: Folder, model: string, name: string): File | string | undefined {
@@ -32,7 +49,9 @@ async function parsed<T>(name: string, parse: () => T | Promise<T>): Promise<T> 
 
 /** Opens the model at a path of the folder. It fails unless that can generate. */
 export async function openModel(folder: Folder, path: string) {
+  const within = isGguf(path) ? await filesWithin(folder.get(path)!) : undefined;
   async function readText(name: string): Promise<string | undefined> {
+    if (within) return JSON.stringify(within[name]);
     const file = nearest(folder, path, name);
     return typeof file === "string" ? download(file, (response) => response.text()) : file?.text();
   }
@@ -41,7 +60,8 @@ export async function openModel(folder: Folder, path: string) {
     return parsed(`${name}.json`, () => JSON.parse(text ?? "{}") ?? {});
   }
 
-  if (!nearest(folder, path, "tokenizer.json")) throw new Error("tokenizer.json is missing.");
+  if (!within && !nearest(folder, path, "tokenizer.json"))
+    throw new Error("tokenizer.json is missing.");
   const [tokenizerJson, tokenizerConfig, config, generation, genai] = await Promise.all(
     ["tokenizer", "tokenizer_config", "config", "generation_config", "genai_config"].map(readJson),
   );
@@ -49,10 +69,13 @@ export async function openModel(folder: Folder, path: string) {
     "tokenizer.json",
     () => new Tokenizer(tokenizerJson, tokenizerConfig),
   );
-  const source = (await readText("chat_template.jinja")) ?? tokenizerConfig.chat_template;
+  let source = (await readText("chat_template.jinja")) ?? tokenizerConfig.chat_template;
+  if (Array.isArray(source)) source = source.find((x) => x.name === "default")?.template;
   if (typeof source !== "string") {
     throw new Error(
-      "chat_template.jinja is missing, and tokenizer_config.json has no chat_template.",
+      within
+        ? `${path} has no chat template.`
+        : "chat_template.jinja is missing, and tokenizer_config.json has no chat_template.",
     );
   }
   const template = await parsed("The chat template", () => new Template(source));

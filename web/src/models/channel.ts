@@ -33,7 +33,8 @@ function pythonInWorker(onEnd: () => void): Python {
   let worker: Worker | undefined;
   return (call, progress) =>
     new Promise((resolve) => {
-      const message = { ...call, runtime: call.method === "open" ? runtime() : undefined };
+      const mayBeFirst = ["open", "tokenizer"].includes(call.method);
+      const message = { ...call, runtime: mayBeFirst ? runtime() : undefined };
       worker ??= startWorker();
       worker.onmessage = ({ data }) => {
         if (data.answer) resolve(data.answer);
