@@ -59,11 +59,15 @@ def open_model(name: str, arguments: argparse.Namespace) -> pyweb.LanguageModel 
     if arguments.lora:
         options.add_session_config_entry("pyweb.adapter", arguments.lora)
     model = pyweb.LanguageModel(name, options, file=arguments.file, **on_device)
+    name_unfollowed_settings(model)
     if model.takes_speech:
         return pyweb.SpeechModel(name, options, file=arguments.file, **on_device)
+    return model
+
+
+def name_unfollowed_settings(model: pyweb.LanguageModel | pyweb.SpeechModel) -> None:
     if unfollowed := model.unfollowed_settings:
         print(f"pyweb does not follow the model's {', '.join(unfollowed)}.", file=sys.stderr)
-    return model
 
 
 def print_pieces(pieces: Iterable[str]) -> None:

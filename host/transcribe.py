@@ -22,6 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> None:
     options, device = session_options(arguments), device_of(arguments)
     model = pyweb.SpeechModel(arguments.model, options, file=arguments.file, device=device)
+    answers.name_unfollowed_settings(model)
     transcript = model.transcribe(
         arguments.audio, language=arguments.language, translate=arguments.translate
     )

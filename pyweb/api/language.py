@@ -38,12 +38,7 @@ class LanguageModel(TextModel):
         """The `temperature`, `top_k` and `top_p` that the model's authors advise, if they do."""
         found = {name: self._files.setting(name) for name in _SAMPLING}
         advised = {name: x for name, x in found.items() if x is not None}
-        return advised if self._files.setting("do_sample") else {}
-
-    @property
-    def unfollowed_settings(self) -> list[str]:
-        """The settings of its generation_config.json that pyweb lacks, such as `num_beams`."""
-        return self._files.unfollowed_options()
+        return {"temperature": 1.0, **advised} if self._files.setting("do_sample") else {}
 
     @property
     def can_chat(self) -> bool:

@@ -110,10 +110,12 @@ class SpeechModel(TextModel):
                 logits[np.isin(np.arange(len(logits)), start[len(tokens)], invert=True)] = -np.inf
 
         prompt = [x[0] for x in (start if all(len(x) == 1 for x in start) else start[:1])]
+        options = self._files.generation_options()
+        options |= {"suppress_tokens": (), "begin_suppress_tokens": ()}  # these are in the rules
         row = row_for(
             self._models,
             prompt,
-            chooser=chooser_for(self._models, stop=rules.end, process_logits=hook),
+            chooser=chooser_for(self._models, stop=rules.end, process_logits=hook, **options),
             feeds={str(self._audio_input): window[None]},
             max_tokens=(self.context or _MOST_TOKENS) - len(prompt),
             context=self.context,

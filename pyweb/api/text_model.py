@@ -83,6 +83,11 @@ class TextModel:
         self._streams = SharedStreams(self._models)
 
     @property
+    def unfollowed_settings(self) -> list[str]:
+        """The settings of its generation_config.json that pyweb lacks, such as `num_beams`."""
+        return self._files.unfollowed_options()
+
+    @property
     def takes_speech(self) -> bool:
         return self._audio_input is not None
 

@@ -38,6 +38,10 @@ _UNFOLLOWED = {  # each with the value that does nothing
     "exponential_decay_length_penalty": None,
     "guidance_scale": 1,
     "penalty_alpha": 0,
+    "condition_on_prev_tokens": False,  # Whisper's, as are the next
+    "compression_ratio_threshold": None,
+    "logprob_threshold": None,
+    "no_speech_threshold": None,
 }
 
 

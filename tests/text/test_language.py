@@ -97,6 +97,8 @@ def test_a_model_calls_tools_when_it_chooses_or_must(model):
     for said, options, text, wanted in [
         (f"a <tool{call}\n{other}", {}, "a <tool", calls),
         (f"{call}\n{other}", {"parallel_tool_calls": False}, "", calls[:1]),
+        (other, {"json_schema": SCHEMA}, "", calls[1:]),
+        ("7", {"json_schema": {"const": 7}}, "7", []),
         ("no <tool", {}, "no <tool", []),
         (other, {"tool_choice": "none"}, other, []),
         (other, {"max_tokens": 1}, "<tool_call>", []),
@@ -104,6 +106,13 @@ def test_a_model_calls_tools_when_it_chooses_or_must(model):
     ]:
         answer = model.chat("Hi", tools=TOOLS, process_logits=saying(model, said), **options)
         assert (answer.read(), answer.tool_calls) == (text, wanted)
+
+
+def test_calls_without_tags(model, monkeypatch):
+    monkeypatch.setattr(model, "_call_format", CallFormat(True, False, "parameters"))
+    hook = saying(model, '{"name": "time", "parameters": {}}')
+    answer = model.chat("Hi", tools=TOOLS, process_logits=hook)
+    assert (answer.read(), answer.tool_calls) == ("", [("time", {})])
 
 
 @pytest.mark.parametrize(
@@ -146,6 +155,20 @@ def test_answers_share_steps_and_stay_as_they_are_alone(model, batch_sizes):
     assert max(batch_sizes) >= 3
     again = model.chat(requests[1][0], **requests[1][1])  # whose cache may have left a batch
     assert again.read() == alone[1]
+
+
+@pytest.mark.parametrize("refused", ["shared", "streams"])
+def test_answers_without_room_wait_or_part(model, monkeypatch, batch_sizes, refused):
+    def check(engine, layout, positions, **options):
+        if len(positions) > 1 and (refused == "shared" or len(batch_sizes) > 5):
+            raise pyweb.OutOfMemoryError
+
+    alone = [model.complete(text, max_tokens=9).read() for text in ("one", "and two")]
+    monkeypatch.setattr(f"pyweb.generation.{refused}.check_caches_fit", check)
+    batch_sizes.clear()
+    answers = [model.complete(text, max_tokens=9) for text in ("one", "and two")]
+    assert [x.read() for x in reversed(answers)] == alone[::-1]
+    assert (max(batch_sizes), batch_sizes[-1]) == (1 if refused == "shared" else 2, 1)
 
 
 def test_one_answers_failure_or_end_spares_the_others(model):
