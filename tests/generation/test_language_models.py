@@ -106,6 +106,17 @@ def test_32_greedy_tokens_are_onnxruntimes(name, precision, family):
     assert session.stats.host_nodes == ()
 
 
+def test_a_build_without_grouped_attention_generates():
+    """In float16 for the CPU, the builder repeats the heads of a cache of no declared width."""
+    import torch
+    import transformers
+
+    original = transformers.AutoModelForCausalLM.from_pretrained(small("phi3"))
+    wanted = original.generate(torch.tensor([chat()]), max_new_tokens=4)[0, -4:].tolist()
+    session = session_of(built(small("phi3"), "fp16") / "model.onnx")
+    assert list(pyweb.generate(session, chat(), max_tokens=4)) == wanted
+
+
 @pytest.mark.parametrize("dynamo", [False, True])
 @pytest.mark.parametrize("family", ["llama", "phi3"])
 def test_plain_exports_reach_the_same_kernels(family, dynamo):

@@ -1,5 +1,6 @@
 """Finds a language model's cache and recurrent state, from its input names and its nodes."""
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -19,6 +20,7 @@ _TABLES = {  # the input that has a row for each position
     ("com.microsoft", "MRotaryEmbedding"): 2,
     ("", "RotaryEmbedding"): 1,
 }
+_ATTENTIONS = ("GroupQueryAttention", "MultiHeadAttention")
 _KEEPS_WIDTH = ("Cast", "Clip", "Identity", "Mul")
 
 
@@ -99,7 +101,11 @@ def _tensor(past: ValueInfo, present: ValueInfo, graph: Graph) -> CacheTensor | 
         sizes = tuple(size if isinstance(size, int) else 1 for size in shape)
         return FixedState(name, past.dtype, shape=sizes)
     heads = _static_axis(past, 1) or _static_axis(present, 1)
-    width = _static_axis(past, 3) or _static_axis(present, 3) or _head_width(past.name, graph)
+    width = _static_axis(past, 3) or _static_axis(present, 3)
+    # Layers that give this axis one name have one width, so any of them may tell it.
+    alike = (x for x in graph.inputs if shape[3] and x.shape and x.shape[3:] == shape[3:])
+    widths = (_head_width(x.name, graph) for x in itertools.chain([past], alike))
+    width = width or next(filter(None, widths), None)
     if heads is None or width is None:
         raise UnsupportedError(
             f"the heads of {past.name!r} ({past}) have no fixed number or width."
@@ -124,15 +130,17 @@ def _attention_nodes(past: str, graph: Graph) -> Iterator[Node]:
 
 def _head_width(past: str, graph: Graph) -> int | None:
     """Returns the width that the product after the attention implies. genai declares none."""
-    for attention in _attention_nodes(past, graph):
-        results = {attention.outputs[0]}
-        for node in graph.nodes:
-            if results.isdisjoint(node.inputs):
-                continue
-            if node.op_type in _KEEPS_WIDTH:  # such as a gate on the attention's result
-                results.update(node.outputs)
-            elif depth := _product_depth(node, graph):
-                return int(depth // attention.attributes["num_heads"])
+    results, heads = {past}, None
+    for node in graph.nodes:
+        if results.isdisjoint(node.inputs):
+            continue
+        if heads is None and node.op_type in _ATTENTIONS:
+            results, heads = {node.outputs[0]}, node.attributes["num_heads"]
+        # Nodes before the attention may repeat the heads, and nodes after it may be a gate.
+        elif heads is None or node.op_type in _KEEPS_WIDTH:
+            results.update(node.outputs)
+        elif depth := _product_depth(node, graph):
+            return int(depth // heads)
     return None
 
 
