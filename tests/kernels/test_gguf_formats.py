@@ -43,6 +43,14 @@ def test_a_token_a_prompt_and_a_gather_read_one_packed_copy(name, family):
     assert report.weight_bytes < constants["data"].size * 1.1
 
 
+@pytest.mark.parametrize("name", ["q4_0", "q8_0", "q5_1", "iq4_xs", "q2_k", "q6_k"])
+def test_the_few_rows_of_a_batch(name):
+    (node, constants, values), feeds = table_of(name), {"x": noise(3, DEPTH)}
+    model = model_of(f"{node} y = Gemm <transB = 1> (x, w)", feeds, constants, opset=29)
+    (y,) = session_of(model, variants="software").run(None, feeds)
+    np.testing.assert_allclose(y, feeds["x"].astype(np.float64) @ values.T, rtol=1e-4, atol=2e-4)
+
+
 @pytest.mark.parametrize("name", PACKED_TYPES)
 def test_numpy_widens_a_format_exactly(name):
     node, constants, values = table_of(name)

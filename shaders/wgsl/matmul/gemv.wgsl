@@ -3,20 +3,9 @@
 // chunks of K, so each element of `a` serves four. Codes are multiplied as they are, and scaled once
 // a chunk. On a software adapter one invocation has all of K, and there is no barrier. On hardware,
 // codes go to matmul/gemv_codes.wgsl instead. See parts/gemv.wgsl for the rest.
-{% from "parts/weights.wgsl" import chunk_at, chunk_code %}
+{% from "parts/weights.wgsl" import chunk_at, chunk_code, touch_chunk %}
 {% from "parts/gemv.wgsl" import matrices, threads, room, locate, finish %}
 {% set chunk = format.chunk if bits else 4 %}
-
-{# A software adapter turns a load of several invocations into a gather, which waits for one cache line
-   at a time. Loads that all invocations share are scalar, and overlap. So one of those first touches
-   each line of the chunk, which halves the time of a product that is larger than the CPU's cache. #}
-{% macro touch(operand, first, count, columns) %}
-  {% for row in range(count) if workgroup_y == 1 %}
-    {% for step in columns %}
-        touched |= bitcast<u32>({{ operand }}_one({{ operand }}_at0({{ "expert" if experts else "batch" }}) + {{ operand }}_at1({{ first }} + {{ row }}u), edge + {{ step }}u));
-    {% endfor %}
-  {% endfor %}
-{% endmacro %}
 
 {% if workgroup_y > 1 %}
 var<workgroup> scratch: array<vec4<{{ T }}>, {{ room }}>;
@@ -34,13 +23,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
 {% endif %}
     for (var k = slice * {{ chunk }}u; k < {{ K }}; k += {{ chunk * workgroup_y }}u) {
 {% for of in matrices %}
-  {% set words = chunk * format.code_bits // 32 if bits else 4 %}
-{{ touch(of ~ "b", "k / " ~ chunk ~ "u * " ~ words ~ "u", words, [0, 16]) }}
-  {% if bits %}
-    {% set records = format.record_words if format.group else 1 %}
-    {# Over a group's chunks, this passes through all rows of the next record. #}
-{{ touch(of ~ "scales", "(k + " ~ format.unit ~ "u) * " ~ records ~ "u / " ~ format.unit ~ "u", 1, [0, 16]) }}
-  {% endif %}
+{{ touch_chunk(of) }}
 {% endfor %}
 {% for q in range(chunk // 4) %}
         var a{{ q }} = a_four(vector, k + {{ q * 4 }}u);

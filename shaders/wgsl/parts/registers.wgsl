@@ -4,7 +4,7 @@
    With the feature "broadcast", each invocation loads one of eight rows and hands it to the others,
    which costs less than eight scalar loads, and computes their addresses at once. #}
 
-{% from "parts/weights.wgsl" import rows_at %}
+{% from "parts/weights.wgsl" import rows_at, chunk_at, chunk_code, touch_chunk %}
 
 {% set broadcasts = "broadcast" in features %}
 {# The rows that an invocation loads, as offsets from the first of its sums. #}
@@ -34,16 +34,49 @@
   {% endfor %}
 {% endmacro %}
 
-{# Adds `count` products to every sum. `four` and `one` read element k of row @, and `first` is the
-   row of b that goes with k = 0. #}
-{% macro accumulate(count, first, four, one) %}
-    var k = 0u;
-    for (; k + 4u <= {{ count }}; k += 4u) {
-{{ rows_at(first ~ " + k", 4) }}
+{# Adds the products with b0 to b3 to every sum. #}
+{% macro add_four(four) %}
   {% for r in range(rows_per_thread) %}
 {{ load(r, four) }}
         sum{{ r }} = multiply_add_{{ T }}(vec4(a{{ r }}.w), b3, multiply_add_{{ T }}(vec4(a{{ r }}.z), b2, multiply_add_{{ T }}(vec4(a{{ r }}.y), b1, multiply_add_{{ T }}(vec4(a{{ r }}.x), b0, sum{{ r }}))));
   {% endfor %}
+{% endmacro %}
+
+{# With few rows, as when a batch decodes, loading codes and scales is most of the work. So this loads
+   them once for each whole chunk, as matmul/gemv.wgsl does. #}
+{% macro accumulate_chunks(count, four) %}
+    let edge = tile % {{ column_tiles }} * {{ workgroup_x * 4 }}u;
+    var touched = 0u;
+    for (; k + {{ format.chunk }}u <= {{ count }}; k += {{ format.chunk }}u) {
+{{ touch_chunk() }}
+{{ chunk_at("k / " ~ format.chunk ~ "u") }}
+  {% for rows in range(format.chunk) | batch(4) %}
+        {
+        let k = k + {{ rows[0] }}u;
+    {% for i in rows %}
+      {% if format.has_offset %}
+        let b{{ i % 4 }} = fma({{ chunk_code(i) }}, scale{{ i // block }}, offset{{ i // block }});
+      {% else %}
+        let b{{ i % 4 }} = ({{ chunk_code(i) }} - zero) * scale{{ i // block }};
+      {% endif %}
+    {% endfor %}
+{{ add_four(four) }}
+        }
+  {% endfor %}
+    }
+    if ((touched & u.zero) != 0u) { return; }  // never, but the loads now have a use
+{% endmacro %}
+
+{# Adds `count` products to every sum. `four` and `one` read element k of row @, and `first` is the
+   row of b that goes with k = 0. #}
+{% macro accumulate(count, first, four, one) %}
+    var k = 0u;
+  {% if bits and rows_per_thread <= 4 and workgroup_y == 1 %}
+{{ accumulate_chunks(count, four) }}
+  {% endif %}
+    for (; k + 4u <= {{ count }}; k += 4u) {
+{{ rows_at(first ~ " + k", 4) }}
+{{ add_four(four) }}
     }
   {% if ragged %}
     for (; k < {{ count }}; k++) {

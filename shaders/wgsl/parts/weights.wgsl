@@ -96,3 +96,26 @@ vec4<f32>(bitcast<vec4<i32>>(({{ words }} >> vec4({{ shift }})) & vec4({{ 2 ** w
     {% endfor %}
   {% endif %}
 {% endmacro %}
+
+{# A software adapter turns a load of several invocations into a gather, which waits for one cache line
+   at a time. Loads that all invocations share are scalar, and overlap. So one of those first touches
+   each line of the chunk, which halves the time of a product that is larger than the CPU's cache. #}
+{% macro touch(operand, first, count, columns) %}
+  {% for row in range(count) if workgroup_y == 1 %}
+    {% for step in columns %}
+        touched |= bitcast<u32>({{ operand }}_one({{ operand }}_at0({{ "expert" if experts else "batch" }}) + {{ operand }}_at1({{ first }} + {{ row }}u), edge + {{ step }}u));
+    {% endfor %}
+  {% endfor %}
+{% endmacro %}
+
+{# Touches the chunk at row k, and its scales, in the panel from column `edge` on. #}
+{% macro touch_chunk(of="") %}
+  {% set chunk = format.chunk if bits else 4 %}
+  {% set words = chunk * format.code_bits // 32 if bits else 4 %}
+{{ touch(of ~ "b", "k / " ~ chunk ~ "u * " ~ words ~ "u", words, [0, 16]) }}
+  {% if bits %}
+    {% set records = format.record_words if format.group else 1 %}
+    {# Over a group's chunks, this passes through all rows of the next record. #}
+{{ touch(of ~ "scales", "(k + " ~ format.unit ~ "u) * " ~ records ~ "u / " ~ format.unit ~ "u", 1, [0, 16]) }}
+  {% endif %}
+{% endmacro %}
