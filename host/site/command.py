@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", type=Path)
     add("--runtime-only", action="store_true", help="only what the npm package loads")
-    add("--chat", type=Path, metavar="MODEL", help="a GGUF file or an ONNX folder for the chat page")
+    add("--chat", type=Path, metavar="MODEL", help="a GGUF or an ONNX folder for the chat page")
     add_precompile_argument(parser)
 
 
