@@ -94,6 +94,8 @@ def execute(arguments: argparse.Namespace) -> None:
     )
     for phrase in what_it_takes(exported.manifest):
         print(printable(f"It takes {phrase}."))
+    for reason in exported.narrowed:
+        print(printable(f"These ranges are narrowed to what could be proved: {reason}."))
     if verdict:
         print(printable(verdict))
     print(printable(f"Next: pyweb serve {target}"))

@@ -18,7 +18,7 @@ from pyweb.export.cover import HostWorkFound
 from pyweb.export.exporter import Exported, Feeds, export
 from pyweb.export.files import Write
 from pyweb.export.folder import export_folder
-from pyweb.export.grid import Range
+from pyweb.export.space import Range
 from pyweb.frontend.graph import Graph, Mode
 from pyweb.loader.engine import Engine
 from pyweb.loader.stored import is_export, what_it_takes

@@ -1,150 +1,196 @@
 """Finds the plans that serve a whole space of inputs, and which part of it the model takes."""
 
-import copy
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+import contextlib
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from pyweb.errors import Error, InputError, UnsupportedError
-from pyweb.export.cover import Cover, TooManyPlans
-from pyweb.export.grid import Range, ordered, points_in, roots_of
-from pyweb.export.sketches import Rows, Sizes, bind
-from pyweb.export.space import Space, Variable
-from pyweb.export.walker import Walker
-from pyweb.ir.dtypes import Array
+from pyweb.errors import Error, InputError, OutOfMemoryError, UnsupportedError
+from pyweb.export.cover import LARGEST_BINDING, Cover, LeftOut, TooManyPlans
+from pyweb.export.regions import Region
+from pyweb.export.sequences import Sequences
+from pyweb.export.sketches import State, sketches_in
+from pyweb.export.solver import Unproved, find_point, may_have_points
+from pyweb.export.space import Range, Space, Variable
+from pyweb.export.tilings import add_tilings
+from pyweb.export.unknowns import Condition, Unknowns, at_most, equal
+from pyweb.export.walker import MOST_UNROLLED, Walker
+from pyweb.ir import dims
+from pyweb.ir.dims import Dim, Size
 from pyweb.plan.schema import Plan
 
-_MOST_ROUNDS = 4
-_USUAL_COUNTS = Range(0, 1024)
+_CHEAP = 512  # elements that a trial may have, even if that is over twice the sample's
+_NARROWER = (2**16, 1024, MOST_UNROLLED, 8)  # the largest sizes to try, if a proof fails
+
+Sizes = Mapping[str, int]  # by variable
 
 
 @dataclass(frozen=True, kw_only=True)
 class Explored:
-    """`valid` has the points that the model takes: the sample, and then from small to large.
+    """`trials` are points that the model takes: a typical one, the smallest, and two more.
 
-    `variables` are narrowed to those points. `fixed` has the inputs whose content must be as in the
-    sample. `usual` are the plans that a typical run goes through.
+    `variables` are narrowed to what the model takes, and to what has been proved. `narrowed` says
+    why, if it is the latter. `left_out` says what else has no plan. `fixed` has the inputs whose
+    content must be as in the sample. `usual` are the plans that a typical run goes through.
     """
 
     space: Space
-    valid: Array
+    trials: Sequence[Sizes]
     variables: tuple[Variable, ...]
     fixed: Mapping[str, Any]
     plans: Collection[Plan]
     usual: Collection[Plan]
+    narrowed: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
 
 
-def explore(name: str, space: Space, new_walker: Callable[..., Walker]) -> Explored:
+def explore(name: str, space: Space, cover: Cover, new_walker: Callable[..., Walker]) -> Explored:
     """Builds the plans for the entry of a name. A fed integer varies too, if that fixes no plan."""
     try:
-        explored = _explore(name, space, new_walker)
-    except TooManyPlans as error:
+        explored = _within_proof(name, space, new_walker)
+    except (TooManyPlans, Unproved) as error:
         names = [x.name for x in space.variables]
         advice = f" Give a short range for one of {names}." if names else ""
         raise UnsupportedError(f"{error}.{advice}") from None
-    cover: Cover = new_walker().cover
     for scalar in (x for x in space.scalars("iu") if x in explored.fixed):
         wider = explored.space.varying(scalar, Range(min(int(space.contents[scalar].item()), 0)))
-        before, cover.allows_pins = copy.copy(cover.built), False
+        before, cover.allows_pins = {k: len(x) for k, x in cover.built.items()}, False
         try:
-            explored = _explore(name, wider, new_walker)
+            explored = replace(_explore(name, wider, new_walker), narrowed=explored.narrowed)
         except UnsupportedError:
-            cover.built = before
+            for key, plans in cover.built.items():
+                del plans[before.get(key, 0) :]
         finally:
             cover.allows_pins = True
     return explored
 
 
+def _within_proof(name: str, space: Space, new_walker: Callable[..., Walker]) -> Explored:
+    """Explores the space, or else the widest of some smaller ones for which the proof succeeds."""
+    try:
+        return _explore(name, space, new_walker)
+    except Unproved as error:
+        for most in _NARROWER:
+            smaller = space.up_to(most)
+            if smaller.variables != space.variables:
+                with contextlib.suppress(Unproved):
+                    return replace(_explore(name, smaller, new_walker), narrowed=(str(error),))
+        raise
+
+
 def _explore(name: str, space: Space, new_walker: Callable[..., Walker]) -> Explored:
-    ranges = [x.range for x in space.variables]
-    sample = np.array([[x.sample for x in space.variables]], np.float64)
-    bases, roots, first_plan = sample, set[int](), None
-    for _ in range(_MOST_ROUNDS):
-        points = points_in(ranges, samples=bases, roots=roots)
-        if first_plan:
-            points = ordered(
-                np.concatenate([points, _agreeing(space, points, first_plan)]), first=bases
-            )
-        walker = new_walker(roots=roots)
-        ends = walker.call(name, Rows(np.arange(len(points)), space.values(points)))
-        is_valid = np.zeros(len(points), bool)
-        for origins in [rows.origins for rows in ends] + [list(walker.undecided)] * bool(ends):
-            is_valid[origins] = True
-        found = roots_of(x.plan for x in walker.cover.built)
-        if is_valid.any() and not is_valid[: len(bases)].any():
-            bases = np.concatenate([sample, [_typical(points[is_valid])]])
-        elif not (ranges or walker.undecided) or (found <= roots and first_plan):
-            break
-        roots |= found
-        first_plan = next((x for x in walker.used if x.name == name and not x.pins), None)
-        first_plan = first_plan or next(iter(walker.used), None)
-    if not is_valid.any():
-        raise _refusal(walker.cover)
-    valid = points[is_valid]
-    usual = new_walker(counts=_USUAL_COUNTS)
-    usual.call(name, Rows(np.arange(1), space.values(valid[:1])))
-    is_refused = ~is_valid
-    is_refused[list(walker.too_large)] = False
+    unknowns = Unknowns()
+    sizes = {
+        x.name: unknowns.new(x.range.low, x.range.highest, usual=x.sample) for x in space.variables
+    }
+    values, sequences = space.sketch(sizes), Sequences(unknowns)
+
+    def walk(at: Sizes | None = None) -> tuple[Walker, list[Region]]:
+        walker = new_walker(unknowns=unknowns, sequences=sequences, is_typical=at is not None)
+        region = Region(unknowns).where(*(equal(sizes[key], x) for key, x in (at or {}).items()))
+        return walker, [x.region for x in walker.call(name, State(region, values))]
+
+    sample = {x.name: x.sample for x in space.variables}
+    usual, is_valid = walk(sample)
+    walker, ends = walk()
+    elements = sum(dims.value(x.size) for x in sketches_in(space.sketch(sample)))
+    trials = _trials(ends, sizes, sample, elements=elements)
+    if not trials:
+        raise _refusal(usual, walker)
+    if not is_valid:
+        usual, _ = walk(trials[0])
+    # A new plan may be chosen wherever it is right, so what follows it needs a proof too.
+    count = walker.cover.count if len(walker.proofs) == 1 and is_valid else None
+    add_tilings(walker.proofs)
+    while count != walker.cover.count:
+        count = walker.cover.count
+        walker, ends = walk()
+    variables, left_out = _taken(space.variables, sizes, ends, walker)
     return Explored(
         space=space,
-        valid=valid,
-        variables=tuple(
-            x._replace(
-                range=_narrowed(x.range, points[:, axis], is_valid, is_refused, roots=roots),
-                sample=int(valid[0, axis]),
-            )
-            for axis, x in enumerate(space.variables)
-        ),
+        trials=trials,
+        variables=tuple(x._replace(sample=trials[0][x.name]) for x in variables),
         fixed={name: x for name, x in space.contents.items() if id(x) in walker.read},
         plans=walker.used | usual.used,
         usual=usual.used,
+        left_out=left_out,
     )
 
 
-def _typical(points: Array) -> Array:
-    """Returns a small one of some ordered points, but not the very smallest."""
-    point: Array = points[min(len(points) // 2, 512)]
-    return point
+def _refusal(*walkers: Walker) -> Error:
+    for walker in walkers:
+        for _, error in walker.refused:
+            return error
+    if any(walkers[-1].cover.built.values()):
+        return OutOfMemoryError(f"a tensor takes over {LARGEST_BINDING:,} bytes at every size.")
+    return InputError("the model takes no size within the ranges.")
 
 
-def _refusal(cover: Cover) -> Error:
-    refusals = (x.refusal for x in cover.built if x.refusal)
-    return next(refusals, InputError("the model takes no size within the ranges."))
+def _trials(
+    ends: Sequence[Region], sizes: Mapping[str, Size], sample: Sizes, *, elements: int
+) -> list[Sizes]:
+    """Returns distinct points that come to an end, near the sample and up to three other sizes."""
+    found: list[Sizes] = []
+    cost = max(elements, *sample.values(), 1)  # a fed integer is a size too
+    growth = max(_CHEAP / cost, 2) ** (1 / max(len(sample), 1))
+    for scale in (1, 0, growth, growth / 2.5, growth / 1.5):
+        near = {key: math.ceil(size * scale) for key, size in sample.items()}
+        wanted = {max(x.terms)[0]: near[key] for key, x in sizes.items() if isinstance(x, Dim)}
+        points = []
+        for region in ends:
+            with contextlib.suppress(Unproved):
+                if point := find_point(region, wanted):
+                    points.append({key: point(size) for key, size in sizes.items()})
+        distances = [sum(abs(x[key] - near[key]) for key in near) for x in points]
+        if points and (nearest := points[distances.index(min(distances))]) not in found:
+            found.append(nearest)
+    return found[:4]
 
 
-def _agreeing(space: Space, points: Array, plan: Plan) -> Array:
-    """Returns the points, changed to satisfy a plan's equations between axes.
-
-    Axes of different names may have to be equal, or one the sum of others, which few points are by
-    chance. Each equation is solved for its last variable, by one step of Newton's method.
-    """
-
-    def residual(register: int, at: Array) -> Array:
-        arrays = bind(plan, space.values(at))
-        return np.broadcast_to(Sizes(plan, arrays)[register] if arrays else 0, len(at))
-
-    for guard in (x for x in plan.sizes.guards if x.relation == "zero"):
-        error = residual(guard.register, points)
-        for axis in reversed(range(points.shape[1] if error.any() else 0)):
-            step = np.eye(points.shape[1])[axis]
-            slope = residual(guard.register, points + step) - error
-            if slope.any():
-                points = points - np.outer(error // np.where(slope, slope, np.inf), step)
-                break
-    is_within = np.isfinite(points).all(axis=1)
-    for sizes, x in zip(points.T, space.variables, strict=True):
-        is_within &= (sizes >= x.range.low) & (sizes <= (x.range.high or np.inf))
-    within: Array = points[is_within]
-    return within
+def _taken(
+    variables: Sequence[Variable], sizes: Mapping[str, Size], ends: Sequence[Region], walker: Walker
+) -> tuple[list[Variable], tuple[str, ...]]:
+    """Returns the variables without what is refused, and the gaps that no range can express."""
+    refused = [x for x in walker.refused if not isinstance(x[1], OutOfMemoryError)]
+    if not refused:
+        return list(variables), ()
+    for region, _ in refused:
+        region.settle()
+    narrowed = [
+        x._replace(range=_narrowed(x.range, sizes[x.name], ends, [y for y, _ in refused]))
+        for x in variables
+    ]
+    within = [at_most(sizes[x.name], x.range.highest) for x in narrowed]
+    gaps = (x for region, x in refused if isinstance(x, LeftOut) and _meets([region], *within))
+    return narrowed, tuple(dict.fromkeys(map(str, gaps)))
 
 
-def _narrowed(
-    within: Range, sizes: Array, is_valid: Array, is_refused: Array, *, roots: Collection[int]
-) -> Range:
-    """Returns a range without the ends at which the model refused every point."""
-    low, high = int(sizes[is_valid].min()), int(sizes[is_valid].max())
-    is_limit = {high, high + 1} & set(roots) and is_refused[sizes == high + 1][:1].any()
-    is_least = (sizes == low - 1).any()
-    return Range(low if is_least else within.low, high if is_limit else within.high)
+def _meets(regions: Sequence[Region], *conditions: Condition) -> bool:
+    return any(may_have_points(region.where(*conditions)) for region in regions)
+
+
+def _first(low: int, high: int, holds: Callable[[int], bool]) -> int:
+    """Returns the least number at which a monotonic test holds. It is taken to hold at `high`."""
+    step = 1
+    while low < high:
+        middle, step = min(low + step - 1, (low + high) // 2), step * 16
+        low, high = (low, middle) if holds(middle) else (middle + 1, high)
+    return low
+
+
+def _narrowed(within: Range, size: Size, ends: Sequence[Region], refused: list[Region]) -> Range:
+    """Returns a range without the sizes at which no run comes to an end, if they are regular."""
+    if isinstance(size, int):
+        return within
+    least = min(x.bounds(size)[0] for x in ends)
+    most = max(x.bounds(size)[1] for x in ends)
+    low = _first(least, most, lambda x: _meets(ends, at_most(size, x)))
+    second = _first(low + 1, most, lambda x: _meets(ends, at_most(low + 1, size), at_most(size, x)))
+    step = second - low
+    if step > 1 and (second >= most or _meets(ends, Condition((size - low) % step, "nonzero"))):
+        step = 1
+    # The range stays open if it is memory that ends it, and not a refusal.
+    starts = sorted({start for x in refused if (start := x.bounds(size)[0]) > low})
+    limit = next((x for x in starts if not _meets(ends, at_most(x, size))), None)
+    return Range(low, within.high if limit is None else limit - 1, step)

@@ -8,22 +8,19 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from pyweb._about import __version__
 from pyweb.errors import InputError, UnsupportedError
 from pyweb.export.cover import LARGEST_BINDING, Cover, HostWorkFound
 from pyweb.export.exploring import Explored, explore
 from pyweb.export.files import Write, gpu_weights, write_plans, write_shards
-from pyweb.export.grid import Range
 from pyweb.export.site import PAGE, script_files
-from pyweb.export.sketches import sketches_in
-from pyweb.export.space import Space, Variable, decoder_space, space_of, step_space
+from pyweb.export.space import Range, Space, Variable, decoder_space, space_of, step_space
 from pyweb.export.variants import Variant, variants_of
 from pyweb.export.walker import Walker
 from pyweb.frontend.decoder import Decoder, StepKind
 from pyweb.frontend.graph import Mode
 from pyweb.ir import dtypes
+from pyweb.ir.dims import MAX_SIZE
 from pyweb.ir.function import Callee
 from pyweb.kernels.core.target import Target
 from pyweb.loader import description
@@ -44,11 +41,15 @@ _STEPS = (
 
 @dataclass(frozen=True, kw_only=True)
 class Exported:
-    """What an export takes, and feeds of several sizes to try it with."""
+    """What an export takes, and feeds of several sizes to try it with.
+
+    `narrowed` has the reasons why its ranges are narrower than what the model takes.
+    """
 
     manifest: Json
     plans: int
     trials: list[Feeds]
+    narrowed: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +58,7 @@ class _Family:
 
     variants: list[Variant]
     usual: Collection[Plan]
+    steps: list[Explored]
     runs: list[Explored]  # of the plain entry, for each sample
 
 
@@ -94,13 +96,15 @@ async def export(
         for name in ("hardware", "software")
     }
     supplier, runs = engine.compiler.supplier, families["hardware"].runs
+    explored = [x for family in families.values() for x in (*family.steps, *family.runs)]
     scripts = script_files(model.inputs, model.outputs)
     manifest = HEADER | {
         "producer": f"pyweb {__version__}",
         "inputs": list(map(description.of_value, model.inputs)),
         "outputs": list(map(description.of_value, model.outputs)),
         "metadata": dict(model.metadata),
-        "ranges": _ranges(runs),
+        "ranges": _ranges(families.values()),
+        "leftOut": list(dict.fromkeys(x for run in explored for x in run.left_out)),
         "fixed": [[name, _listed(x)] for run in runs for name, x in run.fixed.items()],
         "sequences": [
             [name, [item.shape for item in items]]
@@ -120,7 +124,12 @@ async def export(
         write(name, content)
     write(MANIFEST, to_json(sealed(manifest)))
     count = sum(len(x.variants) for x in families.values())
-    return Exported(manifest=manifest, plans=count, trials=_trials(runs[0]))
+    return Exported(
+        manifest=manifest,
+        plans=count,
+        trials=list(map(runs[0].space.feeds, runs[0].trials)),
+        narrowed=list(dict.fromkeys(x for run in explored for x in run.narrowed)),
+    )
 
 
 def _decoder_of(engine: Engine) -> Decoder | None:
@@ -172,33 +181,46 @@ def _family(
         Walker, cover=cover, evaluate=engine.compiler.supplier.array_at_hand, constants={}
     )
     try:
-        explored = [explore(entry.name, space, new_walker) for entry, space in entries]
+        explored = [explore(entry.name, space, cover, new_walker) for entry, space in entries]
     except HostWorkFound as found:
         reasons = [f"{x.op_type} node {x.name!r}: {x.reason}" for x in found.nodes]
         listed = "; ".join(dict.fromkeys([*reasons, *engine.compiler.graph.evident_host_work()]))
         raise UnsupportedError(f"an export has no Python, which these need: {listed}.") from found
+    for step in explored[: len(steps)]:
+        if step.narrowed:  # a step's sizes are no ranges of the manifest, so they cannot narrow
+            raise UnsupportedError(
+                f"{step.narrowed[0]}. Give a short range for the cache's length."
+            )
     return _Family(
         variants=variants_of(cover, {plan for x in explored for plan in x.plans}, tunings),
         usual={plan for x in explored[: len(steps) or None] for plan in x.usual},
+        steps=explored[: len(steps)],
         runs=explored[len(steps) :],
     )
 
 
-def _ranges(runs: Sequence[Explored]) -> list[Json]:
-    """Returns the range of each variable, wide enough for every sample."""
-    by_name: dict[str, list[Variable]] = {}
-    for variable in (x for run in runs for x in run.variables if x.places):
-        by_name.setdefault(variable.name, []).append(variable)
-    return [
-        {
-            "name": name,
-            "min": min(x.range.low for x in alike),
-            "max": max((x.range.high for x in alike), key=lambda x: np.inf if x is None else x),
-            "sample": alike[0].sample,
-            "places": alike[0].places,
-        }
-        for name, alike in by_name.items()
-    ]
+def _ranges(families: Collection[_Family]) -> list[Json]:
+    """Returns the range of each variable: wide enough for every sample, within every family's."""
+    by_name: dict[str, list[list[Variable]]] = {}
+    for runs in zip(*(x.runs for x in families), strict=True):
+        for forms in zip(*(x.variables for x in runs), strict=True):
+            if forms[0].places:
+                by_name.setdefault(forms[0].name, []).append(list(forms))
+    ranges = []
+    for name, samples in by_name.items():
+        first = samples[0][0]
+        high = max(min(x.range.highest for x in forms) for forms in samples)
+        ranges.append(
+            {
+                "name": name,
+                "min": min(max(x.range.low for x in forms) for forms in samples),
+                "max": None if high >= MAX_SIZE else high,
+                "step": first.range.step if len(samples) == 1 else 1,
+                "sample": first.sample,
+                "places": first.places,
+            }
+        )
+    return ranges
 
 
 def _listed(array: Any) -> Json:
@@ -226,15 +248,3 @@ def _weight_groups(families: Collection[_Family]) -> list[list[Weight]]:
     for name, weight in weights.items():
         groups.setdefault(frozenset(users[name]), []).append(weight)
     return list(groups.values())
-
-
-def _trials(run: Explored) -> list[Feeds]:
-    """Returns feeds at the sample's sizes, at the smallest, and at two more that are not large."""
-    valid = run.valid
-    elements = np.zeros(len(valid)) + sum(x.size for x in sketches_in(run.space.values(valid)))
-    costs = np.maximum(
-        elements, np.abs(valid).max(axis=1, initial=0)
-    )  # a fed integer is a size too
-    cheap = np.flatnonzero(costs <= max(2 * costs[0], 512))
-    picked = dict.fromkeys([0, *cheap[1:2], cheap[len(cheap) // 3], cheap[-1]])
-    return [run.space.feeds(valid[row]) for row in picked]

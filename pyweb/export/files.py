@@ -33,7 +33,7 @@ async def write_plans(
     encoder = Encoder(constants=await supplier.constants_of(x.plan for x in variants))
     plans = [
         {"features": x.features, "adapter": x.adapter, "isUsual": x.portable in usual}
-        | encoder.plan(x.plan)
+        | {**encoder.plan(x.plan)}
         for x in variants
     ]
     data = to_json({"programs": encoder.programs(), "plans": plans})

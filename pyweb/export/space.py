@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyweb.errors import InputError
-from pyweb.export.grid import Range
-from pyweb.export.sketches import Column, Sketch, example
+from pyweb.export.sketches import Sketch, example
+from pyweb.export.unknowns import Unknowns
 from pyweb.frontend.decoder import (
     LONG,
     MARKS,
@@ -21,8 +21,20 @@ from pyweb.frontend.decoder import (
     step_inputs,
 )
 from pyweb.frontend.graph import ValueInfo
-from pyweb.ir import dtypes
-from pyweb.ir.dtypes import Array
+from pyweb.ir import dims, dtypes
+from pyweb.ir.dims import MAX_SIZE, Size
+
+
+class Range(NamedTuple):
+    """The sizes from `low` to `high`. Without `high`, they end where a device's memory does."""
+
+    low: int = 1
+    high: int | None = None
+    step: int = 1
+
+    @property
+    def highest(self) -> int:
+        return MAX_SIZE if self.high is None else self.high
 
 
 class Variable(NamedTuple):
@@ -36,38 +48,41 @@ class Variable(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Space:
-    """`sketch` returns the inputs, given a column for each variable by its name.
+    """`sketch` returns the inputs, given a size for each variable by its name.
 
     `contents` has the arrays of the sample, which are fed as they are or repeated.
     """
 
     variables: tuple[Variable, ...]
-    sketch: Callable[[Mapping[str, Column]], dict[str, Any]]
+    sketch: Callable[[Mapping[str, Size]], dict[str, Any]]
     contents: Mapping[str, Any]
 
-    def values(self, points: Array) -> dict[str, Any]:
-        """Returns the inputs at some points, each of which has a size for each variable."""
-        names = [x.name for x in self.variables]
-        return self.sketch(dict(zip(names, np.array(points.T), strict=True)))
-
-    def feeds(self, point: Array) -> dict[str, Any]:
+    def feeds(self, sizes: Mapping[str, int]) -> dict[str, Any]:
         """Returns arrays for one point."""
-        values = self.values(point[None])
+        values = self.sketch(sizes)
 
         def feed(name: str) -> Any:
-            value, made = values[name], example(values[name], 0)
+            value, made = values[name], example(values[name], dims.value, Unknowns())
             if isinstance(value, Sketch) and value.content is not None and value.content.size:
                 return np.resize(value.content, made.shape)
             return np.array(made) if isinstance(value, Sketch) else made
 
         return {name: feed(name) for name in values}
 
+    def up_to(self, most: int) -> "Space":
+        """Returns the space in which no variable exceeds a size, unless its sample does."""
+        variables = (
+            x._replace(range=Range(x.range.low, min(x.range.highest, max(most, x.sample))))
+            for x in self.variables
+        )
+        return replace(self, variables=tuple(variables))
+
     def varying(self, name: str, within: Range) -> "Space":
         """Returns the space in which a scalar input varies too."""
         sample = int(self.contents[name].item())
         variable = Variable(name, within, _clamped(sample, within), places=((name, None),))
 
-        def sketch(sizes: Mapping[str, Column]) -> dict[str, Any]:
+        def sketch(sizes: Mapping[str, Size]) -> dict[str, Any]:
             values = self.sketch(sizes)
             return values | {name: replace(values[name], content=None, elements=(sizes[name],))}
 
@@ -118,7 +133,7 @@ def space_of(
             found[name] = earlier._replace(places=(*earlier.places, (value.name, axis)))
             names[value.name, axis] = name
 
-    def sketch(sizes: Mapping[str, Column]) -> dict[str, Any]:
+    def sketch(sizes: Mapping[str, Size]) -> dict[str, Any]:
         def of(name: str, value: Any) -> Any:
             if not isinstance(value, np.ndarray):
                 return value and [of("", item) for item in value]
@@ -161,14 +176,14 @@ def decoder_space(
         else Variable("past", Range(0), 0),
     )
 
-    def sketch(sizes: Mapping[str, Column]) -> dict[str, Any]:
+    def sketch(sizes: Mapping[str, Size]) -> dict[str, Any]:
         batch, new, past = (sizes[x.name] for x in variables)
         values = {
             name: Sketch(declared[name].dtype or dtypes.INT64, shape, on_host=True)
             for name, shape in decoder.run_shapes(batch=batch, new=new, past=past).items()
         }
         if flag := values.get("use_cache_branch"):
-            values["use_cache_branch"] = replace(flag, elements=(np.minimum(past, 1),))
+            values["use_cache_branch"] = replace(flag, elements=(dims.minimum(past, 1),))
         return values
 
     return Space(variables=variables, sketch=sketch, contents={})
@@ -180,7 +195,7 @@ def step_space(layout: Layout, kind: StepKind, *, most_new: int) -> Space:
     variables = [
         Variable("new", Range(1, most_new), min(most_new, 32)),
         Variable("past", Range(0, most_past), 0 if most_new > 1 else min(most_past or 32, 32)),
-        Variable("spare", Range(0, 2**20), 64),
+        Variable("spare", Range(0), 64),
     ]
     if layout.long_from:
         variables.append(Variable(LONG, Range(0, 1), 0))
@@ -189,9 +204,9 @@ def step_space(layout: Layout, kind: StepKind, *, most_new: int) -> Space:
     on_gpu = {x.name for x in layout.cache} | {x.name for x in layout.states}
     on_gpu |= {TOKENS} if kind.one_token else set()
 
-    def sketch(sizes: Mapping[str, Column]) -> dict[str, Any]:
+    def sketch(sizes: Mapping[str, Size]) -> dict[str, Any]:
         new, past = sizes["new"], sizes["past"]
-        capacity = (past + new + np.minimum(sizes["spare"], past + 128) + 3) // 4 * 4
+        capacity = (past + new + sizes["spare"] + 3) // 4 * 4
         named = {**sizes, "capacity": capacity, MARKS: sizes.get(MARKS, 0) * MARKS_AT_ONCE}
         return {
             x.name: Sketch(

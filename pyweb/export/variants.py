@@ -7,8 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from pyweb.devices.features import FEATURES, LARGEST_SUBGROUP, matrix_features
-from pyweb.export.cover import Cover, compile_for_export
-from pyweb.ir.function import Function
+from pyweb.export.cover import Built, Cover, compile_for_export
 from pyweb.kernels.core.target import Target
 from pyweb.plan.schema import Plan
 
@@ -44,33 +43,38 @@ def variants_of(
     """Returns all forms of some plans, the most specific first. `tunings` are by adapter."""
     adapters = [x for x in tunings if bool(_SOFTWARE.search(x)) == cover.target.software]
     variants = []
-    for plan, function, _ in (x for x in cover.built if x.plan in plans):
-        plain = [plan, *_with_features(function, cover.target)]
+    for built in (x for named in cover.built.values() for x in named if x.plan in plans):
+        plan = built.plan
+        plain = [plan, *_with_features(built, cover.target)]
         variants += [Variant(x, plan, None) for x in plain]
         for adapter in adapters:
             target = dataclasses.replace(cover.target, tuned=tunings[adapter])
-            tuned = [compile_for_export(function, target), *_with_features(function, target)]
+            tuned = [_again(built, target), *_with_features(built, target)]
             if list(map(_work_of, tuned)) != list(map(_work_of, plain)):
                 variants += [Variant(x, plan, adapter) for x in tuned]
         cover.report()
     return sorted(variants, key=lambda x: (x.adapter is None, -len(x.features)))
 
 
-def _with_features(function: Function, target: Target) -> Iterator[Plan]:
+def _again(built: Built, target: Target) -> Plan:
+    return compile_for_export(built.function, target, general=built.is_general)
+
+
+def _with_features(built: Built, target: Target) -> Iterator[Plan]:
     """Yields a plan for each set of the optional features that make a difference.
 
     Matrix units come with all the others, and so add one plan.
     """
     if target.software and not target.tuned:  # its own kernels use none
         return
-    matrices = compile_for_export(function, dataclasses.replace(target, features=_WITH_MATRICES))
+    matrices = _again(built, dataclasses.replace(target, features=_WITH_MATRICES))
     fullest = matrices
     if not _features_of(matrices) <= _FEATURES:
         yield matrices
-        fullest = compile_for_export(function, dataclasses.replace(target, features=_FEATURES))
+        fullest = _again(built, dataclasses.replace(target, features=_FEATURES))
     used = _features_of(fullest)
     if used:
         yield fullest
     for count in range(1, len(used)):
         for some in map(frozenset, itertools.combinations(sorted(used), count)):
-            yield compile_for_export(function, dataclasses.replace(target, features=some))
+            yield _again(built, dataclasses.replace(target, features=some))

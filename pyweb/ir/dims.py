@@ -35,7 +35,7 @@ Relation = Literal["zero", "nonzero", "nonnegative"]
 
 MAX_SIZE = 2**31 - 1
 _NOMINAL_AXIS = 1024
-_SMALLEST_CLASS, _CLASS_RATIO = 4096, 64
+_SMALLEST_CLASS, _CLASS_RATIO, _WIDEST_CLASS = 4096, 64, 2**30
 ATOMS: dict[str, Callable[[int, int], int]] = {"div": operator.floordiv, "min": min, "max": max}
 
 
@@ -65,6 +65,7 @@ class Guard:
     required: bool
     is_pin: bool  # whether it fixes a size at one value, because Python needed the number
     origin: int | None
+    is_check: bool = False  # whether the trace would have failed, had it not held
 
 
 Guards = dict[Hashable, Guard]
@@ -83,6 +84,34 @@ def recording(inherited: Iterable[Guard] = ()) -> Iterator[Guards]:
         yield guards
     finally:
         _guards.reset(token)
+
+
+@dataclass
+class Generality:
+    """Asks for a plan that holds for many sizes, even if it is slower at the traced ones.
+
+    Scans and sorts get the passes for any length. If it `may_stretch`, then from the first
+    symbolic axis of 1 that is broadcast, it `stretches`: every such axis may be 1 or not.
+    """
+
+    may_stretch: bool = False
+    stretches: bool = False
+
+
+_generality: ContextVar[Generality | None] = ContextVar("generality", default=None)
+
+
+@contextmanager
+def generalizing(generality: Generality | None) -> Iterator[None]:
+    token = _generality.set(generality)
+    try:
+        yield
+    finally:
+        _generality.reset(token)
+
+
+def is_generalizing() -> bool:
+    return _generality.get() is not None
 
 
 def _record(size: Size, relation: Relation, *, required: bool = True, is_pin: bool = False) -> None:
@@ -446,11 +475,36 @@ def passes_to_cover(size: Size, radix: int) -> int:
     are wide: up to 4,096, and then 64 times as much each.
     """
     covered = size if isinstance(size, int) else _SMALLEST_CLASS
+    if _generality.get() and bounds(size)[1] > covered:
+        covered = _WIDEST_CLASS
+        _record(size - covered // _CLASS_RATIO - 1, "nonnegative", required=False)
     while size > covered:
         covered *= _CLASS_RATIO
     return next(
         passes for passes in itertools.count() if radix**passes >= min(covered, bounds(size)[1])
     )
+
+
+def stretched(a: Size, b: Size) -> Size | None:
+    """Returns the size that two axes broadcast to, whichever of them is 1 in a run.
+
+    Returns None unless that generality is asked for, and if they do not broadcast.
+    """
+    generality = _generality.get()
+    if not generality or same(a, 1) or same(b, 1) or not isinstance(a - b, Dim):
+        return None
+    if generality.may_stretch and (value(a) == 1) != (value(b) == 1):
+        generality.stretches = True
+    clash = (a - b) * (a - 1) * (b - 1)
+    if not generality.stretches or not isinstance(clash, Dim) or min(value(a), value(b)) < 1:
+        return None
+    if clash.value:
+        _record(clash, "nonzero")
+        return None
+    check = Guard(clash, "zero", required=True, is_pin=False, origin=None, is_check=True)
+    _guards.get().setdefault((clash.key, "zero"), check)
+    _record(a - b, "nonzero", required=False)
+    return a if isinstance(a, int) else b if isinstance(b, int) else maximum(a, b)
 
 
 def prod(sizes: Iterable[Size]) -> Size:

@@ -7,6 +7,7 @@ transposed or folded weight exists in host memory only while it is uploaded.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -356,6 +357,26 @@ def broadcast(*shapes: Shape) -> Shape:
     return tuple(result)
 
 
+def _stretched(operands: list[Tensor]) -> list[Tensor]:
+    """Returns operands whose symbolic axes agree, if `dims.stretched` leaves open which are 1.
+
+    A gather that clamps its indices repeats an axis of 1, and copies any other.
+    """
+    if not dims.is_generalizing():
+        return operands
+    operands = list(operands)
+    for i, j in itertools.combinations(range(len(operands)), 2):
+        for axis in range(-min(operands[i].rank, operands[j].rank), 0):
+            size = dims.stretched(operands[i].shape[axis], operands[j].shape[axis])
+            for place in (i, j):
+                x = operands[place].move(axis, 0)
+                if size is not None and not same(x.shape[0], size):
+                    index = Tensor(p.Iota(live=True), (), (size,), dtypes.INT32)
+                    x = make(p.Gather(clamped=True), [x, index], (size, *x.shape[1:]), x.dtype)
+                    operands[place] = x.move(0, axis)
+    return operands
+
+
 def common_dtype(*tensors: Tensor) -> DType:
     if any(tensor.dtype is not tensors[0].dtype for tensor in tensors):
         raise OperandError(f"{' and '.join(map(str, tensors))} differ in type")
@@ -371,6 +392,7 @@ def apply(function: str, *operands: TensorLike) -> Tensor:
     inputs = [as_tensor(x, dtype) for x in operands]
     if first and inputs[0].dtype is not dtypes.BOOL:
         raise OperandError(f"the condition is {inputs[0]}, not bool")
+    inputs = _stretched(inputs)
     shape = broadcast(*(x.shape for x in inputs))
     result = dtypes.BOOL if function in scalars.PREDICATES else dtype
     return make(p.Elementwise(function), inputs, shape, result)

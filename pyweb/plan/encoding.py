@@ -7,11 +7,11 @@ together share one list of programs.
 import base64
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from pyweb.errors import UnsupportedError
 from pyweb.ir import dtypes
-from pyweb.plan import schema
+from pyweb.plan import schema, wire
 from pyweb.plan.schema import Place, Plan, Program, Reference, Weight
 from pyweb.plan.sizes import Guard, Line, SizeProgram, Symbol, Term
 
@@ -38,7 +38,7 @@ class Encoder:
     describes: bool = False
     _programs: dict[Program, int] = field(default_factory=dict)
 
-    def programs(self) -> list[Json]:
+    def programs(self) -> list[wire.Program]:
         return [
             {
                 "wgsl": x.wgsl,
@@ -50,33 +50,42 @@ class Encoder:
             for x in self._programs
         ]
 
-    def plan(self, plan: Plan) -> Json:
+    def plan(self, plan: Plan) -> wire.StoredPlan:
         sizes = plan.sizes
         return {
             "name": plan.name,
-            "inputs": [[name, _encode_type(kind)] for name, kind in plan.inputs.items()],
-            "pinned": [[array, _base64(content)] for array, content in plan.pinned],
+            "inputs": [(name, _encode_type(kind)) for name, kind in plan.inputs.items()],
+            "pinned": [(array, _base64(content)) for array, content in plan.pinned],
             "symbols": sizes.symbols,
             "lines": list(map(_encode_line, sizes.lines)),
             "guards": sizes.guards,
             "stages": list(map(self._stage, plan.stages)),
             "exit": _encode_exit(plan.exit),
-            "live": [[name, _encode_reference(x)] for name, x in plan.live.items()],
+            "live": [(name, _encode_reference(x)) for name, x in plan.live.items()],
             "passedOn": plan.passed_on,
         }
 
-    def _stage(self, stage: schema.Stage) -> Json:
+    def _stage(self, stage: schema.Stage) -> wire.Stage:
         match stage:
             case schema.GpuStage():
                 return self._gpu_stage(stage)
             case schema.SizesStage():
-                array = {"array": stage.array, "type": stage.dtype.name, "shape": stage.shape}
-                return {"kind": "sizes", **array, "elements": stage.elements}
+                return wire.SizesStage(
+                    kind="sizes",
+                    array=stage.array,
+                    type=stage.dtype.name,
+                    shape=stage.shape,
+                    elements=stage.elements,
+                )
             case schema.ConstantStage():
                 result = stage.weight.recipe[-1]
-                array = {"array": stage.array, "type": result.dtype.name, "shape": result.shape}
-                data = _base64(self.constants[stage.weight.name])
-                return {"kind": "constant", **array, "data": data}
+                return wire.ConstantStage(
+                    kind="constant",
+                    array=stage.array,
+                    type=result.dtype.name,
+                    shape=result.shape,
+                    data=_base64(self.constants[stage.weight.name]),
+                )
             case schema.EntropyStage():
                 return {"kind": "entropy", "array": stage.array}
             case schema.HostStage():
@@ -87,25 +96,28 @@ class Encoder:
                     "results": [array for array, _ in stage.results],
                 }
 
-    def _gpu_stage(self, stage: schema.GpuStage) -> Json:
+    def _dispatch(self, dispatch: schema.Dispatch, program: int) -> wire.Dispatch:
+        encoded: wire.Dispatch = {
+            "program": program,
+            "buffers": list(map(_encode_place, dispatch.buffers)),
+            "uniforms": dispatch.uniforms,
+            "workgroups": dispatch.workgroups,
+            "passes": dispatch.passes,
+            "operations": dispatch.operations,
+            "traffic": dispatch.traffic,
+        }
+        if self.describes:
+            encoded["kernel"] = f"{dispatch.kernel}/{dispatch.variant}"
+            encoded["nodes"] = dispatch.nodes
+        return encoded
+
+    def _gpu_stage(self, stage: schema.GpuStage) -> wire.GpuStage:
         programs = [self._programs.setdefault(x, len(self._programs)) for x in stage.programs]
-        dispatches = [
-            {
-                "program": programs[x.program],
-                "buffers": x.buffers,
-                "uniforms": x.uniforms,
-                "workgroups": x.workgroups,
-                "passes": x.passes,
-                "operations": x.operations,
-                "traffic": x.traffic,
-            }
-            | ({"kernel": f"{x.kernel}/{x.variant}", "nodes": x.nodes} if self.describes else {})
-            for x in stage.dispatches
-        ]
-        results = [
+        dispatches = [self._dispatch(x, programs[x.program]) for x in stage.dispatches]
+        results: list[wire.Result] = [
             {
                 "array": x.array,
-                "place": x.place,
+                "place": _encode_place(x.place),
                 "type": x.dtype.name,
                 "shape": x.shape,
                 "isRead": x.is_read,
@@ -114,15 +126,19 @@ class Encoder:
         ]
         return {
             "kind": "gpu",
-            "weights": [[x.name, x.size] for x in stage.weights],
+            "weights": [(x.name, x.size) for x in stage.weights],
             "slots": stage.slots,
-            "uploads": stage.uploads,
+            "uploads": [(array, _encode_place(place)) for array, place in stage.uploads],
             "residents": stage.residents,
             "allocations": stage.allocations,
             "dispatches": dispatches,
             "results": results,
             "faults": stage.faults,
         }
+
+
+def _encode_place(place: Place) -> wire.Place:
+    return cast(wire.Place, place)  # whose key is a name exactly if it is a weight
 
 
 def _base64(data: bytes) -> str:
@@ -133,13 +149,18 @@ def _encode_integer(value: int) -> int | str:
     return value if abs(value) <= _LARGEST_EXACT else str(value)
 
 
-def _encode_line(line: Line) -> list[Any]:
+def _encode_line(line: Line) -> wire.Line:
     if line.op == "sum":
-        return ["sum", *([_encode_integer(x.coefficient), *x.factors] for x in line.terms)]
-    return [line.op, *map(_encode_integer, line.args)]
+        terms: list[wire.Term] = [(_encode_integer(x.coefficient), *x.factors) for x in line.terms]
+        return cast(wire.Line, ("sum", *terms))
+    if line.op == "constant":
+        return "constant", _encode_integer(line.args[0])
+    if line.op == "symbol":
+        return "symbol", line.args[0]
+    return line.op, line.args[0], line.args[1]
 
 
-def _encode_type(kind: schema.ValueType) -> Any:
+def _encode_type(kind: schema.ValueType) -> wire.ValueType:
     match kind:
         case schema.ArrayType(array, dtype, rank, on_host):
             return {"array": array, "type": dtype.name, "rank": rank, "onHost": on_host}
@@ -148,42 +169,56 @@ def _encode_type(kind: schema.ValueType) -> Any:
     return None if kind is None else list(map(_encode_type, kind))
 
 
-def _encode_reference(reference: Reference) -> Any:
+def _encode_reference(reference: Reference) -> wire.Reference:
     if isinstance(reference, schema.Extended):
         return {"list": reference.array, "items": reference.items}
     return list(map(_encode_reference, reference)) if isinstance(reference, tuple) else reference
 
 
-def _encode_exit(exit: schema.Exit) -> Json:
+def _encode_exit(exit: schema.Exit) -> wire.Exit:
+    def encoded(references: Sequence[Reference]) -> list[wire.Reference]:
+        return list(map(_encode_reference, references))
+
     match exit:
         case schema.Return():
-            outputs = _encode_reference(exit.outputs)
-            return {"kind": "return", "outputs": outputs, "read": exit.read, "state": exit.state}
+            return wire.Return(
+                kind="return", outputs=encoded(exit.outputs), read=exit.read, state=exit.state
+            )
         case schema.Branch():
-            arms = {"ifTrue": exit.then, "ifFalse": exit.otherwise}
-            return {"kind": "branch", "condition": exit.condition, **arms}
-    following = {"result": exit.result, "next": exit.next}
-    match exit:
+            return wire.Branch(
+                kind="branch", condition=exit.condition, ifTrue=exit.then, ifFalse=exit.otherwise
+            )
         case schema.Jump():
-            values = _encode_reference(exit.values)
-            work = {"operation": exit.operation, "values": values, "node": exit.node}
-            return {"kind": "jump", **work, **following}
+            return wire.Jump(
+                kind="jump",
+                operation=exit.operation,
+                values=encoded(exit.values),
+                node=exit.node,
+                result=exit.result,
+                next=exit.next,
+            )
         case schema.HostCall():
-            values = _encode_reference(exit.arguments)
-            work = {"work": exit.work, "values": values, "node": exit.node}
-            return {"kind": "call", **work, **following}
-    return {
-        "kind": "loop",
-        "count": exit.count,
-        "condition": exit.condition,
-        "carried": _encode_reference(exit.carried),
-        "captured": _encode_reference(exit.captured),
-        "names": exit.names,
-        "stacks": exit.stacks,
-        "body": exit.body,
-        "stack": exit.stack,
-        **following,
-    }
+            return wire.HostCall(
+                kind="call",
+                work=exit.work,
+                values=encoded(exit.arguments),
+                node=exit.node,
+                result=exit.result,
+                next=exit.next,
+            )
+    return wire.Loop(
+        kind="loop",
+        count=exit.count,
+        condition=exit.condition,
+        carried=encoded(exit.carried),
+        captured=encoded(exit.captured),
+        names=exit.names,
+        stacks=exit.stacks,
+        body=exit.body,
+        stack=exit.stack,
+        result=exit.result,
+        next=exit.next,
+    )
 
 
 def decode_program(program: Json) -> Program:

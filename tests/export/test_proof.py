@@ -1,0 +1,144 @@
+"""An export has a plan for every size that it admits, and needs few."""
+
+import itertools
+import json
+import random
+
+import numpy as np
+import onnx
+import pytest
+from pyweb.host.cli import main
+
+import pyweb
+from pyweb.export.regions import Region
+from pyweb.export.solver import Point, find_point
+from pyweb.export.unknowns import Condition, Unknowns
+from tests.compiler.test_differential import WANTED, assert_right
+from tests.export.exporting import export
+from tests.frontend.test_control_flow import BRANCH
+from tests.graphs import assert_close, model_of, noise, ort, session_of
+from tests.random_graphs import RandomGraph
+
+
+def random_size(pick, unknowns, sizes, depth):
+    if not depth:
+        return pick([*sizes, *sizes, 1, 2, 3, 7])
+    a, b = (random_size(pick, unknowns, sizes, pick(range(depth))) for _ in range(2))
+    kind, number = pick(["+", "-", "-", "*", "%", "//", "min", "max", "div"]), pick([2, 3, 4, 6])
+    if kind in ("min", "max", "div"):
+        return unknowns.apply(kind, a, unknowns.apply("max", b, 1) if kind == "div" else b)
+    quotient = unknowns.apply("div", a, number)
+    return {"+": a + b, "-": a - b, "*": a * b, "//": quotient, "%": a - quotient * number}[kind]
+
+
+def test_the_solver_agrees_with_trying_every_point():
+    empty = 0
+    for seed in range(150):
+        pick, unknowns = random.Random(seed).choice, Unknowns()
+        sizes = [unknowns.new(-2, 5), unknowns.new(1, 8), unknowns.new(0, 4)]
+        relations = ["zero", "nonzero", "nonnegative", "nonnegative"]
+        conditions = [
+            Condition(random_size(pick, unknowns, sizes, 3) - pick(range(4)), pick(relations))
+            for _ in range(4)
+        ]
+        whole = Region(unknowns)
+        points = itertools.product(range(-2, 6), range(1, 9), range(5))
+        points = [Point(whole, dict(enumerate(x))) for x in points]
+        parts = conditions[:2], conditions[2:]
+        hull = whole.where(*parts[0]).hull(whole.where(*parts[1]))
+        for part in parts:
+            inside = [x for x in points if all(map(x.satisfies, part))]
+            for x in inside[:1] + inside[-1:]:
+                assert find_point(hull.where(*(Condition(y - x(y), "zero") for y in sizes))), seed
+        if found := find_point(whole.where(*conditions)):
+            assert all(map(found.satisfies, conditions)), seed
+        else:
+            assert not any(all(map(x.satisfies, conditions)) for x in points), seed
+            empty += 1
+    assert 25 < empty < 125
+
+
+@pytest.mark.parametrize("seed", range(WANTED or 8))
+def test_a_random_graph_at_every_size(seed, tmp_path):
+    sizes = [(3, 2), *itertools.product(range(1, 5), range(1, 4))]
+    graph = RandomGraph(seed, steps=5, dtype="float32", sizes=sizes, width=4, dynamic=True)
+    names = {x.name for x in graph.model.graph.input}
+    runs = [{name: feeds[name] for name in names} for feeds in graph.feeds]
+    fed = {name: [x[name].item() for x in runs] for name in names & {"k"}}
+    ranges = {"n": (1, 4), "m": (1, 3)} | {name: (min(x), max(x)) for name, x in fed.items()}
+    with session_of(export(graph.model, tmp_path, runs[0], **ranges)) as session:
+        for feeds, values in zip(runs, graph.values, strict=True):
+            assert_right(graph, session.run(None, feeds), values)
+
+
+def exported(tmp_path, model, sample, **ranges):
+    path = export(model, tmp_path, sample, **ranges)
+    session = session_of(path)
+    return session, json.loads(path.read_text())["ranges"], len(session._engine.plans._plans)
+
+
+def test_any_axis_of_a_sum_may_be_one(tmp_path):
+    sample = {f"x{i}": noise(3, 7) for i in range(4)}
+    model = model_of("y = Sum(x0, x1, x2, x3)", sample, axes=dict.fromkeys(sample, (None, None)))
+    session, _, plans = exported(tmp_path, model, sample)
+    assert plans <= 15
+    peer = pyweb.InferenceSession(model.SerializeToString(), device="cpu")
+    for shapes in list(itertools.product([(3, 7), (1, 7), (3, 1), (1, 1)], repeat=4))[::3]:
+        feeds = {f"x{i}": noise(*shape, seed=i) for i, shape in enumerate(shapes)}
+        assert_close(session.run(None, feeds), [sum(feeds.values())])
+    for each in (session, peer):
+        with pytest.raises(pyweb.InputError):
+            each.run(None, sample | {"x0": noise(1, 7), "x2": noise(2, 7)})
+
+
+def test_a_branch_on_a_quotient(tmp_path):
+    condition = "s = Size(x) q = Div(s, sixteen) c = Equal(q, wanted)"
+    body = BRANCH.replace("s = ReduceSum <keepdims = 0> (x) c = Greater(s, zero)", condition)
+    constants = {"sixteen": np.int64(16), "wanted": np.int64(1111), "w": noise(4, 4)}
+    model = model_of(body, {"x": noise(3, 4)}, constants, axes={"x": ["n", 4]})
+    session, _, _ = exported(tmp_path, model, {"x": noise(3, 4)})
+    for feeds in ({"x": noise(n, 4)} for n in range(4443, 4449)):
+        assert_close(session.run(None, feeds), ort(model, feeds))
+
+
+def test_a_scan_of_any_length_takes_few_plans(tmp_path):
+    x = (np.arange(300_000) % 3).astype(np.int32)
+    model = model_of("y = CumSum(x, axis)", {"x": x[:5]}, {"axis": np.array(0)}, axes={"x": ["n"]})
+    session, _, plans = exported(tmp_path, model, {"x": x[:5]})
+    assert plans <= 4
+    assert_close(session.run(None, {"x": x}), [x.cumsum(dtype=np.int32)])
+
+
+def test_an_error_states_the_multiple_that_a_size_must_be(tmp_path):
+    sample = {"x": noise(1, 1, 5, 7)}
+    body = "d = SpaceToDepth <blocksize = 4> (x) y = SpaceToDepth <blocksize = 8> (d)"
+    model = model_of(body, {"x": noise(1, 1, 32, 32)}, axes={"x": [1, 1, "height", "width"]})
+    session, ranges, _ = exported(tmp_path, model, sample)
+    assert [(x["min"], x["max"], x["step"]) for x in ranges] == [(32, None, 32)] * 2
+    feeds = {"x": noise(1, 1, 96, 64)}
+    assert_close(session.run(None, feeds), ort(model, feeds))
+    with pytest.raises(pyweb.InputError, match=r"is 48, .* width from 32 up, in multiples of 32"):
+        session.run(None, {"x": noise(1, 1, 32, 48)})
+
+
+def test_what_is_not_proved_narrows_the_range(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("pyweb.export.exploring._NARROWER", (1024, 4))
+    body = """none = SequenceEmpty() n = Size(x)
+        all = Loop(n, , none) <body = b (int64 i, bool c, seq(float[?]) s) => (d, t) {
+            d = Identity(c) t = SequenceInsert(s, x) }>
+        more = SequenceInsert(all, x, zero) y = ConcatFromSequence <axis = 0> (more)"""
+    model = model_of(body, {"x": noise(3)}, {"zero": np.array(0)}, axes={"x": ["n"]})
+    onnx.save(model, tmp_path / "a.onnx")
+    assert main(["export", str(tmp_path / "a.onnx"), "-o", str(tmp_path), "--no-check"]) == 0
+    assert "narrowed to what could be proved" in (printed := capsys.readouterr().out)
+    assert "It takes n from 1 to 4." in printed
+    feeds = {"x": noise(4)}
+    assert_close(session_of(tmp_path / "model.json").run(None, feeds), [np.tile(feeds["x"], 5)])
+
+
+def test_a_size_that_is_computed_in_floats_ends_where_they_are_exact(tmp_path):
+    body = "n = Size(x) f = Cast <to = 1> (n) r = Range(zero, f, one) y = Add(x, r)"
+    constants = {"zero": np.float32(0), "one": np.float32(1)}
+    model = model_of(body, {"x": noise(3)}, constants, axes={"x": ["n"]})
+    _, (within,), _ = exported(tmp_path, model, {"x": noise(3)})
+    assert 2**24 - 1 <= within["max"] <= 2**24
