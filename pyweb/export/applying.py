@@ -1,4 +1,4 @@
-"""`Applied`: a plan on sketched values, so that its guards become conditions on the unknowns."""
+"""`Applied`: evaluates a plan's sizes and guards on inputs whose sizes are unknowns."""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -41,7 +41,7 @@ def length_of(sequence: list[Any] | Open) -> Size:
 
 
 class Applied:
-    """Its items are the plan's registers, each computed when it is first asked for."""
+    """A plan bound to symbolic inputs. Indexing it computes a register's size, on first use."""
 
     def __init__(self, built: Built, arrays: Mapping[int, Any], unknowns: Unknowns) -> None:
         self.built, self.plan, self.arrays = built, built.plan, arrays
@@ -61,20 +61,20 @@ class Applied:
 
     @cached_property
     def as_in_sample(self) -> list[Condition]:
-        """That each fed array which it reads has the sample's shape. The export takes no other."""
+        """Conditions that each fed array in `read` has the sample's shape, as exports require."""
         fed = [(x.shape, x.content.shape) for x in self.read if x.content is not None]
         return [equal(a, b) for shapes in fed for a, b in zip(*shapes, strict=True)]
 
     @cached_property
     def traced(self) -> list[Condition]:
-        """Where the model is traced in the same way, or else fails one of its own checks."""
+        """Conditions under which the model is traced alike, or fails one of its own checks."""
         guards = zip(self.plan.sizes.guards, self.built.function.guards, strict=False)
         own = [self._condition(x) for x, source in guards if x.required and not source.is_check]
         return [*own, *self._pinned()]
 
     @cached_property
     def in_memory(self) -> list[Condition]:
-        """Where the best adapters can bind each of its buffers."""
+        """Conditions under which the best adapters can bind each of the plan's buffers."""
         stages = self.plan.gpu_stages
         sizes = {size for x in stages for slot in x.slots for size in slot}
         sizes |= {size for x in stages for _, size in x.allocations}
@@ -82,13 +82,13 @@ class Applied:
 
     @cached_property
     def compiled(self) -> list[Condition]:
-        """Where the kernels that the compiler has chosen are right."""
+        """Conditions under which the kernels that the compiler has chosen are correct."""
         guards = self.plan.sizes.guards[len(self.built.function.guards) :]
         return [self._condition(x) for x in guards if x.required]
 
     @cached_property
     def best(self) -> list[Condition]:
-        """Where the compiler would choose the same tilings."""
+        """Conditions under which the compiler would choose the same tilings."""
         return [self._condition(x) for x in self.plan.sizes.guards if not x.required]
 
     @property

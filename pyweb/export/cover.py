@@ -17,7 +17,7 @@ from pyweb.kernels.core.target import Target
 from pyweb.plan.schema import HostNode, Plan
 
 DEFAULT_BINDING = 2**27  # bytes that every adapter can bind
-LARGEST_BINDING = 2**31 - 256  # and that the best can
+LARGEST_BINDING = 2**31 - 256  # bytes that the best adapters can bind
 MOST_PLANS = 256  # of one name, and as many refusals
 
 _ANY_BINDING = 2**256  # so that a plan has no guard for memory. An executor checks its own limit.
@@ -41,7 +41,7 @@ class TooManyPlans(UnsupportedError):
 
 
 class LeftOut(UnsupportedError):
-    """From some large size on, each needs a plan of its own. The export has none of them."""
+    """Refuses sizes so large that each would need a plan of its own."""
 
 
 class Built(NamedTuple):
@@ -77,7 +77,10 @@ def compile_for_export(function: ir.Function, target: Target, *, general: bool =
 
 @dataclass(kw_only=True)
 class Cover:
-    """`callees` has every function that a plan names. `report` is told of each new plan."""
+    """The plans built so far for one target.
+
+    `callees` has every function that a plan names. `report` is called for each new plan.
+    """
 
     target: Target
     callees: dict[str, ir.Callee]
@@ -128,10 +131,10 @@ class Cover:
         """
         if all(x.refusal or x.plan.pins for x in self.built[function.name]):
             return None
-        for place, guard in enumerate(function.guards):
+        for index, guard in enumerate(function.guards):
             if guard.is_pin and abs(guard.size.terms.get((), 0)) > _LARGE_PIN:
                 node = describe(function.origins, guard.origin)
                 error = LeftOut(f"no sizes so large that {node} needs a plan for each")
-                before = dataclasses.replace(function, guards=function.guards[:place], pinned={})
+                before = dataclasses.replace(function, guards=function.guards[:index], pinned={})
                 return self._refusing(before, error)
         return None

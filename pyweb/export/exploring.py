@@ -28,8 +28,9 @@ Sizes = Mapping[str, int]  # by variable
 
 @dataclass(frozen=True, kw_only=True)
 class Explored:
-    """`trials` are points that the model takes: a typical one, the smallest, and two more.
+    """The plans for a space of inputs, and the part of it that they serve.
 
+    `trials` are points that the model takes: a typical one, the smallest, and two more.
     `variables` are narrowed to what the model takes, and to what has been proved. `narrowed` says
     why, if it is the latter. `left_out` says what else has no plan. `fixed` has the inputs whose
     content must be as in the sample. `usual` are the plans that a typical run goes through.
@@ -46,7 +47,7 @@ class Explored:
 
 
 def explore(name: str, space: Space, cover: Cover, new_walker: Callable[..., Walker]) -> Explored:
-    """Builds the plans for the entry of a name. A fed integer varies too, if that fixes no plan."""
+    """Builds an entry's plans. A fed integer varies too, unless each value would need a plan."""
     try:
         explored = _within_proof(name, space, new_walker)
     except (TooManyPlans, Unproved) as error:
@@ -151,7 +152,7 @@ def _trials(
 def _taken(
     variables: Sequence[Variable], sizes: Mapping[str, Size], ends: Sequence[Region], walker: Walker
 ) -> tuple[list[Variable], tuple[str, ...]]:
-    """Returns the variables without what is refused, and the gaps that no range can express."""
+    """Returns the variables narrowed to accepted sizes, and the gaps that no range can express."""
     refused = [x for x in walker.refused if not isinstance(x[1], OutOfMemoryError)]
     if not refused:
         return list(variables), ()
@@ -180,7 +181,7 @@ def _first(low: int, high: int, holds: Callable[[int], bool]) -> int:
 
 
 def _narrowed(within: Range, size: Size, ends: Sequence[Region], refused: list[Region]) -> Range:
-    """Returns a range without the sizes at which no run comes to an end, if they are regular."""
+    """Returns a range without the sizes at which no run succeeds, as far as a range can say."""
     if isinstance(size, int):
         return within
     least = min(x.bounds(size)[0] for x in ends)

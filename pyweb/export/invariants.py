@@ -1,4 +1,4 @@
-"""`Invariant`: values that stand for those of many iterations of a loop."""
+"""`Invariant`: generalizes a loop's carried values, so that they cover many iterations."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -12,7 +12,10 @@ from pyweb.ir.dims import MAX_SIZE, Size
 
 @dataclass(frozen=True)
 class Invariant:
-    """`varying` has the keys of the unknowns that stand for sizes which differ by iteration."""
+    """A loop's values, with an unknown for each size that differs by iteration.
+
+    `varying` has the keys of those unknowns.
+    """
 
     values: Any
     varying: frozenset[Hashable] = frozenset()

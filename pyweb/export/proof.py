@@ -22,9 +22,10 @@ _PINS_TO_JUDGE = 16  # plans for exact values, after which their number is extra
 
 @dataclass
 class Proof:
-    """Covers one state. `refused` gets the regions that need no plan, each with its error.
+    """Builds plans until each point of a state's region has one, or is refused.
 
-    If it `is_typical`, it builds the fastest plans. Otherwise it builds those that hold widely.
+    `refused` gets the regions that need no plan, each with its error. With `is_typical`, it builds
+    the fastest plans, and otherwise those that hold for the most sizes.
     """
 
     cover: Cover
@@ -104,7 +105,7 @@ class Proof:
             self.refused.append((rest, plan.built.refusal))
 
     def _suits(self, plan: Applied, point: Point) -> bool:
-        """Returns whether a typical run can do with a plan. A name gets few for speed alone."""
+        """Returns whether a plan is good enough for a typical run. Few are built only for speed."""
         if plan.built.refusal or all(map(point.satisfies, plan.best)):
             return True
         return not plan.built.is_general and len(self.plans) > 1

@@ -213,7 +213,7 @@ class Region:
                     self._divide_exactly(base - low)
 
     def settle(self) -> None:
-        """States each fact again, so that it profits from those that were added after it."""
+        """Adds each fact again, so that the facts that were added after it can tighten it."""
         for _ in range(_MOST_ROUNDS):
             before = {key: fact[1:] for key, fact in self.facts.items()}
             for key in before:

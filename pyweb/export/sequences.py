@@ -1,4 +1,4 @@
-"""What `executor.sequences` does, but to sketches."""
+"""Applies the operations of `executor.sequences` to sketches, in place of arrays."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -14,7 +14,10 @@ from pyweb.ir.dims import Size
 
 
 class Sequences:
-    """Must be made after the unknowns of the inputs, which alone are the same for all items."""
+    """Operations on symbolic sequences.
+
+    It must be created after the inputs' unknowns, since only those are the same for all items.
+    """
 
     def __init__(self, unknowns: Unknowns) -> None:
         self._unknowns = unknowns
@@ -33,7 +36,7 @@ class Sequences:
         return self.extended(Open(0, ()), value, region) if isinstance(value, list) else value
 
     def jump(self, operation: str, state: State) -> Iterator[State]:
-        """Takes a jump's values, and yields its results."""
+        """Yields the possible results of a sequence operation on a state's values."""
         region, (sequence, *arguments) = state
         if operation == "list":
             if isinstance(sequence, Open):
@@ -78,14 +81,14 @@ class Sequences:
         count = len(items) if is_listed else sequence.length
         count = count if is_exact or is_full else self._unknowns.new(1)
         for item in items[-1:] if is_exact else items:
-            place = axis % ((len(item.shape) + is_new) or 1)
+            along = axis % ((len(item.shape) + is_new) or 1)
             if is_new:
                 joined = count
             elif is_exact:
-                joined = sum(sum(x.shape[place : place + 1]) for x in items)
+                joined = sum(sum(x.shape[along : along + 1]) for x in items)
             else:
                 joined = self._unknowns.new(int(is_full))
-            whole = (*item.shape[:place], joined, *item.shape[place + (not is_new) :])
+            whole = (*item.shape[:along], joined, *item.shape[along + (not is_new) :])
             on_host = all(x.on_host for x in items) if is_listed else item.on_host
             is_dense = on_host or item.dtype.bits >= 32  # on the GPU, each item starts on a word
             size = dims.prod(whole) if is_dense else self._unknowns.new(int(is_full))

@@ -1,4 +1,4 @@
-"""A run's values without their data, for all runs at once: their sizes depend on unknowns.
+"""Describes the values of all runs at once: without data, and with sizes made of unknowns.
 
 A value is a `Sketch`, an `Open` sequence, a size, None, or a list or dict of values.
 """
@@ -19,14 +19,14 @@ from pyweb.ir.dtypes import Array, DType
 from pyweb.ir.inputs import OnDevice
 from pyweb.ir.tensor import SMALL
 
-_MOST_APART = 8  # states at one place that differ only in their sizes
+_MOST_APART = 8  # states that differ only in their sizes, beyond which they are merged
 
 
 @dataclass(frozen=True, eq=False)
 class Sketch:
-    """An array. On the host, its `elements` may be known, or its `content` be one for all runs.
+    """An array's type and shape. On the host, it may have symbolic `elements` or fixed `content`.
 
-    Otherwise data decides them, and they are the unknowns that are named after its `label`.
+    Otherwise its elements depend on data, and are unknowns that are named after its `label`.
     """
 
     dtype: DType
@@ -69,7 +69,7 @@ class Open:
 
 
 class State(NamedTuple):
-    """The runs that have come to one place: their values, and the region of the unknowns."""
+    """The runs that have reached the same point: their values, and the region of the unknowns."""
 
     region: Region
     values: Any
@@ -107,7 +107,7 @@ def with_sizes(value: Any, new: Sequence[Size]) -> Any:
 
 
 def structure(value: Any) -> Hashable:
-    """Returns all that there is to a value beside its sizes."""
+    """Returns a key that describes a value, except for its sizes."""
     match value:
         case Sketch(dtype, shape, on_host, elements, content, label):
             count = None if elements is None else len(elements)
@@ -134,7 +134,7 @@ def sketches_in(value: Any) -> Iterator[Sketch]:
 
 
 def labelled(value: Any, label: Hashable) -> Any:
-    """Returns a value whose integers from data are named after their place, or with None not."""
+    """Labels each data-dependent integer array by its path in a value. None removes the labels."""
     match value:
         case list():
             return [labelled(item, label and (label, i)) for i, item in enumerate(value)]
@@ -173,7 +173,7 @@ def _one(states: Sequence[State]) -> State:
 
 
 def example(value: Any, at: Callable[[Size], int], unknowns: Unknowns) -> Any:
-    """Returns a value at one point, as the tracer takes it. Data that decides nothing is ones."""
+    """Returns a value at one point, as the tracer takes it. Irrelevant data is all ones."""
     match value:
         case list():
             return [example(item, at, unknowns) for item in value]

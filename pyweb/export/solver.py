@@ -151,7 +151,7 @@ def _residues(
 
 
 def _inequalities(region: Region, about: Fact) -> Iterator[Size]:
-    """Yields sizes that are not negative: from the facts near one, and from what atoms mean."""
+    """Yields nonnegative sizes, from the facts related to `about` and from atoms' definitions."""
     unknowns = region.unknowns
     own = unknowns.atoms_in(about.size)
     near = [x for x in region.facts.values() if not own.isdisjoint(unknowns.atoms_in(x.size))]
@@ -171,12 +171,12 @@ def _inequalities(region: Region, about: Fact) -> Iterator[Size]:
 
 
 def _between(size: Size, low: int, high: int) -> list[Size]:
-    """Leaves out a distant end, which seldom helps and would multiply the inequalities."""
+    """Returns inequalities for a size's bounds. A distant one seldom helps, and is left out."""
     return [size - low] * (low > -_DISTANT) + [high - size] * (high < _DISTANT)
 
 
 def _is_contradictory(sizes: Iterator[Size]) -> bool:
-    """Eliminates as Fourier and Motzkin do, and takes each product for an unknown of its own."""
+    """Returns whether Fourier-Motzkin elimination refutes these. Each product is one variable."""
     rows: _Inequalities = {}
 
     def add(terms: Mapping[Monomial, int], constant: int) -> None:

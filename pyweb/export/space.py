@@ -38,7 +38,7 @@ class Range(NamedTuple):
 
 
 class Variable(NamedTuple):
-    """A dynamic axis, or a fed scalar. `places` are inputs, each with that axis or with None."""
+    """A dynamic axis, or a fed scalar. `places` has (input, axis) pairs, with None for a scalar."""
 
     name: str
     range: Range
@@ -48,8 +48,9 @@ class Variable(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Space:
-    """`sketch` returns the inputs, given a size for each variable by its name.
+    """The inputs of an entry, as a function of its variables.
 
+    `sketch` returns the inputs, given a size for each variable by its name.
     `contents` has the arrays of the sample, which are fed as they are or repeated.
     """
 

@@ -1,4 +1,4 @@
-"""Adds plans that are not needed, but are faster at some sizes. These alone come from sampling."""
+"""Adds optional plans that are faster at some sizes. Only these are found by sampling."""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from pyweb.plan.schema import Return
 _MOST_TILINGS = 10  # shared among the names
 _LEAST_AT_THE_END = 2  # for a name whose plans return, as those do most of the work
 _SAMPLES = 96
-_OCTAVES = 18  # that the unknowns of a sample share
+_OCTAVES = 18  # the product of a sample's unknowns is at most about 2 to this power
 
 
 def add_tilings(proofs: Sequence[Proof]) -> None:

@@ -34,8 +34,9 @@ _TYPICAL_COUNT = 1024
 
 @dataclass(kw_only=True)
 class Walker:
-    """`constants` has the array of each constant stage that has been met, by its weight's name.
+    """Follows all runs of an entry symbolically, and collects the plans that they use.
 
+    `constants` has the array of each constant stage that has been met, by its weight's name.
     A walk that `is_typical` takes small counts only, and the fastest plans.
     """
 
@@ -58,7 +59,7 @@ class Walker:
     def call(self, name: str, start: State) -> list[State]:
         """Returns the states that come to a return, with its outputs as their values."""
         waiting, returned = {name: [start]}, []
-        call = object()  # each has counts of its own
+        call = object()  # labels this call's counts, which are distinct from any other call's
         while waiting:
             groups, waiting = waiting, {}
             for current, states in groups.items():
@@ -143,7 +144,7 @@ class Walker:
 
 
 class _Loop:
-    """Follows one loop. Between iterations, the values are the dict that `_start` shows."""
+    """Follows one loop. Between iterations, its values are a dict with the keys of `_start`."""
 
     def __init__(
         self,
@@ -241,6 +242,6 @@ def _true(rank: int) -> Array:
 
 
 def _as_entry(entry: Sketch, earlier: Sketch | None) -> Sketch:
-    """Returns what stands for all entries of a stack. It is on the GPU if any of them is."""
+    """Returns one sketch for all entries of a stack. It is on the GPU if any of them is."""
     on_host = entry.on_host and (earlier is None or earlier.on_host)
     return Sketch(entry.dtype, entry.shape, on_host=on_host)
