@@ -46,10 +46,10 @@ class Exporter:
         source = model if isinstance(model, Graph) else source_of(model, None)
         if isinstance(source, Source) and await is_export(source):
             raise InputError(f"{source.name} is an export already. Name the ONNX model.")
-        place = options._entries.get(TUNING_FILE)
-        tunings = await tuning_file.read(place) if place else {}
+        location = options._entries.get(TUNING_FILE)
+        tunings = await tuning_file.read(location) if location else {}
         if tunings is None:
-            raise ModelError(f"the tuning file {place!r} cannot be used.")
+            raise ModelError(f"the tuning file {location!r} cannot be used.")
         settings = settings_of(options)
         graph = await read_graph(source, settings)
         return Exporter(Engine.of(graph, None, settings, Mode(ahead_of_time=True)), tunings)
