@@ -59,7 +59,11 @@ function declarations() {
 }
 
 const built = {
-  "pyweb.js": await script("src/lite.ts", { "on-demand.js": "./pyweb.generation.js" }),
+  "pyweb.js": await script("src/lite.ts", {
+    "on-demand.js": "./pyweb.generation.js",
+    "fallback.js": "./pyweb.fallback.js",
+  }),
+  "pyweb.fallback.js": await script("src/models/fallback.ts", { "errors.js": "./pyweb.js" }),
   "pyweb.generation.js": await script("src/generation/on-demand.ts", { "errors.js": "./pyweb.js" }),
   "pyweb.d.ts": declarations(),
 };

@@ -45,4 +45,11 @@ const define = {
   BUILD: JSON.stringify(compilerHash()),
 };
 const banner = { js: packagedRuntime(runtime, outfile) };
-await build({ ...shared, entryPoints: [entry], outfile, define, banner });
+await build({
+  ...shared,
+  entryPoints: [entry],
+  outfile,
+  define,
+  banner,
+  external: ["onnxruntime-web"],
+});

@@ -46,6 +46,9 @@ def _earlier_export(target: Path) -> dict[str, Any] | None:
 
 def _hashed_files(manifest: dict[str, Any] | None) -> Iterable[str]:
     entries = [*manifest["plans"].values(), *manifest["shards"]] if manifest else []
+    if fallback := (manifest or {}).get("fallback"):
+        entries += [fallback["script"], fallback["wasm"], fallback["model"]]
+        entries += fallback["externalData"]
     return (entry["file"] for entry in entries)
 
 
@@ -65,5 +68,5 @@ def _move_into_place(draft: Path, target: Path, earlier: dict[str, Any] | None) 
         replace_file(target / path.name, path)
     stale = set(_hashed_files(earlier)) - set(_hashed_files(manifest))
     for path in target.iterdir():
-        if path.name in stale and path.name.startswith(("plans-", "weights-")):
+        if path.name in stale and path.name.startswith(("plans-", "weights-", "fallback-")):
             path.unlink()

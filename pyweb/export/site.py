@@ -9,7 +9,7 @@ from pyweb.frontend.graph import ValueInfo
 
 PAGE = ("index.html", "page.js", "page.css")
 
-_SCRIPTS = ("pyweb.js", "pyweb.generation.js", "pyweb.d.ts")
+_SCRIPTS = ("pyweb.js", "pyweb.generation.js", "pyweb.fallback.js", "pyweb.d.ts")
 _GENERIC_TYPES = re.compile(r"^export type (Inputs|Outputs) = .*;$", re.MULTILINE)
 _INPUT = 'Pick<{}, "type" | "dims" | "data">'  # so that the npm package's tensors fit too
 

@@ -109,7 +109,8 @@ await reporting(async () => {
       status.textContent = "Running…";
       const start = performance.now();
       await run(session);
-      return `It ran in ${Math.round(performance.now() - start)} ms on ${session.adapter.name}.`;
+      const runner = session.adapter?.name ?? "the CPU, as this browser has no WebGPU";
+      return `It ran in ${Math.round(performance.now() - start)} ms on ${runner}.`;
     });
     button.disabled = false;
   });

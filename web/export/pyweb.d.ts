@@ -188,7 +188,7 @@ export type Provider = string | {
 };
 /** An export has no use for those that are marked "ONNX", as it has been compiled already. */
 export interface SessionOptions {
-    /** ["webgpu"] fails without an adapter; "wasm" or "cpu" is NumPy. The default tries both. */
+    /** ["webgpu"] fails without an adapter; "wasm" or "cpu" is the CPU. The default tries both. */
     executionProviders?: readonly Provider[];
     /** The app's own GPUDevice. */
     device?: object;
@@ -321,7 +321,9 @@ export declare class Session<I = Inputs, O = Outputs> {
     readonly outputMetadata: readonly ValueMetadata[];
     get inputNames(): string[];
     get outputNames(): string[];
-    /** The adapter that the session runs on, unless that is NumPy. */
+    /** What runs the model: pyweb on WebGPU or NumPy, or onnxruntime-web on WebAssembly or WebNN. */
+    get provider(): "webgpu" | "numpy" | "wasm" | "webnn";
+    /** The adapter that the session runs on, if its provider is "webgpu". */
     get adapter(): {
         name: string;
         isSoftware: boolean;

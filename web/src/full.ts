@@ -4,6 +4,7 @@ import { UnsupportedError } from "./errors.js";
 import { CompiledStepper } from "./generation/compiled-stepper.js";
 import { compiledModel } from "./models/compiled.js";
 import { exportedModel } from "./models/exported.js";
+import { usesWebNN, withoutGpu } from "./models/peer.js";
 import type * as options from "./options.js";
 import { type ModelFile, type SessionOptions, toUrlOrBlob } from "./options.js";
 import type * as own from "./session.js";
@@ -75,11 +76,16 @@ export class InferenceSession<I = Inputs, O = Outputs> extends Session<I, O> {
           "and open DIR/model.json.",
       );
     }
-    const open = isExport ? exportedModel(file, options) : compiledModel(file, options);
-    return new InferenceSession(
-      await startExecutor(open, options, { needsGpu: isExport }),
-      options,
-    );
+    if (isExport) {
+      const open = exportedModel(file, options);
+      return new InferenceSession(await startExecutor(open, options, { isExport }), options);
+    }
+    const compiled = compiledModel(file, options);
+    const withoutDevice = withoutGpu(file, options, (signal) => compiled(undefined, signal));
+    const open: typeof compiled = (device, signal) =>
+      device ? compiled(device, signal) : withoutDevice(signal);
+    const isWebNN = await usesWebNN(options);
+    return new InferenceSession(await startExecutor(open, options, { isWebNN }), options);
   }
 
   /** @internal */

@@ -30,6 +30,6 @@ export class InferenceSession<I = Inputs, O = Outputs> extends Session<I, O> {
       throw new InputError("pass the URL of an export's model.json.");
     }
     const open = exportedModel(absolute(model), options);
-    return new InferenceSession(await startExecutor(open, options, { needsGpu: true }), options);
+    return new InferenceSession(await startExecutor(open, options, { isExport: true }), options);
   }
 }

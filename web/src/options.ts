@@ -10,7 +10,7 @@ export type Provider = string | { name: string; device?: object; [other: string]
 
 /** An export has no use for those that are marked "ONNX", as it has been compiled already. */
 export interface SessionOptions {
-  /** ["webgpu"] fails without an adapter; "wasm" or "cpu" is NumPy. The default tries both. */
+  /** ["webgpu"] fails without an adapter; "wasm" or "cpu" is the CPU. The default tries both. */
   executionProviders?: readonly Provider[];
   /** The app's own GPUDevice. */
   device?: object;

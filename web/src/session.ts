@@ -78,27 +78,28 @@ function keptOnGpu(wanted: SessionOptions["preferredOutputLocation"], outputs: s
   return entries.filter(([, location]) => location === "gpu-buffer").map(([name]) => name!);
 }
 
-/** @internal Opens a model on the device that the options ask for, or on NumPy. */
+/** @internal Opens a model on the device that the options ask for, or with none. */
 export async function startExecutor(
   open: (device?: Device, signal?: AbortSignal) => Promise<Model>,
   options: SessionOptions,
-  { needsGpu }: { needsGpu: boolean },
+  { isExport = false, isWebNN = false },
 ): Promise<Executor> {
   options.signal?.throwIfAborted();
   const providers = (options.executionProviders ?? []).map((x) =>
     typeof x === "string" ? { name: x } : x,
   );
-  const onCpu = providers.map(({ name }) => !needsGpu && (name === "wasm" || name === "cpu"));
-  const wantsCpu = onCpu[0] && !env.preferWebGpu;
+  const onCpu = providers.map(({ name }) => name === "wasm" || name === "cpu");
+  const wantsCpu = isWebNN || (onCpu[0] && !env.preferWebGpu && !isExport);
   const given = options.device ?? providers.find(({ device }) => device)?.device;
   const own = given ?? (wantsCpu ? undefined : appsDevice);
   const device = own ? Device.wrap(own) : wantsCpu ? undefined : await Device.shared(env.webgpu);
-  if (!device && !wantsCpu) {
-    if (needsGpu || (providers.length && !onCpu.includes(true))) throw new DeviceError(NO_ADAPTER);
-    warn(`runs this model on NumPy, which is slow: ${NO_ADAPTER}`);
-  }
+  const lacksGpu = !device && !wantsCpu;
+  if (lacksGpu && providers.length && !onCpu.includes(true)) throw new DeviceError(NO_ADAPTER);
   const executor = new Executor(open, !own);
   await executor.start(device, options.signal);
+  if (lacksGpu && !executor.model.fallback) {
+    warn(`runs this model on NumPy, which is slow: ${NO_ADAPTER}`);
+  }
   try {
     keptOnGpu(
       options.preferredOutputLocation,
@@ -135,7 +136,13 @@ export class Session<I = Inputs, O = Outputs> {
     return this.outputMetadata.map(({ name }) => name);
   }
 
-  /** The adapter that the session runs on, unless that is NumPy. */
+  /** What runs the model: pyweb on WebGPU or NumPy, or onnxruntime-web on WebAssembly or WebNN. */
+  get provider(): "webgpu" | "numpy" | "wasm" | "webnn" {
+    const { model, replayer } = this.executor;
+    return model.fallback?.provider ?? (replayer ? "webgpu" : "numpy");
+  }
+
+  /** The adapter that the session runs on, if its provider is "webgpu". */
   get adapter(): { name: string; isSoftware: boolean } | undefined {
     const gpu = this.executor.replayer?.device.gpu;
     return gpu && { name: gpu.name, isSoftware: gpu.isSoftware };
@@ -200,6 +207,7 @@ export class Session<I = Inputs, O = Outputs> {
     const values = checkedFeeds(this.executor.model, Object.fromEntries(feeds));
     await this.executor.enqueue(async (run, model) => {
       const { name } = await model.entry(values, this.outputNames);
+      if (model.fallback) return;
       await run.rehearse(name, values).catch((error) => refuse(error, model, values));
     });
   }
@@ -266,9 +274,10 @@ export class Session<I = Inputs, O = Outputs> {
       return !targets.has(name) ? "nowhere" : replayer && kept.includes(name) ? "gpu" : "host";
     };
     const entry = await model.entry(feeds, [...targets.keys()]);
-    const all = await run
-      .call(entry.name, feeds, entry.outputs.map(wishFor))
-      .catch((error) => refuse(error, model, feeds));
+    const all = await (
+      model.fallback?.run(feeds, entry.outputs) ??
+      run.call(entry.name, feeds, entry.outputs.map(wishFor))
+    ).catch((error) => refuse(error, model, feeds));
     const names = [...targets.keys()];
     const results = names.map((name) => all[entry.outputs.indexOf(name)] ?? null);
     const toRead = results.map((value, index) =>

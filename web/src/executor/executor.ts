@@ -13,6 +13,9 @@ import { integers } from "./values.js";
 
 type Work<T> = (run: Run, model: Model, replayer?: Replayer) => Promise<T>;
 
+const releaseModel = ({ python, fallback }: Model) =>
+  Promise.all([python?.release(), fallback?.release()]);
+
 export class Executor {
   readonly counts: Counts = { programsCompiled: 0, dispatches: 0, readbacks: 0 };
   readonly profiler = new Profiler();
@@ -43,7 +46,7 @@ export class Executor {
       signal?.throwIfAborted();
     } catch (error) {
       replayer?.memory.close();
-      await model.python?.release();
+      await releaseModel(model);
       throw error;
     }
     [this.model, this.replayer] = [model, replayer];
@@ -61,7 +64,7 @@ export class Executor {
     this.isReleased = true;
     await this.#last;
     this.replayer?.memory.close();
-    await this.model.python?.release();
+    await releaseModel(this.model);
   }
 
   async #perform<T>(work: Work<T>, options: RunOptions): Promise<T> {

@@ -42,10 +42,24 @@ async function openExport(
   device?: Device,
   signal?: AbortSignal,
 ): Promise<Model> {
-  if (!device) throw new DeviceError(`an export runs only on WebGPU, and ${NO_ADAPTER}`);
-  const [{ gpu }, { url }] = [device, files];
+  const { url } = files;
   const manifest = await parseManifest(url, await files.manifest(signal));
   const { inputs, outputs, ranges, fixed, entry, decoder: stored, shards } = manifest;
+  if (!device) {
+    const { fallback } = manifest;
+    if (!fallback) throw new DeviceError(`this export runs only on WebGPU, and ${NO_ADAPTER}`);
+    const { openShipped } = await import("./fallback.js");
+    const report = (loaded: number, total: number) => onProgress?.(url, loaded, total);
+    return {
+      ...(await openShipped(files, fallback, report, signal)),
+      inputs,
+      outputs,
+      isOfflineCopy: files.isOfflineCopy,
+      entry: async (feeds, wanted) => (checkRanges(ranges, feeds), { name: "", outputs: wanted }),
+      loaded: () => files.commit([fallback.wasm, fallback.model, ...fallback.externalData]),
+    };
+  }
+  const { gpu } = device;
   const decoder = stored && ("steps" in stored ? stored : upgraded(stored));
   if (decoder) await loadGeneration(); // now, while the server is known to be there
   const isSoftware =

@@ -143,14 +143,18 @@ export class ExportFiles {
     return data;
   }
 
+  urlOf(entry: HashedFile, manifest = this.#finalUrl): string {
+    return new URL(encodeURIComponent(entry.file) + new URL(manifest).search, manifest).href;
+  }
+
   async #currentManifest(signal?: AbortSignal): Promise<[text: string, finalUrl: string]> {
     const { data, url } = await download(this.url, { signal, cache: "no-cache" });
     return [new TextDecoder().decode(data), url];
   }
 
   async #download(entry: HashedFile, signal?: AbortSignal, report?: (size: number) => void) {
-    async function beside(manifest: string): Promise<Bytes> {
-      const url = new URL(encodeURIComponent(entry.file) + new URL(manifest).search, manifest).href;
+    const beside = async (manifest: string): Promise<Bytes> => {
+      const url = this.urlOf(entry, manifest);
       // The HTTP cache would hold a second copy, and would hold on to a broken one.
       const { data, isPage } = await download(url, { signal, cache: "no-store" }, report);
       if (data.length !== entry.size) {
@@ -161,7 +165,7 @@ export class ExportFiles {
         throw new ModelError(`${url} has been altered: its hash is not the export's.`);
       }
       return data;
-    }
+    };
 
     try {
       // A host such as the Hugging Face hub redirects each file to a place of its own.

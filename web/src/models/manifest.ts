@@ -16,6 +16,14 @@ export interface Range {
   places: [input: string, axis: number | null][];
 }
 
+/** onnxruntime-web's WebAssembly build, and the ONNX model for it. */
+export interface FallbackFiles {
+  script: HashedFile;
+  wasm: HashedFile;
+  model: HashedFile;
+  externalData: (HashedFile & { path: string })[];
+}
+
 export interface Manifest {
   format: string;
   version: number;
@@ -28,6 +36,7 @@ export interface Manifest {
   leftOut?: string[];
   entry: string;
   decoder: (Decoder & { steps: Step[] }) | Version1Decoder | null;
+  fallback?: FallbackFiles;
   plans: Record<"hardware" | "software", HashedFile>;
   shards: (HashedFile & { parts: [weight: string, offset: number, size: number][] })[];
 }

@@ -66,6 +66,8 @@ export interface Model {
   isOfflineCopy?: boolean;
   /** Is absent for an export. */
   python?: Python;
+  /** Runs the whole model in place of its plans. */
+  fallback?: Fallback;
 
   /** Returns the name of plans that compute at least these outputs, and all their outputs. */
   entry(feeds: Values, outputs: string[]): Promise<{ name: string; outputs: string[] }>;
@@ -79,6 +81,13 @@ export interface Model {
   loaded?(): Promise<void>;
   /** Returns the error for feeds that no plan takes. */
   refusal?(feeds: Values): Error;
+}
+
+/** A session of onnxruntime-web. */
+export interface Fallback {
+  provider: "wasm" | "webnn";
+  run(feeds: Values, outputs: string[]): Promise<Value[]>;
+  release(): Promise<void>;
 }
 
 /** What only Python can do for a model. */
