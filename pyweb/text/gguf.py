@@ -65,8 +65,8 @@ def tokenizer_files(metadata: Mapping[str, Any], name: str) -> dict[str, Json]:
     types = _list(keys, "token_type", int, name) if "token_type" in keys else [1] * len(tokens)
     if len(types) != len(tokens):
         raise ModelError(f"{name} has {len(tokens)} tokens, but {len(types)} types for them.")
-    ids = {role: keys.get(f"{role}_token_id") for role in ("bos", "eos", "eot", "eom", "unknown")}
-    ids = {role: x for role, x in ids.items() if type(x) is int and 0 <= x < len(tokens)}
+    named = {role: keys.get(f"{role}_token_id") for role in ("bos", "eos", "eot", "eom", "unknown")}
+    ids = {role: x for role, x in named.items() if type(x) is int and 0 <= x < len(tokens)}
     vocabulary = {token: index for index, token in reversed(list(enumerate(tokens)))}
     if (kind := keys.get("model")) == "gpt2":
         tokenizer = _byte_pairs(keys, name)

@@ -31,7 +31,7 @@ def _checked(message: Any, what: str) -> dict[str, Any]:
         content = "\n".join(_text(part, what) for part in content)
     if not isinstance(content, str):
         raise InputError(f'{what} must have text as its "content".')
-    return message | {"content": content}
+    return {**message, "content": content}
 
 
 def _text(part: Any, what: str) -> str:
