@@ -21,6 +21,7 @@ from pyweb.api.exporting import (
 )
 
 from .arrays import generated_feeds, read_feeds
+from .fallback import prepare_fallback
 from .options import add_precision_arguments, session_options
 from .text import counted, printable
 
@@ -59,6 +60,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--tuning", metavar="FILE", help="a file that pyweb tune wrote")
     add_precision_arguments(parser)
+    add("--fallback", action="store_true", help="also serve visitors without WebGPU; needs npm")
     add("--no-check", action="store_true", help="do not run the export")
     parser.set_defaults(variants="")
 
@@ -68,6 +70,7 @@ def execute(arguments: argparse.Namespace) -> None:
     options = session_options(arguments)
     exporter = Exporter.open(arguments.model, options)
     ranges = dict(arguments.dim)
+    add_fallback = prepare_fallback(exporter) if arguments.fallback else None
 
     def samples() -> list[dict[str, Any]]:
         if arguments.input:
@@ -85,6 +88,7 @@ def execute(arguments: argparse.Namespace) -> None:
         if exported.manifest["fixed"] and not arguments.input:
             names = [name for name, _ in exported.manifest["fixed"]]
             raise pyweb.InputError(f"the values of {names} decide shapes. Give a sample with -i.")
+        fallback = add_fallback(draft) if add_fallback else ""
         verdict = "" if arguments.no_check else _check(draft, exported, arguments)
     weights = sum(shard["size"] for shard in exported.manifest["shards"])
     print(
@@ -96,8 +100,8 @@ def execute(arguments: argparse.Namespace) -> None:
         print(printable(f"It takes {phrase}."))
     for reason in exported.narrowed:
         print(printable(f"These ranges are narrowed to what could be proved: {reason}."))
-    if verdict:
-        print(printable(verdict))
+    for line in filter(None, [fallback, verdict]):
+        print(printable(line))
     print(printable(f"Next: pyweb serve {target}"))
 
 
