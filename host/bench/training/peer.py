@@ -16,7 +16,9 @@ def stepper(task: Task, *, trained: list[str], rate: float) -> Callable[[], floa
         (path := Path(folder, "model.onnx")).write_bytes(task.model)
         network = OnnxRunner(path)
         values = network.graph_values
-        values |= {k: Tensor(x.numpy()).realize() for k, x in values.items() if x is not None}
+        # Scalars are already constants, and tinygrad would need a C compiler to read them.
+        stored = {k: x for k, x in values.items() if x is not None and x.ndim}
+        values |= {k: Tensor(x.numpy()).realize() for k, x in stored.items()}
     optimizer = AdamW([values[name] for name in trained], rate)
     ((name, x),) = task.feeds.items()
 
