@@ -21,6 +21,7 @@ from pyweb.ir.dims import Dim, Size
 from pyweb.plan.schema import Plan
 
 _CHEAP = 512  # elements that a trial may have, even if that is over twice the sample's
+_LONGEST_STEP = 1024
 _NARROWER = (2**16, 1024, MOST_UNROLLED, 8)  # the largest sizes to try, if a proof fails
 
 Sizes = Mapping[str, int]  # by variable
@@ -164,7 +165,11 @@ def _taken(
     ]
     within = [at_most(sizes[x.name], x.range.highest) for x in narrowed]
     gaps = (x for region, x in refused if isinstance(x, LeftOut) and _meets([region], *within))
-    return narrowed, tuple(dict.fromkeys(map(str, gaps)))
+    phrases = list(map(str, gaps))
+    for x in narrowed:
+        if x.range.step == 1 and (phrase := _multiples(x.name, sizes[x.name], ends)):
+            phrases.append(phrase)
+    return narrowed, tuple(dict.fromkeys(phrases))
 
 
 def _meets(regions: Sequence[Region], *conditions: Condition) -> bool:
@@ -180,6 +185,29 @@ def _first(low: int, high: int, holds: Callable[[int], bool]) -> int:
     return low
 
 
+def _next_taken(start: int, size: Size, ends: Sequence[Region]) -> int:
+    """Returns the least size from `start` on at which a run may end. It does not look far."""
+    above = at_most(start, size)
+    return _first(start, start + _LONGEST_STEP, lambda x: _meets(ends, above, at_most(size, x)))
+
+
+def _step_from(start: int, size: Size, ends: Sequence[Region]) -> int:
+    """Returns the distance between the sizes that are taken from `start` on, or else 1."""
+    step = _next_taken(start + 1, size, ends) - start
+    is_between = at_most(start, size), Condition((size - start) % step, "nonzero")
+    return 1 if not 1 < step <= _LONGEST_STEP or _meets(ends, *is_between) else step
+
+
+def _multiples(name: str, size: Size, ends: Sequence[Region]) -> str | None:
+    """Describes a step that only tiny sizes escape, as those do that pooling makes empty."""
+    if isinstance(size, int) or not _meets(ends, equal(size, _LONGEST_STEP)):
+        return None
+    step = _step_from(_LONGEST_STEP, size, ends)
+    if step == 1 or _LONGEST_STEP % step or _step_from(step, size, ends) != step:
+        return None
+    return f"{name} beyond {step} only in multiples of {step}"
+
+
 def _narrowed(within: Range, size: Size, ends: Sequence[Region], refused: list[Region]) -> Range:
     """Returns a range without the sizes at which no run succeeds, as far as a range can say."""
     if isinstance(size, int):
@@ -187,10 +215,7 @@ def _narrowed(within: Range, size: Size, ends: Sequence[Region], refused: list[R
     least = min(x.bounds(size)[0] for x in ends)
     most = max(x.bounds(size)[1] for x in ends)
     low = _first(least, most, lambda x: _meets(ends, at_most(size, x)))
-    second = _first(low + 1, most, lambda x: _meets(ends, at_most(low + 1, size), at_most(size, x)))
-    step = second - low
-    if step > 1 and (second >= most or _meets(ends, Condition((size - low) % step, "nonzero"))):
-        step = 1
+    step = _step_from(low, size, ends)
     # The range stays open if it is memory that ends it, and not a refusal.
     starts = sorted({start for x in refused if (start := x.bounds(size)[0]) > low})
     limit = next((x for x in starts if not _meets(ends, at_most(x, size))), None)

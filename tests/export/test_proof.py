@@ -142,3 +142,12 @@ def test_a_size_that_is_computed_in_floats_ends_where_they_are_exact(tmp_path):
     model = model_of(body, {"x": noise(3)}, constants, axes={"x": ["n"]})
     _, (within,), _ = exported(tmp_path, model, {"x": noise(3)})
     assert 2**24 - 1 <= within["max"] <= 2**24
+
+
+def test_an_error_states_the_multiple_that_a_skip_connection_needs(tmp_path):
+    body = "d = MaxPool <kernel_shape = [4], strides = [4]> (x) u = Tile(d, times) y = Add(u, x)"
+    sample = {"x": noise(1, 1, 8)}
+    model = model_of(body, sample, {"times": np.int64([1, 1, 4])}, axes={"x": [1, 1, "n"]})
+    session, _, _ = exported(tmp_path, model, sample)
+    with pytest.raises(pyweb.InputError, match="n beyond 4 only in multiples of 4"):
+        session.run(None, {"x": noise(1, 1, 10)})
