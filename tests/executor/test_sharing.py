@@ -77,7 +77,7 @@ def test_planning_stalls_neither_warm_runs_nor_the_event_loop():
 
     @pyweb.custom_op("org.sharing", "Slow")
     def slow(op, x):
-        if x.rank == 2:
+        if x.ndim == 2:
             planning.set()
             assert may_finish.wait(60)
         return op.Neg(x)
