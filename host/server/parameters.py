@@ -166,6 +166,7 @@ class Chat(Generating):
 
     def start(self, model: pyweb.LanguageModel) -> pyweb.Answer:
         limits = filter(None, [self.max_tokens, self.max_completion_tokens])
+        options: Json = {**self.options(model), "max_tokens": min(limits, default=None)}
         return model.chat(
             [
                 x.model_dump() | {"role": x.role.replace("developer", "system")}
@@ -175,7 +176,7 @@ class Chat(Generating):
             tool_choice=self.tool_choice,
             parallel_tool_calls=self.parallel_tool_calls,
             template_variables=self.chat_template_kwargs,
-            **self.options(model) | {"max_tokens": min(limits, default=None)},
+            **options,
         )
 
 
