@@ -7,8 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from pyweb.compiler import compile
-from pyweb.compiler.interface import describe
+from pyweb.compiler import compile, describe
 from pyweb.errors import Error, OutOfMemoryError, UnsupportedError
 from pyweb.ir import dims
 from pyweb.ir import function as ir
