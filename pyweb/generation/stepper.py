@@ -103,7 +103,7 @@ class Stepper:
                 if replayer := self.engine.executor.replayer:
                     replayer.shrink()
                 raise
-            return outputs[:read]
+            return [outputs[0].reshape(-1), *outputs[1:read]]  # version 1 gives a token more axes
 
         return results
 
