@@ -103,7 +103,7 @@ class Cover:
             function = function if isinstance(plain.exit, ir.Refusal) else plain
         built = self._leaving_out(function) or self._compiled(function, general=general)
         alike = sum(bool(x.refusal) == bool(built.refusal) for x in self.built[name])
-        if alike >= MOST_PLANS or (built.plan.pins and not self.allows_pins):
+        if alike >= MOST_PLANS:
             raise TooManyPlans.like(built.plan)
         self.built[name].append(built)
         self.report()

@@ -112,6 +112,11 @@ class Proof:
 
     def _check_number(self, built: Built, latest: Applied) -> None:
         """Refuses to go on as soon as it is clear that the plans would be too many."""
+        if built.plan.pins and not self.cover.allows_pins:
+            sizes = list(map(self.state.region.simplified, latest.pinned_sizes))
+            # A size that has only one value, such as a rank, needs only one plan.
+            if built.plan.pinned or not sizes or not all(isinstance(x, int) for x in sizes):
+                raise TooManyPlans.like(built.plan)
         if sum(bool(x.plan.pins) for x in self.cover.built[self.name]) < _PINS_TO_JUDGE:
             return
         region, unknowns = self.state.region, self.state.region.unknowns

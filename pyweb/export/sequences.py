@@ -1,6 +1,6 @@
 """Applies the operations of `executor.sequences` to sketches, in place of arrays."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -28,8 +28,11 @@ class Sequences:
     def extended(self, sequence: list[Any] | Open, items: list[Sketch], region: Region) -> Any:
         if isinstance(sequence, list):
             return sequence + items
-        kinds = [*sequence.kinds, *(self._kind(x, region) for x in items)]
-        return Open(sequence.length + len(items), tuple({identity(x): x for x in kinds}.values()))
+        kinds: dict[Hashable, Sketch] = {}
+        for x in (*sequence.kinds, *(self._kind(item, region) for item in items)):
+            key = x.dtype, len(x.shape), x.on_host
+            kinds[key] = self._common_kind(kinds.get(key, x), x)
+        return Open(sequence.length + len(items), tuple(kinds.values()))
 
     def opened(self, value: Any, region: Region) -> Any:
         """Returns a list as an open sequence, so that two of different lengths can be compared."""
@@ -60,6 +63,16 @@ class Sequences:
 
         kind: Sketch = mapped(replace(item, label=None), general)
         return kind
+
+    def _common_kind(self, a: Sketch, b: Sketch) -> Sketch:
+        """Returns a kind that contains two of one type and rank, so that a loop has only a few."""
+        if identity(a) == identity(b):
+            return a
+        shape = tuple(
+            x if dims.same(x, y) else self._any[min(dims.bounds(x)[0], dims.bounds(y)[0]) > 0]
+            for x, y in zip(a.shape, b.shape, strict=True)
+        )
+        return Sketch(a.dtype, shape, on_host=a.on_host)
 
     def _item(self, kind: Sketch) -> Sketch:
         def own(size: Size) -> Size:

@@ -29,6 +29,7 @@ from pyweb.plan import schema
 from pyweb.plan.schema import Plan, Reference, Weight
 
 MOST_UNROLLED = 64  # iterations that are followed one by one, if they change sizes
+_MOST_UNROLLED_STATES = 8  # where data decides the size of each item, they multiply
 _TYPICAL_COUNT = 1024
 
 
@@ -171,7 +172,8 @@ class _Loop:
         states, before = [State(region, self._start)], None
         for index in itertools.count():
             shapes = {identity(x.values["carried"]) for x in states}
-            if not states or (index and (not is_short or shapes == before)):
+            is_long = not is_short or len(states) > _MOST_UNROLLED_STATES
+            if not states or (index and (is_long or shapes == before)):
                 break
             for state in states:
                 yield from self._results(state)
