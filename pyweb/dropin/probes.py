@@ -11,9 +11,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import onnx
-from onnx import TensorProto, helper
-
 from pyweb._waiting import block
 from pyweb.api.options import SessionOptions
 from pyweb.api.producers import read_onnx
@@ -23,15 +20,22 @@ from pyweb.frontend.onnx.model import Nodes
 from pyweb.loader.settings import Settings
 from pyweb.sources.source import Source
 
-_VERSIONS: dict[str, Any] = {"ir_version": 8, "opset_imports": [helper.make_opsetid("", 17)]}
+
+def _serialized(graph: Any) -> bytes:
+    from onnx import helper  # late, since the browser has neither onnx nor onnxruntime
+
+    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    return bytes(model.SerializeToString())
 
 
 @functools.cache
 def _random_model() -> bytes:
+    from onnx import TensorProto, helper
+
     node = helper.make_node("RandomUniform", [], ["y"], shape=[4])
     output = helper.make_tensor_value_info("y", TensorProto.FLOAT, [4])
     graph = helper.make_graph([node], "probe", [], [output])
-    return bytes(helper.make_model(graph, **_VERSIONS).SerializeToString())
+    return _serialized(graph)
 
 
 def _session(onnxruntime: ModuleType, model: bytes | str, options: Any = None) -> Any:
@@ -84,6 +88,8 @@ def read_overrides(
     The probe has the model's free axes, and an empty initializer for each of the model's. Whatever
     comes back with a size, or with elements, was overridden.
     """
+    from onnx import TensorProto, TensorShapeProto, helper
+
     graph = block(read_onnx(model, Settings()))
     names = list(dict.fromkeys(_initializers(graph)))
     axes: list[dict[str, Any]] = [
@@ -91,7 +97,7 @@ def read_overrides(
     ]
     axes += [{"denotation": x} for y in graph.inputs for x in y.denotations if x]
     inputs = [helper.make_tensor_value_info("pyweb.axes", TensorProto.FLOAT, [])]
-    inputs[0].type.tensor_type.shape.dim.extend(onnx.TensorShapeProto.Dimension(**x) for x in axes)
+    inputs[0].type.tensor_type.shape.dim.extend(TensorShapeProto.Dimension(**x) for x in axes)
     empty = [TensorProto(name=name, data_type=TensorProto.FLOAT, dims=[0]) for name in names]
     # If the options stand in for external files, reading this one fails.
     in_a_file = TensorProto(name="pyweb.file", data_type=TensorProto.UINT8, dims=[1])
@@ -99,10 +105,10 @@ def read_overrides(
     in_a_file.external_data.add(key="location", value="pyweb.file")
     tensors = [*empty, in_a_file]
     outputs = [helper.make_tensor_value_info(x.name, x.data_type, None) for x in tensors]
-    probe = helper.make_model(helper.make_graph([], "probe", inputs, outputs, tensors), **_VERSIONS)
+    probe = _serialized(helper.make_graph([], "probe", inputs, outputs, tensors))
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "pyweb.file").write_bytes(b"\0")
-        (path := Path(folder, "probe.onnx")).write_bytes(probe.SerializeToString())
+        (path := Path(folder, "probe.onnx")).write_bytes(probe)
         try:
             session = _session(onnxruntime, str(path), copy_of(onnxruntime, theirs))
         except Exception as error:  # onnxruntime's errors share no narrower base
