@@ -29,7 +29,9 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         ones += largest;
         sum += terms * (1.0 - largest);
     }
-    let shift = log1p_f32(fold_add(sum, local) + max(fold_add(ones, local) - 1.0, 0.0));
+    let rest = fold_add(sum, local) + max(fold_add(ones, local) - 1.0, 0.0);
+    // An infinite element's own term is NaN, which a compiler may drop along with its factor of zero.
+    let shift = select(nan(), log1p_f32(rest), is_finite(top));
     for (var i = first; i < {{ N }}; i += STRIDE) { store(row, i, opaque_quad(below(top, row, i)) - shift); }
 {% else %}
     for (var i = first; i < {{ N }}; i += STRIDE) { sum += masked(term(top, row, i), i, 0.0); }
