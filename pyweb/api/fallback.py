@@ -3,11 +3,11 @@
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from pyweb._waiting import block
 from pyweb.api.exporting import Exporter
 from pyweb.errors import InputError
+from pyweb.plan.manifest import HashedFile
 from pyweb.plan.stored import MANIFEST, parse_manifest, sealed, to_json
 
 
@@ -34,7 +34,7 @@ def add_fallback(
 ) -> int:
     """Adds `onnx_files` and onnxruntime-web's two to an export. Returns their size in bytes."""
 
-    def written(data: bytes | memoryview, suffix: str = "bin") -> dict[str, Any]:
+    def written(data: bytes | memoryview, suffix: str = "bin") -> HashedFile:
         digest = hashlib.sha256(data).hexdigest()
         (folder / (name := f"fallback-{digest[:16]}.{suffix}")).write_bytes(data)
         return {"file": name, "size": len(data), "sha256": digest}
@@ -44,7 +44,7 @@ def add_fallback(
         "script": written(script, "js"),
         "wasm": written(wasm),
         "model": written(model[None]),
-        "externalData": [written(x) | {"path": path} for path, x in model.items() if path],
+        "externalData": [{**written(x), "path": path} for path, x in model.items() if path],
     }
     (folder / MANIFEST).write_bytes(to_json(sealed(manifest)))
     return len(script) + len(wasm) + sum(map(len, model.values()))

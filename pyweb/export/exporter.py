@@ -25,11 +25,14 @@ from pyweb.ir.function import Callee
 from pyweb.kernels.core.target import Target
 from pyweb.loader import description
 from pyweb.loader.engine import Engine
-from pyweb.plan.encoding import Json
+from pyweb.plan.manifest import Family, FixedValue, Manifest, StoredDecoder, StoredStep
+from pyweb.plan.manifest import Range as StatedRange
 from pyweb.plan.schema import Plan, Weight
-from pyweb.plan.stored import HEADER, MANIFEST, sealed, to_json
+from pyweb.plan.stored import FORMAT, MANIFEST, VERSION, sealed, to_json
 
 Feeds = Mapping[str, Any]
+
+_FAMILIES: tuple[Family, ...] = ("hardware", "software")
 
 # Each kind repeats the model's plans. For any other way to choose, the host reads the logits.
 _STEPS = (
@@ -46,7 +49,7 @@ class Exported:
     `narrowed` has the reasons why its ranges are narrower than what the model takes.
     """
 
-    manifest: Json
+    manifest: Manifest
     plans: int
     trials: list[Feeds]
     narrowed: list[str]
@@ -84,7 +87,7 @@ async def export(
     _check_names(ranges, spaces)
     entry = engine.entry({x.name: x for x in model.inputs}, engine.interface.outputs(None))
     steps, described = _steps(decoder, spaces[0]) if decoder else ({}, None)
-    families = {
+    families: dict[Family, _Family] = {
         name: _family(
             engine,
             [(entry, space) for space in spaces],
@@ -93,21 +96,23 @@ async def export(
             tunings=tunings,
             report=report,
         )
-        for name in ("hardware", "software")
+        for name in _FAMILIES
     }
     supplier, runs = engine.compiler.supplier, families["hardware"].runs
     explored = [x for family in families.values() for x in (*family.steps, *family.runs)]
     scripts = script_files(model.inputs, model.outputs)
-    manifest = HEADER | {
+    manifest: Manifest = {
+        "format": FORMAT,
+        "version": VERSION,
         "producer": f"pyweb {__version__}",
         "inputs": list(map(description.of_value, model.inputs)),
         "outputs": list(map(description.of_value, model.outputs)),
         "metadata": dict(model.metadata),
         "ranges": _ranges(families.values()),
         "leftOut": list(dict.fromkeys(x for run in explored for x in run.left_out)),
-        "fixed": [[name, _listed(x)] for run in runs for name, x in run.fixed.items()],
+        "fixed": [(name, _listed(x)) for run in runs for name, x in run.fixed.items()],
         "sequences": [
-            [name, [item.shape for item in items]]
+            (name, [item.shape for item in items])
             for name, items in spaces[0].contents.items()
             if isinstance(items, list)
         ],
@@ -149,7 +154,7 @@ def _check_names(ranges: Mapping[str, Range], spaces: Sequence[Space]) -> None:
             raise InputError(f"the model has no dynamic axis {name!r}. It has {known}.")
 
 
-def _steps(decoder: Decoder, space: Space) -> tuple[dict[Callee, Space], Json]:
+def _steps(decoder: Decoder, space: Space) -> tuple[dict[Callee, Space], StoredDecoder]:
     """Returns the entries that `generate` calls, each with its inputs, and their description."""
     _, new, past = (x.range for x in space.variables)
     limits = [decoder.layout.context, None if past.high is None else past.high + 1]
@@ -160,8 +165,10 @@ def _steps(decoder: Decoder, space: Space) -> tuple[dict[Callee, Space], Json]:
         entry: step_space(layout, kind, most_new=1 if kind.one_token else chunk)
         for kind, entry in entries.items()
     }
-    steps = [description.of_kind(kind) | {"name": x.name} for kind, x in entries.items()]
-    return spaces, description.of_layout(layout, chunk=chunk) | {"steps": steps}
+    steps: list[StoredStep] = [
+        {**description.of_kind(kind), "name": x.name} for kind, x in entries.items()
+    ]
+    return spaces, {**description.of_layout(layout, chunk=chunk), "steps": steps}
 
 
 def _family(
@@ -199,14 +206,14 @@ def _family(
     )
 
 
-def _ranges(families: Collection[_Family]) -> list[Json]:
+def _ranges(families: Collection[_Family]) -> list[StatedRange]:
     """Returns the range of each variable: wide enough for every sample, within every family's."""
     by_name: dict[str, list[list[Variable]]] = {}
     for runs in zip(*(x.runs for x in families), strict=True):
         for forms in zip(*(x.variables for x in runs), strict=True):
             if forms[0].places:
                 by_name.setdefault(forms[0].name, []).append(list(forms))
-    ranges = []
+    ranges: list[StatedRange] = []
     for name, samples in by_name.items():
         first = samples[0][0]
         high = max(min(x.range.highest for x in forms) for forms in samples)
@@ -223,8 +230,8 @@ def _ranges(families: Collection[_Family]) -> list[Json]:
     return ranges
 
 
-def _listed(array: Any) -> Json:
-    """Returns a fed value for a message and for the page. Text holds what JSON's numbers cannot."""
+def _listed(array: Any) -> FixedValue:
+    """Returns a fed value for a message and for the page."""
     elements = dtypes.of(array.dtype).decode(array).ravel()
     return {"shape": array.shape, "elements": [str(x).lower() for x in elements]}
 

@@ -3,20 +3,21 @@
 import gzip
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any
 
 from pyweb.export.variants import Variant
 from pyweb.loader.supplier import GraphSupplier
-from pyweb.plan.encoding import Encoder, Json
+from pyweb.plan.encoding import Encoder
+from pyweb.plan.manifest import HashedFile, Shard
 from pyweb.plan.schema import Plan, Weight
 from pyweb.plan.stored import to_json
+from pyweb.plan.wire import ExportedPlan, PlanFile
 
 Write = Callable[[str, bytes], object]  # takes a file's name and its content
 
 SHARD = 2**23  # bytes. A browser checks each whole before it goes to the GPU.
 
 
-def _hashed(write: Write, data: bytes, *, stem: str) -> Json:
+def _hashed(write: Write, data: bytes, *, stem: str) -> HashedFile:
     digest = hashlib.sha256(data).hexdigest()
     write(name := f"{stem}-{digest[:16]}.bin", data)
     return {"file": name, "size": len(data), "sha256": digest}
@@ -28,30 +29,34 @@ def gpu_weights(plans: Iterable[Plan]) -> dict[str, Weight]:
 
 async def write_plans(
     write: Write, variants: Sequence[Variant], *, usual: Collection[Plan], supplier: GraphSupplier
-) -> Json:
+) -> HashedFile:
     """Writes the plans of one family, and returns the file's entry for `model.json`."""
     encoder = Encoder(constants=await supplier.constants_of(x.plan for x in variants))
-    plans = [
-        {"features": x.features, "adapter": x.adapter, "isUsual": x.portable in usual}
-        | {**encoder.plan(x.plan)}
+    plans: list[ExportedPlan] = [
+        {
+            "features": x.features,
+            "adapter": x.adapter,
+            "isUsual": x.portable in usual,
+            **encoder.plan(x.plan),
+        }
         for x in variants
     ]
-    data = to_json({"programs": encoder.programs(), "plans": plans})
+    data = to_json(PlanFile(programs=encoder.programs(), plans=plans))
     # With the suffix .gz, some servers would have the browser unpack it, and so change its hash.
     return _hashed(write, gzip.compress(data, compresslevel=6, mtime=0), stem="plans")
 
 
 async def write_shards(
     write: Write, groups: Iterable[Iterable[Weight]], supplier: GraphSupplier
-) -> list[Json]:
+) -> list[Shard]:
     """Writes weights, and returns the shards' entries. Each group starts a shard of its own."""
-    shards: list[Json] = []
-    data, parts = bytearray(), list[list[Any]]()
+    shards: list[Shard] = []
+    data, parts = bytearray(), list[tuple[str, int, int]]()
 
     def finish() -> None:
         if data:
             shard = _hashed(write, bytes(data), stem="weights")
-            shards.append(shard | {"parts": list(parts)})
+            shards.append({**shard, "parts": list(parts)})
         data.clear()
         parts.clear()
 
@@ -62,7 +67,7 @@ async def write_shards(
                 piece = whole.cast("B")
                 while piece:
                     taken, piece = piece[: SHARD - len(data)], piece[SHARD - len(data) :]
-                    parts.append([weight.name, offset, len(taken)])
+                    parts.append((weight.name, offset, len(taken)))
                     data += taken
                     offset += len(taken)
                     if len(data) == SHARD:

@@ -1,13 +1,13 @@
 """Puts an export into a folder, in place of an earlier one, and keeps the user's own files."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from pyweb._files import draft_folder, exclusively, replace_file
 from pyweb.errors import InputError, ModelError
+from pyweb.plan.manifest import Manifest
 from pyweb.plan.stored import MANIFEST, parse_manifest, reading
 
 
@@ -27,12 +27,12 @@ def export_folder(target: Path) -> Iterator[Path]:
             target.rmdir()
 
 
-def _read_manifest(path: Path) -> dict[str, Any]:
+def _read_manifest(path: Path) -> Manifest:
     with reading(repr(str(path))):
         return parse_manifest(path.read_bytes())
 
 
-def _earlier_export(target: Path) -> dict[str, Any] | None:
+def _earlier_export(target: Path) -> Manifest | None:
     """Returns the manifest of the export that is to be replaced. Other files are the user's."""
     if target.exists() and not target.is_dir():
         raise InputError(f"{str(target)!r} is a file. Name a folder.")
@@ -44,29 +44,29 @@ def _earlier_export(target: Path) -> dict[str, Any] | None:
         raise InputError(f"{error} Remove it, or choose another folder.") from None
 
 
-def _hashed_files(manifest: dict[str, Any] | None) -> Iterable[str]:
-    entries = [*manifest["plans"].values(), *manifest["shards"]] if manifest else []
-    if fallback := (manifest or {}).get("fallback"):
+def _hashed_files(manifest: Manifest) -> set[str]:
+    entries = [*manifest["plans"].values(), *manifest["shards"]]
+    if fallback := manifest.get("fallback"):
         entries += [fallback["script"], fallback["wasm"], fallback["model"]]
         entries += fallback["externalData"]
-    return (entry["file"] for entry in entries)
+    return {entry["file"] for entry in entries}
 
 
-def _move_into_place(draft: Path, target: Path, earlier: dict[str, Any] | None) -> None:
+def _move_into_place(draft: Path, target: Path, earlier: Manifest | None) -> None:
     """Moves the files, so that the folder holds a whole export at every moment.
 
     Plans and weights are named after their content, and the manifest is replaced last. A page that
     is the user's, or that the user has changed, stays.
     """
     manifest = _read_manifest(draft / MANIFEST)
-    written = (earlier or {}).get("page", {})
+    written = earlier["page"] if earlier else {}
     for name in manifest["page"]:
         path = target / name
         if path.exists() and hashlib.sha256(path.read_bytes()).hexdigest() != written.get(name):
             (draft / name).unlink()
     for path in sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST):
         replace_file(target / path.name, path)
-    stale = set(_hashed_files(earlier)) - set(_hashed_files(manifest))
+    stale = _hashed_files(earlier) - _hashed_files(manifest) if earlier else set()
     for path in target.iterdir():
         if path.name in stale and path.name.startswith(("plans-", "weights-", "fallback-")):
             path.unlink()

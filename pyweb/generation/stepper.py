@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from pyweb.ir.dtypes import Array
 from pyweb.loader import description
 from pyweb.loader.engine import Engine, Entry
 from pyweb.loader.stored import Export
+from pyweb.plan.manifest import StoredDecoder, Version1Decoder
 
 Results = Callable[[], Awaitable[list[Array]]]  # waits for a step's tokens, and any logits
 
@@ -33,12 +34,23 @@ class Stepper:
         return self.engine.compiler.decoder()
 
     @functools.cached_property
-    def _exported(self) -> description.Json | None:
+    def _exported(self) -> StoredDecoder | Version1Decoder | None:
         if not isinstance(plans := self.engine.plans, Export):
             return None
         if not (described := plans.manifest["decoder"]):
             raise UnsupportedError("generate needs a decoder, and this export has none.")
-        return dict(described)
+        return described
+
+    @functools.cached_property
+    def _version_1(self) -> Version1Decoder | None:
+        exported = self._exported
+        return exported if exported and "steps" not in exported else None
+
+    @functools.cached_property
+    def _stored_steps(self) -> dict[StepKind, str]:
+        """The names of an export's steps, by their kind. Version 1 lists none."""
+        steps = () if self._version_1 else cast(StoredDecoder, self._exported)["steps"]
+        return {description.to_kind(x): x["name"] for x in steps}
 
     @functools.cached_property
     def layout(self) -> Layout:
@@ -51,13 +63,13 @@ class Stepper:
     @property
     def keeps_token(self) -> bool:
         """Whether a step leaves its token on a GPU for the next. Version 1 exports do not."""
-        return bool(self.engine.gpu) and (not self._exported or "steps" in self._exported)
+        return bool(self.engine.gpu) and not self._version_1
 
     def nearest(self, wanted: StepKind) -> StepKind:
         """Returns the kind of step to run. An export may lack one, and gives logits instead."""
         if not self._exported:
             return wanted
-        for kind in map(description.to_kind, self._exported.get("steps", ())):
+        for kind in self._stored_steps:
             counts = wanted.candidates, kind.candidates
             if kind.one_token == wanted.one_token and 0 < (counts[0] or 0) <= (counts[1] or 0):
                 return kind
@@ -87,8 +99,8 @@ class Stepper:
             feeds[TOKENS] = np.array(tokens, np.int32)
         for x in layout.cross:
             feeds.setdefault(x.name, np.empty((1, x.heads, 0, x.width), x.dtype.numpy))
-        if self._exported and "steps" not in self._exported:
-            feeds |= _version_1_feeds(self._exported, np.array(tokens), past)
+        if self._version_1:
+            feeds |= _version_1_feeds(self._version_1, np.array(tokens), past)
         controls = Controls(deferred=[])
         outputs = await self.engine.execute(self._entry(kind), feeds, controls=controls)
         read = 1 + kind.gives_logits
@@ -108,17 +120,16 @@ class Stepper:
         return results
 
     def _entry(self, kind: StepKind) -> Entry:
+        if self._version_1:
+            return self._version_1["token"] if kind.one_token else self._version_1["prompt"]
+        if self._exported:
+            return self._stored_steps[kind]
         if kind not in self._entries:
-            if not (exported := self._exported):
-                self._entries[kind] = self._decoder.entry(kind, self.engine.compiler.mode)
-            elif "steps" in exported:
-                self._entries |= {description.to_kind(x): x["name"] for x in exported["steps"]}
-            else:
-                self._entries[kind] = exported["token" if kind.one_token else "prompt"]
+            self._entries[kind] = self._decoder.entry(kind, self.engine.compiler.mode)
         return self._entries[kind]
 
 
-def _version_1_feeds(exported: description.Json, tokens: Array, past: int) -> dict[str, Array]:
+def _version_1_feeds(exported: Version1Decoder, tokens: Array, past: int) -> dict[str, Array]:
     """Returns what the steps of a version 1 export take in place of the tokens."""
     declared = {x["name"]: description.to_value(x) for x in exported["inputs"]}
     return token_feeds(declared, tokens, past) | {exported["length"]: np.empty((past, 0), np.uint8)}

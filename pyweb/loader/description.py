@@ -1,32 +1,29 @@
 """Converts a model's interface to JSON and back, for executors that do not have the model."""
 
-from typing import Any
-
 from pyweb.frontend.decoder import CacheTensor, FixedState, Layout, StepKind
 from pyweb.frontend.graph import ValueInfo
 from pyweb.ir import dtypes
-
-Json = dict[str, Any]
+from pyweb.plan import manifest
 
 LONGEST_CHUNK = 256  # of a prompt, in tokens
 
 
-def of_value(value: ValueInfo) -> Json:
-    dtype = value.dtype and value.dtype.name
+def of_value(value: ValueInfo) -> manifest.ValueInfo:
+    dtype = value.dtype.name if value.dtype else None
     return {"name": value.name, "type": dtype, "shape": value.shape, "containers": value.containers}
 
 
-def to_value(value: Json) -> ValueInfo:
+def to_value(value: manifest.ValueInfo) -> ValueInfo:
     return ValueInfo(
         value["name"],
-        dtype=value["type"] and dtypes.BY_NAME[value["type"]],
+        dtype=dtypes.BY_NAME[value["type"]] if value["type"] else None,
         shape=None if value["shape"] is None else tuple(value["shape"]),
         containers=tuple(value["containers"]),
     )
 
 
-def of_layout(layout: Layout, *, chunk: int = LONGEST_CHUNK) -> Json:
-    def of_cache(x: CacheTensor) -> Json:
+def of_layout(layout: Layout, *, chunk: int = LONGEST_CHUNK) -> manifest.Decoder:
+    def of_cache(x: CacheTensor) -> manifest.CacheTensor:
         return {"name": x.name, "type": x.dtype.name, "heads": x.heads, "width": x.width}
 
     return {
@@ -42,7 +39,7 @@ def of_layout(layout: Layout, *, chunk: int = LONGEST_CHUNK) -> Json:
     }
 
 
-def to_layout(described: Json) -> Layout:
+def to_layout(described: manifest.BaseDecoder) -> Layout:
     """Returns the layout of an export's decoder, which has no encoder or extra inputs."""
     return Layout(
         cache=tuple(
@@ -58,7 +55,7 @@ def to_layout(described: Json) -> Layout:
     )
 
 
-def of_kind(kind: StepKind) -> Json:
+def of_kind(kind: StepKind) -> manifest.StepKind:
     return {
         "oneToken": kind.one_token,
         "candidates": kind.candidates,
@@ -67,7 +64,7 @@ def of_kind(kind: StepKind) -> Json:
     }
 
 
-def to_kind(described: Json) -> StepKind:
+def to_kind(described: manifest.StepKind) -> StepKind:
     return StepKind(
         one_token=described["oneToken"],
         candidates=described["candidates"],

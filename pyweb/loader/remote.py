@@ -10,7 +10,7 @@ from pyweb.ir.dtypes import Array
 from pyweb.ir.function import Callee
 from pyweb.kernels.core.target import Target
 from pyweb.loader.engine import Engine
-from pyweb.plan.encoding import Encoder, Json
+from pyweb.plan.encoding import Encoder
 from pyweb.plan.schema import HostStage, Plan, Weight
 
 
@@ -37,14 +37,14 @@ class RemotePlanner:
         """Returns the name of the plans for a step of the decoder."""
         return self._kept(self.decoder.entry(kind, self.engine.compiler.mode)).name
 
-    async def plan(self, name: str, examples: Mapping[str, Any]) -> Json:
+    async def plan(self, name: str, examples: Mapping[str, Any]) -> dict[str, object]:
         """Returns a new plan, with its programs."""
         plan = await self._planner(name, examples)
         self._plans.append(plan)
         self._weights |= {x.name: x for stage in plan.gpu_stages for x in stage.weights}
         constants = await self.engine.compiler.supplier.constants_of([plan])
         encoder = Encoder(constants=constants, number_host_stage=self._number, describes=True)
-        return encoder.plan(plan) | {"programs": encoder.programs()}
+        return {**encoder.plan(plan), "programs": encoder.programs()}
 
     def pieces(self, weight: str) -> AsyncIterator[memoryview]:
         return self.engine.compiler.supplier.pieces(self._weights[weight])

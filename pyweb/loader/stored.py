@@ -19,7 +19,7 @@ from pyweb.kernels.catalog import with_variants
 from pyweb.loader import description
 from pyweb.loader.planning import target_of
 from pyweb.loader.settings import Settings
-from pyweb.plan.encoding import Json
+from pyweb.plan.manifest import Manifest, Range
 from pyweb.plan.schema import HostNode, Plan
 from pyweb.plan.stored import StoredFiles, parse_manifest, reading
 from pyweb.sources.source import Source
@@ -37,7 +37,7 @@ class Export:
 
     planner = None
 
-    def __init__(self, source: Source, files: StoredFiles, manifest: Json, plans: list[Plan]):
+    def __init__(self, source: Source, files: StoredFiles, manifest: Manifest, plans: list[Plan]):
         self.source: Source | None = source
         self.supplier, self.manifest, self._plans = StoredWeights(files), manifest, plans
         self.host_nodes: dict[HostNode, None] = {}
@@ -112,7 +112,7 @@ class Export:
         )
 
 
-def describe(within: Json) -> str:
+def describe(within: Range) -> str:
     name, low, high = within["name"], within["min"], within["max"]
     phrase = f"{name} from {low} " + ("up" if high is None else f"to {high}")
     if (step := within.get("step", 1)) == 1:
@@ -120,7 +120,7 @@ def describe(within: Json) -> str:
     return f"{phrase}, in {'steps' if low % step else 'multiples'} of {step}"
 
 
-def what_it_takes(manifest: Json) -> list[str]:
+def what_it_takes(manifest: Manifest) -> list[str]:
     """Returns the ranges and the fixed values of an export, each as a phrase."""
     fixed = [f"{name} only as [{', '.join(x['elements'][:16])}]" for name, x in manifest["fixed"]]
     return [*map(describe, manifest["ranges"]), *fixed, *manifest.get("leftOut", ())]

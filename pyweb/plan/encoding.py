@@ -15,8 +15,6 @@ from pyweb.plan import schema, wire
 from pyweb.plan.schema import Place, Plan, Program, Reference, Weight
 from pyweb.plan.sizes import Guard, Line, SizeProgram, Symbol, Term
 
-Json = dict[str, Any]
-
 _LARGEST_EXACT = 2**53 - 1  # JavaScript reads a JSON number as a double
 
 
@@ -221,7 +219,7 @@ def _encode_exit(exit: schema.Exit) -> wire.Exit:
     )
 
 
-def decode_program(program: Json) -> Program:
+def decode_program(program: wire.Program) -> Program:
     return Program(
         wgsl=program["wgsl"],
         inputs=program["inputs"],
@@ -231,7 +229,7 @@ def decode_program(program: Json) -> Program:
     )
 
 
-def decode_plan(plan: Json, programs: Sequence[Program]) -> Plan:
+def decode_plan(plan: wire.StoredPlan, programs: Sequence[Program]) -> Plan:
     """Reverses `Encoder.plan`, for a plan that needs no Python. Its diagnostics are blank."""
     return Plan(
         name=plan["name"],
@@ -274,16 +272,15 @@ def _decode_type(kind: Any) -> schema.ValueType:
     return None if kind is None else tuple(map(_decode_type, kind))
 
 
-def _decode_stage(stage: Json, programs: Sequence[Program]) -> schema.Stage:
-    kind = stage["kind"]
-    if kind not in ("gpu", "entropy", "sizes", "constant"):
-        raise ValueError(f"a stage is of the unknown kind {kind!r}")
-    if kind == "gpu":
+def _decode_stage(stage: wire.Stage, programs: Sequence[Program]) -> schema.Stage:
+    if stage["kind"] == "gpu":
         return _decode_gpu_stage(stage, programs)
-    if kind == "entropy":
+    if stage["kind"] == "entropy":
         return schema.EntropyStage(stage["array"])
+    if stage["kind"] != "sizes" and stage["kind"] != "constant":
+        raise ValueError(f"a stage is of the unknown kind {stage['kind']!r}")
     array, dtype, shape = stage["array"], dtypes.BY_NAME[stage["type"]], tuple(stage["shape"])
-    if kind == "sizes":
+    if stage["kind"] == "sizes":
         elements = tuple(stage["elements"])
         return schema.SizesStage(array=array, dtype=dtype, shape=shape, elements=elements)
     data = base64.b64decode(stage["data"])
@@ -293,7 +290,7 @@ def _decode_stage(stage: Json, programs: Sequence[Program]) -> schema.Stage:
     return schema.ConstantStage(array, Weight("", len(data), dtype.bits, recipe=(constant,)))
 
 
-def _decode_gpu_stage(stage: Json, programs: Sequence[Program]) -> schema.GpuStage:
+def _decode_gpu_stage(stage: wire.GpuStage, programs: Sequence[Program]) -> schema.GpuStage:
     used: dict[int, int] = {}
     dispatches = tuple(
         schema.Dispatch(
@@ -338,16 +335,33 @@ def _decode_gpu_stage(stage: Json, programs: Sequence[Program]) -> schema.GpuSta
     )
 
 
-def _decode_exit(exit: Json) -> schema.Exit:
-    fields = {name: _tuples(value) for name, value in exit.items() if name != "kind"}
+def _decode_exit(exit: wire.Exit) -> schema.Exit:
+    if exit["kind"] == "return":
+        outputs, state = _tuples(exit["outputs"]), _tuples(exit["state"])
+        return schema.Return(outputs=outputs, read=exit["read"], state=state)
     if exit["kind"] == "branch":
-        arms = {"then": exit["ifTrue"], "otherwise": exit["ifFalse"]}
-        return schema.Branch(condition=exit["condition"], **arms)
-    kinds: dict[str, Callable[..., schema.Exit]] = {
-        "return": schema.Return,
-        "jump": schema.Jump,
-        "loop": schema.Loop,
-    }
-    if exit["kind"] not in kinds:
+        return schema.Branch(
+            condition=exit["condition"], then=exit["ifTrue"], otherwise=exit["ifFalse"]
+        )
+    if exit["kind"] == "jump":
+        return schema.Jump(
+            operation=exit["operation"],
+            values=_tuples(exit["values"]),
+            node=exit["node"],
+            result=exit["result"],
+            next=exit["next"],
+        )
+    if exit["kind"] != "loop":
         raise ValueError(f"an exit is of the unknown kind {exit['kind']!r}")
-    return kinds[exit["kind"]](**fields)
+    return schema.Loop(
+        count=exit["count"],
+        condition=exit["condition"],
+        carried=_tuples(exit["carried"]),
+        captured=_tuples(exit["captured"]),
+        names=tuple(exit["names"]),
+        stacks=exit["stacks"],
+        body=exit["body"],
+        stack=exit["stack"],
+        result=exit["result"],
+        next=exit["next"],
+    )

@@ -6,14 +6,17 @@ import json
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Final
 
 from pyweb.errors import ModelError
-from pyweb.plan.encoding import Json, decode_plan, decode_program
+from pyweb.plan.encoding import decode_plan, decode_program
+from pyweb.plan.manifest import HashedFile, Manifest
 from pyweb.plan.schema import Plan
+from pyweb.plan.wire import PlanFile
 
 MANIFEST = "model.json"
-HEADER: Json = {"format": "pyweb-model", "version": 2}
+FORMAT: Final = "pyweb-model"
+VERSION: Final = 2
 _FIELDS = {"inputs", "outputs", "ranges", "fixed", "entry", "decoder", "plans", "shards"}
 
 Read = Callable[[str], Awaitable[memoryview]]  # returns the content of a file beside the manifest
@@ -28,22 +31,22 @@ def reading(name: str) -> Iterator[None]:
         raise ModelError(f"{name} is no export that pyweb can read: {error}.") from None
 
 
-def to_json(content: Any) -> bytes:
+def to_json(content: object) -> bytes:
     return json.dumps(content, allow_nan=False, separators=(",", ":")).encode("ascii")
 
 
-def sealed(manifest: Json) -> Json:
+def sealed(manifest: Manifest) -> Manifest:
     """Returns a manifest with the hash of all that a run depends on. Spacing does not matter."""
     hashed = {key: x for key, x in manifest.items() if key not in ("sha256", "metadata")}
-    return manifest | {"sha256": hashlib.sha256(to_json(hashed)).hexdigest()}
+    return {**manifest, "sha256": hashlib.sha256(to_json(hashed)).hexdigest()}
 
 
-def _is_whole(manifest: Json) -> bool:
+def _is_whole(manifest: Manifest) -> bool:
     """Returns whether it has its hash. Version 1 has none, so its parts must fit together."""
     if not manifest.keys() >= _FIELDS:
         return False
     if "sha256" in manifest or manifest["version"] > 1:
-        return bool(sealed(manifest)["sha256"] == manifest.get("sha256"))
+        return sealed(manifest)["sha256"] == manifest.get("sha256")
     ends: dict[str, int] = {}
     for shard in manifest["shards"]:
         for name, offset, size in shard["parts"]:
@@ -53,10 +56,10 @@ def _is_whole(manifest: Json) -> bool:
     return all(x["size"] == sum(size for *_, size in x["parts"]) for x in manifest["shards"])
 
 
-def parse_manifest(data: bytes) -> Json:
-    manifest: Json = json.loads(data)
-    if manifest.get("format") != HEADER["format"]:
-        raise ValueError(f"its format is not {HEADER['format']}")
+def parse_manifest(data: bytes) -> Manifest:
+    manifest: Manifest = json.loads(data)
+    if manifest.get("format") != FORMAT:
+        raise ValueError(f"its format is not {FORMAT}")
     if manifest["version"] not in (1, 2):
         raise ValueError(f"its version is {manifest['version']!r}, and not 1 or 2")
     if not _is_whole(manifest):
@@ -65,10 +68,10 @@ def parse_manifest(data: bytes) -> Json:
 
 
 class StoredFiles:
-    def __init__(self, manifest: Json, read: Read) -> None:
+    def __init__(self, manifest: Manifest, read: Read) -> None:
         self._manifest, self._read = manifest, read
         self._checked: set[str] = set()
-        self._parts: dict[str, list[tuple[Json, int, int]]] = defaultdict(list)
+        self._parts: dict[str, list[tuple[HashedFile, int, int]]] = defaultdict(list)
         for shard in manifest["shards"]:
             start = 0
             for name, _, size in shard["parts"]:
@@ -78,7 +81,7 @@ class StoredFiles:
     async def plans(self, *, software: bool, features: Collection[str], adapter: str) -> list[Plan]:
         """Returns the plans that an adapter can run, the preferred ones first."""
         file = self._manifest["plans"]["software" if software else "hardware"]
-        content = json.loads(gzip.decompress(await self._content(file)))
+        content: PlanFile = json.loads(gzip.decompress(await self._content(file)))
         programs = list(map(decode_program, content["programs"]))
         return [
             decode_plan(x, programs)
@@ -92,7 +95,7 @@ class StoredFiles:
         for shard, start, end in self._parts[weight]:
             yield (await self._content(shard))[start:end]
 
-    async def _content(self, entry: Json) -> memoryview:
+    async def _content(self, entry: HashedFile) -> memoryview:
         name, data = entry["file"], await self._read(entry["file"])
         if len(data) != entry["size"]:
             raise ModelError(f"{name!r} has {len(data):,} bytes, and not {entry['size']:,}.")

@@ -171,3 +171,14 @@ class StoredPlan(TypedDict):
     exit: Exit
     live: Sequence[tuple[str, Reference]]
     passedOn: Sequence[str]
+
+
+class ExportedPlan(StoredPlan):
+    features: Sequence[str]
+    adapter: str | None
+    isUsual: bool
+
+
+class PlanFile(TypedDict):
+    programs: Sequence[Program]
+    plans: Sequence[ExportedPlan]

@@ -5,7 +5,7 @@ import json
 import shutil
 
 from pyweb.export.files import _hashed
-from pyweb.plan.stored import HEADER, sealed, to_json
+from pyweb.plan.stored import FORMAT, VERSION, sealed, to_json
 from tests.released.test_exports import FOLDER
 
 N = ["symbol", 0]
@@ -43,7 +43,9 @@ def _written(*plans, step=1, edit=lambda text: text):
         folder.mkdir()
         data = gzip.compress(to_json({"programs": [], "plans": plans}))
         file = _hashed(lambda name, data: (folder / name).write_bytes(data), data, stem="plans")
-        manifest = HEADER | {
+        manifest = {
+            "format": FORMAT,
+            "version": VERSION,
             "inputs": [{"name": "x", "type": "float32", "shape": ["n"], "containers": []}],
             "outputs": [{"name": "y", "type": "int64", "shape": [1], "containers": []}],
             "producer": 'ü\x7f\n"\U0001f600\ud800',

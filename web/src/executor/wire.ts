@@ -27,6 +27,7 @@ export interface Program {
   reportsFaults: boolean;
   features: Array<string>;
 }
+/** `kernel` and `nodes` are for profiles. An export has neither. */
 export interface Dispatch {
   program: number;
   buffers: Array<Place>;
@@ -132,4 +133,13 @@ export interface StoredPlan {
   exit: Exit;
   live: Array<[string, Reference]>;
   passedOn: Array<string>;
+}
+export interface ExportedPlan extends StoredPlan {
+  features: Array<string>;
+  adapter: string | null;
+  isUsual: boolean;
+}
+export interface PlanFile {
+  programs: Array<Program>;
+  plans: Array<ExportedPlan>;
 }

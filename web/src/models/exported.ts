@@ -2,14 +2,15 @@
 
 import { DeviceError, InputError, ModelError, UnsupportedError } from "../errors.js";
 import type { Device } from "../executor/device.js";
-import type { Plan } from "../executor/schema.js";
+import type { ExportedPlan, Plan, PlanFile } from "../executor/schema.js";
 import { describe, element, type NdArray, type Values } from "../executor/values.js";
 import { loadGeneration } from "../generation/generate.js";
 import { NO_ADAPTER, type SessionOptions } from "../options.js";
 import { ExportFiles } from "./files.js";
-import { checkKinds, parseManifest, type PlanFile, type Range } from "./manifest.js";
+import { checkKinds, parseManifest } from "./manifest.js";
 import type { Model, Sink } from "./model.js";
 import { upgraded } from "./version1.js";
+import type { Range } from "./wire.js";
 
 const SHARDS_AT_ONCE = 4;
 
@@ -44,7 +45,7 @@ async function openExport(
 ): Promise<Model> {
   const { url } = files;
   const manifest = await parseManifest(url, await files.manifest(signal));
-  const { inputs, outputs, ranges, fixed, entry, decoder: stored, shards } = manifest;
+  const { inputs, outputs, ranges, fixed, entry, decoder: described, shards } = manifest;
   if (!device) {
     const { fallback } = manifest;
     if (!fallback) throw new DeviceError(`this export runs only on WebGPU, and ${NO_ADAPTER}`);
@@ -60,7 +61,7 @@ async function openExport(
     };
   }
   const { gpu } = device;
-  const decoder = stored && ("steps" in stored ? stored : upgraded(stored));
+  const decoder = described && ("steps" in described ? described : upgraded(described));
   if (decoder) await loadGeneration(); // now, while the server is known to be there
   const isSoftware =
     variants?.includes("software") || (gpu.isSoftware && !variants?.includes("hardware"));
@@ -68,13 +69,13 @@ async function openExport(
   const unzipped = new Blob([planFile]).stream().pipeThrough(new DecompressionStream("gzip"));
   const { programs, plans: all }: PlanFile = await new Response(unzipped).json();
 
-  const byName = new Map<string, PlanFile["plans"]>();
+  const byName = new Map<string, (Plan & ExportedPlan)[]>();
   const usual = new Map<string, Plan>(); // of each portable plan, the form that will be chosen
-  for (const plan of all) {
+  for (const stored of all) {
+    const plan = { ...stored, programs };
     const isSupported = plan.features.every((name) => gpu.features.includes(name));
     if (!isSupported || (plan.adapter ?? gpu.name) !== gpu.name) continue;
     checkKinds(url, plan);
-    plan.programs = programs;
     byName.set(plan.name, [...(byName.get(plan.name) ?? []), plan]);
     if (plan.isUsual && !usual.has(plan.name)) usual.set(plan.name, plan);
   }

@@ -5,8 +5,8 @@ import { InputError, ModelError, UnsupportedError } from "../errors.js";
 import { bytesOf, decodeStrings, encodeStrings, type NdArray } from "../executor/values.js";
 import { ARRAYS, type Numeric } from "../tensor.js";
 import type { ExportFiles } from "./files.js";
-import type { FallbackFiles } from "./manifest.js";
 import type { Fallback, Model, ValueInfo } from "./model.js";
+import type { FallbackFiles } from "./wire.js";
 
 interface OrtTensor {
   type: string;

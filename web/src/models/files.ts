@@ -3,12 +3,7 @@
 import { Offline, request, sha256 } from "../../../pyweb/sources/browser.js";
 import { warn } from "../env.js";
 import { ModelError } from "../errors.js";
-
-export interface HashedFile {
-  file: string;
-  size: number;
-  sha256: string;
-}
+import type { HashedFile } from "./wire.js";
 
 /** Node has no `location`, and its `fetch` reads no files. */
 const node = (globalThis as { process?: { getBuiltinModule?(name: string): any } }).process;

@@ -2,49 +2,8 @@
 
 import { sha256 } from "../../../pyweb/sources/browser.js";
 import { ModelError } from "../errors.js";
-import type { Plan, Program } from "../executor/schema.js";
-import type { HashedFile } from "./files.js";
-import type { Decoder, Step, ValueInfo } from "./model.js";
-import type { Version1Decoder } from "./version1.js";
-
-export interface Range {
-  name: string;
-  min: number;
-  max: number | null;
-  step?: number;
-  /** Inputs, each with the axis that has this size, or with null if it is the number itself. */
-  places: [input: string, axis: number | null][];
-}
-
-/** onnxruntime-web's WebAssembly build, and the ONNX model for it. */
-export interface FallbackFiles {
-  script: HashedFile;
-  wasm: HashedFile;
-  model: HashedFile;
-  externalData: (HashedFile & { path: string })[];
-}
-
-export interface Manifest {
-  format: string;
-  version: number;
-  sha256?: string;
-  metadata: unknown;
-  inputs: ValueInfo[];
-  outputs: ValueInfo[];
-  ranges: Range[];
-  fixed: [input: string, { elements: string[] }][];
-  leftOut?: string[];
-  entry: string;
-  decoder: (Decoder & { steps: Step[] }) | Version1Decoder | null;
-  fallback?: FallbackFiles;
-  plans: Record<"hardware" | "software", HashedFile>;
-  shards: (HashedFile & { parts: [weight: string, offset: number, size: number][] })[];
-}
-
-export interface PlanFile {
-  programs: Program[];
-  plans: (Plan & { features: string[]; adapter: string | null; isUsual: boolean })[];
-}
+import type { Plan } from "../executor/schema.js";
+import type { Manifest } from "./wire.js";
 
 const FIELDS = ["inputs", "outputs", "ranges", "fixed", "entry", "decoder", "plans", "shards"];
 const STAGES = ["gpu", "sizes", "constant", "entropy"];

@@ -2,47 +2,12 @@
 
 import type { Plan } from "../executor/schema.js";
 import type { Value, Values } from "../executor/values.js";
+import type { Decoder, StepKind, StoredStep, ValueInfo } from "./wire.js";
 
-/** The declared type of an input or output. An axis is a size, a name, or null if it is unknown. */
-export interface ValueInfo {
-  name: string;
-  type: string | null;
-  shape: (number | string | null)[] | null;
-  /** What the tensor lies in, outermost first: "optional", "seq", or a map. */
-  containers: string[];
-}
-
-/** A decoder's layout. `pyweb/frontend/decoder.py` says what its fields mean. */
-export interface Decoder {
-  chunk: number;
-  context: number | null;
-  longFrom: number | null;
-  cache: CacheTensor[];
-  states: { name: string; type: string; shape: number[] }[];
-  extras: ValueInfo[];
-  cross: CacheTensor[];
-  canStart: boolean;
-  canContinue: boolean;
-}
-
-export interface CacheTensor {
-  name: string;
-  type: string;
-  heads: number;
-  width: number;
-}
-
-/** A step takes the likeliest token, or draws among the top `candidates` (0 means all). */
-export interface StepKind {
-  oneToken: boolean;
-  candidates: number | null;
-  givesLogits: boolean;
-  givesCross: boolean;
-}
+export type { CacheTensor, Decoder, StepKind, ValueInfo } from "./wire.js";
 
 /** The plans of a decoder's step. */
-export interface Step extends StepKind {
-  name: string;
+export interface Step extends StoredStep {
   /** Returns what the step of a version 1 export takes in place of the tokens. */
   olderFeeds?(tokens: number[], past: number): Values;
 }

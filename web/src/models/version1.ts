@@ -1,14 +1,8 @@
 // The decoder of a version 1 export. Its steps take masks and positions, and never draw.
 
 import { integers, product, type Values } from "../executor/values.js";
-import type { Decoder, Step, ValueInfo } from "./model.js";
-
-export interface Version1Decoder extends Decoder {
-  prompt: string;
-  token: string;
-  inputs: ValueInfo[];
-  length: string;
-}
+import type { Decoder, Step } from "./model.js";
+import type { Version1Decoder } from "./wire.js";
 
 export function upgraded(decoder: Version1Decoder): Decoder & { steps: Step[] } {
   function olderFeeds(tokens: number[], past: number): Values {
@@ -37,5 +31,5 @@ export function upgraded(decoder: Version1Decoder): Decoder & { steps: Step[] } 
     { ...kind, name: decoder.prompt, oneToken: false },
     { ...kind, name: decoder.token, oneToken: true },
   ];
-  return { ...decoder, cross: [], steps };
+  return { ...decoder, extras: [], cross: [], canStart: true, canContinue: true, steps };
 }
