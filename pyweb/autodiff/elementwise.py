@@ -4,13 +4,15 @@ At a kink they follow PyTorch: Relu and Abs have the slope 0 at zero, and equal 
 share the gradient.
 """
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-from pyweb.autodiff.reverse import NoGradient, rule, summed_to
+from pyweb.autodiff.reverse import NoGradient, rule, summed_to, vjp_through
 from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.tensor import Tensor, apply
+from pyweb.library.scan import scan, spelled_out
 
 Gradients = Sequence[Tensor | None]
 
@@ -109,6 +111,14 @@ def reduce(y: Tensor, op: p.Reduce, gradient: Tensor) -> Gradients:
     # The product of the others is taken without the zeros, which cannot be divided out.
     rest = f.reduce("mul", f.where(is_marked, 1, x), op.axes)
     return [gradient * f.where(is_marked, f.where(f.eq(marks, 1), rest, 0), y / x)]
+
+
+@rule(p.Scan)
+def scan_(y: Tensor, op: p.Scan, gradient: Tensor) -> Gradients:
+    if op.function != "add":
+        return vjp_through(functools.partial(spelled_out, op), y.inputs, gradient)
+    keys = y.inputs[1].flip(0) if len(y.inputs) > 1 else None
+    return [scan("add", gradient.flip(op.axis), op.axis, keys=keys).flip(op.axis)]
 
 
 @rule(p.Normalize)

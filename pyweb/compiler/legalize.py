@@ -13,10 +13,9 @@ from pyweb.compiler.windows import fits_a_kernel, with_smaller_windows
 from pyweb.ir import dtypes
 from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
-from pyweb.ir.dims import Size, ceil_div, passes_to_cover, prod
+from pyweb.ir.dims import Size, ceil_div, prod
 from pyweb.ir.tensor import Tensor, apply
 from pyweb.ir.traversal import rewrite
-from pyweb.kernels.bisection import MergePass
 from pyweb.kernels.quantized_rows import QuantizedRows
 from pyweb.library.scatter import checked_index
 
@@ -45,8 +44,6 @@ def _replacement(tensor: Tensor) -> Tensor | None:
             return in_two_stages(inputs[0], op, chunk=_CHUNK)
         case p.Normalize() | p.Softmax() if row_length(tensor, op.axes) > _LONGEST_ROW:
             return from_reductions(f.widened(inputs[0]), op).cast(tensor.dtype)
-        case p.Argsort():
-            return _merge_sort(inputs[0], descending=op.descending)
         case p.MatMul() if tensor.dtype.bits > 32 or inputs[0].shape[-1] > _DEEPEST_PRODUCT:
             return _as_a_sum(*inputs).cast(tensor.dtype)
         case p.Attention() if not fits_the_attention_kernel(*inputs[1:3]):
@@ -73,13 +70,6 @@ def _dequantized_rows(matrix: Tensor, index: Tensor, *, clamped: bool) -> Tensor
     index = f.clip(index, 0, count - 1) if clamped else checked_index(index, count)
     inputs = [matrix, index.cast(dtypes.INT32)]
     return Tensor(QuantizedRows(), inputs, (index.size, depth), matrix.dtype)
-
-
-def _merge_sort(keys: Tensor, *, descending: bool) -> Tensor:
-    order = f.iota(keys.shape[1]).expand(*keys.shape)
-    for step in range(passes_to_cover(keys.shape[1], 2)):  # a surplus pass only copies
-        order = Tensor(MergePass(2**step, descending), [keys, order], keys.shape, order.dtype)
-    return order
 
 
 def _as_a_sum(a: Tensor, b: Tensor) -> Tensor:

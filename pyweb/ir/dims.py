@@ -12,7 +12,6 @@ answer affects only speed, use `at_most_for_speed`.
 
 from __future__ import annotations
 
-import itertools
 import math
 import operator
 from collections import Counter
@@ -35,7 +34,6 @@ Relation = Literal["zero", "nonzero", "nonnegative"]
 
 MAX_SIZE = 2**31 - 1
 _NOMINAL_AXIS = 1024
-_SMALLEST_CLASS, _CLASS_RATIO, _WIDEST_CLASS = 4096, 64, 2**30
 ATOMS: dict[str, Callable[[int, int], int]] = {"div": operator.floordiv, "min": min, "max": max}
 
 
@@ -468,21 +466,15 @@ def ceil_div(a: Size, b: Size) -> Size:
     return (a + b - 1) // b
 
 
-def passes_to_cover(size: Size, radix: int) -> int:
-    """Returns how many passes cover a size, if each reaches `radix` times as far as the last.
+def count_reached(size: Size, *, first: int, ratio: int) -> Size:
+    """Returns how many terms of a geometric series are at most `size`, without a guard.
 
-    Surplus passes must be harmless. A symbolic size gets enough for its whole class, and classes
-    are wide: up to 4,096, and then 64 times as much each.
+    It is a logarithm that a size program can compute, as for a kernel's number of passes.
     """
-    covered = size if isinstance(size, int) else _SMALLEST_CLASS
-    if _generality.get() and bounds(size)[1] > covered:
-        covered = _WIDEST_CLASS
-        _record(size - covered // _CLASS_RATIO - 1, "nonnegative", required=False)
-    while size > covered:
-        covered *= _CLASS_RATIO
-    return next(
-        passes for passes in itertools.count() if radix**passes >= min(covered, bounds(size)[1])
-    )
+    count: Size = 0
+    while first <= min(bounds(size)[1], MAX_SIZE):
+        count, first = count + minimum(size // first, 1), first * ratio
+    return count
 
 
 def stretched(a: Size, b: Size) -> Size | None:

@@ -218,6 +218,25 @@ class Gather(Primitive):
 
 
 @dataclass(frozen=True, eq=False)
+class Scan(Primitive):
+    """The running "add", "mul", "min" or "max" along an axis, for elements of at least 32 bits.
+
+    A second input is an int32 vector of keys along that axis, in which equal ones are neighbours.
+    The scan then starts anew at each new key.
+    """
+
+    function: str
+    axis: int
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        fold, x = FUNCTIONS[self.function], _precise(inputs[0]).swapaxes(0, self.axis)
+        assert isinstance(fold, np.ufunc)
+        segments = np.split(x, np.flatnonzero(np.diff(inputs[1])) + 1) if inputs[1:] else [x]
+        totals = np.concatenate([fold.accumulate(part, dtype=x.dtype) for part in segments])
+        return totals.swapaxes(0, self.axis)
+
+
+@dataclass(frozen=True, eq=False)
 class Argsort(Primitive):
     """The order that sorts each row of [rows, n]. It is stable, and NaN is the largest value."""
 

@@ -1,39 +1,50 @@
 """Kernels in which each invocation does a binary search of `keys`, for one element of [M, N].
 
-They are a search, and one pass of a merge sort.
+They are a search and a merge sort. The sort's number of passes is a size, so it serves every length.
 """
 
-from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 from pyweb.ir import primitives as p
-from pyweb.ir.dims import Size, ceil_div
+from pyweb.ir.dims import Size, ceil_div, count_reached, prod
 from pyweb.ir.tensor import Tensor
+from pyweb.kernels import walking
 from pyweb.kernels.builder import Builder, result_of
 from pyweb.kernels.codegen.formulas import register
 from pyweb.kernels.core.expr import Operand
 from pyweb.kernels.core.step import Choice, Kernel, Step
 from pyweb.kernels.core.target import Target
 
-
-@dataclass(frozen=True, eq=False)
-class MergePass(p.Primitive):
-    """One pass of a merge sort, which merges an order's sorted runs of `width` in pairs."""
-
-    width: int
-    descending: bool
+_RUN = 16  # keys that the first pass sorts by counting
 
 
 @dataclass(frozen=True)
-class Merge(Kernel):
-    name = "merge"
+class Sort(Kernel):
+    name = "sort"
     lanes = 1
 
-    width: int
     descending: bool
 
     def choose(self, step: Step, target: Target) -> Choice:
-        return _choice(step, self.width, {"descending": self.descending})
+        keys = step.operands["keys"]
+        count, length = keys.shape
+        return Choice(
+            variant="merge",
+            reason="an invocation bisects for one element",
+            template="sort",
+            workgroups=ceil_div(count * length, 64),
+            passes=_passes(length),
+            constants={"descending": self.descending, "T": register(keys.expr.dtype), "run": _RUN},
+            uniforms={"M": count, "N": length, "passes": _passes(length)},
+        )
+
+    def operations(self, step: Step) -> Size:
+        keys = step.operands["keys"]
+        return prod(keys.shape) * _passes(keys.shape[1]) * _RUN
+
+
+def _passes(length: Size) -> Size:
+    return 1 + count_reached(length - 1, first=_RUN, ratio=2)
 
 
 @dataclass(frozen=True)
@@ -42,25 +53,21 @@ class Search(Kernel):
     lanes = 1
 
     def choose(self, step: Step, target: Target) -> Choice:
-        return _choice(step, step.operands["keys"].shape[1], {})
+        keys, (count, length) = step.operands["keys"], step.shape
+        return Choice(
+            variant="direct",
+            reason="an invocation bisects for one element",
+            template="search",
+            workgroups=ceil_div(count * length, 64),
+            constants={"T": register(keys.expr.dtype)},
+            uniforms={"M": count, "N": length, "width": keys.shape[1]},
+        )
 
 
-def _choice(step: Step, width: Size, constants: Mapping[str, Hashable]) -> Choice:
-    count, length = step.shape
-    return Choice(
-        variant="direct",
-        reason="an invocation bisects for one element",
-        template=step.kernel.name,
-        workgroups=ceil_div(count * length, 64),
-        constants={**constants, "T": register(step.operands["keys"].expr.dtype)},
-        uniforms={"M": count, "N": length, "width": width},
-    )
-
-
-def lower_merge(builder: Builder, tensor: Tensor, op: MergePass) -> Operand:
-    keys, order = map(builder.buffer_of, tensor.inputs)
-    kernel, operands = Merge(op.width, op.descending), {"keys": keys, "order": order}
-    return result_of(tensor, builder.launch(kernel, tensor, shape=tensor.shape, operands=operands))
+def lower_sort(builder: Builder, tensor: Tensor, op: p.Argsort) -> Operand:
+    """Launches a sort, whose output has room for a second order after the result."""
+    kernel, operands = Sort(op.descending), {"keys": builder.buffer_of(tensor.inputs[0])}
+    return walking.launch(builder, kernel, tensor, shape=(2, *tensor.shape), operands=operands)
 
 
 def lower_search(builder: Builder, tensor: Tensor, op: p.Search) -> Operand:

@@ -21,6 +21,7 @@ from pyweb.kernels import (
     recurrence,
     roi_align,
     rows,
+    scan,
     transpose,
     update,
 )
@@ -44,7 +45,8 @@ LOWERINGS: Mapping[type[p.Primitive], Callable[[Builder, Tensor, Any], Operand]]
     p.Normalize: rows.lower,
     p.Softmax: rows.lower,
     p.Search: bisection.lower_search,
-    bisection.MergePass: bisection.lower_merge,
+    p.Argsort: bisection.lower_sort,
+    p.Scan: scan.lower,
     update.UpdateInPlace: update.lower,
     p.Greedy: nms.lower,
     p.SampleCells: roi_align.lower,

@@ -1,8 +1,7 @@
-"""Shared code for the kernels that loop over a sequence, carrying a state from step to step.
+"""Shared code for the kernels that carry a state from pass to pass, as along a sequence.
 
-Such a dispatch runs in passes, each of a bounded number of steps: some drivers end an invocation's
-loops after 65,535 trips in all, and watchdogs end a long dispatch. A pass leaves the state in the
-output, where the next one finds it.
+A pass takes a bounded number of steps: some drivers end an invocation's loops after 65,535 trips in
+all, and watchdogs end a long dispatch. It leaves the state in the output, where the next finds it.
 """
 
 from collections.abc import Mapping
@@ -39,7 +38,7 @@ def launch(
     step = Step(
         kernel=kernel,
         shape=shape,
-        order=tuple(range(tensor.rank)),
+        order=tuple(range(len(shape))),
         operands=operands,
         epilogue=Expr("result", tensor.dtype),
         output=output,

@@ -27,7 +27,7 @@ class PackedMask(NamedTuple):
     def of(mask: Tensor) -> "PackedMask":
         words = stored(packed_bits(mask))
         counts = _count_bits(words).reshape(words.size)
-        return PackedMask(words, scan(counts, 0, Tensor.__add__).reshape(*words.shape))
+        return PackedMask(words, scan("add", counts, 0).reshape(*words.shape))
 
     @property
     def total(self) -> Tensor:

@@ -53,6 +53,6 @@ def normal(radius_key: Key, angle_key: Key, shape: Shape) -> Tensor:
 def categorical(key: Key, logits: Tensor, count: Size) -> Tensor:
     """Draws int32 classes [batch, count] from `logits` [batch, classes], by inverting the CDF."""
     batch, classes = logits.shape
-    cdf = scan(softmax(logits.cast(dtypes.FLOAT32), [1]), 1, Tensor.__add__)
+    cdf = scan("add", softmax(logits.cast(dtypes.FLOAT32), [1]), 1)
     draws = uniform(key, (batch, count)) * cdf.narrow(1, classes - 1, 1)
     return apply("min", count_at_most(cdf, draws), classes - 1)

@@ -74,7 +74,7 @@ def draw_among_all(logits: Tensor, *, temperature: Tensor, uniform: Tensor) -> T
 
 def _running_totals(weights: Tensor) -> Tensor:
     """Returns the cumulative sums of each row, with 0 at zero weights, so none is drawn."""
-    return where(weights > 0, scan(weights, 1, lambda a, b: a + b), 0)
+    return where(weights > 0, scan("add", weights, 1), 0)
 
 
 def _first_to_reach(totals: Tensor, wanted: Tensor) -> Tensor:

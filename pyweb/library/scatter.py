@@ -5,8 +5,6 @@ that share a target are then neighbours, and a segmented scan reduces them. This
 so it serves every type, and sums come out the same in every run.
 """
 
-import functools
-
 from pyweb.ir import dtypes
 from pyweb.ir.dims import Size
 from pyweb.ir.ops import eq, gather, iota, take, where
@@ -39,10 +37,11 @@ def scatter(data: Tensor, targets: Tensor, updates: Tensor, *, reduction: str = 
 
     function = "add" if reduction == "mean" else reduction
     if data.dtype is dtypes.BOOL:
-        function = "or" if function in ("add", "max") else "and"
-    combine = functools.partial(apply, function)
-    totals = scan(take(updates, order, 0, clamped=True), 0, combine, keys=keys)
-    result = combine(data, take(totals, end - 1, 0, clamped=True))
+        function = "max" if function in ("add", "max") else "min"
+    totals = scan(function, take(updates, order, 0, clamped=True), 0, keys=keys)
+    if data.dtype is dtypes.BOOL:
+        function = "or" if function == "max" else "and"
+    result = apply(function, data, take(totals, end - 1, 0, clamped=True))
     if reduction == "mean":
         count = (end - count_at_most(keys, rows - 1) + 1).cast(data.dtype).unsqueeze(1)
         if not data.dtype.is_float:  # integer division alone would round toward zero

@@ -6,7 +6,7 @@ import pytest
 from pyweb.errors import InputError
 from pyweb.ir.evaluate import evaluate
 from pyweb.ir.primitives import Window
-from pyweb.ir.tensor import Tensor, constant
+from pyweb.ir.tensor import constant
 from pyweb.library import optimizers, random
 from pyweb.library.conv_transpose import col2im, conv_transpose
 from pyweb.library.einsum import einsum
@@ -29,13 +29,13 @@ def check(tensor, expected):
 @pytest.mark.parametrize("length", [1, 8, 9, 65, 600])
 def test_scan(rng, length):
     x = rng.integers(-9, 9, (2, length, 3))
-    check(scan(constant(x), 1, Tensor.__add__), x.cumsum(1))
+    check(scan("add", constant(x), 1), x.cumsum(1))
 
 
 def test_a_segmented_scan_starts_anew_at_each_key(rng):
     keys, x = np.sort(rng.integers(0, 5, 100)), rng.normal(size=100)
     expected = np.concatenate([x[keys == key].cumsum() for key in range(5)])
-    check(scan(constant(x), 0, Tensor.__add__, keys=constant(keys)), expected)
+    check(scan("add", constant(x), 0, keys=constant(keys)), expected)
 
 
 @pytest.mark.parametrize("descending", [False, True])

@@ -14,6 +14,7 @@ from pyweb.compiler.splitting.tiles import Tiles
 from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.tensor import Tensor
+from pyweb.library.scan import spelled_out
 from pyweb.library.sort import argsort, count_at_most
 
 _SHORTEST_CHUNK = 8  # of a reduced axis; shorter chunks would hardly shrink the data
@@ -58,7 +59,10 @@ def in_chunks(x: Tensor, tiles: Tiles, *, least_load: float) -> Tensor | None:
         case p.Update() if least_load > 1:
             return legalize.copied_update(*inputs)
         case p.Argsort() if least_load > 1:
-            return _sorted(inputs[0], descending=op.descending, step=_longest(x, tiles))
+            step = _longest(x, tiles) * max(inputs[0].dtype.bits, 32) // 64
+            return _sorted(inputs[0], descending=op.descending, step=step)
+        case p.Scan() if least_load > 1:
+            return spelled_out(op, *inputs)
         case p.Search() if least_load > 1:
             chunks = _chunks(inputs[0], 1, _longest(x, tiles))
             return _total([count_at_most(keys, inputs[1]) for keys in chunks])

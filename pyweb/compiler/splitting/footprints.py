@@ -60,6 +60,9 @@ def axes_of(x: Tensor) -> Axes | None:
             entry = range(indices[0].rank, x.rank)
             picked = [None] * (data.rank - len(entry))
             return Axes([(*picked, *entry), *[tuple(range(entry.start))] * len(indices)])
+        case p.Scan():
+            kept = tuple(None if axis == op.axis else axis for axis in range(x.rank))
+            return Axes([kept, (None,)][: len(inputs)], whole=[op.axis])
         case p.Argsort():
             return Axes([(0, None)], whole=[1])
         case p.Search():
@@ -152,6 +155,8 @@ def overhead(x: Tensor, input_index: int, read: Extents) -> float:
         if isinstance(op, p.Conv) and op.groups > 1 and int(x.inputs[1].shape[1]) > 1:
             columns = int(x.shape[1]) // op.groups
         return (columns + -columns % 4) / columns  # packed weights are padded to quads
+    if isinstance(op, p.Argsort):  # its kernel keeps two orders of int32
+        return 64 / x.inputs[0].dtype.bits
     if isinstance(op, p.Gather) and input_index > 0 and len(x.inputs) > MAX_INPUTS:
         # They are stacked as int64.
         return (len(x.inputs) - 1) * 64 / x.inputs[input_index].dtype.bits

@@ -29,7 +29,7 @@ def repeat_interleave(
         raise OperandError(f"{entries} entries of {x} cannot be repeated {counts} times")
     x = x.expand(*(max(size, 1) for size in sizes))
     counts = counts.narrow(0, 0, entries).cast(dtypes.INT32)
-    ends = scan(counts, 0, Tensor.__add__)
+    ends = scan("add", counts, 0)
     summary, ends = settled(
         concat([ends.narrow(0, entries - 1, 1), reduce("min", counts, [0]).cast(dtypes.INT32)], 0),
         ends,

@@ -24,7 +24,7 @@ def remove_padding(x: Tensor, lengths: Tensor) -> list[Tensor]:
     if lengths.shape != (batch,):
         raise OperandError(f"the lengths {lengths} do not suit {x}")
     lengths = clip(lengths.cast(dtypes.INT32), 0, length)
-    starts = pad(scan(lengths, 0, Tensor.__add__), 0, 1, 0, value=0)
+    starts = pad(scan("add", lengths, 0), 0, 1, 0, value=0)
     total, starts = settled(starts.entry(0, batch), starts)
     tokens, indices = known_size(total), iota(batch * length, live=True)
     steps, own = iota(length, live=True), lengths.unsqueeze(1)

@@ -16,7 +16,7 @@ from pyweb.ir.ops import (
 )
 from pyweb.ir.tensor import OperandError, Tensor, apply, sizes
 from pyweb.library.elementary import log_add_exp
-from pyweb.library.scan import cumulative, scan
+from pyweb.library.scan import by_gathers, cumulative, scan
 from pyweb.library.sort import argsort, count_at_most, lexsort, top_k
 
 
@@ -35,7 +35,7 @@ op("CumProd")(functools.partial(_cumulative, "mul"))
 @op("LogCumSumExp")
 @wide
 def log_cum_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
-    return scan(x, x.axis(axis), log_add_exp)
+    return by_gathers(log_add_exp, x, x.axis(axis))
 
 
 @op("TopK", outputs=2)
@@ -55,7 +55,7 @@ def true_indices(mask: Tensor, *kept: Tensor) -> list[Tensor]:
     The trace ends here, because the number of indices decides a shape. Only that number is read
     back. The `kept` tensors are computed on the way, so that the next trace need not repeat them.
     """
-    counts = scan(mask.cast(dtypes.INT32), 0, Tensor.__add__)
+    counts = scan("add", mask.cast(dtypes.INT32), 0)
     if mask.is_empty:
         return [counts, counts, *kept]
     total, counts, *others = settled(counts.entry(0, mask.size - 1), counts, *kept)
