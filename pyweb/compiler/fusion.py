@@ -241,6 +241,9 @@ class _Fuser:
         if isinstance(op, p.Expand):
             return self._before_broadcast(shape, source).expand(shape)
         x = self.operand(source)
+        if isinstance(op, p.Stretch):
+            x = x if _is_light(x) else self.builder.direct(x)
+            return self.builder.viewed(x, lambda x: x.stretch(shape))
         if isinstance(op, p.Permute):
             return x.permute(op.order)
         if not isinstance(op, p.Slice):

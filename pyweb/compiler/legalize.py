@@ -13,7 +13,7 @@ from pyweb.compiler.windows import fits_a_kernel, with_smaller_windows
 from pyweb.ir import dtypes
 from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
-from pyweb.ir.dims import Size, ceil_div, prod
+from pyweb.ir.dims import Size, ceil_div, fits, prod
 from pyweb.ir.tensor import Tensor, apply
 from pyweb.ir.traversal import rewrite
 from pyweb.kernels.quantized_rows import QuantizedRows
@@ -40,11 +40,13 @@ def _replacement(tensor: Tensor) -> Tensor | None:
             return _dequantized_rows(inputs[0].inputs[0], inputs[1], clamped=op.clamped)
         case p.Store() if f.is_quantized_table(inputs[0]):
             return f.gather(inputs[0], f.iota(tensor.shape[0], live=True), clamped=True)
-        case p.Reduce() if row_length(tensor, op.axes) > LONGEST_FOLD:
+        case p.Reduce() if not fits(row_length(tensor, op.axes), LONGEST_FOLD):
             return in_two_stages(inputs[0], op, chunk=_CHUNK)
-        case p.Normalize() | p.Softmax() if row_length(tensor, op.axes) > _LONGEST_ROW:
+        case p.Normalize() | p.Softmax() if not fits(row_length(tensor, op.axes), _LONGEST_ROW):
             return from_reductions(f.widened(inputs[0]), op).cast(tensor.dtype)
-        case p.MatMul() if tensor.dtype.bits > 32 or inputs[0].shape[-1] > _DEEPEST_PRODUCT:
+        case p.MatMul() if tensor.dtype.bits > 32 or not fits(
+            inputs[0].shape[-1], _DEEPEST_PRODUCT
+        ):
             return _as_a_sum(*inputs).cast(tensor.dtype)
         case p.Attention() if not fits_the_attention_kernel(*inputs[1:3]):
             return with_stored_scores(op, *inputs).cast(tensor.dtype)
@@ -79,7 +81,7 @@ def _as_a_sum(a: Tensor, b: Tensor) -> Tensor:
 
 
 def fits_the_attention_kernel(k: Tensor, v: Tensor) -> bool:
-    return k.shape[-2] <= _MOST_KEYS and max(k.shape[-1], v.shape[-1]) <= _WIDEST_HEAD
+    return fits(k.shape[-2], _MOST_KEYS) and all(fits(x.shape[-1], _WIDEST_HEAD) for x in (k, v))
 
 
 def with_stored_scores(op: p.Attention, *inputs: Tensor) -> Tensor:

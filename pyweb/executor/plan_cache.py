@@ -16,19 +16,23 @@ MAX_PLANS = 128
 class Match(NamedTuple):
     """A plan that accepts some inputs, with its registers and its numbered arrays for them.
 
-    `is_best` is false if the compiler would have chosen other tilings for them.
+    `misses` counts its guards for speed that fail for them.
     """
 
     plan: Plan
     registers: list[int]
     arrays: dict[int, Any]
-    is_best: bool
+    misses: int
+
+    @property
+    def is_best(self) -> bool:
+        return not self.misses
 
 
 class _Entry:
     def __init__(self, plan: Plan, used: int) -> None:
         self.plan, self.used = plan, used
-        self._latest: tuple[list[int], list[int], bool] | None = None  # symbols, registers, is_best
+        self._latest: tuple[list[int], list[int], int] | None = None  # symbols, registers, misses
         # Plain arrays get a fast path: a decoder has a hundred, and is matched for every token.
         self._arrays = [
             (name, x.array, np.ndarray if x.on_host else DeviceArray, x.dtype.numpy, x.rank)
@@ -67,8 +71,8 @@ class _Entry:
                 registers = plan.sizes.rerun(symbols, earlier=latest[0], registers=latest[1])
             if registers is None:
                 return None
-            latest = self._latest = symbols, registers, plan.sizes.is_best_for(registers)
-        return Match(plan, latest[1], arrays, is_best=latest[2])
+            latest = self._latest = symbols, registers, plan.sizes.misses(registers)
+        return Match(plan, latest[1], arrays, misses=latest[2])
 
 
 def _bind(kind: ValueType, value: Any, arrays: dict[int, Any]) -> bool:
@@ -119,15 +123,16 @@ class PlanCache:
         return (entry.plan for entries in list(self._entries.values()) for entry in entries)
 
     def find(self, key: Hashable, values: Mapping[str, Any]) -> Match | None:
-        """Returns a plan whose guards all hold, or else one whose required guards hold."""
-        right = None
+        """Returns the first of the right plans that miss the fewest guards for speed."""
+        nearest = None
         for entry in self._entries.get(key, ()):
             match = entry.match(values)
             if match and match.is_best:
                 entry.used = next(self._clock)
                 return match
-            right = right or match
-        return right
+            if match and (not nearest or match.misses < nearest.misses):
+                nearest = match
+        return nearest
 
     def add(self, key: Hashable, plan: Plan) -> bool:
         """Adds a plan, and returns whether another was evicted."""

@@ -49,10 +49,9 @@ class Built(NamedTuple):
     plan: Plan
     function: ir.Function
     refusal: Error | None = None
-    is_general: bool = False  # see `dims.generalizing`
 
 
-def compile_for_export(function: ir.Function, target: Target, *, general: bool = False) -> Plan:
+def compile_for_export(function: ir.Function, target: Target) -> Plan:
     """Compiles so that no size is fixed for the sake of splitting a tensor.
 
     A static function is split for WebGPU's default limit. A dynamic one gets as far as each
@@ -61,8 +60,7 @@ def compile_for_export(function: ir.Function, target: Target, *, general: bool =
 
     def attempt(**changes: Any) -> Plan:
         changed = dataclasses.replace(target, **changes)
-        with dims.generalizing(dims.Generality() if general else None):
-            return contextvars.copy_context().run(compile, function, changed)
+        return contextvars.copy_context().run(compile, function, changed)
 
     if all(dims.is_static(x.shape) for x in walk(function.results, stop=is_constant)):
         try:
@@ -91,17 +89,9 @@ class Cover:
     def count(self) -> int:
         return sum(map(len, self.built.values()))
 
-    def build(self, name: str, examples: Mapping[str, Any], *, general: bool) -> Built:
-        def trace(generality: dims.Generality | None) -> ir.Function:
-            with dims.generalizing(generality):
-                return contextvars.copy_context().run(self.callees[name].trace, examples)
-
-        generality = dims.Generality(may_stretch=True)
-        function = trace(generality if general else None)
-        if generality.stretches and isinstance(function.exit, ir.Refusal):
-            plain = trace(None)  # an operator may take these very axes, but not stretched ones
-            function = function if isinstance(plain.exit, ir.Refusal) else plain
-        built = self._leaving_out(function) or self._compiled(function, general=general)
+    def build(self, name: str, examples: Mapping[str, Any]) -> Built:
+        function = contextvars.copy_context().run(self.callees[name].trace, examples)
+        built = self._leaving_out(function) or self._compiled(function)
         alike = sum(bool(x.refusal) == bool(built.refusal) for x in self.built[name])
         if alike >= MOST_PLANS:
             raise TooManyPlans.like(built.plan)
@@ -109,15 +99,15 @@ class Cover:
         self.report()
         return built
 
-    def _compiled(self, function: ir.Function, *, general: bool) -> Built:
+    def _compiled(self, function: ir.Function) -> Built:
         if isinstance(function.exit, ir.Refusal):
             return self._refusing(function, function.exit.error)
-        plan = compile_for_export(function, self.target, general=general)
+        plan = compile_for_export(function, self.target)
         if plan.host_nodes:
             raise HostWorkFound(plan.host_nodes)
         for callee in function.exit.callees:
             self.callees.setdefault(callee.name, callee)
-        return Built(plan, function, is_general=general)
+        return Built(plan, function)
 
     def _refusing(self, function: ir.Function, error: Error) -> Built:
         empty = dataclasses.replace(function, exit=ir.Return(), live={}, state=())

@@ -24,8 +24,8 @@ _PINS_TO_JUDGE = 16  # plans for exact values, after which their number is extra
 class Proof:
     """Builds plans until each point of a state's region has one, or is refused.
 
-    `refused` gets the regions that need no plan, each with its error. With `is_typical`, it builds
-    the fastest plans, and otherwise those that hold for the most sizes.
+    `refused` gets the regions that need no plan, each with its error. With `is_typical`, it also
+    builds some plans that are only faster.
     """
 
     cover: Cover
@@ -62,16 +62,15 @@ class Proof:
             self._seen += 1
         return self._plans
 
-    def right_at(self, point: Point) -> Applied | None:
-        """Returns the best plan for a point, or else any that is right there."""
+    def right_at(self, point: Point) -> list[Applied]:
+        """Returns the plans that are right at a point, first the one that an executor chooses."""
         right = [x for x in self.plans if all(map(point.satisfies, [*x.traced, *x.compiled]))]
-        best = (x for x in right if all(map(point.satisfies, x.best)))
-        return next(best, right[0] if right else None)
+        return sorted(right, key=lambda x: misses(x, point))
 
-    def build_at(self, point: Point, *, general: bool) -> Applied:
+    def build_at(self, point: Point) -> Applied:
         examples = example(self.state.values, point, self.state.region.unknowns)
         try:
-            built = self.cover.build(self.name, examples, general=general)
+            built = self.cover.build(self.name, examples)
         except (OutOfMemoryError, UnsupportedError) as error:
             if isinstance(error, TooManyPlans) or not self.cover.built[self.name]:
                 raise
@@ -84,9 +83,9 @@ class Proof:
     def _split(self, region: Region) -> None:
         if not (point := find_point(region)):
             return
-        plan = self.right_at(point)
+        plan = next(iter(self.right_at(point)), None)
         if not plan or (self.is_typical and not self._suits(plan, point)):
-            plan = self.build_at(point, general=not self.is_typical)
+            plan = self.build_at(point)
         rest = region.where(*plan.as_in_sample)
         if not all(map(point.satisfies, plan.as_in_sample)):
             self._split(rest)
@@ -106,9 +105,7 @@ class Proof:
 
     def _suits(self, plan: Applied, point: Point) -> bool:
         """Returns whether a plan is good enough for a typical run. Few are built only for speed."""
-        if plan.built.refusal or all(map(point.satisfies, plan.best)):
-            return True
-        return not plan.built.is_general and len(self.plans) > 1
+        return bool(plan.built.refusal) or not misses(plan, point) or len(self.plans) > 1
 
     def _check_number(self, built: Built, latest: Applied) -> None:
         """Refuses to go on as soon as it is clear that the plans would be too many."""
@@ -125,6 +122,11 @@ class Proof:
             counts = (math.prod(b - a + 1 for a, b in map(region.bounds, x)) for x in parts)
             if min(counts) > MOST_PLANS:
                 raise TooManyPlans.like(built.plan)
+
+
+def misses(plan: Applied, point: Point) -> int:
+    """Returns how many of a plan's guards for speed fail at a point."""
+    return sum(not point.satisfies(x) for x in plan.best)
 
 
 def _covers(plan: Applied, region: Region) -> bool:

@@ -49,15 +49,11 @@ def variants_of(
         variants += [Variant(x, plan, None) for x in plain]
         for adapter in adapters:
             target = dataclasses.replace(cover.target, tuned=tunings[adapter])
-            tuned = [_again(built, target), *_with_features(built, target)]
+            tuned = [compile_for_export(built.function, target), *_with_features(built, target)]
             if list(map(_work_of, tuned)) != list(map(_work_of, plain)):
                 variants += [Variant(x, plan, adapter) for x in tuned]
         cover.report()
     return sorted(variants, key=lambda x: (x.adapter is None, -len(x.features)))
-
-
-def _again(built: Built, target: Target) -> Plan:
-    return compile_for_export(built.function, target, general=built.is_general)
 
 
 def _with_features(built: Built, target: Target) -> Iterator[Plan]:
@@ -67,14 +63,17 @@ def _with_features(built: Built, target: Target) -> Iterator[Plan]:
     """
     if target.software and not target.tuned:  # its own kernels use none
         return
-    matrices = _again(built, dataclasses.replace(target, features=_WITH_MATRICES))
-    fullest = matrices
-    if not _features_of(matrices) <= _FEATURES:
-        yield matrices
-        fullest = _again(built, dataclasses.replace(target, features=_FEATURES))
+
+    def using(features: frozenset[str]) -> Plan:
+        return compile_for_export(built.function, dataclasses.replace(target, features=features))
+
+    fullest = using(_WITH_MATRICES)
+    if not _features_of(fullest) <= _FEATURES:
+        yield fullest
+        fullest = using(_FEATURES)
     used = _features_of(fullest)
     if used:
         yield fullest
     for count in range(1, len(used)):
         for some in map(frozenset, itertools.combinations(sorted(used), count)):
-            yield _again(built, dataclasses.replace(target, features=some))
+            yield using(some)

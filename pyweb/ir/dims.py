@@ -34,6 +34,7 @@ Relation = Literal["zero", "nonzero", "nonnegative"]
 
 MAX_SIZE = 2**31 - 1
 _NOMINAL_AXIS = 1024
+_ANY_VALUE = 67
 ATOMS: dict[str, Callable[[int, int], int]] = {"div": operator.floordiv, "min": min, "max": max}
 
 
@@ -84,41 +85,25 @@ def recording(inherited: Iterable[Guard] = ()) -> Iterator[Guards]:
         _guards.reset(token)
 
 
-@dataclass
-class Generality:
-    """Asks for a plan that holds for many sizes, even if it is slower at the traced ones.
-
-    Scans and sorts get the passes for any length. If it `may_stretch`, then from the first
-    symbolic axis of 1 that is broadcast, it `stretches`: every such axis may be 1 or not.
-    """
-
-    may_stretch: bool = False
-    stretches: bool = False
-
-
-_generality: ContextVar[Generality | None] = ContextVar("generality", default=None)
-
-
-@contextmanager
-def generalizing(generality: Generality | None) -> Iterator[None]:
-    token = _generality.set(generality)
-    try:
-        yield
-    finally:
-        _generality.reset(token)
-
-
-def is_generalizing() -> bool:
-    return _generality.get() is not None
-
-
-def _record(size: Size, relation: Relation, *, required: bool = True, is_pin: bool = False) -> None:
+def _record(
+    size: Size,
+    relation: Relation,
+    *,
+    required: bool = True,
+    is_pin: bool = False,
+    is_check: bool = False,
+) -> None:
     assert isinstance(size, Dim)
     guards = _guards.get()
     earlier = guards.get((size.key, relation))
     if earlier is None or (required and not earlier.required):
         guards[size.key, relation] = Guard(
-            size, relation, required=required, is_pin=is_pin, origin=current_origin()
+            size,
+            relation,
+            required=required,
+            is_pin=is_pin,
+            origin=current_origin(),
+            is_check=is_check,
         )
 
 
@@ -153,6 +138,11 @@ class Scope:
         symbol = self.atom(Atom("symbol", position, 0, value=value, low=value, high=value))
         _record(symbol - value, "zero")
         return value
+
+    def hypothetical(self) -> Dim:
+        """Returns a symbol that no input has. Nothing in a function may depend on it."""
+        position = -1 - len(self.atoms)
+        return self.atom(Atom("symbol", position, 0, value=_ANY_VALUE, low=1, high=MAX_SIZE))
 
     def atom(self, atom: Atom) -> Dim:
         index = self._interned.setdefault((atom.kind, key(atom.a), key(atom.b)), len(self.atoms))
@@ -352,6 +342,22 @@ def at_most_for_speed(size: Size, limit: Size) -> bool:
     return _is_nonnegative(limit - size, required=False)
 
 
+def fits(size: Size, limit: Size) -> bool:
+    """Returns `size <= limit`, for a caller whose way with larger sizes is right for all."""
+    return at_most_for_speed(size, limit) and size <= limit
+
+
+def check(size: Size, relation: Literal["zero", "nonnegative"]) -> None:
+    """Guards a condition that holds in this run, and without which a run would fail."""
+    if isinstance(size, Dim) and (relation == "zero" or size.bounds[0] < 0):
+        _record(size, relation, is_check=True)
+
+
+def is_known_equal(a: Size, b: Size) -> bool:
+    """Returns whether two sizes are one expression, or a guard has already said so."""
+    return same(a, b) or any((key(x), "zero") in _guards.get() for x in (a - b, b - a))
+
+
 def _floor_div(a: Size, b: Size, scope: Scope) -> Size:
     if b == 0:
         raise ZeroDivisionError("a size is divided by zero")
@@ -407,6 +413,16 @@ def key(size: Size) -> Hashable:
 def same(a: Size, b: Size) -> bool:
     """Returns whether the two are one expression, and so equal in every run."""
     return a is b or not (isinstance(a, Dim) or isinstance(b, Dim) or a != b)
+
+
+def depends_on(size: Size, symbol: Dim) -> bool:
+    """Returns whether a symbol occurs in a size, at any depth."""
+    if isinstance(size, int):
+        return False
+    ((wanted,),) = symbol.terms
+    later = {index for monomial in size.terms for index in monomial if index >= wanted}
+    operands = (x for index in later for x in size.scope.atoms[index][1:3])
+    return wanted in later or any(depends_on(x, symbol) for x in operands)
 
 
 def same_shape(a: Shape, b: Shape) -> bool:
@@ -475,28 +491,6 @@ def count_reached(size: Size, *, first: int, ratio: int) -> Size:
     while first <= min(bounds(size)[1], MAX_SIZE):
         count, first = count + minimum(size // first, 1), first * ratio
     return count
-
-
-def stretched(a: Size, b: Size) -> Size | None:
-    """Returns the size that two axes broadcast to, whichever of them is 1 in a run.
-
-    Returns None unless that generality is asked for, and if they do not broadcast.
-    """
-    generality = _generality.get()
-    if not generality or same(a, 1) or same(b, 1) or not isinstance(a - b, Dim):
-        return None
-    if generality.may_stretch and (value(a) == 1) != (value(b) == 1):
-        generality.stretches = True
-    clash = (a - b) * (a - 1) * (b - 1)
-    if not generality.stretches or not isinstance(clash, Dim) or min(value(a), value(b)) < 1:
-        return None
-    if clash.value:
-        _record(clash, "nonzero")
-        return None
-    check = Guard(clash, "zero", required=True, is_pin=False, origin=None, is_check=True)
-    _guards.get().setdefault((clash.key, "zero"), check)
-    _record(a - b, "nonzero", required=False)
-    return a if isinstance(a, int) else b if isinstance(b, int) else maximum(a, b)
 
 
 def prod(sizes: Iterable[Size]) -> Size:

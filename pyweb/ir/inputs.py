@@ -119,7 +119,7 @@ class Inputs:
         self.named: dict[str, Value] = {}
         self.pinned: dict[int, Pinned] = {}
         self._symbolic = symbolic
-        self._scope = Scope()
+        self.scope = Scope()
         self._symbols: list[Symbol] = []
         self._labelled: dict[str, Size] = {}
         self._count = 0
@@ -220,8 +220,8 @@ class Inputs:
     def _size(self, symbol: Symbol, value: int, label: Label) -> Size:
         self._symbols.append(symbol)
         if not self._symbolic or label == value:
-            return self._scope.fixed(len(self._symbols) - 1, value)
-        size = self._scope.symbol(len(self._symbols) - 1, value)
+            return self.scope.fixed(len(self._symbols) - 1, value)
+        size = self.scope.symbol(len(self._symbols) - 1, value)
         # Exporters give one name to axes that may differ, so a label is only a hint, checked by a
         # guard. A size that differs from its expected value is guarded too, and gets its own
         # function.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pyweb.errors import InputError
 from pyweb.ir import dtypes
 from pyweb.ir import primitives as p
-from pyweb.ir.dims import Shape, Size, prod, same
+from pyweb.ir.dims import Shape, Size, fits, prod, same
 from pyweb.ir.dtypes import DType
 from pyweb.ir.tensor import (
     OperandError,
@@ -17,6 +17,7 @@ from pyweb.ir.tensor import (
     common_dtype,
     make,
     replaced,
+    stretched,
 )
 
 
@@ -109,8 +110,15 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
 def pad(x: Tensor, axis: int, before: Size, after: Size, value: TensorLike) -> Tensor:
     if same(before, 0) and same(after, 0):
         return x
-    head, tail = (full(replaced(x.shape, axis, n), value, x.dtype) for n in (before, after))
-    return concat([head, x, tail], axis)
+
+    def padding(count: Size) -> Tensor:
+        shape = replaced(x.shape, axis, count)
+        if x.is_empty or isinstance(count, int) or fits(count, 0) or count < 0:
+            return full(shape, value, x.dtype)
+        # No guard says that it has elements, since a concatenation never stores it.
+        return Tensor(p.Expand(), [full((), value, x.dtype)], shape, x.dtype)
+
+    return concat([padding(before), x, padding(after)], axis)
 
 
 def updated(past: Tensor, rows: Tensor, starts: Tensor, length: Size) -> Tensor:
@@ -210,6 +218,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     if a.rank == 1:
         product = matmul(a.reshape(1, *a.shape), b)
         return product.reshape(*product.shape[:-2], product.shape[-1])
+    a, b = stretched([a, b], spared=2)
     shape = (*broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     if a.is_empty or b.is_empty:
         return full(shape, 0, dtype)

@@ -169,6 +169,17 @@ class Expand(View):
 
 
 @dataclass(frozen=True, eq=False)
+class Stretch(View):
+    """An `Expand` of symbolic axes, which are 1 in some runs and stay as they are in others."""
+
+    def with_static_sizes(self) -> Expand:
+        return Expand()
+
+    def evaluate(self, shape: Extents, *inputs: Array) -> Array:
+        return np.broadcast_to(inputs[0], shape)
+
+
+@dataclass(frozen=True, eq=False)
 class Slice(View):
     """Every `steps[axis]`-th element from `starts[axis]` on. The result's shape says how many."""
 

@@ -7,7 +7,6 @@ transposed or folded weight exists in host memory only while it is uploaded.
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -23,6 +22,7 @@ from pyweb.ir.dtypes import Array, DType
 from pyweb.ir.float_sizes import whole_numbers
 from pyweb.ir.origins import current_origin
 from pyweb.ir.origins import set_origin as set_origin
+from pyweb.ir.stretching import stretched_shapes
 
 TensorLike: TypeAlias = "Tensor | Dim | float"
 
@@ -263,7 +263,9 @@ def _check_size(tensor: Tensor) -> None:
     if isinstance(op, p.Reduce | p.Normalize | p.Softmax):
         lengths += (prod(tensor.inputs[0].shape[axis] for axis in op.axes),)
     for length in lengths:
-        if length > dims.MAX_SIZE:
+        if dims.value(length) <= dims.MAX_SIZE:
+            dims.check(dims.MAX_SIZE - length, "nonnegative")
+        elif length > dims.MAX_SIZE:
             raise OutOfMemoryError(
                 f"an axis or a row has {dims.value(length):,} elements,"
                 f" but the limit is {dims.MAX_SIZE:,}"
@@ -357,24 +359,16 @@ def broadcast(*shapes: Shape) -> Shape:
     return tuple(result)
 
 
-def _stretched(operands: list[Tensor]) -> list[Tensor]:
-    """Returns operands whose symbolic axes agree, if `dims.stretched` leaves open which are 1.
+def stretched(operands: Sequence[Tensor], *, spared: int = 0) -> list[Tensor]:
+    """Returns operands that are about to broadcast, but for their last `spared` axes.
 
-    A gather that clamps its indices repeats an axis of 1, and copies any other.
+    See `ir.stretching`.
     """
-    if not dims.is_generalizing():
-        return operands
-    operands = list(operands)
-    for i, j in itertools.combinations(range(len(operands)), 2):
-        for axis in range(-min(operands[i].rank, operands[j].rank), 0):
-            size = dims.stretched(operands[i].shape[axis], operands[j].shape[axis])
-            for place in (i, j):
-                x = operands[place].move(axis, 0)
-                if size is not None and not same(x.shape[0], size):
-                    index = Tensor(p.Iota(live=True), (), (size,), dtypes.INT32)
-                    x = make(p.Gather(clamped=True), [x, index], (size, *x.shape[1:]), x.dtype)
-                    operands[place] = x.move(0, axis)
-    return operands
+    heads = [x.shape[: x.rank - spared] for x in operands]
+    return [
+        x if same_shape(old, new) else make(p.Stretch(), [x], new + x.shape[len(new) :], x.dtype)
+        for x, old, new in zip(operands, heads, stretched_shapes(heads), strict=True)
+    ]
 
 
 def common_dtype(*tensors: Tensor) -> DType:
@@ -392,7 +386,7 @@ def apply(function: str, *operands: TensorLike) -> Tensor:
     inputs = [as_tensor(x, dtype) for x in operands]
     if first and inputs[0].dtype is not dtypes.BOOL:
         raise OperandError(f"the condition is {inputs[0]}, not bool")
-    inputs = _stretched(inputs)
+    inputs = stretched(inputs)
     shape = broadcast(*(x.shape for x in inputs))
     result = dtypes.BOOL if function in scalars.PREDICATES else dtype
     return make(p.Elementwise(function), inputs, shape, result)

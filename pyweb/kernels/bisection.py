@@ -1,6 +1,6 @@
 """Kernels in which each invocation does a binary search of `keys`, for one element of [M, N].
 
-They are a search and a merge sort. The sort's number of passes is a size, so it serves every length.
+They are a search and a merge sort. The sort's number of passes is a size, as a scan's is.
 """
 
 from dataclasses import dataclass

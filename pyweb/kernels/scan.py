@@ -47,6 +47,7 @@ def lower(builder: Builder, tensor: Tensor, op: p.Scan) -> Operand:
     x, *keys = tensor.inputs
     axes = range(op.axis), [op.axis], range(op.axis + 1, x.rank)
     operands = {"x": builder.inlined(x, passes=1).group(*axes)}
-    operands |= {"keys": builder.buffer_of(y).group([], [0]) for y in keys}
+    if keys:
+        operands["keys"] = builder.buffer_of(keys[0]).group([], [0])
     shape = operands["x"].shape
     return walking.launch(builder, Scan(op.function), tensor, shape=shape, operands=operands)

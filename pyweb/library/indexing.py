@@ -1,7 +1,8 @@
 """Slices, indexing by arrays, and padding with an axis's own elements, as NumPy defines them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
+from pyweb.ir import dtypes
 from pyweb.ir import ops as f
 from pyweb.ir.dims import Size, ceil_div, same
 from pyweb.ir.ops import clip
@@ -40,6 +41,32 @@ def picked(x: Tensor, indices: Mapping[int, Tensor], *, in_front: bool = False) 
         return y
     count = len(broadcast(*(index.shape for index in indices.values())))
     return y.permute(*range(count, count + axes[0]), *range(count), *range(count + axes[0], y.rank))
+
+
+def with_ranges(
+    x: Tensor,
+    ranges: Sequence[tuple[Size, Size, int]],
+    updates: Tensor,
+    combine: Callable[[Tensor, Tensor], Tensor] = lambda old, new: new,
+) -> Tensor:
+    """Returns `x` with `updates` written to a slice, given by each axis's start, count and step.
+
+    The updates have that slice's shape, or are a scalar. Each element looks up whether it lies in
+    the slice, so this is elementwise work.
+    """
+    inside, live = f.full((), True, dtypes.BOOL), not (x.is_constant and updates.is_constant)
+    for axis, (start, count, step) in enumerate(ranges):
+        if step == 1 and same(count, x.shape[axis]):
+            continue
+        distance = f.iota(x.shape[axis], live=live) - start
+        source = distance if step == 1 else distance / step
+        is_hit = (source >= 0) & (source < count)
+        if step != 1:
+            is_hit &= f.eq(source * step, distance)
+        inside &= f.along(is_hit, axis, x.rank)
+        if updates.rank and not same(count, 1):
+            updates = f.take(updates, source, axis, clamped=True)
+    return f.where(inside, combine(x, updates), x)
 
 
 def extended(x: Tensor, axis: int, *, before: Size, after: Size, mode: str) -> Tensor:

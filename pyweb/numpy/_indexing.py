@@ -1,5 +1,6 @@
 """Indexing as NumPy does it: to read elements, and through `x.at` to make a changed copy."""
 
+import functools
 import operator
 from dataclasses import dataclass
 from typing import Any
@@ -9,9 +10,9 @@ import numpy as np
 import pyweb.numpy as xp
 from pyweb.ir import dtypes
 from pyweb.ir import ops as f
-from pyweb.ir.dims import Size, prod, same
+from pyweb.ir.dims import Size, prod
 from pyweb.ir.tensor import OperandError, Tensor, apply, broadcast, replaced
-from pyweb.library.indexing import picked, slice_bounds
+from pyweb.library.indexing import picked, slice_bounds, with_ranges
 from pyweb.library.scatter import scatter
 from pyweb.numpy._array import Array, ArrayLike
 from pyweb.numpy._errors import ArrayIndexError, ArrayTypeError
@@ -182,23 +183,14 @@ def _fitted(updates: Tensor, shape: tuple[Size, ...]) -> Tensor:
 
 
 def _update_ranges(x: Tensor, key: Key, updates: Tensor, how: str) -> Tensor:
-    """Updates slices and single indices. Each element looks up whether it lies in all of them."""
+    """Updates slices and single indices."""
     items = [item for item in _spelled_out(x, key) if item is not None]
     ranges = [_range(item, size) for item, size in zip(items, x.shape, strict=True)]
     fitted = _fitted(updates, _select(x, key).shape).reshape(*(count for _, count, _ in ranges))
     if fitted.is_empty:
         return x
-    new, inside = fitted if updates.rank else updates, f.full((), True, dtypes.BOOL)
-    for axis, (start, count, step) in enumerate(ranges):
-        if step == 1 and same(count, x.shape[axis]):
-            continue
-        distance = f.iota(x.shape[axis], live=True) - start
-        source = distance / step
-        is_hit = f.eq(source * step, distance) & (source >= 0) & (source < count)
-        inside &= f.along(is_hit, axis, x.rank)
-        if new.rank and not same(count, 1):
-            new = f.take(new, source, axis, clamped=True)
-    return f.where(inside, _combined(how, x, new), x)
+    combine = functools.partial(_combined, how)
+    return with_ranges(x, ranges, fitted if updates.rank else updates, combine)
 
 
 def _update_points(x: Tensor, key: Key, updates: Tensor, how: str) -> Tensor:

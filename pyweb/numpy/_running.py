@@ -209,7 +209,7 @@ class _Plans(PlanCache):
             return match
         dispatches = (x for stage in match.plan.gpu_stages for x in stage.dispatches)
         work = (match.registers[x.operations] + match.registers[x.traffic] for x in dispatches)
-        return match._replace(is_best=max(work, default=0) < _SMALL_WORK)
+        return match._replace(misses=0) if max(work, default=0) < _SMALL_WORK else match
 
 
 class Runner:

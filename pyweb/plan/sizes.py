@@ -159,6 +159,6 @@ class SizeProgram:
                 for index, value in symbols.items()
             }
 
-    def is_best_for(self, registers: Sequence[int]) -> bool:
-        """Returns whether the compiler would have chosen this plan's tilings for these sizes."""
-        return all(guard.holds(registers) for guard in self.guards if not guard.required)
+    def misses(self, registers: Sequence[int]) -> int:
+        """Returns how many guards for speed fail: none, if the compiler would choose this plan."""
+        return sum(not guard.holds(registers) for guard in self.guards if not guard.required)

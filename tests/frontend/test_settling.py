@@ -27,7 +27,7 @@ def test_a_size_that_goes_through_floats_stays_symbolic(name):
 def test_scans_and_scatters_share_a_plan_over_lengths():
     body = """c = CumSum(x, zero) r = Shape(x) i = Expand(zero, r)
               y = ScatterElements <reduction = "max"> (x, i, c)"""
-    sweep = [{"x": noise(n)} for n in (3, 9, 70, 600, 4000)]
+    sweep = [{"x": noise(n).round()} for n in (3, 9, 70, 600, 4000, 300_000)]
     model = model_of(body, sweep[0], {"zero": np.int64(0)}, axes=DYNAMIC)
     assert beside_ort(model, sweep).stats.plans_built == 1
 
@@ -89,7 +89,6 @@ def test_a_piper_voice_settles():
         feeds = {"input": ids, "input_lengths": ints(length), "scales": np.float32([0, 1, 0])}
         readbacks = session.stats.readbacks
         assert_close(session.run(None, feeds), ort(path, feeds), tolerance=1e-3)
-        # Two masks in each of three flows, the audio's length, and the audio.
-        assert session.stats.readbacks - readbacks == 8
+        assert session.stats.readbacks - readbacks == 2  # the audio's length, and the audio
         plans.append(session.stats.plans_built)
     assert len(set(plans)) == 1

@@ -7,7 +7,8 @@ a run can tell. There it ends in an exit, whose callees are entries at that same
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NoReturn
@@ -24,9 +25,11 @@ from pyweb.ir import dims, dtypes
 from pyweb.ir import function as ir
 from pyweb.ir.function import Function, Origin, State
 from pyweb.ir.inputs import Declaration, Declared, DeclaredOpen, Declarer, Inputs, without_constants
+from pyweb.ir.stretching import Stretching, stretching
 from pyweb.ir.tensor import OperandError, Tensor, set_origin
 from pyweb.ir.traversal import walk
 from pyweb.ir.values import Items, Slices, Value, tensors_in
+from pyweb.library.selected_rows import NotRowwise
 
 _DRAWS_A_NODE = 1024
 _STACK = Graph(
@@ -71,7 +74,8 @@ class Entry:
         return f"{self.block.name.partition(':')[0]}@{self.position}:{identity}"
 
     def trace(self, examples: Mapping[str, Any]) -> Function:
-        with dims.recording() as guards:
+        state = Stretching(is_ahead_of_time=self.block.options.ahead_of_time)
+        with dims.recording() as guards, stretching(state):
             tracer = _Tracer(self, examples, guards)
             token = TRACER.set(tracer)
             try:
@@ -98,6 +102,7 @@ class _Tracer:
         self.inputs = Inputs(symbolic=not entry.block.options.for_numpy)
         self.is_ahead_of_time = entry.block.options.ahead_of_time
         self.is_differentiating = False
+        self.any_count: dims.Dim | None = None
         self._entry, self._block, self._examples = entry, entry.block, examples
         self._guards = guards
         self._computed: dict[str, Value] = {}
@@ -147,7 +152,22 @@ class _Tracer:
 
     # What operators call; see `context.Tracer`.
 
+    @contextmanager
+    def for_any_count(self) -> Iterator[None]:
+        count = self.any_count = self.inputs.scope.hypothetical()
+        known = len(self._guards)
+        try:
+            yield
+        finally:
+            self.any_count = None
+            recorded = list(self._guards.items())[known:]
+            on_count = [self._guards.pop(k) for k, x in recorded if dims.depends_on(x.size, count)]
+        if any(guard.required and not guard.is_check for guard in on_count):
+            raise NotRowwise
+
     def answer(self) -> Any:
+        if self.any_count is not None:
+            return None
         self._questions += 1
         name = self._question
         if name in self._entry.declared:
@@ -155,7 +175,7 @@ class _Tracer:
         return self._entry.decisions.get(name)
 
     def suspend(self, request: Request) -> NoReturn:
-        raise _Suspended(request)
+        raise _Suspended(request) if self.any_count is None else NotRowwise
 
     def call(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
         if len(inputs) != len(graph.inputs):

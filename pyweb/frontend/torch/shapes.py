@@ -11,7 +11,7 @@ from pyweb.ir import ops as f
 from pyweb.ir.dims import Size, prod, same
 from pyweb.ir.dtypes import DType
 from pyweb.ir.tensor import Tensor, replaced
-from pyweb.library.indexing import extended
+from pyweb.library.indexing import extended, with_ranges
 from pyweb.library.scatter import scatter
 
 register(
@@ -95,10 +95,8 @@ def slice_scatter(
     if step == 1 or count == 1:
         after = x.narrow(axis, first + count, size - first - count)
         return f.concat([x.narrow(axis, 0, first), part, after], axis)
-    offsets = f.iota(size, live=True) - first
-    is_written = (offsets >= 0) & (offsets < count * step) & f.eq(offsets % step, 0)
-    spread = f.take(part, offsets / step, axis, clamped=True)
-    return f.where(f.along(is_written, axis, x.rank), spread, x)
+    ranges = [(first, count, int(step)) if i == axis else (0, n, 1) for i, n in enumerate(x.shape)]
+    return with_ranges(x, ranges, part)
 
 
 @aten("select_scatter")

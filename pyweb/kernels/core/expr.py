@@ -198,6 +198,9 @@ class Operand:
     def expand(self, shape: Shape) -> Operand:
         return self._viewed(shape, lambda layout: layout.expanded(self.shape, shape))
 
+    def stretch(self, shape: Shape) -> Operand:
+        return self._viewed(shape, lambda layout: layout.stretched(self.shape, shape))
+
     def reshape(self, shape: Shape) -> Operand:
         return self._viewed(shape, lambda layout: layout.reshaped(shape))
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pyweb.ir.dims import Shape, Size, exact_div, same, value
+from pyweb.ir.dims import Shape, Size, exact_div, minimum, same, value
 
 
 class Mode(NamedTuple):
@@ -88,6 +88,17 @@ class Layout:
             elif len(axis) == 1:
                 axis = (Mode(after, axis[0].stride),)
             axes.append(coalesced(axis))
+        return Layout(tuple(axes), self.offset)
+
+    def stretched(self, old: Shape, new: Shape) -> Layout | None:
+        """Broadcasts axes that may be 1, each by a stride that is 0 in the runs where it is."""
+        axes = []
+        for axis, before, after in zip(self.axes, old, new, strict=True):
+            if not same(before, after):
+                if len(axis) > 1 and varies(axis):
+                    return None
+                axis = (Mode(after, axis[0].stride * minimum(before - 1, 1) if axis else 0),)
+            axes.append(axis)
         return Layout(tuple(axes), self.offset)
 
     def reshaped(self, shape: Shape) -> Layout | None:

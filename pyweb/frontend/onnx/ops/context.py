@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn, Protocol, cast
@@ -18,7 +19,7 @@ from pyweb.errors import UnsupportedError
 from pyweb.frontend.onnx.graph import INTERNAL, Graph, Node, ValueInfo
 from pyweb.ir import dims, dtypes
 from pyweb.ir import primitives as p
-from pyweb.ir.dims import Size
+from pyweb.ir.dims import Dim, Size
 from pyweb.ir.dtypes import Array
 from pyweb.ir.evaluate import evaluate
 from pyweb.ir.float_sizes import whole_numbers
@@ -77,6 +78,13 @@ class Tracer(Protocol):
     inputs: Inputs
     is_ahead_of_time: bool
     is_differentiating: bool  # if so, no float may pass from one function to the next
+    any_count: Dim | None
+
+    def for_any_count(self) -> AbstractContextManager[None]:
+        """Traces a block in which `any_count` is a hypothetical size.
+
+        It raises `NotRowwise` if the block asks a question, or holds only for some counts.
+        """
 
     def node_of(self, origin: int | None) -> str:
         """Returns the node that a tensor of this origin belongs to, for a message."""

@@ -1,22 +1,67 @@
 """Internal operators that passes substitute for patterns that would read back too often."""
 
+import contextlib
 from collections.abc import Sequence
 
+from pyweb.errors import Error
 from pyweb.frontend.onnx.graph import INTERNAL
-from pyweb.frontend.onnx.ops.context import known_size, settled
+from pyweb.frontend.onnx.ops.context import Body, known_size, settled, tracer
 from pyweb.frontend.onnx.ops.registry import op
-from pyweb.frontend.onnx.ops.standard.ordering import non_zero
+from pyweb.frontend.onnx.ops.standard.ordering import non_zero, truth_of
+from pyweb.frontend.onnx.ops.standard.scatters import scatter_nd
 from pyweb.ir import dtypes
+from pyweb.ir.dims import same
 from pyweb.ir.ops import concat, iota, reduce, take
-from pyweb.ir.tensor import OperandError, Tensor
+from pyweb.ir.tensor import OperandError, Tensor, as_tensor
+from pyweb.ir.values import Value
 from pyweb.library.scan import scan
+from pyweb.library.selected_rows import NotRowwise, assigned, selection_of, spread_over_rows
 from pyweb.library.sort import count_at_most
 
 
 @op("NonZeroAgain", domain=INTERNAL)
 def non_zero_again(expanded: Tensor, mask: Tensor, indices: Tensor) -> Tensor:
     """Returns the NonZero of an expanded mask, given that of the mask itself."""
-    return indices if expanded.shape == mask.shape else non_zero(expanded)
+    if expanded.shape == mask.shape:
+        return indices
+    if tracer().any_count is None:
+        return non_zero(expanded)
+    return spread_over_rows(indices.permute(1, 0), expanded).permute(1, 0)
+
+
+@op("CountAgain", domain=INTERNAL)
+def count_again(total: Tensor, mask: Tensor, indices: Tensor) -> Tensor:
+    """Returns a sum of a mask's elements. If it counts them all, the mask's NonZero has told it."""
+    if mask.dtype is not dtypes.BOOL or not same(total.size, 1):
+        return total
+    return as_tensor(indices.shape[1], total.dtype).reshape(*total.shape)
+
+
+@op("MaskedUpdate", domain=INTERNAL, outputs=None, keeps_types=True)
+def masked_update(*, body: Body) -> list[Value]:
+    """Runs the nodes from a `Selected` to its `ScatterRows`, if possible without counting rows."""
+    # A gradient would multiply the NaNs of a row that is not selected by zero, and keep them.
+    if not tracer().is_differentiating:
+        with contextlib.suppress(NotRowwise, OperandError, Error), tracer().for_any_count():
+            return body()
+    return body()
+
+
+@op("Selected", domain=INTERNAL)
+def selected(mask: Tensor) -> Tensor:
+    """The NonZero that a `MaskedUpdate` starts with."""
+    count = tracer().any_count
+    if count is None or mask.is_empty:
+        return non_zero(mask)
+    return selection_of(truth_of(mask), count).permute(1, 0)
+
+
+@op("ScatterRows", domain=INTERNAL)
+def scatter_rows(data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """A ScatterND that a `MaskedUpdate` ends in."""
+    if tracer().any_count is None:
+        return scatter_nd(data, indices, updates)
+    return assigned(data, indices, updates)
 
 
 @op("RepeatInterleave", domain=INTERNAL)

@@ -150,7 +150,7 @@ def build(node: Node, inputs: Sequence[Value | None]) -> dict[str, Value]:
         arguments = _arguments(operator, node, inputs)
         result = operator.function(*arguments.args, **arguments.kwargs)
     except (OperandError, Error) as error:
-        if node.op_type == "Traced":  # not one of the model's nodes, which have named themselves
+        if node.op_type in ("Traced", "MaskedUpdate"):  # the nodes within have named themselves
             raise
         raise type(error)(f"{node.originals[-1]}: {str(error).rstrip('.')}.") from None
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:

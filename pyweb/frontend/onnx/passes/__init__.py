@@ -15,7 +15,7 @@ from pyweb.frontend.onnx.passes import (
 )
 from pyweb.frontend.onnx.passes.constants import fold_constants
 from pyweb.frontend.onnx.passes.dead_code import prune
-from pyweb.frontend.onnx.passes.masks import share_non_zeros
+from pyweb.frontend.onnx.passes.masks import merge_masked_updates, share_non_zeros
 from pyweb.frontend.onnx.passes.patterns import apply_rewrites
 from pyweb.ir.dtypes import Array
 from pyweb.ir.primitives import LazyArray
@@ -43,9 +43,8 @@ def optimize(graph: Graph, rewrites: bool = True, *, is_nested: bool = False) ->
         return graph
     fixed = graph.fixed()
     nodes = tuple(_optimize_subgraphs(node, fixed) for node in graph.nodes)
-    return share_non_zeros(
-        prune(apply_rewrites(dataclasses.replace(graph, nodes=nodes), _REWRITES))
-    )
+    graph = prune(apply_rewrites(dataclasses.replace(graph, nodes=nodes), _REWRITES))
+    return merge_masked_updates(share_non_zeros(graph))
 
 
 def _optimize_subgraphs(node: Node, constants: Mapping[str, Array | LazyArray]) -> Node:

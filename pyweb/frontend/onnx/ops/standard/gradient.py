@@ -12,6 +12,7 @@ from pyweb.frontend.onnx.ops.registry import op
 from pyweb.frontend.onnx.ops.standard.randomness import dropout
 from pyweb.frontend.onnx.ops.standard.training import TRAINING
 from pyweb.ir import ops as f
+from pyweb.ir.stretching import stretching
 from pyweb.ir.tensor import Tensor, TensorLike, apply
 from pyweb.ir.values import Value
 
@@ -22,7 +23,8 @@ def _differentiating() -> Iterator[None]:
     current = tracer()
     before, current.is_differentiating = current.is_differentiating, True
     try:
-        yield
+        with stretching(None):  # a gradient has to know which axes to sum
+            yield
     except autodiff.NoGradient as error:
         node = current.node_of(error.tensor.origin)
         raise UnsupportedError(f"{node} has no gradient, because {error}") from None

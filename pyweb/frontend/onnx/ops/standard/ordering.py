@@ -5,18 +5,18 @@ import functools
 from pyweb.frontend.onnx.ops.context import known, known_size, settled
 from pyweb.frontend.onnx.ops.registry import op, wide
 from pyweb.ir import dtypes
-from pyweb.ir.dims import minimum, prod
+from pyweb.ir.dims import minimum
 from pyweb.ir.ops import (
     concat,
     eq,
     iota,
     reduce,
-    stack,
     take,
 )
 from pyweb.ir.tensor import OperandError, Tensor, apply, sizes
 from pyweb.library.elementary import log_add_exp
 from pyweb.library.scan import by_gathers, cumulative, scan
+from pyweb.library.selected_rows import coordinates_of
 from pyweb.library.sort import argsort, count_at_most, lexsort, top_k
 
 
@@ -63,13 +63,17 @@ def true_indices(mask: Tensor, *kept: Tensor) -> list[Tensor]:
     return [count_at_most(counts, iota(found, live=True)), counts, *others]
 
 
+def truth_of(x: Tensor) -> Tensor:
+    """Returns which elements NonZero finds. A scalar counts as a vector."""
+    truth = ~eq(x, "") if x.dtype is dtypes.STRING else x.cast(dtypes.BOOL)  # type: ignore[arg-type]
+    return truth.reshape(*x.shape or (1,))
+
+
 @op("NonZero")
 def non_zero(x: Tensor) -> Tensor:
-    truth = ~eq(x, "") if x.dtype is dtypes.STRING else x.cast(dtypes.BOOL)  # type: ignore[arg-type]
+    truth = truth_of(x)
     found, _ = true_indices(truth.reshape(x.size))
-    shape = x.shape or (1,)
-    rows = [found / prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape)]
-    return stack(rows, 0).cast(dtypes.INT64)
+    return coordinates_of(found, truth.shape, axis=0)
 
 
 @op("Compress")

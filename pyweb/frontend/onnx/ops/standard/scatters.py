@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from pyweb.frontend.onnx.ops.context import known_sizes
 from pyweb.frontend.onnx.ops.registry import one_of, op
 from pyweb.ir import dtypes
-from pyweb.ir.dims import prod
+from pyweb.ir.affine import affine_form
+from pyweb.ir.dims import Size, prod, same
 from pyweb.ir.ops import along, full, iota, take_along, updated, where, widened
 from pyweb.ir.tensor import OperandError, Tensor, replaced
+from pyweb.library.indexing import with_ranges
 from pyweb.library.scatter import checked_index, scatter
 
 
@@ -42,6 +44,11 @@ def scatter_elements(
     coordinates = [
         along(iota(size, live=live), i, data.rank) for i, size in enumerate(indices.shape)
     ]
+    columns = [
+        indices if i == axis else x.expand(*indices.shape) for i, x in enumerate(coordinates)
+    ]
+    if reduction == "none" and (result := _as_slice_update(data, columns, updates)) is not None:
+        return result
     coordinates[axis] = checked_index(indices, data.shape[axis])
     return _scatter_at(data, coordinates, updates, reduction=reduction)
 
@@ -50,10 +57,40 @@ def scatter_elements(
 def scatter_nd(
     data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none"
 ) -> Tensor:
-    coordinates = [
-        checked_index(indices.entry(-1, i), data.shape[i]) for i in range(indices.shape[-1])
-    ]
+    columns = [indices.entry(-1, i) for i in range(indices.shape[-1])]
+    if reduction == "none" and (result := _as_slice_update(data, columns, updates)) is not None:
+        return result
+    coordinates = [checked_index(x, data.shape[i]) for i, x in enumerate(columns)]
     return _scatter_at(data, coordinates, updates, reduction=reduction)
+
+
+def _as_slice_update(data: Tensor, columns: Sequence[Tensor], updates: Tensor) -> Tensor | None:
+    """Returns a scatter without a sort, if its coordinates are evidently the grid of a slice.
+
+    That is how both of PyTorch's exporters write `x[..., 0] = y`.
+    """
+    if not columns or updates.is_empty:
+        return None
+    grid, entry = columns[0].shape, data.shape[len(columns) :]
+    ranges: list[tuple[Size, Size, int]] = []
+    axes: list[int] = []  # of the grid, in the order of the coordinates that run along them
+    for form in map(affine_form, columns):
+        if not form or len(form.moving_axes) > 1:
+            return None
+        count, step = next(((grid[i], form.steps[i]) for i in form.moving_axes), (1, 1))
+        if not isinstance(step, int):
+            return None
+        ranges.append((form.offset, count, step))
+        axes += form.moving_axes
+    if axes != [i for i, n in enumerate(grid) if not same(n, 1)] or updates.shape != grid + entry:
+        return None
+    for axis, ((start, count, step), size) in enumerate(zip(ranges, data.shape, strict=False)):
+        start = start + size if start < 0 and same(count, 1) else start
+        if not (0 <= start < size and 0 <= start + (count - 1) * step < size):
+            return None
+        ranges[axis] = start, count, step
+    ranges += [(0, size, 1) for size in entry]
+    return with_ranges(data, ranges, updates.reshape(*(count for _, count, _ in ranges)))
 
 
 @op("TensorScatter")

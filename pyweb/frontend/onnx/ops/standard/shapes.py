@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from pyweb.frontend.onnx.ops.context import known_ints, known_sizes
 from pyweb.frontend.onnx.ops.registry import one_of, op
-from pyweb.ir import ops
+from pyweb.ir import dtypes, ops
 from pyweb.ir.dims import ceil_div, prod, same
-from pyweb.ir.tensor import OperandError, Tensor, TensorLike
+from pyweb.ir.tensor import OperandError, Tensor, TensorLike, stretched
 from pyweb.library.indexing import extended, sliced
 
 Ints = Tensor | Sequence[int]
@@ -52,7 +52,8 @@ def transpose(x: Tensor, *, perm: list[int] | None = None) -> Tensor:
 
 @op("Expand")
 def expand(x: Tensor, shape: Tensor) -> Tensor:
-    return x.expand(*known_sizes(shape))
+    x, other = stretched([x, ops.full(tuple(known_sizes(shape)), 0, dtypes.INT32)])
+    return x.expand(*other.shape)
 
 
 @op("Tile", since=6)
