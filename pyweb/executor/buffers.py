@@ -14,6 +14,7 @@ from pyweb.ir.dtypes import Array
 from pyweb.plan.schema import Place
 
 _PADDING = 32  # a quad of the widest type, which the last invocation may write whole
+_SMALLEST = 1  # byte of a buffer, since wgpu aborts on an empty binding
 _GROWTH = 8  # a buffer grows with up to an eighth to spare, so that it soon stops growing
 _FREE_BUFFERS, _FREE_BYTES = 256, 2**25
 
@@ -131,7 +132,7 @@ class Buffers:
         """Makes a slot of the pool at least this large."""
         if self.has_slot(slot, size):
             return
-        place = Place("slot", slot)
+        place, size = Place("slot", slot), size or _SMALLEST
         if held := self.places.pop(place, None):
             self.destroy(held)
         self.places[place] = self.create(self._bucket(size) if held else padded(size), "storage")
@@ -148,6 +149,7 @@ class Buffers:
     def lease(self, size: int, *, reusable: bool = True) -> Lease:
         """Returns a buffer for one array. If not `reusable`, it starts as zeros and is not kept."""
         self.check_open()
+        size = size or _SMALLEST
         if reusable:
             size, free = self._bucket(size), self._free
             index = next((i for i in reversed(range(len(free))) if free[i].size == size), None)

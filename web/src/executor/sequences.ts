@@ -47,7 +47,10 @@ export function pack(items: NdArray[], axis: number, isNew: boolean, replayer?: 
   const withAxis = ({ shape }: NdArray, size: number) => shape.toSpliced(axis, isNew ? 0 : 1, size);
   const [first] = parts as [NdArray];
   const odd = parts.find(
-    (x) => x.type !== first.type || `${withAxis(x, 0)}` !== `${withAxis(first, 0)}`,
+    (x) =>
+      x.type !== first.type ||
+      x.shape.length + Number(isNew) !== rank ||
+      `${withAxis(x, 0)}` !== `${withAxis(first, 0)}`,
   );
   if (odd) {
     throw new InputError(

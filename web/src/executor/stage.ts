@@ -85,7 +85,8 @@ export class BoundStage {
   #setUniform(index: number, word: number, value: number, end: number): Command {
     if (!this.#counting || this.#counting.size < 4 * end) {
       // Commands may still name the old buffer, so it lives as long as the session.
-      const numbers = Uint32Array.from({ length: 2 * end }, (_, number) => number);
+      // The numbers fill its padding too, since its size tells how many it has.
+      const numbers = Uint32Array.from({ length: padded(2 * end, 8) }, (_, number) => number);
       this.#counting = this.memory.create(numbers.byteLength);
       this.memory.device.write(this.#counting, bytesOf(numbers));
     }
