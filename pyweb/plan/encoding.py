@@ -5,7 +5,7 @@ together share one list of programs.
 """
 
 import base64
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -231,6 +231,7 @@ def decode_program(program: wire.Program) -> Program:
 
 def decode_plan(plan: wire.StoredPlan, programs: Sequence[Program]) -> Plan:
     """Reverses `Encoder.plan`, for a plan that needs no Python. Its diagnostics are blank."""
+    _check_kinds(plan)
     return Plan(
         name=plan["name"],
         inputs={name: _decode_type(kind) for name, kind in plan["inputs"]},
@@ -248,6 +249,22 @@ def decode_plan(plan: wire.StoredPlan, programs: Sequence[Program]) -> Plan:
         pins=(),
         readback=None,
     )
+
+
+def _check_kinds(plan: wire.StoredPlan) -> None:
+    """Refuses a plan that has a part of a kind that no export has."""
+
+    def check(part: str, found: Iterable[str], *known: str) -> None:
+        for kind in found:
+            if kind not in known:
+                raise ValueError(f"{part} is of the unknown kind {kind!r}")
+
+    exit = plan["exit"]
+    check("a stage", [x["kind"] for x in plan["stages"]], "gpu", "sizes", "constant", "entropy")
+    check("an exit", [exit["kind"]], "return", "jump", "branch", "loop")
+    check("a jump", [exit["operation"]] if exit["kind"] == "jump" else [], "list", "at", "pack")
+    check("a line", [x[0] for x in plan["lines"]], "constant", "symbol", "sum", "div", "min", "max")
+    check("a guard", [x[1] for x in plan["guards"]], "zero", "nonzero", "nonnegative")
 
 
 def _tuples(value: Any) -> Any:
@@ -277,8 +294,7 @@ def _decode_stage(stage: wire.Stage, programs: Sequence[Program]) -> schema.Stag
         return _decode_gpu_stage(stage, programs)
     if stage["kind"] == "entropy":
         return schema.EntropyStage(stage["array"])
-    if stage["kind"] != "sizes" and stage["kind"] != "constant":
-        raise ValueError(f"a stage is of the unknown kind {stage['kind']!r}")
+    assert stage["kind"] != "host"
     array, dtype, shape = stage["array"], dtypes.BY_NAME[stage["type"]], tuple(stage["shape"])
     if stage["kind"] == "sizes":
         elements = tuple(stage["elements"])
@@ -351,8 +367,7 @@ def _decode_exit(exit: wire.Exit) -> schema.Exit:
             result=exit["result"],
             next=exit["next"],
         )
-    if exit["kind"] != "loop":
-        raise ValueError(f"an exit is of the unknown kind {exit['kind']!r}")
+    assert exit["kind"] == "loop"
     return schema.Loop(
         count=exit["count"],
         condition=exit["condition"],

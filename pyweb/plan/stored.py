@@ -4,20 +4,21 @@ import gzip
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Final
 
 from pyweb.errors import ModelError
+from pyweb.plan.conforming import conforms
 from pyweb.plan.encoding import decode_plan, decode_program
 from pyweb.plan.manifest import HashedFile, Manifest
 from pyweb.plan.schema import Plan
-from pyweb.plan.wire import PlanFile
+from pyweb.plan.wire import PlanFile, StoredPlan
 
 MANIFEST = "model.json"
 FORMAT: Final = "pyweb-model"
 VERSION: Final = 2
-_FIELDS = {"inputs", "outputs", "ranges", "fixed", "entry", "decoder", "plans", "shards"}
+_DAMAGED = "it is damaged, or has been edited. Export the model again"
 
 Read = Callable[[str], Awaitable[memoryview]]  # returns the content of a file beside the manifest
 
@@ -43,7 +44,7 @@ def sealed(manifest: Manifest) -> Manifest:
 
 def _is_whole(manifest: Manifest) -> bool:
     """Returns whether it has its hash. Version 1 has none, so its parts must fit together."""
-    if not manifest.keys() >= _FIELDS:
+    if not conforms(manifest, Manifest):
         return False
     if "sha256" in manifest or manifest["version"] > 1:
         return sealed(manifest)["sha256"] == manifest.get("sha256")
@@ -53,17 +54,42 @@ def _is_whole(manifest: Manifest) -> bool:
             if offset != ends.get(name, 0):
                 return False
             ends[name] = offset + size
-    return all(x["size"] == sum(size for *_, size in x["parts"]) for x in manifest["shards"])
+    placed = {name for x in manifest["ranges"] for name, _ in x["places"]}
+    return (
+        all(x["size"] == sum(size for *_, size in x["parts"]) for x in manifest["shards"])
+        and placed <= {x["name"] for x in manifest["inputs"]}
+        and manifest["plans"].keys() == {"hardware", "software"}
+    )
+
+
+def _fits_version_1(manifest: Manifest, plans: Sequence[StoredPlan]) -> bool:
+    """Returns whether each entry has plans, which take only what the manifest declares."""
+    declared = {manifest["entry"]: {x["name"]: x["type"] for x in manifest["inputs"]}}
+    if (decoder := manifest["decoder"]) and "steps" not in decoder:
+        types = {x["name"]: x["type"] for x in decoder["inputs"]} | {decoder["length"]: "uint8"}
+        types |= {x["name"]: x["type"] for x in decoder["cache"]}
+        types |= {x["name"]: x["type"] for x in decoder["states"]}
+        declared |= {decoder["prompt"]: types, decoder["token"]: types}
+    for plan in plans:
+        if plan["name"] not in declared:
+            continue
+        types = declared[plan["name"]]
+        for name, kind in plan["inputs"]:
+            if name not in types:
+                return False
+            if isinstance(kind, dict) and kind.get("type", types[name]) != types[name]:
+                return False
+    return declared.keys() <= {plan["name"] for plan in plans}
 
 
 def parse_manifest(data: bytes) -> Manifest:
     manifest: Manifest = json.loads(data)
     if manifest.get("format") != FORMAT:
         raise ValueError(f"its format is not {FORMAT}")
-    if manifest["version"] not in (1, 2):
-        raise ValueError(f"its version is {manifest['version']!r}, and not 1 or 2")
+    if manifest.get("version") not in (1, 2):
+        raise ValueError(f"its version is {manifest.get('version')!r}, and not 1 or 2")
     if not _is_whole(manifest):
-        raise ValueError("it is damaged, or has been edited. Export the model again")
+        raise ValueError(_DAMAGED)
     return manifest
 
 
@@ -82,6 +108,8 @@ class StoredFiles:
         """Returns the plans that an adapter can run, the preferred ones first."""
         file = self._manifest["plans"]["software" if software else "hardware"]
         content: PlanFile = json.loads(gzip.decompress(await self._content(file)))
+        if self._manifest["version"] == 1 and not _fits_version_1(self._manifest, content["plans"]):
+            raise ValueError(_DAMAGED)
         programs = list(map(decode_program, content["programs"]))
         return [
             decode_plan(x, programs)

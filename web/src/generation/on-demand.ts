@@ -1,5 +1,6 @@
 // Drives a language model, token by token, with its key-value cache on the GPU.
-// An export has this as a script of its own, `pyweb.generation.js`, which only generation loads.
+// An export has this as a script of its own, `pyweb.generation.js`, which only generation and
+// version 1 load.
 
 import { InputError } from "../errors.js";
 import type { Executor } from "../executor/executor.js";
@@ -9,6 +10,7 @@ import { checkedPrompt, type GenerateOptions } from "./options.js";
 import { Stepper, type Submitted } from "./stepper.js";
 
 export { Stepper };
+export * as version1 from "../models/version1.js";
 
 /** Returns a cache for a prompt. It holds what the conversation has read of that already. */
 async function cacheFor(stepper: Stepper, tokens: number[], options: GenerateOptions) {

@@ -7,9 +7,8 @@ import { describe, element, type NdArray, type Values } from "../executor/values
 import { loadGeneration } from "../generation/generate.js";
 import { NO_ADAPTER, type SessionOptions } from "../options.js";
 import { ExportFiles } from "./files.js";
-import { checkKinds, parseManifest } from "./manifest.js";
+import { checkKinds, parseManifest, unreadable } from "./manifest.js";
 import type { Model, Sink } from "./model.js";
-import { upgraded } from "./version1.js";
 import type { Range } from "./wire.js";
 
 const SHARDS_AT_ONCE = 4;
@@ -61,13 +60,16 @@ async function openExport(
     };
   }
   const { gpu } = device;
-  const decoder = described && ("steps" in described ? described : upgraded(described));
-  if (decoder) await loadGeneration(); // now, while the server is known to be there
+  const isOld = manifest.version === 1;
+  // A decoder's code is loaded now, while the server is known to be there.
+  const { version1 } = described || isOld ? await loadGeneration() : {};
+  const decoder = described && ("steps" in described ? described : version1!.upgraded(described));
   const isSoftware =
     variants?.includes("software") || (gpu.isSoftware && !variants?.includes("hardware"));
   const planFile = await files.read(manifest.plans[isSoftware ? "software" : "hardware"], signal);
   const unzipped = new Blob([planFile]).stream().pipeThrough(new DecompressionStream("gzip"));
   const { programs, plans: all }: PlanFile = await new Response(unzipped).json();
+  if (isOld && !version1!.fits(manifest, all)) throw unreadable(url);
 
   const byName = new Map<string, (Plan & ExportedPlan)[]>();
   const usual = new Map<string, Plan>(); // of each portable plan, the form that will be chosen

@@ -114,3 +114,102 @@ export interface Manifest {
   page: Record<string, string>;
   sha256?: string;
 }
+
+const isObject = (x: any) => typeof x === "object" && x !== null && !Array.isArray(x);
+const isList = (x: any, isItem: (item: any) => boolean) => Array.isArray(x) && x.every(isItem);
+export const isValueInfo = (x: any): boolean =>
+  isObject(x) &&
+  typeof x.name === "string" &&
+  (typeof x.type === "string" || x.type === null) &&
+  (isList(x.shape, (x) => ((Number.isInteger(x) || typeof x === "string") || x === null)) || x.shape === null) &&
+  isList(x.containers, (x) => typeof x === "string");
+export const isRange = (x: any): boolean =>
+  isObject(x) &&
+  typeof x.name === "string" &&
+  Number.isInteger(x.min) &&
+  (Number.isInteger(x.max) || x.max === null) &&
+  (x.step === undefined || Number.isInteger(x.step)) &&
+  Number.isInteger(x.sample) &&
+  isList(x.places, (x) => x?.length === 2 && typeof x[0] === "string" && (Number.isInteger(x[1]) || x[1] === null));
+export const isFixedValue = (x: any): boolean =>
+  isObject(x) &&
+  isList(x.shape, (x) => Number.isInteger(x)) &&
+  isList(x.elements, (x) => typeof x === "string");
+export const isHashedFile = (x: any): boolean =>
+  isObject(x) &&
+  typeof x.file === "string" &&
+  Number.isInteger(x.size) &&
+  typeof x.sha256 === "string";
+export const isShard = (x: any): boolean =>
+  isHashedFile(x) &&
+  isList(x.parts, (x) => x?.length === 3 && typeof x[0] === "string" && Number.isInteger(x[1]) && Number.isInteger(x[2]));
+export const isExternalData = (x: any): boolean =>
+  isHashedFile(x) &&
+  typeof x.path === "string";
+export const isFallbackFiles = (x: any): boolean =>
+  isObject(x) &&
+  isHashedFile(x.script) &&
+  isHashedFile(x.wasm) &&
+  isHashedFile(x.model) &&
+  isList(x.externalData, (x) => isExternalData(x));
+export const isCacheTensor = (x: any): boolean =>
+  isObject(x) &&
+  typeof x.name === "string" &&
+  typeof x.type === "string" &&
+  Number.isInteger(x.heads) &&
+  Number.isInteger(x.width);
+export const isFixedState = (x: any): boolean =>
+  isObject(x) &&
+  typeof x.name === "string" &&
+  typeof x.type === "string" &&
+  isList(x.shape, (x) => Number.isInteger(x));
+export const isBaseDecoder = (x: any): boolean =>
+  isObject(x) &&
+  Number.isInteger(x.chunk) &&
+  (Number.isInteger(x.context) || x.context === null) &&
+  (x.longFrom === undefined || (Number.isInteger(x.longFrom) || x.longFrom === null)) &&
+  isList(x.cache, (x) => isCacheTensor(x)) &&
+  isList(x.states, (x) => isFixedState(x));
+export const isDecoder = (x: any): boolean =>
+  isBaseDecoder(x) &&
+  isList(x.extras, (x) => isValueInfo(x)) &&
+  isList(x.cross, (x) => isCacheTensor(x)) &&
+  typeof x.canStart === "boolean" &&
+  typeof x.canContinue === "boolean";
+export const isStepKind = (x: any): boolean =>
+  isObject(x) &&
+  typeof x.oneToken === "boolean" &&
+  (Number.isInteger(x.candidates) || x.candidates === null) &&
+  typeof x.givesLogits === "boolean" &&
+  typeof x.givesCross === "boolean";
+export const isStoredStep = (x: any): boolean =>
+  isStepKind(x) &&
+  typeof x.name === "string";
+export const isStoredDecoder = (x: any): boolean =>
+  isDecoder(x) &&
+  isList(x.steps, (x) => isStoredStep(x));
+export const isVersion1Decoder = (x: any): boolean =>
+  isBaseDecoder(x) &&
+  typeof x.prompt === "string" &&
+  typeof x.token === "string" &&
+  isList(x.inputs, (x) => isValueInfo(x)) &&
+  typeof x.length === "string";
+export const isManifest = (x: any): boolean =>
+  isObject(x) &&
+  ["pyweb-model"].includes(x.format) &&
+  [1, 2].includes(x.version) &&
+  typeof x.producer === "string" &&
+  isList(x.inputs, (x) => isValueInfo(x)) &&
+  isList(x.outputs, (x) => isValueInfo(x)) &&
+  isObject(x.metadata) &&
+  isList(x.ranges, (x) => isRange(x)) &&
+  (x.leftOut === undefined || isList(x.leftOut, (x) => typeof x === "string")) &&
+  isList(x.fixed, (x) => x?.length === 2 && typeof x[0] === "string" && isFixedValue(x[1])) &&
+  (x.sequences === undefined || isList(x.sequences, (x) => x?.length === 2 && typeof x[0] === "string" && isList(x[1], (x) => isList(x, (x) => Number.isInteger(x))))) &&
+  typeof x.entry === "string" &&
+  ((isStoredDecoder(x.decoder) || isVersion1Decoder(x.decoder)) || x.decoder === null) &&
+  isObject(x.plans) && isList(Object.values(x.plans), (x) => isHashedFile(x)) &&
+  isList(x.shards, (x) => isShard(x)) &&
+  (x.fallback === undefined || isFallbackFiles(x.fallback)) &&
+  isObject(x.page) && isList(Object.values(x.page), (x) => typeof x === "string") &&
+  (x.sha256 === undefined || typeof x.sha256 === "string");
