@@ -12,6 +12,7 @@ import pytest
 from filelock import FileLock
 
 from tests.installing import build_wheel
+from tests.node import started_node
 
 os.environ.setdefault("PYWEB_BACKEND", "wgpu")  # `make test-dawn` takes the other
 # The tests' matrices are small, and a BLAS thread that waits for the next one keeps a core busy.
@@ -87,6 +88,12 @@ def once(tmp_path_factory):
 @pytest.fixture(scope="session")
 def wheel(once):
     return once("wheel", build_wheel)
+
+
+@pytest.fixture(scope="session")
+def node():
+    with started_node() as started:
+        yield started
 
 
 @pytest.fixture

@@ -41,10 +41,12 @@ def verdicts(cases: Sequence[Case], run: Runner, device: str = "webgpu") -> Iter
         batch = cases[start : start + _BATCH_SIZE]
         answers = iter(run([case for case in batch if not case.problem], device))
         for case in batch:
-            yield Verdict("failed", case.problem) if case.problem else _verdict(case, next(answers))
+            yield (
+                Verdict("failed", case.problem) if case.problem else verdict_of(case, next(answers))
+            )
 
 
-def _verdict(case: Case, answer: Answer) -> Verdict:
+def verdict_of(case: Case, answer: Answer) -> Verdict:
     problem, run = answer.get("error"), answer.get("run")
     if answer.get("needs_python"):
         return Verdict("needs Python", problem or "")

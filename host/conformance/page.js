@@ -1,6 +1,4 @@
-// Runs the exports in the folders 0, 1, ... beside it, and answers as `run_cases` does.
-
-import { InferenceSession, Tensor } from "./0/pyweb.js";
+// Runs exports with an export's script, in a page or in Node, and answers as `run_cases` does.
 
 const ARRAYS = {
   float32: Float32Array,
@@ -17,11 +15,17 @@ const ARRAYS = {
   uint64: BigUint64Array,
 };
 
-function decode(value) {
-  if (!value || Array.isArray(value)) return value && value.map(decode);
+// Node 20 has base64 only in its own Buffer.
+const { Buffer } = globalThis;
+const toBase64 = (bytes) => bytes.toBase64?.() ?? Buffer.from(bytes).toString("base64");
+const fromBase64 = (text) =>
+  Uint8Array.fromBase64?.(text) ?? new Uint8Array(Buffer.from(text, "base64"));
+
+function decode(Tensor, value) {
+  if (!value || Array.isArray(value)) return value && value.map((item) => decode(Tensor, item));
   if (value.strings) return new Tensor("string", value.strings, value.shape);
   const type = value.type in ARRAYS ? value.type : `uint${8 * value.width}`;
-  return new Tensor(type, new ARRAYS[type](Uint8Array.fromBase64(value.data).buffer), value.shape);
+  return new Tensor(type, new ARRAYS[type](fromBase64(value.data).buffer), value.shape);
 }
 
 function encode(value) {
@@ -29,17 +33,16 @@ function encode(value) {
   const { type, dims: shape, data } = value;
   if (type === "string") return { shape, strings: data };
   const bytes = new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
-  return { shape, type, data: bytes.toBase64() };
+  return { shape, type, data: toBase64(bytes) };
 }
 
-async function runCase({ feeds, variants }, number) {
+async function runCase({ InferenceSession, Tensor }, url, { feeds, variants }) {
   const outputs = [];
   let session;
   try {
-    const url = new URL(`${number}/model.json`, import.meta.url);
     session = await InferenceSession.create(url, { variants, cache: false });
     for (const run of feeds) {
-      const tensors = Object.entries(run).map(([name, value]) => [name, decode(value)]);
+      const tensors = Object.entries(run).map(([name, value]) => [name, decode(Tensor, value)]);
       const results = await session.run(Object.fromEntries(tensors));
       outputs.push(encode(session.outputNames.map((name) => results[name])));
     }
@@ -51,11 +54,12 @@ async function runCase({ feeds, variants }, number) {
   }
 }
 
-export async function runCases() {
-  const cases = await (await fetch(new URL("request.json", import.meta.url))).json();
+/** Runs each case on the export in `folder` that has its number. `pyweb` is the script. */
+export async function runCases(pyweb, folder, cases) {
   const answers = [];
-  for (const entry of cases) {
-    answers.push({ ...(await runCase(entry, answers.length)), in_browser: true });
+  for (const [number, entry] of cases.entries()) {
+    const url = new URL(`${number}/model.json`, folder);
+    answers.push({ ...(await runCase(pyweb, url, entry)), in_browser: true });
   }
   return JSON.stringify(answers);
 }

@@ -3,8 +3,9 @@
 import asyncio
 import json
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -23,14 +24,18 @@ _RUN_IN_PYODIDE = """async ([folder, count]) => {
     const request = await (await read("request.json")).text();
     return pyodide.pyimport("pyweb.api.cases").run_cases(request, models);
 }"""
-_RUN_EXPORTS = "async ([folder]) => (await import(folder + 'page.js')).runCases()"
+RUN_EXPORTS = """async ([folder]) => {
+    const cases = await (await fetch(folder + "request.json")).json();
+    const { runCases } = await import(folder + "page.js");
+    return runCases(await import(folder + "0/pyweb.js"), folder, cases);
+}"""
 _ADAPTER = """async () => {
     const { info } = await navigator.gpu.requestAdapter();
     return info.description || `${info.vendor} ${info.architecture}`;
 }"""
 
 
-def _request(cases: Sequence[Case], device: str) -> str:
+def request_for(cases: Sequence[Case], device: str) -> str:
     def feeds_of(case: Case) -> list[dict[str, Any]]:
         return [{name: encode(x) for name, x in feeds.items()} for feeds, _ in case.runs]
 
@@ -41,7 +46,7 @@ def _request(cases: Sequence[Case], device: str) -> str:
 
 def _in_a_thread(cases: Sequence[Case], device: str, models: Sequence[Any]) -> list[Answer]:
     with ThreadPoolExecutor(1) as thread:  # Playwright's event loop may own the calling thread
-        work = run_cases(_request(cases, device), models)
+        work = run_cases(request_for(cases, device), models)
         return list(json.loads(thread.submit(asyncio.run, work).result()))
 
 
@@ -49,20 +54,33 @@ def natively(cases: Sequence[Case], device: str) -> list[Answer]:
     return _in_a_thread(cases, device, [case.model.SerializeToString() for case in cases])
 
 
+def stored_natively(folder: Path, cases: Sequence[Case], device: str) -> list[Answer]:
+    """Runs each case on the export in `folder` that has its number."""
+    models = [folder / str(number) / MANIFEST for number in range(len(cases))]
+    return _in_a_thread(cases, device, models)
+
+
 def exported_natively(cases: Sequence[Case], device: str) -> list[Answer]:
-    with tempfile.TemporaryDirectory() as folder:
-
-        def run(exported: Sequence[Case]) -> list[Answer]:
-            models = [Path(folder, str(number), MANIFEST) for number in range(len(exported))]
-            return _in_a_thread(exported, device, models)
-
-        return _as_exports(cases, Path(folder), run)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        return export_cases(cases, folder).answers(lambda x: stored_natively(folder, x, device))
 
 
-def _as_exports(
-    cases: Sequence[Case], folder: Path, run: Callable[[Sequence[Case]], list[Answer]]
-) -> list[Answer]:
-    """Exports cases into numbered folders, and runs those that could be exported."""
+@dataclass(frozen=True)
+class ExportedCases:
+    """Cases that have been exported. `refusals` has the answers of the others, by their index."""
+
+    cases: Sequence[Case]
+    refusals: Mapping[int, Answer]
+
+    def answers(self, run: Callable[[Sequence[Case]], list[Answer]]) -> list[Answer]:
+        """Returns an answer for every case. `run` gets those that have an export."""
+        answers = iter(run([x for i, x in enumerate(self.cases) if i not in self.refusals]))
+        return [self.refusals.get(index) or next(answers) for index in range(len(self.cases))]
+
+
+def export_cases(cases: Sequence[Case], folder: Path) -> ExportedCases:
+    """Exports cases into the folders 0, 1, ... A case that is refused takes no number."""
     refusals: dict[int, Answer] = {}
     for index, case in enumerate(cases):
         try:
@@ -70,8 +88,7 @@ def _as_exports(
         except Exception as error:  # a case that breaks pyweb itself is a result like any other
             refusals[index] = {"error": f"{type(error).__name__}: {error}"}
             refusals[index]["needs_python"] = needs_python(error)
-    answers = iter(run([x for index, x in enumerate(cases) if index not in refusals]))
-    return [refusals.get(index) or next(answers) for index in range(len(cases))]
+    return ExportedCases(cases, refusals)
 
 
 def _export(case: Case, target: Path) -> None:
@@ -106,9 +123,8 @@ class InBrowser:
             batch = Path(name)
             if self._exports:
                 (batch / "page.js").write_bytes(files(__package__).joinpath("page.js").read_bytes())
-                return _as_exports(
-                    cases, batch, lambda x: self._run(_RUN_EXPORTS, batch, x, device)
-                )
+                exported = export_cases(cases, batch)
+                return exported.answers(lambda x: self._run(RUN_EXPORTS, batch, x, device))
             for number, case in enumerate(cases):
                 (batch / f"{number}.onnx").write_bytes(case.model.SerializeToString())
             return self._run(_RUN_IN_PYODIDE, batch, cases, device)
@@ -123,7 +139,7 @@ class InBrowser:
 
         if not cases:
             return []
-        (batch / "request.json").write_text(_request(cases, device), "utf-8")
+        (batch / "request.json").write_text(request_for(cases, device), "utf-8")
         page = self._open_page()
         try:
             return list(

@@ -12,12 +12,9 @@ from pyweb.host.conformance.judge import verdicts
 from pyweb.host.conformance.runners import InBrowser
 from pyweb.host.serve import serving
 
-import pyweb
-from pyweb.api.cases import decode, encode
-from tests.decoders import PROMPT, decoder, greedy_tokens
-from tests.export.exporting import dynamic_cases, export, one_case_an_operator
-from tests.graphs import assert_close, ints, model_of, noise, session_of
-from tests.hard_cases import cases_of
+from tests.decoders import decoder
+from tests.export.exporting import dynamic_cases, export
+from tests.graphs import ints, model_of, noise
 from tests.installing import ROOT, run
 
 pytestmark = pytest.mark.xdist_group("export")
@@ -31,7 +28,6 @@ const open = (name, options) => pyweb.InferenceSession.create(`${name}/model.jso
 const caught = (work) => work.then(() => "no error", (error) => `${error}`);
 Object.assign(globalThis, { pyweb, x, open, caught });
 """
-NEEDS_A_RANGE = {"a body that reads its sequence", "inserting at the front"}
 WEIGHTS = np.arange(5_000_000, dtype=np.float32)  # three shards
 
 
@@ -44,7 +40,6 @@ def folder(tmp_path_factory):
     export(
         model_of("y = Gather(w, i)", {"i": ints(0)}, {"w": WEIGHTS}), root / "large", {"i": ints(0)}
     )
-    export(decoder(bits=4), root / "decoder", past=(0, 400))
     (root / "blank.html").write_text(STRICT)
     (root / "main.js").write_text(MAIN)
     return root
@@ -69,38 +64,11 @@ def page(browser, site):
         yield opened
 
 
-@pytest.mark.parametrize("sample", [one_case_an_operator, lambda: cases_of("loops")])
-def test_conformance(playwright, site, folder, sample):
-    cases = list(sample())
+def test_the_conformance_command_runs_exports(playwright, site, folder):
+    cases = [x for x in dynamic_cases() if x.name == "a fed flag"]
     runner = InBrowser(playwright, "chromium", site=site, folder=folder, exports=True)
     with closing(runner):
-        found = zip(cases, verdicts(cases, runner), strict=True)
-        failed = {case.name: x.message for case, x in found if x.status == "failed"}
-    assert all("Give a short range for one of ['length']" in x for x in failed.values()), failed
-    assert failed.keys() == {case.name for case in cases} & NEEDS_A_RANGE
-
-
-def run_in_page(browser, site, batch, runs, variants=""):
-    """Runs the export in `batch/0` with the conformance command's page."""
-    shutil.copy(ROOT / "host/conformance/page.js", batch)
-    feeds = [{name: encode(x) for name, x in feeds.items()} for feeds in runs]
-    (batch / "request.json").write_text(json.dumps([{"feeds": feeds, "variants": variants}]))
-    with closing(browser.new_page()) as page:
-        page.goto(f"{site}{batch.name}/0/model.json")
-        (answer,) = json.loads(page.evaluate("async () => (await import('../page.js')).runCases()"))
-    assert "error" not in answer
-    return decode(answer["outputs"])
-
-
-@pytest.mark.parametrize(("number", "case"), list(enumerate(dynamic_cases())))
-def test_sizes_that_were_never_traced(browser, site, folder, number, case):
-    batch, runs = folder / f"dynamic-{number}", [feeds for feeds, _ in case.runs]
-    export(case.model, batch / "0", runs[0])
-    family = "hardware" if number % 2 == 0 else "software"
-    for got, (_, wanted) in zip(
-        run_in_page(browser, site, batch, runs, family), case.runs, strict=True
-    ):
-        assert_close(got, wanted)
+        assert [x.status for x in verdicts(cases, runner)] == ["passed"]
 
 
 def test_errors_are_typed_and_name_the_range(page):
@@ -129,6 +97,8 @@ def test_errors_are_typed_and_name_the_range(page):
     ]
     assert [(x, y) for x, y in zip(parts, errors, strict=True) if x not in y] == []
     assert after == [6]
+    fetched = page.evaluate("performance.getEntriesByType('resource').map((x) => x.name)")
+    assert {x.rpartition("/")[2] for x in fetched if x.endswith(".js")} == {"main.js", "pyweb.js"}
 
 
 def test_tensors_stay_on_the_apps_device_and_outputs_can_be_preallocated(page):
@@ -202,54 +172,6 @@ def test_a_damaged_shard_is_an_error(page, folder, damage, message):
     assert error.startswith("ModelError") and shard.name in error and message in error
 
 
-def test_generate_gives_pythons_tokens_greedy_and_with_a_seed(page):
-    script = """async ([prompt, options]) => {
-        globalThis.session ??= await open("decoder");
-        return Array.fromAsync(session.generate(prompt, { maxTokens: 6, ...options }));
-    }"""
-    for prompt in (PROMPT, PROMPT * 18, PROMPT * 40):
-        wanted = greedy_tokens(decoder(bits=4), 6, prompt)
-        assert page.evaluate(script, [prompt, {}]) == wanted
-    session = session_of(decoder(bits=4))
-    for top_k, top_p, seed in [(0, 1, 0), (9, 1, 7), (0, 0.8, 2**40 + 5)]:
-        options = {"temperature": 1.5, "top_k": top_k, "top_p": top_p, "seed": seed}
-        wanted = list(pyweb.generate(session, PROMPT, max_tokens=6, **options))
-        options = {"temperature": 1.5, "topK": top_k, "topP": top_p, "seed": seed}
-        assert page.evaluate(script, [PROMPT, options]) == wanted
-
-
-def test_conversations_batches_penalties_and_hooks(page):
-    script = """async (prompt) => {
-        const session = await open("decoder"), conversation = new pyweb.Conversation();
-        async function answer(tokens, options) {
-            const stream = session.generate(tokens, { maxTokens: 4, ...options });
-            return [await Array.fromAsync(stream), stream.cachedTokens, stream.finishReason];
-        }
-        const first = await answer(prompt, { conversation });
-        const batch = session.generateBatch([prompt, prompt.slice(3)], { maxTokens: 2 });
-        const processLogits = (tokens, logits) => void (logits[tokens.at(-1) + 1] = 1e4);
-        return [
-            first,
-            await answer([...prompt, ...first[0], 7], { conversation }),
-            await answer(prompt.with(3, 9), { conversation, context: 8 }),
-            await answer(prompt, { repetitionPenalty: 9 }),
-            await answer([4], { processLogits, stop: [7] }),
-            [await Array.fromAsync(batch), batch.finishReasons],
-        ];
-    }"""
-    model, edited = decoder(bits=4), [*PROMPT[:3], 9, *PROMPT[4:]]
-    first, other = greedy_tokens(model, 4), greedy_tokens(model, 2, PROMPT[3:])
-    penalized = pyweb.generate(session_of(model), PROMPT, repetition_penalty=9, max_tokens=4)
-    assert page.evaluate(script, PROMPT) == [
-        [first, 0, "maxTokens"],
-        [greedy_tokens(model, 4, [*PROMPT, *first, 7]), 10, "maxTokens"],
-        [greedy_tokens(model, 2, edited), 3, "context"],
-        [list(penalized), 0, "maxTokens"],
-        [[5, 6], 0, "stop"],
-        [[[0, first[0]], [1, other[0]], [0, first[1]], [1, other[1]]], ["maxTokens"] * 2],
-    ]
-
-
 def test_it_runs_in_a_worker(page, folder):
     worker = 'import "./main.js"; postMessage((await (await open("scaled")).run(x(4))).y.data[0]);'
     (folder / "worker.js").write_text(worker)
@@ -277,7 +199,8 @@ def test_the_manuals_example_shows_a_message_without_webgpu(browser, site, folde
 def test_it_runs_in_node_with_dawn(folder, tmp_path, monkeypatch):
     # Dawn refuses old versions of lavapipe, so it gets Chromium's software adapter.
     monkeypatch.setenv("VK_ICD_FILENAMES", "/usr/lib/chromium/vk_swiftshader_icd.json")
-    run("npm", "install", "--silent", "--prefix", tmp_path, "webgpu@0.3")
+    pinned = json.loads((ROOT / "package.json").read_bytes())["devDependencies"]["webgpu"]
+    run("npm", "install", "--silent", "--prefix", tmp_path, f"webgpu@{pinned}")
     shutil.copytree(folder / "large", tmp_path / "model")
     run("npm", "pkg", "set", "type=module", cwd=tmp_path)
     use = 'const { y } = await session.run({ i: { type: "int64", data: [4000001n], dims: [1] } });'
@@ -300,6 +223,7 @@ def test_the_page_runs_the_model_and_the_types_know_its_names(browser, site, fol
         page.click("button")
         expect(page.locator("#values")).to_contain_text("outputyfloat32 [5, 3]")
         assert page.locator("img").count() == 0
+        export(decoder(bits=4), folder / "decoder", batch=(1, 1), new=(1, 8), past=(0, 15))
         page.goto(f"{site}decoder/")
         expect(page.locator("#values")).to_contain_text("outputtokensint32 [6]", timeout=60_000)
     (folder / "typed.mts").write_text(

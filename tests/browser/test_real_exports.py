@@ -1,5 +1,7 @@
 """Exports of real models in Chromium beside the desktop, at sizes that were no sample."""
 
+import json
+import shutil
 from contextlib import closing
 
 import numpy as np
@@ -7,12 +9,14 @@ import pytest
 from huggingface_hub import hf_hub_download
 from pyweb.host.bench.language import PROMPT, SMOLLM, built
 from pyweb.host.bench.models import MODELS, noise, tokens
+from pyweb.host.conformance.runners import RUN_EXPORTS
 from pyweb.host.serve import serving
 
 import pyweb
-from tests.browser.test_export import run_in_page
+from pyweb.api.cases import decode, encode
 from tests.export.exporting import export
 from tests.graphs import assert_close, ints, session_of
+from tests.installing import ROOT
 
 pytestmark = pytest.mark.models
 VOICE = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
@@ -33,14 +37,25 @@ FEEDS = {
 }
 
 
+def run_in_page(browser, folder, runs):
+    """Runs the export in `folder/0` with the conformance command's script."""
+    shutil.copy(ROOT / "host/conformance/page.js", folder)
+    feeds = [{name: encode(x) for name, x in feeds.items()} for feeds in runs]
+    (folder / "request.json").write_text(json.dumps([{"feeds": feeds}]))
+    with serving(folder) as site, closing(browser.new_page()) as page:
+        page.goto(f"{site}0/model.json")
+        (answer,) = json.loads(page.evaluate(RUN_EXPORTS, [site]))
+    assert "error" not in answer
+    return decode(answer["outputs"])
+
+
 @pytest.mark.parametrize("name", FEEDS)
 def test_a_model_matches_the_desktop(browser, tmp_path, name):
     path = hf_hub_download(*VOICE) if name == "piper" else MODELS[name].fetch()
     sample, *runs = FEEDS[name]()
     ranges = {"batch_size": (1, 1), "phonemes": (1, 1000)} if name == "piper" else {}
-    export(path, tmp_path / "batch" / "0", sample, **ranges)
-    with serving(tmp_path) as site:
-        results = run_in_page(browser, site, tmp_path / "batch", runs)
+    export(path, tmp_path / "0", sample, **ranges)
+    results = run_in_page(browser, tmp_path, runs)
     with session_of(path) as session:
         for got, feeds in zip(results, runs, strict=True):
             assert_close(got, session.run(None, feeds), 1e-3 if name == "piper" else 1e-4)

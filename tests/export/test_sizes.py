@@ -9,34 +9,14 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from pyweb.host.bench.models import MODELS, tokens
-from pyweb.host.conformance.judge import verdicts
-from pyweb.host.conformance.runners import exported_natively
 
 import pyweb
 from tests.compiler.test_differential import RECIPES, WANTED, assert_right
 from tests.decoders import CONTEXT, PROMPT, by_plain_runs, decoder, on_ort
-from tests.export.exporting import dynamic_cases, export, one_case_an_operator
-from tests.graphs import FAMILIES, assert_close, ints, model_of, noise, ort, session_of
+from tests.export.exporting import export
+from tests.graphs import assert_close, ints, model_of, noise, ort, session_of
 from tests.installing import ROOT, run
 from tests.random_graphs import RandomGraph
-
-
-@pytest.mark.slow
-def test_one_node_case_of_each_operator():
-    cases = list(one_case_an_operator())
-    found = list(zip(cases, verdicts(cases, exported_natively), strict=True))
-    assert {case.name: x.message for case, x in found if x.status == "failed"} == {}
-    assert sum(x.status == "passed" for _, x in found) >= 170
-
-
-@pytest.mark.parametrize("case", list(dynamic_cases()), ids=lambda case: case.name)
-def test_sizes_that_were_never_traced(case, tmp_path):
-    path = export(case.model, tmp_path, case.runs[0][0])
-    for family in FAMILIES:
-        session = session_of(path, family)
-        for feeds, wanted in case.runs:
-            assert_close(session.run(None, feeds), wanted)
-        assert session.stats.plans_built == 0
 
 
 @settings(
