@@ -208,7 +208,8 @@ def step_space(layout: Layout, kind: StepKind, *, most_new: int) -> Space:
     def sketch(sizes: Mapping[str, Size]) -> dict[str, Any]:
         new, past = sizes["new"], sizes["past"]
         capacity = (past + new + sizes["spare"] + 3) // 4 * 4
-        named = {**sizes, "capacity": capacity, MARKS: sizes.get(MARKS, 0) * MARKS_AT_ONCE}
+        marks = sizes.get(MARKS, 0) * MARKS_AT_ONCE
+        named = {**sizes, "past + 1": past + 1, "capacity": capacity, MARKS: marks}
         return {
             x.name: Sketch(
                 x.dtype or dtypes.INT32,

@@ -5,7 +5,8 @@ next token. Masks, positions, penalties and the draw are all inside it. It takes
 
     TOKENS    int32 [batch, new]. A step for one token has it on the GPU as state, and leaves the
               chosen token there for the next step.
-    PAST      uint8 [past, 0]: a size without data. It is that of the longest row.
+    PAST      uint8 [past + 1, 0]: a size without data. It is that of the longest row. An axis of 0
+              is never symbolic, so without the 1 a prompt's start would need plans of its own.
     LENGTHS   int32 [batch], in a batch: the positions that each row has read.
     LONG      uint8 [0 or 1, 0], if the layout has `long_from`: whether the sequence is longer.
     SETTINGS  float32 [batch, 5], to draw: temperature, top_k, top_p, penalty, and a uniform number.
@@ -26,7 +27,7 @@ from typing import Any, Literal, NamedTuple
 
 from pyweb.frontend.graph import Call, Graph, Mode, Signature, ValueInfo, private_name
 from pyweb.ir import dtypes
-from pyweb.ir.dims import same
+from pyweb.ir.dims import Size, same
 from pyweb.ir.dtypes import DType
 from pyweb.ir.function import Callee
 from pyweb.ir.ops import where, widened
@@ -119,6 +120,11 @@ def next_name(name: str) -> str:
     return f"{name}'"
 
 
+def past_length(past: Tensor) -> Size:
+    """Returns the number of positions that a step's input PAST stands for. It may be 0."""
+    return past.shape[0] - 1
+
+
 class Decoder(ABC):
     """A language model, as its producer adapts it to the contract."""
 
@@ -182,7 +188,7 @@ def step_inputs(layout: Layout, kind: StepKind) -> tuple[ValueInfo, ...]:
     batch = "batch" if kind.is_batch else 1
     inputs = [
         ValueInfo(TOKENS, dtypes.INT32, (batch, 1 if kind.one_token else "new")),
-        ValueInfo(PAST, dtypes.UINT8, ("past", 0)),
+        ValueInfo(PAST, dtypes.UINT8, ("past + 1", 0)),
     ]
     if kind.is_batch:
         inputs.append(ValueInfo(LENGTHS, dtypes.INT32, (batch,)))

@@ -90,7 +90,7 @@ class Stepper:
         layout, past = self.layout, max(cache.lengths)
         count = len(tokens[0]) if tokens else 1
         feeds = {**cache.extras, **cache.with_room(count), **given}
-        feeds[PAST] = np.empty((past, 0), np.uint8)
+        feeds[PAST] = np.empty((past + 1, 0), np.uint8)
         feeds[LONG] = np.empty((int(cache.is_long), 0), np.uint8)
         feeds[LENGTHS] = np.array(cache.lengths, np.int32)
         if tokens and kind.one_token:

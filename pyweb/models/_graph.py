@@ -18,6 +18,7 @@ from pyweb.frontend.decoder import (
     Finish,
     Layout,
     next_name,
+    past_length,
 )
 from pyweb.frontend.graph import Call, FunctionGraph, Graph, Mode, Signature, Traceable, ValueInfo
 from pyweb.frontend.safetensors.adapter import Adapter
@@ -197,7 +198,7 @@ class _Decoder(Decoder):
 
         def step(given: Given) -> list[Tensor]:
             past = Past(
-                length=given[PAST].shape[0],
+                length=past_length(given[PAST]),
                 tensors=[given[x.name] for x in layout.cache],
                 has_room=True,
                 starts=given.get(LENGTHS),

@@ -61,6 +61,12 @@ def test_later_tokens_build_nothing(layout, plain):
     assert after.readbacks - before.readbacks == 500
 
 
+def test_a_prompts_first_chunk_and_its_later_ones_share_a_plan():
+    session = session_of(decoder("genai"))
+    assert len(list(pyweb.generate(session, PROMPT[:6] * 2, max_tokens=1, chunk=3))) == 1
+    assert session.stats.plans_built == 1
+
+
 def test_conversations_leave_memory_flat(session):
     held = []
     for length in range(20):

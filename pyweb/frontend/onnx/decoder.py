@@ -25,6 +25,7 @@ from pyweb.frontend.decoder import (
     FixedState,
     Layout,
     next_name,
+    past_length,
 )
 from pyweb.frontend.graph import Graph, Signature, ValueInfo
 from pyweb.frontend.onnx.carried import (
@@ -204,7 +205,7 @@ class OnnxDecoder(Decoder):
         def inputs(tokens: Tensor, past: Tensor, lengths: Tensor | None = None) -> list[Tensor]:
             pads_left = self.layout.padding == "left"
             made = token_inputs(
-                self.inputs, tokens, past.shape[0], lengths=lengths, pads_left=pads_left
+                self.inputs, tokens, past_length(past), lengths=lengths, pads_left=pads_left
             )
             return list(made.values())
 

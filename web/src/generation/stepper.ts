@@ -62,7 +62,7 @@ export class Stepper {
         ...further,
         ...cache.withRoom(count),
         ...chooser.feeds(step, tokens, index),
-        [stepInput("past"), integers("uint8", [past, 0], [])],
+        [stepInput("past"), integers("uint8", [past + 1, 0], [])],
         [stepInput("long"), integers("uint8", [Number(cache.isLong), 0], [])],
         ...(step.olderFeeds?.(given, past) ?? []),
       ]);

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from pyweb.frontend.decoder import past_length
 from pyweb.frontend.onnx.graph import INTERNAL
 from pyweb.frontend.onnx.ops.registry import op
 from pyweb.ir import dtypes
@@ -13,8 +14,9 @@ from pyweb.ir.tensor import Tensor
 
 @op("Past", domain=INTERNAL)
 def past(cache: Tensor, length: Tensor) -> Tensor:
-    """Returns the rows of a cache that are in use. Their number is the first axis of `length`."""
-    return cache.narrow(2, 0, length.shape[0])
+    """Returns the rows of a cache that are in use. `length` is the step's input PAST."""
+    used = past_length(length)
+    return cache.narrow(2, 0, used or 0)  # a guard, since no symbolic axis may be empty
 
 
 @op("Cache", domain=INTERNAL, keeps_types=True)
