@@ -47,6 +47,7 @@ class Case:
     needs: str = ""  # a feature without which no adapter uses the variant, such as "dot4"
     rounds_to_float16: bool = False  # whether the variant may round its factors so
     specials: tuple[str, ...] = SPECIALS  # that its float inputs are also tried with
+    nan_for_infinity_in: str = ""  # an input whose infinities the variant may turn into NaN
 
     @property
     def name(self) -> str:
@@ -103,7 +104,7 @@ class Case:
         on_numpy = session_of(self.float32_model, device="cpu")
         dtype = self.expected[0].dtype
         slack = _FLOAT16_SLACK if self.rounds_to_float16 else _FLOAT32_SLACK
-        for about, feeds in self._inputs():
+        for about, feeds, nan_for_infinity in self._inputs():
             wide = with_floats_as(np.float32, feeds)
             (exact,) = on_numpy.run(None, wide)
             if dtype.kind != "f":
@@ -113,16 +114,16 @@ class Case:
                 nearby = [on_numpy.run(None, x)[0] for x in _perturbed(wide, slack)]
                 tolerance = _tolerance(exact, nearby, slack, np.finfo(dtype))
                 expected = exact.astype(dtype)
-            # A product may multiply an infinity by the zero that masks its tile's edge.
-            is_product = self.kernel.startswith(("matmul", "conv", "attention"))
-            yield Sample(about, feeds, expected, tolerance, nan_for_infinity=is_product)
+            yield Sample(about, feeds, expected, tolerance, nan_for_infinity=nan_for_infinity)
 
-    def _inputs(self) -> Iterator[tuple[str, Arrays]]:
-        yield "ordinary values", self.feeds
+    def _inputs(self) -> Iterator[tuple[str, Arrays, bool]]:
+        """Yields a description, the feeds, and whether NaN may stand for an infinite result."""
+        yield "ordinary values", self.feeds, False
         for name in (name for name, x in self.feeds.items() if x.dtype.kind == "f"):
             for special in self.specials:
                 changed = _with_special(self.feeds[name], special)
-                yield f"{special} in {name}", {**self.feeds, name: changed}
+                may_be_nan = special == "infinities" and name == self.nan_for_infinity_in
+                yield f"{special} in {name}", {**self.feeds, name: changed}, may_be_nan
 
 
 def _with_special(x: Array, special: str) -> Array:

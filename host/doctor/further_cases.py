@@ -12,6 +12,7 @@ import pyweb
 
 from .case import Case
 from .graphs import TRAINING, Array, Arrays, ints, noise
+from .kernel_cases import of_quantized_weights
 
 # For each type of block: its elements, its bytes, and where its float16 scales are.
 _GGUF_BLOCKS = {
@@ -66,7 +67,7 @@ def _gguf() -> Iterator[Case]:
         yield _gguf_case("gather/quantized", name, "y = Gather(w, i)", {"i": ints(36, 0, -2, 5)})
     product = "y = Gemm <transB = 1> (a, w)"
     for name in _MOST_USED:
-        yield _gguf_case("matmul/gemv", name, product, {"a": noise(1, 512)})
+        yield of_quantized_weights(_gguf_case("matmul/gemv", name, product, {"a": noise(1, 512)}))
         prompt = _gguf_case("matmul/tiled", name, product, {"a": noise(19, 512)})
         yield prompt
         yield replace(prompt, kernel="matmul/registers")

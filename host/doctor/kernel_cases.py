@@ -62,12 +62,24 @@ def block_weights(
     return f"<K = {depth}, N = {width}, bits = {bits}, block_size = {block}>", arrays
 
 
+def of_quantized_weights(case: Case) -> Case:
+    """Returns a product of `a` by quantized weights, with what its variant does to an infinity.
+
+    Two variants multiply the codes as they are, and subtract the zero point's share from the sum.
+    With an infinity in `a`, that is the difference of two infinities.
+    """
+    sums_codes = case.kernel in ("matmul/gemv", "matmul/int8")
+    return replace(case, nan_for_infinity_in="a") if sums_codes else case
+
+
 def _quantized(kernel: str) -> Iterator[Case]:
     for bits, block, zeros in [(4, 32, None), (8, 16, "packed"), (2, 64, "packed")]:
         attributes, arrays = block_weights(200, 33, bits, block, zeros)
         constants = dict(zip("bsz", arrays, strict=False))
         body = f"y = com.microsoft.MatMulNBits {attributes} (a, {', '.join(constants)})"
-        yield Case(kernel, f"{bits} bits", body, {"a": noise(17, 200)}, constants)
+        yield of_quantized_weights(
+            Case(kernel, f"{bits} bits", body, {"a": noise(17, 200)}, constants)
+        )
 
 
 def _quantized_case(
@@ -77,7 +89,7 @@ def _quantized_case(
     attributes = attributes.replace(">", f", accuracy_level = {accuracy_level}>")
     constants = dict(zip("bsz", arrays, strict=False))
     body = f"y = com.microsoft.MatMulNBits {attributes} (a, {', '.join(constants)})"
-    return Case(kernel, about, body, {"a": a}, constants, is_forced=False)
+    return of_quantized_weights(Case(kernel, about, body, {"a": a}, constants, is_forced=False))
 
 
 def _on_the_int8_grid(rows: int, depth: int) -> Array:
@@ -251,7 +263,8 @@ def _attentions(kernel: str) -> Iterator[Case]:
             "v": noise(2, 1, keys, width),
             "bias": noise(*bias),
         }
-        yield Case(kernel, about, body, feeds, {"root": np.float32(2.5)})
+        # A tile that reaches past the last key reads that key's value again, with a weight of zero.
+        yield Case(kernel, about, body, feeds, {"root": np.float32(2.5)}, nan_for_infinity_in="v")
 
 
 def _rows(variant: str) -> Iterator[Case]:

@@ -113,6 +113,13 @@ def test_a_huge_element_hides_no_error_in_the_small_ones():
     assert difference(got, sample).startswith("1 of 288 elements are wrong; y[0, 5] is")
 
 
+def test_nan_is_no_right_result_for_an_infinity_in_a_product_of_floats():
+    sample = next(x for x in PANELS.samples() if "infinities" in x.about)
+    assert np.isinf(sample.expected).any()
+    got = np.where(np.isinf(sample.expected), np.float32("nan"), sample.expected)
+    assert "is nan, not" in difference(got, sample)
+
+
 def test_a_fault_that_no_variant_avoids_is_not_given_a_remedy(doctor):
     wrong = mock.patch("pyweb.host.doctor.examination.difference", return_value="it is wrong")
     with wrong:
