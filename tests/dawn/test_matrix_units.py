@@ -3,8 +3,10 @@
 import gzip
 import json
 import subprocess
+from functools import partial
 from importlib.resources import files
 
+import gguf
 import numpy as np
 import onnx
 import pytest
@@ -12,6 +14,8 @@ from pyweb.host.cli import main
 
 from pyweb.devices.features import FEATURES
 from pyweb.devices.protocol import count_shader
+from pyweb.library.gguf import matrix
+from tests.gguf_blocks import gguf_matrix
 from tests.graphs import assert_close, explain, kernels_of, model_of, noise, ort, session_of
 from tests.kernel_cases import block_weights
 
@@ -75,6 +79,26 @@ def test_huge_and_tiny_quantized_columns_keep_their_digits():
     (y,) = session_of(model, "hardware").run(None, feeds)
     (exact,) = ort(quantized(feeds, accuracy_level=1, factors=factors), feeds)
     assert_close_along(0, y, exact)
+
+
+# One type for each way to unpack, since a shader takes seconds to compile.
+@pytest.mark.parametrize("name", ["q4_0", "q8_0", "q5_1", "iq4_xs", "q2_k", "q4_k", "q6_k"])
+def test_ggufs_formats_are_multiplied_within_float16s_rounding(name, monkeypatch):
+    # A GGUF file's weights permit the rounding. Those of an ONNX node, which is simpler, do not.
+    monkeypatch.setattr("pyweb.library.gguf.matrix", partial(matrix, permits_float16=True))
+    feeds, data = {"a": noise(19, 512)}, gguf_matrix(name, 37, 512)
+    body = f"""w = DequantizePacked <format = "gguf:{name}", shape = [37, 512]> (data)
+               y = Gemm <transB = 1> (a, w)"""
+    session = session_of(model_of(body, feeds, {"data": data.ravel()}, opset=29), "hardware")
+    assert kernels_of(session, feeds) == ["matmul/matrix"]
+    w = np.float64(gguf.dequantize(data, gguf.GGMLQuantizationType[name.upper()]))
+    ordinary, extreme = feeds["a"], feeds["a"].copy()
+    extreme[:4] *= np.float32([7e4, 1e20, 1e-9, 1e-20])[:, None]
+    for a in (ordinary, extreme):
+        assert_close_along(1, session.run(None, {"a": a})[0], np.float64(a) @ w.T)
+    # Each row of the identity picks out a column of the weights, so no wrong one hides in a sum.
+    (picked,) = session.run(None, {"a": np.eye(19, 512, 247, dtype=np.float32)})
+    np.testing.assert_allclose(picked, w.T[247:266], rtol=1e-3, atol=1e-6)
 
 
 def test_attention_beyond_float16s_range():
