@@ -3,7 +3,6 @@
 The process reads a pickled call from the file that it is given, and writes its result there.
 """
 
-import os
 import pickle
 import subprocess
 import sys
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import pyweb
+from pyweb._stderr import standard_error_into
 from pyweb.api.inspection import Inspector, KernelReport, compile_kernel
 from pyweb.training import Trainer
 from pyweb.training.inspection import explain_step
@@ -61,13 +61,8 @@ def on_stub(chip: str, call: Callable[[], T], *, debug: str = "") -> T:
 def _logged(call: Callable[..., object], *arguments: object) -> str:
     """Makes a call, and returns what the driver wrote to standard error meanwhile."""
     with tempfile.TemporaryFile("w+") as log:
-        original = os.dup(2)
-        os.dup2(log.fileno(), 2)
-        try:
+        with standard_error_into(log):
             call(*arguments)
-        finally:
-            os.dup2(original, 2)
-            os.close(original)
         log.seek(0)
         return log.read()
 

@@ -1,11 +1,13 @@
 """Keeps the notices that drivers print during discovery out of the user's terminal."""
 
 import contextlib
-import os
 import re
 import tempfile
 import threading
 from collections.abc import Iterator
+from typing import IO
+
+from pyweb._stderr import standard_error_into
 
 # Mesa looks for a display, which pyweb does not need. Dawn describes each adapter that it skips.
 _NOTICE = re.compile(
@@ -20,13 +22,13 @@ def without_notices() -> Iterator[None]:
     with _lock, contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # there is no standard error, or no room for a file
             held = stack.enter_context(tempfile.TemporaryFile())
-            original = stack.enter_context(open(os.dup(2), "wb"))
-
-            @stack.callback
-            def restore() -> None:
-                os.dup2(original.fileno(), 2)
-                held.seek(0)
-                original.write(_NOTICE.sub(b"", held.read()))
-
-            os.dup2(held.fileno(), 2)
+            stack.callback(_write_all_but_notices, held)
+            stack.enter_context(standard_error_into(held))
         yield
+
+
+def _write_all_but_notices(held: IO[bytes]) -> None:
+    held.seek(0)
+    if rest := _NOTICE.sub(b"", held.read()):
+        with open(2, "wb", closefd=False) as standard_error:
+            standard_error.write(rest)
