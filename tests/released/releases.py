@@ -2,4 +2,7 @@
 
 from pathlib import Path
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.txt"))
+
+def releases_with(name):
+    """Returns the folders that have a file or a folder of this name."""
+    return sorted(path.parent for path in Path(__file__).parent.glob(f"*/{name}"))

@@ -9,7 +9,7 @@ import pytest
 
 import pyweb
 from tests.graphs import assert_close, noise, reference
-from tests.released.releases import RELEASES
+from tests.released.releases import releases_with
 
 GPU, CPU = "WebGpuExecutionProvider", "CPUExecutionProvider"
 LIMITED_GPU = {GPU: {"gpu_mem_limit": str(2**26)}, CPU: {}}
@@ -39,7 +39,7 @@ CONFIG_ENTRIES = {
 }
 
 
-@pytest.fixture(autouse=True, params=RELEASES, ids=lambda folder: folder.name)
+@pytest.fixture(autouse=True, params=releases_with("pickles"), ids=lambda folder: folder.name)
 def folder(request, tmp_path, monkeypatch):
     """Works in a copy of the pickles' folder, where their path "model.onnx" leads to the model."""
     shutil.copytree(request.param / "pickles", tmp_path, dirs_exist_ok=True)

@@ -4,10 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.released.releases import RELEASES
+from tests.released.releases import releases_with
 from tests.released.surface import public_surface
 
+RELEASES = releases_with("surface.txt")
 UNRELEASED = Path(__file__).with_name("unreleased.txt")
+# Each of these has changed, and has its upgrade step in CHANGELOG.md.
+WITHDRAWN = {"$ pyweb generate --repetition-penalty: one value, default 1.0"}
 
 
 def lines_of(path):
@@ -17,7 +20,7 @@ def lines_of(path):
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 def test_all_that_was_released_is_still_there(release):
-    missing = lines_of(release / "surface.txt") - set(public_surface())
+    missing = lines_of(release / "surface.txt") - set(public_surface()) - WITHDRAWN
     assert not missing, "These were released, and must stay:\n" + "\n".join(sorted(missing))
 
 

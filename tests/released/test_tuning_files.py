@@ -7,8 +7,9 @@ import pytest
 from pyweb.host.cli import main
 
 import pyweb
-from tests.released.releases import RELEASES
+from tests.released.releases import releases_with
 
+RELEASES = releases_with("tuning.json")
 ADAPTER = "ADAPTER"  # the name under which `write.py` stores the entries
 
 

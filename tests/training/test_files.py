@@ -16,7 +16,7 @@ from tests.autodiff.checks import assert_gradients_close
 from tests.graphs import assert_close, model_of, noise, ort
 from tests.quantized import codes
 from tests.released.checkpoints import LATER, RUNS, train_until, trainer_for
-from tests.released.releases import RELEASES
+from tests.released.releases import releases_with
 from tests.training.models import WEIGHTS, assert_same, batch, mlp, noisy, trainer_of
 
 BATCHES = [batch(seed=seed) for seed in range(7)]
@@ -49,7 +49,7 @@ def test_version_1_of_a_checkpoint_opens(tmp_path):
     assert_same(trainer.weights(), {"head.bias": noise(3)})
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=lambda x: x.name)
+@pytest.mark.parametrize("release", releases_with("checkpoints"), ids=lambda x: x.name)
 @pytest.mark.parametrize("name", RUNS)
 def test_a_releases_checkpoint_goes_on_as_it_did_there(tmp_path, release, name):
     folder = release / "checkpoints"
