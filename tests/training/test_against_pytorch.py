@@ -82,6 +82,7 @@ def test_sgd_with_all_its_options(tmp_path):
 
 @pytest.mark.parametrize("name", ["resnet", "bert", "llama", "convnext", "swin", "qwen3"])
 def test_torch_compile_trains_and_infers(name):
+    torch.compiler.reset()  # these models share a `forward`, which Dynamo compiles only 8 times
     model, x, labels = models.build(name)
     own = copy.deepcopy(model)
     compiled = torch.compile(own, backend="pyweb", fullgraph=True)
