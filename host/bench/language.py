@@ -51,7 +51,8 @@ def built(
                 *(["shared_embeddings=false"] if untied else []),
             )
             if exact:
-                _remove_accuracy_level(new / "model.onnx")
+                for path in new.glob("*.onnx"):  # Whisper has an encoder's and a decoder's
+                    _remove_accuracy_level(path)
             new.rename(folder)
     return folder
 
