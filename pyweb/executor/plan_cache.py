@@ -33,25 +33,26 @@ class _Entry:
     def __init__(self, plan: Plan, used: int) -> None:
         self.plan, self.used = plan, used
         self._latest: tuple[list[int], list[int], int] | None = None  # symbols, registers, misses
-        # Plain arrays get a fast path: a decoder has a hundred, and is matched for every token.
+        # Arrays are checked with no call for each: a decoder has a hundred, for every token.
         self._arrays = [
-            (name, x.array, np.ndarray if x.on_host else DeviceArray, x.dtype.numpy, x.rank)
-            for name, x in plan.inputs.items()
-            if isinstance(x, ArrayType)
+            (x.array, np.ndarray if x.on_host else DeviceArray, x.dtype.numpy, x.rank)
+            for x in _array_types(tuple(plan.inputs.values()))
         ]
+        self._plain = [(k, x.array) for k, x in plan.inputs.items() if isinstance(x, ArrayType)]
         self._others = {k: x for k, x in plan.inputs.items() if not isinstance(x, ArrayType)}
 
     def match(self, values: Mapping[str, Any]) -> Match | None:
-        plan, arrays, shapes = self.plan, dict[int, Any](), {}
-        for name, number, holder, dtype, rank in self._arrays:
-            value = arrays[number] = values[name]
+        plan, shapes = self.plan, {}
+        arrays = {number: values[name] for name, number in self._plain}
+        if not all(_bind(kind, values[name], arrays) for name, kind in self._others.items()):
+            return None
+        for number, holder, dtype, rank in self._arrays:
+            value = arrays[number]
             if not isinstance(value, holder) or value.dtype != dtype:
                 return None
             shape = shapes[number] = arrays[number].shape
             if len(shape) != rank:
                 return None
-        if not all(_bind(kind, values[name], arrays) for name, kind in self._others.items()):
-            return None
         if any(dtypes.to_bytes(arrays[number]) != data for number, data in plan.pinned):
             return None
         try:
@@ -75,15 +76,18 @@ class _Entry:
         return Match(plan, latest[1], arrays, misses=latest[2])
 
 
+def _array_types(kind: ValueType) -> list[ArrayType]:
+    """Returns the types of all arrays in a value, also of those in its sequences."""
+    if isinstance(kind, tuple):
+        return [x for item in kind for x in _array_types(item)]
+    return [kind] if isinstance(kind, ArrayType) else []
+
+
 def _bind(kind: ValueType, value: Any, arrays: dict[int, Any]) -> bool:
-    """Adds a value's arrays to `arrays` by number, and returns whether it has the type `kind`."""
-    if isinstance(kind, ArrayType):
+    """Adds a value's arrays to `arrays` by number. Returns whether it is nested like `kind`."""
+    if isinstance(kind, ArrayType | ListType):
         arrays[kind.array] = value
-        is_there = isinstance(value, np.ndarray if kind.on_host else DeviceArray)
-        return is_there and value.dtype == kind.dtype.numpy and len(value.shape) == kind.rank
-    if isinstance(kind, ListType):
-        arrays[kind.array] = value
-        return isinstance(value, list)
+        return isinstance(kind, ArrayType) or isinstance(value, list)
     if kind is None:
         return value is None
     is_as_long = isinstance(value, list) and len(value) == len(kind)
