@@ -15,6 +15,7 @@ from pyweb.export.regions import Region
 from pyweb.export.sketches import State, example, sizes_in, sketches_in
 from pyweb.export.solver import Point, Unproved, find_point, may_have_points
 from pyweb.export.unknowns import at_most
+from pyweb.ir import dims
 from pyweb.ir.dims import MAX_SIZE, Dim
 
 _PINS_TO_JUDGE = 16  # plans for exact values, after which their number is extrapolated
@@ -41,6 +42,9 @@ class Proof:
         """Yields each plan that an executor may choose, with the region in which it is right."""
         region, values = self.state.region.where(), self.state.values
         for array in sketches_in(values):
+            for axis in array.shape:  # where states were merged, the region may have lost this
+                if dims.bounds(axis)[0] < 0:
+                    region.add(at_most(0, axis))
             if isinstance(array.size, Dim):
                 region.add(at_most(array.size * array.dtype.bits, 8 * LARGEST_BINDING))
         for size in sizes_in(values):

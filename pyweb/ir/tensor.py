@@ -30,6 +30,8 @@ SMALL = 64  # the most elements of a tensor that is folded at once, such as a sh
 MAX_RANK = 32
 MAX_FOLDED = 2**33  # bytes of a constant that the host computes, or computes with
 
+_EXTREMES = {"min": np.frompyfunc(dims.minimum, 2, 1), "max": np.frompyfunc(dims.maximum, 2, 1)}
+
 
 class OperandError(ValueError):
     """Shapes or types that do not go together. The tracer adds the node."""
@@ -290,13 +292,13 @@ def _on_sizes(tensor: Tensor) -> Tensor:
     shape = tuple(map(int, tensor.shape))
     if isinstance(op, p.Gather):
         result = op.evaluate(shape, held[0], *(compute(x, []) for x in inputs[1:]))
-    elif function in ("min", "max"):
-        result = np.frompyfunc(dims.minimum if function == "min" else dims.maximum, 2, 1)(*held)
-    elif (
-        isinstance(op, p.View | p.Concat)
-        or (isinstance(op, p.Reduce) and op.function in ("add", "mul"))
-        or function in (*scalars.SYMBOLIC, "cast")
-    ):
+    elif function in _EXTREMES:
+        result = _EXTREMES[function](*held)
+    elif isinstance(op, p.Reduce) and op.function in _EXTREMES:
+        result = held[0]
+        for axis in op.axes:
+            result = _EXTREMES[op.function].reduce(result, axis, keepdims=True)
+    elif isinstance(op, p.View | p.Concat | p.Reduce) or function in (*scalars.SYMBOLIC, "cast"):
         result = op.evaluate(shape, *held)
     else:
         return tensor

@@ -15,8 +15,8 @@ from pyweb.export.solver import Point, find_point
 from pyweb.export.unknowns import Condition, Unknowns
 from tests.compiler.test_differential import WANTED, assert_right
 from tests.export.exporting import export
-from tests.frontend.test_control_flow import BRANCH
-from tests.graphs import assert_close, model_of, noise, ort, session_of
+from tests.frontend.test_control_flow import BRANCH, beside_ort
+from tests.graphs import assert_close, ints, model_of, noise, ort, session_of
 from tests.random_graphs import RandomGraph
 
 
@@ -151,3 +151,39 @@ def test_an_error_states_the_multiple_that_a_skip_connection_needs(tmp_path):
     session, _, _ = exported(tmp_path, model, sample)
     with pytest.raises(pyweb.InputError, match="n beyond 4 only in multiples of 4"):
         session.run(None, {"x": noise(1, 1, 10)})
+
+
+LONGEST = """m = ReduceMax <keepdims = 0> (lengths) r = Range(zero, m, one)
+    l = Unsqueeze(lengths, ones) y = Less(r, l)"""
+
+
+def test_a_mask_as_long_as_the_longest_of_fed_lengths(tmp_path):
+    sweep = [{"lengths": ints(*x)} for x in ([5], [9], [3, 70, 8], [4, 2, 1], [7] * 100)]
+    constants = {"zero": np.int64(0), "one": np.int64(1), "ones": ints(1)}
+    model = model_of(LONGEST, sweep[0], constants, axes={"lengths": ["batch"]})
+    session, _, _ = exported(tmp_path, model, sweep[0])
+    for feeds in sweep:
+        assert_close(session.run(None, feeds), ort(model, feeds))
+    stats = beside_ort(model, sweep[:4]).stats
+    assert (stats.plans_built, stats.readbacks) == (2, 4), "a session has a plan for each batch"
+
+
+@pytest.mark.parametrize("axes", [{"x": ["n"]}, None])
+def test_a_branch_on_a_few_integers_does_not_fix_them(tmp_path, axes):
+    body = """f = Gather(x, zero) c = Less(f, zero)
+        y = If(c) <then_branch = a () => (t) { t = Neg(x) },
+            else_branch = b () => (e) { e = Add(x, x) }>"""
+    model = model_of(body, {"x": ints(1, 2, 3)}, {"zero": np.int64(0)}, axes=axes)
+    session, _, _ = exported(tmp_path, model, {"x": ints(1, 2, 3)})
+    for x in [ints(-4, 0, 7), ints(0, 0, 0), *[ints(-1)] * bool(axes)]:
+        assert_close(session.run(None, {"x": x}), ort(model, {"x": x}))
+
+
+def test_a_loop_that_keeps_the_last_rows(tmp_path):
+    body = """y = Loop(k, , x) <body = b (int64 i, bool c, float[?] s) => (d, t) {
+        d = Identity(c) t = Slice(s, start, end) }>"""
+    sample = {"x": noise(3), "k": np.array(2)}
+    model = model_of(body, sample, {"start": ints(-2), "end": ints(99)}, axes={"x": ["n"]})
+    session, _, _ = exported(tmp_path, model, sample, k=(0, 4))
+    for feeds in ({"x": noise(n), "k": np.array(3)} for n in (1, 3, 100, 101, 500)):
+        assert_close(session.run(None, feeds), ort(model, feeds))

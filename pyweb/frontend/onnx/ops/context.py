@@ -165,7 +165,7 @@ def branch(condition: Tensor) -> bool:
         return bool(decision)
     if condition.size != 1:
         raise ValueError("the condition must have one element")
-    if _needs_a_run(condition, current.inputs) or (
+    if _needs_a_run(condition, current) or (
         current.is_ahead_of_time and _fixes_a_value(condition, current.inputs)
     ):
         current.suspend(BranchRequest(condition))
@@ -266,10 +266,16 @@ def _resident_if_large(x: Value) -> Value:
     return x
 
 
-def _needs_a_run(tensor: Tensor, inputs: Inputs) -> bool:
-    """Returns whether a tensor needs a run: it is neither a host input nor small work on those."""
+def _needs_a_run(tensor: Tensor, current: Tracer) -> bool:
+    """Returns whether a tensor needs a run: it is neither a host input nor small work on those.
+
+    Ahead of time, so does a reduction of any number of elements, such as the longest of `lengths`.
+    """
     below = [x for x in walk([tensor], stop=is_constant) if not x.is_constant]
-    if any(isinstance(x.op, p.Input) and not inputs.has_content(x) for x in below):
+    if any(isinstance(x.op, p.Input) and not current.inputs.has_content(x) for x in below):
+        return True
+    reduced = (x.inputs[0] for x in below if isinstance(x.op, p.Reduce))
+    if current.is_ahead_of_time and not all(dims.is_static(x.shape) for x in reduced):
         return True
     if isinstance(tensor.op, p.Input):
         return False
@@ -279,10 +285,11 @@ def _needs_a_run(tensor: Tensor, inputs: Inputs) -> bool:
 
 
 def _fixes_a_value(tensor: Tensor, inputs: Inputs) -> bool:
-    """Returns whether evaluating a tensor pins exact values, beyond flags and compared sizes."""
+    """Returns whether evaluating a tensor pins exact values, beyond flags and single integers."""
     leaves = [x for x in walk([tensor], stop=is_constant) if isinstance(x.op, p.Input)]
-    others = [x for x in leaves if not (x.dtype is dtypes.BOOL and dims.same(x.size, 1))]
-    if not all(map(inputs.reads_as_sizes, others)):
+    if not all(dims.same(x.size, 1) for x in leaves):
+        return True
+    if not all(x.dtype is dtypes.BOOL or inputs.reads_as_sizes(x) for x in leaves):
         return True
     return not _from_contents(tensor, inputs).is_constant
 
@@ -307,7 +314,7 @@ def _decided(tensor: Tensor) -> Tensor:
         return tensor
     if (answer := current.answer()) is not None:
         (tensor,) = answer
-    elif _needs_a_run(tensor, current.inputs):
+    elif _needs_a_run(tensor, current):
         current.suspend(ReadRequest(tensor))
     return _from_contents(tensor, current.inputs)
 
