@@ -4,6 +4,7 @@ import io
 import math
 import re
 import zipfile
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -25,7 +26,7 @@ def read_feeds(sources: Sequence[str], inputs: Sequence[pyweb.NodeArg]) -> Array
     """Reads each `[NAME=]FILE`, and returns the arrays by the names of the model's inputs.
 
     An array goes to NAME, else to the name stored with it, else to the input named like its file,
-    else to the first input that is still free.
+    else to the first input that is still free. The items of a sequence "s" are "s.0", "s.1" ...
     """
     declared = {value.name: value for value in inputs}
     named: Arrays = {}
@@ -37,7 +38,8 @@ def read_feeds(sources: Sequence[str], inputs: Sequence[pyweb.NodeArg]) -> Array
             raise pyweb.InputError(
                 f"{str(path)!r} holds {len(arrays)} arrays. Leave out {given_name}=."
             )
-        file_name = path.stem if path.stem in declared and len(arrays) == 1 else None
+        is_named = path.stem in declared or _sequence_of(path.stem, declared)
+        file_name = path.stem if is_named and len(arrays) == 1 else None
         for stored_name, array in arrays.items():
             is_positional = _POSITIONAL.fullmatch(stored_name) and stored_name not in declared
             name = given_name or ("" if is_positional else stored_name) or file_name
@@ -47,11 +49,33 @@ def read_feeds(sources: Sequence[str], inputs: Sequence[pyweb.NodeArg]) -> Array
                 raise pyweb.InputError(f"input {name!r} is given twice.")
             else:
                 named[name] = array
+    named = _with_sequences(named, declared)
     free = [name for name in declared if name not in named]
     if len(unnamed) > len(free):
         raise pyweb.InputError(f"there are more arrays than the model's inputs, {list(declared)}.")
     named |= dict(zip(free, unnamed, strict=False))
     return {name: _typed(x, declared[name]) if name in declared else x for name, x in named.items()}
+
+
+def _sequence_of(name: str, declared: Mapping[str, pyweb.NodeArg]) -> str | None:
+    """Returns the input of which this names an item, if it does."""
+    sequence, _, index = name.rpartition(".")
+    is_item = name not in declared and sequence in declared and index.isdecimal()
+    return sequence if is_item and "seq(" in declared[sequence].type else None
+
+
+def _with_sequences(named: Arrays, declared: Mapping[str, pyweb.NodeArg]) -> Arrays:
+    """Returns arrays by name, with the items of each sequence gathered in a list."""
+    counts = Counter(filter(None, (_sequence_of(name, declared) for name in named)))
+    gathered = dict(named)
+    for sequence, count in counts.items():
+        if sequence in named:
+            raise pyweb.InputError(f"input {sequence!r} is given twice.")
+        items = [f"{sequence}.{index}" for index in range(count)]
+        if missing := [name for name in items if name not in named]:
+            raise pyweb.InputError(f"the item {missing[0]!r} is missing.")
+        gathered[sequence] = list(map(gathered.pop, items))
+    return gathered
 
 
 def split_name(source: str, inputs: Sequence[str]) -> tuple[str | None, Path]:
@@ -104,7 +128,7 @@ def _is_foreign(dtype: np.dtype[Any]) -> bool:
 
 def _typed(array: Any, value: pyweb.NodeArg) -> Any:
     """Returns an array in its input's type, if NumPy lacks that type and the file has its bytes."""
-    if array.dtype.type is not np.void or not value.type.startswith("tensor"):
+    if not value.type.startswith("tensor") or array.dtype.type is not np.void:
         return array
     dtype = _dtype_of(value)
     is_alike = array.itemsize == dtype.itemsize and array.dtype.names in (None, (dtype.name,))
@@ -114,6 +138,16 @@ def _typed(array: Any, value: pyweb.NodeArg) -> Any:
             f"input {value.name!r} is {value.type}, but its file holds {held} values."
         )
     return array.view(dtype)
+
+
+def _check_that_it_can_be_generated(value: pyweb.NodeArg) -> None:
+    name, problem = value.name, f"input {value.name!r} is {value.type}"
+    if "map(" in value.type:
+        raise pyweb.InputError(f"{problem}, which only Python can feed.")
+    if "seq(" in value.type:
+        raise pyweb.InputError(f"{problem}. Give its items with -i {name}.0=FILE -i {name}.1=FILE.")
+    if not value.type.startswith("tensor"):
+        raise pyweb.InputError(f"{problem}. Give the inputs with -i.")
 
 
 def generated_feeds(inputs: Sequence[pyweb.NodeArg], sizes: Mapping[str, int]) -> Arrays:
@@ -136,10 +170,7 @@ def generated_feeds(inputs: Sequence[pyweb.NodeArg], sizes: Mapping[str, int]) -
     random = np.random.default_rng(0)
     feeds: Arrays = {}
     for value in inputs:
-        if not value.type.startswith("tensor"):
-            raise pyweb.InputError(
-                f"input {value.name!r} is {value.type}, which only Python can feed."
-            )
+        _check_that_it_can_be_generated(value)
         shape = [size_of(axis, index) for index, axis in enumerate(value.shape)]
         problem = f"input {value.name!r} would be {shape}, which is too large"
         if max([math.prod(shape), *shape]) > _MOST_ELEMENTS:

@@ -5,6 +5,7 @@ import argparse
 import pyweb
 from pyweb.api.inspection import Inspector
 
+from .arrays import flattened
 from .options import add_device_argument, add_session_arguments, feeds_for, open_session
 from .text import counted, printable, table
 
@@ -24,7 +25,7 @@ def execute(arguments: argparse.Namespace) -> None:
             raise pyweb.InputError(f"the model has dispatches 1 to {len(found.kernels)}.")
         print(found.kernels[arguments.wgsl - 1].wgsl)
         return
-    shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in feeds.items())
+    shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in flattened(feeds).items())
     print(printable(f"On {session.device.name if session.device else 'the CPU'}, for {shapes}:"))
     print(
         f"{counted(found.model_nodes, 'node becomes', 'nodes become')}"

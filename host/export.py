@@ -75,6 +75,8 @@ def execute(arguments: argparse.Namespace) -> None:
     def samples() -> list[dict[str, Any]]:
         if arguments.input:
             return [read_feeds(arguments.input, exporter.inputs)]
+        if names := exporter.unshaped_inputs:
+            raise pyweb.InputError(f"the model gives no rank for {names}. Give a sample with -i.")
         return [generated_feeds(exporter.inputs, {})]
 
     with export_folder(target) as draft:

@@ -37,7 +37,7 @@ def execute(arguments: argparse.Namespace) -> None:
     if arguments.output:
         write_npz(arguments.output, outputs)
     input_role = "input" if arguments.input else "generated input"
-    rows = [_summary_row(input_role, name, array) for name, array in feeds.items()]
+    rows = [_summary_row(input_role, name, array) for name, array in flattened(feeds).items()]
     rows += [_summary_row("output", name, array) for name, array in outputs.items()]
     print(table(rows, ["", "name", "type", "shape", "min", "mean", "max"]))
     device = session.device.name if session.device else "the CPU"

@@ -63,6 +63,12 @@ class Exporter:
         return list(map(node_arg, self._engine.signature.inputs))
 
     @property
+    def unshaped_inputs(self) -> list[str]:
+        """The names of the tensors whose rank the model does not declare."""
+        inputs = self._engine.signature.inputs
+        return [x.name for x in inputs if x.shape is None and not x.containers]
+
+    @property
     def model_files(self) -> list[Path]:
         source = self._engine.plans.source
         return [file.path for file in source.files()] if source else []

@@ -8,9 +8,9 @@ const [status, progress, form, table] = ["status", "progress", "sizes", "values"
 const button = form.querySelector("button");
 let manifest, fields;
 
-function sizeField({ name, min, max, sample }) {
+function sizeField({ name, min, max, step = 1, sample }) {
   const field = Object.assign(document.createElement("input"), { type: "number", required: true });
-  Object.assign(field, { min, max: max ?? "", value: sample });
+  Object.assign(field, { min, max: max ?? "", step, value: sample });
   const label = document.createElement("label");
   label.append(name, field);
   button.before(label);
@@ -30,32 +30,34 @@ function chosenShape(input) {
   return sizes;
 }
 
-/** Returns the value for an input. A sequence has the shapes of the export's sample. */
-function madeUp({ name, type, shape }, index) {
+/** Returns the value for an input. A sequence or an optional is as in the export's sample. */
+function madeUp({ name, type, shape, containers }) {
   const items = new Map(manifest.sequences).get(name);
   if (items) return items.map((dims) => filled(name, type, dims));
-  if (!manifest.inputs[index].shape) return filled(name, type, chosenShape(name));
-  return filled(
-    name,
-    type,
-    shape.map((size, axis) => chosen(name, axis) ?? size),
-  );
+  const sizes = shape?.map((size, axis) => chosen(name, axis) ?? size);
+  if (!containers.length) return filled(name, type, sizes ?? chosenShape(name));
+  const isPresent = chosenShape(name).length || (shape?.length === 0 && containers.length === 1);
+  return isPresent ? filled(name, type, chosenShape(name)) : null;
 }
 
 /** Returns a tensor of ones, which suit masks and indices alike, unless the export fixes it. */
 function filled(name, type, shape) {
   const fixed = new Map(manifest.fixed).get(name);
   const dims = fixed?.shape ?? shape;
-  const filling = () => Array(dims.reduce((a, b) => a * b, 1)).fill(chosen(name, null) ?? 1);
-  const values = fixed?.elements.map((x) => (type === "bool" ? x === "true" : x)) ?? filling();
-  return new Tensor(type, type === "float16" ? Float16Array.from(values) : values, dims);
+  const length = dims.reduce((a, b) => a * b, 1);
+  if (!/^(bool|string|float(16|32|64)|u?int(8|16|32|64))$/.test(type)) {
+    // A type that JavaScript lacks is given as its bits, which here are zeros.
+    return new Tensor(type === "bfloat16" ? "uint16" : "uint8", Array(length).fill(0), dims);
+  }
+  const values = fixed?.elements.map((x) => (type === "bool" ? x === "true" : x));
+  return new Tensor(type, values ?? Array(length).fill(chosen(name, null) ?? 1), dims);
 }
 
 function show(role, tensors) {
   for (const [name, value] of Object.entries(tensors)) {
     for (const { type, dims, data } of [value ?? []].flat()) {
       const numbers = type === "float16" ? new Float16Array(data.slice(0, 6).buffer) : data;
-      const short = (x) => (typeof x === "number" ? Number(x.toPrecision(4)) : x);
+      const short = (x) => (type.startsWith("float") ? Number(x.toPrecision(4)) : x);
       const first = Array.from(numbers.slice(0, 6), short).join(", ");
       const cells = [
         role,
@@ -77,7 +79,7 @@ async function run(session) {
     show("input", { prompt: new Tensor("int32", prompt) });
     return show("output", { tokens: new Tensor("int32", tokens) });
   }
-  const feeds = Object.fromEntries(session.inputMetadata.map((x, i) => [x.name, madeUp(x, i)]));
+  const feeds = Object.fromEntries(manifest.inputs.map((x) => [x.name, madeUp(x)]));
   const outputs = await session.run(feeds);
   show("input", feeds);
   show("output", outputs);
@@ -89,7 +91,7 @@ async function reporting(work) {
   try {
     status.textContent = await work();
   } catch (error) {
-    status.textContent = error.message;
+    status.textContent = `${error}`;
     status.className = "failed";
   }
   progress.hidden = true;
@@ -99,7 +101,8 @@ await reporting(async () => {
   [status.textContent, progress.hidden] = ["Loading…", false];
   const onProgress = (url, loaded, total) => (progress.value = loaded / total);
   const session = await InferenceSession.create("model.json", { onProgress });
-  manifest = await (await fetch("model.json", { cache: "no-cache" })).json();
+  // This is the copy that the session has just got.
+  manifest = await (await fetch("model.json", { cache: "force-cache" })).json();
   fields = manifest.ranges.map(sizeField);
   if (manifest.decoder) fields.forEach((field, index) => (field.disabled = index !== 1));
   form.addEventListener("submit", async (event) => {
