@@ -53,7 +53,7 @@ class Export:
             raise UnsupportedError(f"{source.name} is an export, which runs only on WebGPU.")
 
         async def read(location: str | None) -> memoryview:
-            blob = await source.fetch(location)
+            blob = await (source.fetch() if location is None else source.fetch_shipped(location))
             return await blob.read(0, blob.size)
 
         target, adapter = target_of(programs.gpu, settings, {}), programs.gpu.adapter.name
@@ -68,7 +68,7 @@ class Export:
             used = {x.name for plan in plans for stage in plan.gpu_stages for x in stage.weights}
             for shard in manifest["shards"]:  # fetch now, since a re-export would remove them
                 if any(name in used for name, _, _ in shard["parts"]):
-                    await source.fetch(shard["file"])
+                    await source.fetch_shipped(shard["file"])
         await source.conclude(valid=True)
         return export
 

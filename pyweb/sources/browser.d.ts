@@ -3,6 +3,7 @@
 export class Offline extends Error {}
 export function request(url: string, init: RequestInit): Promise<Response>;
 export function sha256(data: BufferSource): Promise<string>;
+export function hasHash(data: BufferSource, hash?: string): Promise<boolean>;
 export function contentHash(blob: Blob): Promise<string>;
 export function currentVersion(url: string): Promise<string>;
 

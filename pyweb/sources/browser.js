@@ -12,22 +12,40 @@ const HUB_BRANCH = /^(https:\/\/huggingface\.co)\/([^/]+\/[^/]+)\/resolve\/([^/]
 /** The server cannot be reached at all. */
 export class Offline extends Error {}
 
-const isAnswered = (url) =>
-  fetch(url, { method: "HEAD", mode: "no-cors", cache: "no-store" }).then(Boolean, () => false);
+/** Returns the type of the answer to a HEAD request, such as "opaque", if there is one. */
+const probe = (url, mode) =>
+  fetch(url, { method: "HEAD", mode, cache: "no-store" }).then(
+    ({ type }) => type,
+    () => undefined,
+  );
 
-/** Returns a successful response, or throws why there is none, which `fetch` does not tell. */
+/** Returns why a request has failed, which `fetch` does not tell. */
+async function diagnose(url) {
+  let isForbidden = false;
+  const { origin } = new URL(url);
+  const listener = [
+    "securitypolicyviolation",
+    (x) => (isForbidden ||= x.disposition === "enforce" && x.blockedURI.startsWith(origin)),
+  ];
+  globalThis.addEventListener?.(...listener);
+  // The answer is opaque if it comes from another origin, to which a redirect may have led.
+  const lacksCors = !(await probe(url, "cors")) && (await probe(url, "no-cors")) === "opaque";
+  const isUp = lacksCors || (await probe(origin, "no-cors"));
+  await new Promise((resume) => setTimeout(resume)); // a violation is reported in a later task
+  globalThis.removeEventListener?.(...listener);
+  if (lacksCors) {
+    return new Error("its server sends no CORS header (Access-Control-Allow-Origin) for this page");
+  }
+  if (isForbidden) return new Error("the page's content security policy (connect-src) forbids it");
+  if (isUp) return new Error("it is blocked or cut off, but its server is up");
+  return new Offline("its server cannot be reached");
+}
+
+/** Returns a successful response, or throws why there is none. */
 export async function request(url, init) {
   const response = await fetch(url, init).catch(async (error) => {
     init.signal?.throwIfAborted();
-    if (!url.startsWith("http")) throw error;
-    const { origin } = new URL(url);
-    if (origin !== globalThis.origin && (await isAnswered(url))) {
-      throw new Error(
-        "its server sends no CORS header (Access-Control-Allow-Origin) for this page",
-      );
-    }
-    if (await isAnswered(origin)) throw new Error("it is blocked or cut off, but its server is up");
-    throw new Offline("its server cannot be reached");
+    throw url.startsWith("http") ? await diagnose(url) : error;
   });
   if (!response.ok) throw new Error(`HTTP ${response.status} ${response.statusText}`.trim());
   return response;
@@ -37,6 +55,9 @@ export async function sha256(data) {
   const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", data));
   return Array.from(digest, (byte) => byte.toString(16).padStart(2, "0")).join("");
 }
+
+/** Returns whether data has a hash. A page that is not secure cannot tell, and trusts it. */
+export const hasHash = async (data, hash) => !crypto.subtle || (await sha256(data)) === hash;
 
 /** Returns a hash of a Blob, which need not fit in memory. */
 export async function contentHash(blob) {
@@ -113,12 +134,13 @@ async function receive(response, report) {
 }
 
 /**
- * Returns a file: {blob, version, mayStore, isStored, isOffline, commit}.
+ * Returns a file: {blob, version, mayStore, isStored, isOffline, commit, finalUrl}.
  *
  * `first` is the first file that was downloaded for the same model. The others belong with it: they
  * come from the same commit of the hub, and are offline copies only if it is one.
+ * `address` is where to ask for it, if that is not the `url` under which it is stored.
  */
-export async function download(url, report, { usesCache = true, first } = {}) {
+export async function download(url, report, { usesCache = true, first, address } = {}) {
   const stored = usesCache ? await inCache((cache) => cache.match(url)) : undefined;
   const storedVersion = stored?.headers.get("etag");
   const storedFile = async () => ({
@@ -132,22 +154,30 @@ export async function download(url, report, { usesCache = true, first } = {}) {
   let response;
   try {
     if (first?.isOffline) throw new Offline("its server cannot be reached");
-    const address = commit ? url.replace(...commit) : url;
+    address ??= commit ? url.replace(...commit) : url;
     response = await request(address, { cache: usesCache ? "no-cache" : "no-store" });
   } catch (error) {
     if (!(error instanceof Offline && stored && (!first || first.isOffline))) throw error;
     return { ...(await storedFile()), isOffline: true };
   }
-  const stated = statedVersion(response);
+  const [stated, finalUrl] = [statedVersion(response), response.url];
   if (stated && stated === storedVersion) {
     void response.body.cancel();
-    return { ...(await storedFile()), commit };
+    return { ...(await storedFile()), commit, finalUrl };
   }
   const blob = await receive(response, report);
   // A page that is not secure can neither hash nor store.
   const version = stated ?? (crypto.subtle && (await contentHash(blob)));
   const isStored = mayStore(response) && Boolean(stored) && version === storedVersion;
-  return { blob, version, mayStore: mayStore(response), isStored, isOffline: false, commit };
+  return {
+    blob,
+    version,
+    mayStore: mayStore(response),
+    isStored,
+    isOffline: false,
+    commit,
+    finalUrl,
+  };
 }
 
 export const wrap = (data) => ({ blob: data instanceof Blob ? data : new Blob([data]) });

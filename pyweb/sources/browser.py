@@ -110,6 +110,9 @@ class BrowserSource(_Announcing):
         return self._external.get(name)
 
     async def _open(self, location: str | None) -> Blob:
+        return await self._open_at(location, None)
+
+    async def _open_at(self, location: str | None, url: str | None) -> Blob:
         where = self._model if location is None else self._given(location)
         if location is not None and where is None:
             if not isinstance(self._model, str):
@@ -123,7 +126,8 @@ class BrowserSource(_Announcing):
 
         first = next(iter(self._downloads.values()), None)
         options = to_js(
-            {"usesCache": self._uses_cache, "first": first}, dict_converter=js.Object.fromEntries
+            {"usesCache": self._uses_cache, "first": first, "address": url},
+            dict_converter=js.Object.fromEntries,
         )
         try:
             file = await promised(_js.download, where, report, options)
@@ -135,6 +139,8 @@ class BrowserSource(_Announcing):
         if location is not None and file.blob.type.startswith("text/html"):
             raise Missing(f"{where} is an HTML page, not the model's weights.")
         self._downloads[where] = file
+        if location is None and not file.isOffline and file.finalUrl != where:
+            self._redirected_to = file.finalUrl
         if self.is_offline and first is None:
             Log()(WARNING, "pyweb cannot reach %s, and uses the browser's stored copy.", where)
         return _JsBlob(where, file)

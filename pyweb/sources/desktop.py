@@ -27,6 +27,9 @@ class Url(Source):
 
     async def _open(self, location: str | None) -> Blob:
         url = self.name if location is None else beside(str(self.origin), location)
+        return await self._open_at(location, url)
+
+    async def _open_at(self, location: str | None, url: str) -> Blob:
         try:
             with unnamed_file() as file:
                 response = await wait(self._download, url, file)
@@ -36,6 +39,7 @@ class Url(Source):
             raise kind(f"{url} cannot be downloaded: {str(error).rstrip('.')}.") from None
         if location is None:
             self.origin = _at_its_commit(url, response)
+            self._redirected_to = str(response.url) if response.history else None
         elif response.headers.get("content-type", "").startswith("text/html"):
             raise Missing(f"{url} is an HTML page, not the model's weights.")
         return blob

@@ -1,5 +1,6 @@
 """Where a model comes from, and with it the external data that lies beside it."""
 
+import contextlib
 import os
 import tempfile
 import urllib.parse
@@ -31,6 +32,7 @@ class Source(ABC):
         self.name = name
         self.origin: object = name  # what another process passes to open the same model
         self._blobs: dict[str | None, Blob] = {}
+        self._redirected_to: str | None = None  # the URL that the model's own file came from
         self._saved: tempfile.TemporaryDirectory[str] | None = None
 
     async def fetch(self, location: str | None = None) -> Blob:
@@ -53,6 +55,21 @@ class Source(ABC):
                 None if location is None else checked_location(location)
             )
         return self._blobs[location]
+
+    async def fetch_shipped(self, location: str) -> Blob:
+        """Returns a file of an export. After a redirect it is first looked for where that led.
+
+        A host such as the Hugging Face hub redirects each file to a place of its own.
+        """
+        if self._redirected_to and location not in self._blobs:
+            address = beside(self._redirected_to, checked_location(location))
+            with contextlib.suppress(Missing, ModelError):
+                self._blobs[location] = await self._open_at(location, address)
+        return await self.fetch(location)
+
+    async def _open_at(self, location: str, url: str) -> Blob:
+        """Opens external data at another URL. A source that can be redirected implements this."""
+        raise NotImplementedError
 
     async def conclude(self, valid: bool) -> None:  # noqa: B027
         """Is told whether what was fetched is a valid model, and so worth caching."""

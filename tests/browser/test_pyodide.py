@@ -14,6 +14,7 @@ from pyweb.host.site.pins import wheels
 
 from tests.browser.unreliable import CORS
 from tests.executor.test_holding_up import ENDLESS
+from tests.export.exporting import export
 from tests.graphs import assert_close, model_of, noise, reference
 
 pytestmark = pytest.mark.xdist_group("pyodide")
@@ -394,3 +395,13 @@ def test_a_trainer_takes_turns_and_never_saves_over_its_model(page):
         with pytest.raises(Error, match="is the model that is being trained"):
             python(page, f"await trainer.{call}")
     assert python(page, "pathlib.Path('own.onnx').read_bytes() == stored")
+
+
+def test_an_export_is_found_after_a_redirect_and_then_offline(page, host):
+    export(chain(2), host.folder / "v2", {"t0": X}, n=(1, 1))
+    opened = f"await (await create('{host.url}latest.json')).run_async(None, x)"
+    host.faults = {"GET /latest.json": "/v2/model.json?token=secret"}
+    online = output_of(page, opened)
+    assert all(asked.endswith("?token=secret") for asked, _ in host.log[1:])
+    host.go_offline()
+    assert_close([online, output_of(page, opened)], reference(chain(2), {"t0": X}) * 2)

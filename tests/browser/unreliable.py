@@ -17,7 +17,7 @@ CORS = {"Access-Control-Allow-Origin": "*"}
 class Host:
     """What the server does. A test may change it at any time.
 
-    `faults` maps a pattern, such as "GET /*.wasm", to a status, a path to redirect to, or one of
+    `faults` maps a pattern, such as "GET /*.wasm", to a status, a place to redirect to, or one of
     "cut" (halfway), "short" (half the file, as if it were all), "page" (as a single-page app
     answers for a missing file) and "reset" (no answer). `log` has each request with its status.
     """
@@ -52,7 +52,7 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {"Content-Type": mimetypes.guess_type(file)[0] or "application/octet-stream"}
         if isinstance(fault, int):
             status, content = fault, b"an error page"
-        elif fault.startswith("/"):
+        elif fault.startswith(("/", "http:")):
             status, content, headers = 302, b"", {"Location": fault}
         elif fault == "page":
             content, headers = b"<!doctype html>", {"Content-Type": "text/html"}

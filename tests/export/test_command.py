@@ -16,6 +16,7 @@ from pyweb.host.cli import main
 
 import pyweb
 from pyweb.export import files
+from tests.browser.unreliable import hosting
 from tests.graphs import assert_close, model_of, noise, ort, session_of
 from tests.installing import run
 from tests.plan.storing import plans_for
@@ -148,3 +149,37 @@ def test_a_tuning_serves_its_adapter_alone():
     session.run(None, FEEDS)
     (used,) = session.device._programs._pipelines
     assert used.wgsl == stored["programs"][0]["wgsl"] != stored["programs"][1]["wgsl"]
+
+
+def test_a_sequence_is_given_by_its_items(capsys):
+    model = model_of("y = ConcatFromSequence <axis = 0> (s)", {})
+    model.graph.input.append(onnx.helper.make_tensor_sequence_value_info("s", 1, None))
+    onnx.save(model, "joined.onnx")
+    items = [noise(2), noise(3)]
+    np.save("s.0.npy", items[0])
+    np.save("other.npy", items[1])
+    command = ["export", "joined.onnx", "-o", "out"]
+    for given, message in [
+        ([], "Give its items with -i s.0=FILE"),
+        (["-i", "s.0.npy", "-i", "s.2=other.npy"], "the item 's.1' is missing"),
+        (["-i", "s.0.npy", "-i", "s=other.npy"], "input 's' is given twice"),
+    ]:
+        assert main([*command, *given]) == 1
+        assert message in capsys.readouterr().err
+    assert main([*command, "-i", "s.1=other.npy", "-i", "s.0.npy"]) == 0
+    assert_close(session_of("out/model.json").run(None, {"s": items}), [np.concatenate(items)])
+    for name, *options in [["run", "-o", "y.npz"], ["explain"], ["check"], ["profile"]]:
+        assert main([name, "joined.onnx", "-i", "s.1=other.npy", "-i", "s.0.npy", *options]) == 0
+    assert_close([np.load("y.npz")["y"]], [np.concatenate(items)])
+
+
+def test_files_are_found_after_a_redirect_and_with_the_query(tmp_path):
+    assert main(["export", "a.onnx", "-o", "out", "--dim=n=40", "--no-check"]) == 0
+    with hosting(tmp_path) as host:
+        host.faults = {"GET /latest.json": "/out/model.json?token=secret"}
+        assert_close(session_of(f"{host.url}latest.json").run(None, FEEDS), ort(product(), FEEDS))
+        assert all(asked.endswith("?token=secret") for asked, _ in host.log[1:])
+        Path("out/model.json").rename("stored.json")
+        host.faults = {"GET /out/model.json": "/stored.json"}  # as the hub does
+        session = session_of(f"{host.url}out/model.json")
+        assert_close(session.run(None, FEEDS), ort(product(), FEEDS))

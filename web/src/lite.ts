@@ -2,7 +2,7 @@
 
 import { InputError } from "./errors.js";
 import { exportedModel } from "./models/exported.js";
-import { absolute } from "./models/files.js";
+import { absolute, refuseParsedManifest } from "./models/files.js";
 import type { SessionOptions } from "./options.js";
 import { type Inputs, type Outputs, Session, startExecutor } from "./session.js";
 
@@ -26,6 +26,7 @@ export class InferenceSession<I = Inputs, O = Outputs> extends Session<I, O> {
     model: string | URL,
     options: SessionOptions = {},
   ): Promise<InferenceSession<I, O>> {
+    refuseParsedManifest(model);
     if (typeof model !== "string" && !(model instanceof URL)) {
       throw new InputError("pass the URL of an export's model.json.");
     }

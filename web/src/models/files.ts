@@ -1,9 +1,9 @@
 // Downloads the files of an export, checks them against their hashes, and keeps them by hash.
 
-import { Offline, request, sha256 } from "../../../pyweb/sources/browser.js";
+import { hasHash, Offline, request } from "../../../pyweb/sources/browser.js";
 import { warn } from "../env.js";
 import { ModelError } from "../errors.js";
-import type { HashedFile } from "./wire.js";
+import type { HashedFile, Manifest } from "./wire.js";
 
 /** Node has no `location`, and its `fetch` reads no files. */
 const node = (globalThis as { process?: { getBuiltinModule?(name: string): any } }).process;
@@ -59,6 +59,14 @@ async function download(url: string, init: RequestInit, report?: (size: number) 
 const CACHE_PREFIX = "pyweb-exports-v1 ";
 const KEEP_TOGETHER =
   "A bundler must not move or inline model.json: serve the export's folder as it is.";
+const REPLACED = "The export has been replaced on its server. Create a new session.";
+
+const inlined = () => new ModelError(`the manifest has no folder. ${KEEP_TOGETHER}`);
+
+/** Refuses a manifest that an app has imported as JSON, and passes in place of its URL. */
+export function refuseParsedManifest(model: unknown): void {
+  if ((model as Manifest | undefined)?.format === "pyweb-model") throw inlined();
+}
 
 const keyOf = (entry: HashedFile) => new URL(`/pyweb-sha256/${entry.sha256}`, location.href).href;
 const withoutQuery = (url: string) => url.split("?")[0];
@@ -77,14 +85,14 @@ export class ExportFiles {
   /** Is dropped when storing has failed. */
   #cache: Promise<Cache | undefined> | undefined;
   #isCommitted = false;
+  #read = new Set<HashedFile>();
   #writes: Promise<void>[] = [];
 
   constructor(
     readonly url: string,
     private readonly usesCache: boolean,
   ) {
-    if (/^(data|blob):/.test(url))
-      throw new ModelError(`the manifest has no folder. ${KEEP_TOGETHER}`);
+    if (/^(data|blob):/.test(url)) throw inlined();
     this.#finalUrl = url;
     if (usesCache) this.#cache = tryStorage(() => caches.open(CACHE_PREFIX + url));
   }
@@ -107,17 +115,22 @@ export class ExportFiles {
   /** Makes this version the offline copy, once what was read is stored, and deletes earlier ones. */
   async commit(files: readonly HashedFile[]): Promise<void> {
     await Promise.all(this.#writes);
-    await tryStorage(async () => {
+    const replace = async () => {
       const [cache, own] = [await this.#cache, CACHE_PREFIX + this.url];
       if (!cache || this.isOfflineCopy || this.#isCommitted) return;
       this.#isCommitted = true;
+      // Another version, in another tab or session, may have deleted some of it meanwhile.
+      for (const entry of this.#read) {
+        if (!(await caches.match(keyOf(entry), { cacheName: own }))) return;
+      }
       await cache.put(this.url, new Response(this.#text));
       const wanted = new Set([...files.map(keyOf), this.url]);
       for (const { url } of await cache.keys()) if (!wanted.has(url)) await cache.delete(url);
       for (const name of await caches.keys()) {
         if (name !== own && withoutQuery(name) === withoutQuery(own)) await caches.delete(name);
       }
-    });
+    };
+    await tryStorage(() => navigator.locks.request(CACHE_PREFIX, replace));
   }
 
   async read(
@@ -128,12 +141,13 @@ export class ExportFiles {
     const stored = (cache?: Cache | CacheStorage) =>
       tryStorage(async () => {
         const data = new Uint8Array(await (await cache!.match(keyOf(entry)))!.arrayBuffer());
-        return (await sha256(data)) === entry.sha256 ? data : undefined;
+        return (await hasHash(data, entry.sha256)) ? data : undefined;
       });
     const own = await stored(await this.#cache);
     let data = own ?? (this.usesCache ? await stored(globalThis.caches) : undefined);
     if (data) report?.(data.length);
     data ??= await this.#download(entry, signal, report);
+    this.#read.add(entry);
     if (!own) this.#writes.push(this.#store(entry, data));
     return data;
   }
@@ -156,7 +170,7 @@ export class ExportFiles {
         const fault = `has ${data.length} bytes, and not ${entry.size}`;
         throw new ModelError(`${url} ${isPage ? "is an HTML page" : fault}.`);
       }
-      if ((await sha256(data)) !== entry.sha256) {
+      if (!(await hasHash(data, entry.sha256))) {
         throw new ModelError(`${url} has been altered: its hash is not the export's.`);
       }
       return data;
@@ -171,10 +185,12 @@ export class ExportFiles {
     } catch (error) {
       signal?.throwIfAborted();
       const { message } = error as Error;
-      if (!/HTTP 40[34]|HTML page/.test(message)) throw error;
+      // A file that is gone may show as any failure: many servers send their 404 without CORS.
       const [now] = await this.#currentManifest(signal).catch(() => [this.#text]);
-      const redeployed = "The export has been replaced on its server. Create a new session.";
-      throw new ModelError(`${message} ${now === this.#text ? KEEP_TOGETHER : redeployed}`);
+      if (now !== this.#text) throw new ModelError(`${message} ${REPLACED}`);
+      if (/HTTP 40[34]|HTML page/.test(message))
+        throw new ModelError(`${message} ${KEEP_TOGETHER}`);
+      throw error;
     }
   }
 

@@ -1,6 +1,6 @@
 // Reads an export's model.json, and refuses one that is damaged or has been edited.
 
-import { sha256 } from "../../../pyweb/sources/browser.js";
+import { hasHash } from "../../../pyweb/sources/browser.js";
 import { ModelError } from "../errors.js";
 import type { Plan } from "../executor/schema.js";
 import { loadGeneration } from "../generation/generate.js";
@@ -16,7 +16,7 @@ export async function parseManifest(url: string, text: string): Promise<Manifest
   try {
     manifest = JSON.parse(text);
   } catch {
-    throw unreadable(url, "it is not JSON. Name the model.json that pyweb export wrote");
+    throw unreadable(url, "it is cut short, or is not the model.json that pyweb export wrote");
   }
   if (manifest?.format !== "pyweb-model") throw unreadable(url, "its format is not pyweb-model");
   if (![1, 2].includes(manifest.version)) {
@@ -32,7 +32,7 @@ async function isWhole(manifest: Manifest): Promise<boolean> {
   if (!stated && manifest.version === 1) return (await loadGeneration()).version1.isWhole(manifest);
   const escaped = (x: string) => `\\u${x.charCodeAt(0).toString(16).padStart(4, "0")}`;
   const ascii = JSON.stringify(hashed).replace(/[^ -~]/g, escaped);
-  return Boolean(metadata) && stated === (await sha256(new TextEncoder().encode(ascii)));
+  return Boolean(metadata) && hasHash(new TextEncoder().encode(ascii), stated);
 }
 
 /** Refuses a plan that has a part of a kind that no export has. */

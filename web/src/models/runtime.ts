@@ -4,7 +4,7 @@
 // missing. So every file is downloaded and checked here, and Pyodide gets it from memory.
 
 import type { loadPyodide, Lockfile, PyodideAPI } from "pyodide";
-import { request, sha256 } from "../../../pyweb/sources/browser.js";
+import { hasHash, request } from "../../../pyweb/sources/browser.js";
 import type { RuntimeFiles } from "../env.js";
 
 /** The URL of the runtime folder, or its files. */
@@ -52,7 +52,7 @@ async function checkedZip(content: Blob, hash?: string): Promise<Blob> {
   if (!(await content.slice(-ZIP_END.size).text()).startsWith(ZIP_END.signature)) {
     throw new Error("it is not a whole ZIP file");
   }
-  if (hash && crypto.subtle && hash !== (await sha256(await content.arrayBuffer()))) {
+  if (hash && !(await hasHash(await content.arrayBuffer(), hash))) {
     throw new Error("its hash is not the one in pyodide-lock.json");
   }
   return content;
