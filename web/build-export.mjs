@@ -22,8 +22,11 @@ const PUBLIC_MODULES = [
   "lite",
 ];
 
-/** Bundles one script. What it imports of the modules in `apart` comes from the other script. */
-async function script(entry, apart) {
+/**
+ * Bundles one script. What it imports of the modules in `apart` comes from the other script.
+ * `keepsHints` keeps the comments that tell an app's bundler to leave an `import()` alone.
+ */
+async function script(entry, apart, { keepsHints = false } = {}) {
   const linking = {
     name: "linking",
     setup: (builder) =>
@@ -35,7 +38,10 @@ async function script(entry, apart) {
   const { outputFiles } = await build({
     entryPoints: [here(entry)],
     bundle: true,
-    minify: true,
+    minifySyntax: true,
+    minifyIdentifiers: true,
+    minifyWhitespace: !keepsHints,
+    lineLimit: 500, // Node prints the line of an uncaught error
     format: "esm",
     target: "es2022",
     loader: { ".wgsl": "text" },
@@ -63,7 +69,11 @@ const built = {
     "on-demand.js": "./pyweb.generation.js",
     "fallback.js": "./pyweb.fallback.js",
   }),
-  "pyweb.fallback.js": await script("src/models/fallback.ts", { "errors.js": "./pyweb.js" }),
+  "pyweb.fallback.js": await script(
+    "src/models/fallback.ts",
+    { "errors.js": "./pyweb.js" },
+    { keepsHints: true },
+  ),
   "pyweb.generation.js": await script("src/generation/on-demand.ts", { "errors.js": "./pyweb.js" }),
   "pyweb.d.ts": declarations(),
 };

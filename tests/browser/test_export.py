@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import subprocess
 from contextlib import closing
 
 import numpy as np
@@ -209,6 +210,16 @@ def test_it_runs_in_node_with_dawn(folder, tmp_path, monkeypatch):
     )
     (tmp_path / "main.js").write_text(example)
     assert run("node", "main.js", cwd=tmp_path).splitlines() == ["[ 'i' ]", "4000001"]
+
+
+def test_the_manuals_node_example_explains_a_missing_adapter(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("VK_ICD_FILENAMES", "none")
+    shutil.copytree(folder / "scaled", tmp_path / "model")
+    (tmp_path / "node_modules").symlink_to(ROOT / "node_modules")
+    (tmp_path / "package.json").write_text('{"type": "module"}')
+    (tmp_path / "main.js").write_text(manual_example("webgpu"))
+    ended = subprocess.run(["node", "main.js"], cwd=tmp_path, capture_output=True, text=True)
+    assert "no WebGPU adapter was found" in ended.stderr and len(ended.stderr) < 5000
 
 
 def test_the_page_runs_the_model_and_the_types_know_its_names(browser, site, folder):

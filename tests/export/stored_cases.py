@@ -141,7 +141,7 @@ def a_division_by_zero_rules_a_plan_out():
 def the_first_plan_that_misses_the_fewest_other_guards_is_taken():
     plans = [giving(0, 8, 6, required=False), giving(1, 6, required=False)]
     plans += [giving(2, 6, required=False), giving(3, 4), giving(4, 4)]
-    wanted = {8: 0, 7: 1, 5: 3}
+    wanted = {8: 0, 7: 1, 5: 3, 3: 1}
     return Case(plans, [(of_length(count), [i64(number)]) for count, number in wanted.items()])
 
 

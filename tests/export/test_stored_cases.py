@@ -156,3 +156,19 @@ def test_a_damaged_manifest_of_version_1_is_refused(outcomes, tmp_path):
     for place, change in [*edits, (["shards", 0, "parts", 0, 2], None)]:
         path.write_text(edited(manifest, place, change))
         assert re.match(EDITED, outcomes(path, [{}])[0]), place
+
+
+def test_float16_needs_its_bits_where_javascript_cannot_convert_it(node):
+    script = """() => {
+        const saved = Object.getOwnPropertyDescriptor(globalThis, "Float16Array");
+        delete globalThis.Float16Array; // as in Node 20
+        try {
+            new pyweb.Tensor("float16", Uint16Array.of(0x3c00));
+            new pyweb.Tensor("float16", [1]);
+        } catch (error) {
+            return `${error}`;
+        } finally {
+            if (saved) Object.defineProperty(globalThis, "Float16Array", saved);
+        }
+    }"""
+    assert node.evaluate(script).startswith("UnsupportedError: there is no Float16Array")

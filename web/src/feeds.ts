@@ -15,7 +15,15 @@ import {
   type Values,
 } from "./executor/values.js";
 import type { Model, ValueInfo } from "./models/model.js";
-import { ARRAYS, type Fed, type Numeric, type OnGpu, Tensor, type TensorType } from "./tensor.js";
+import {
+  ARRAYS,
+  type Fed,
+  float16Array,
+  type Numeric,
+  type OnGpu,
+  Tensor,
+  type TensorType,
+} from "./tensor.js";
 
 const isKnown = (type: string): type is TensorType =>
   type === "string" || Object.hasOwn(ARRAYS, type);
@@ -88,7 +96,7 @@ function checkedArray(wanted: ValueInfo, tensor: Tensor): NdArray {
 
 /** Converts integers to integers or floats to floats. Only float32 may round a value. */
 function convert(data: ArrayBufferView, from: Numeric, to: Numeric): ArrayBufferView | undefined {
-  const [From, To] = [from, to].map((x) => (x === "float16" ? Float16Array : ARRAYS[x])) as any[];
+  const [From, To] = [from, to].map((x) => (x === "float16" ? float16Array() : ARRAYS[x])) as any[];
   const old = new From(data.buffer, data.byteOffset, data.byteLength / From.BYTES_PER_ELEMENT);
   const made = To.from(old, to.endsWith("int64") ? BigInt : Number);
   const isKept = (x: number, index: number) =>

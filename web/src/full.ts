@@ -1,9 +1,11 @@
 // The session of the full package. It runs ONNX models, and exports too.
 
-import { UnsupportedError } from "./errors.js";
+import { warn } from "./env.js";
+import { ModelError, UnsupportedError } from "./errors.js";
 import { CompiledStepper } from "./generation/compiled-stepper.js";
 import { compiledModel } from "./models/compiled.js";
 import { exportedModel } from "./models/exported.js";
+import { refuseParsedManifest } from "./models/files.js";
 import { usesWebNN, withoutGpu } from "./models/peer.js";
 import type * as options from "./options.js";
 import { type ModelFile, type SessionOptions, toUrlOrBlob } from "./options.js";
@@ -62,6 +64,7 @@ export class InferenceSession<I = Inputs, O = Outputs> extends Session<I, O> {
     options?: SessionOptions,
   ): Promise<InferenceSession>;
   static async create(model: ModelFile | ArrayBufferLike, ...rest: unknown[]) {
+    refuseParsedManifest(model);
     const [offset, length] = rest.filter((argument) => typeof argument === "number");
     const options: SessionOptions = rest.find((argument) => typeof argument === "object") ?? {};
     const part =
@@ -82,10 +85,18 @@ export class InferenceSession<I = Inputs, O = Outputs> extends Session<I, O> {
     }
     const compiled = compiledModel(file, options);
     const withoutDevice = withoutGpu(file, options, (signal) => compiled(undefined, signal));
-    const open: typeof compiled = (device, signal) =>
-      device ? compiled(device, signal) : withoutDevice(signal);
-    const isWebNN = await usesWebNN(options);
-    return new InferenceSession(await startExecutor(open, options, { isWebNN }), options);
+    const start = async (chosen: SessionOptions, isWebNN: boolean) => {
+      const open: typeof compiled = (device, signal) =>
+        device ? compiled(device, signal) : withoutDevice(isWebNN, signal);
+      return new InferenceSession(await startExecutor(open, chosen, { isWebNN }), options);
+    };
+    if (!(await usesWebNN(file, options))) return start(options, false);
+    return start(options, true).catch((error) => {
+      const executionProviders = options.executionProviders!.slice(1);
+      if (!executionProviders.length || !(error instanceof ModelError)) throw error;
+      warn(`tries the next provider after WebNN, since ${error.message}`);
+      return start({ ...options, executionProviders }, false);
+    });
   }
 
   /** @internal */

@@ -20,6 +20,14 @@ export const ARRAYS = {
   uint64: BigUint64Array,
 };
 
+/** @internal Returns the class that converts float16, which Node 20 and older browsers lack. */
+export function float16Array(): Float16ArrayConstructor {
+  if (globalThis.Float16Array) return Float16Array;
+  throw new UnsupportedError(
+    "there is no Float16Array here. Give float16 as a Uint16Array of bits.",
+  );
+}
+
 /** The array that holds each numeric type. float16 is its bits, but see `env.float16Array`. */
 interface Arrays {
   float16: Uint16Array;
@@ -204,7 +212,7 @@ export class Tensor<T extends TensorType = TensorType> {
     if (!/float|uint8/.test(this.type)) throw new InputError(`${this.type} holds no image.`);
     const data = this.data as Uint8Array;
     const isHalf = this.type === "float16";
-    const numbers = isHalf ? new Float16Array(data.buffer, data.byteOffset, data.length) : data;
+    const numbers = isHalf ? new (float16Array())(data.buffer, data.byteOffset, data.length) : data;
     return writeImage(numbers, this.dims, options);
   }
 
@@ -243,9 +251,10 @@ function toTensorData(type: TensorType, data: Values): TensorData {
   if (type === "string" && Array.isArray(data)) return data.map(String);
   if (!Object.hasOwn(ARRAYS, type)) throw new InputError(`this data cannot be of type "${type}".`);
   const isHalf = type === "float16";
-  const Typed = ((isHalf && env.float16Array && Float16Array) || ARRAYS[type as Numeric]) as any;
+  const Typed = ((isHalf && env.float16Array && globalThis.Float16Array) ||
+    ARRAYS[type as Numeric]) as any;
   if (data instanceof Typed) return data as TensorData;
-  if (isHalf && Array.isArray(data)) data = Float16Array.from(data as number[]);
+  if (isHalf && Array.isArray(data)) data = float16Array().from(data as number[]);
   if (ArrayBuffer.isView(data) && [type, isHalf && "uint16"].includes(typeOf(data))) {
     return new Typed(data.buffer, data.byteOffset, data.byteLength / Typed.BYTES_PER_ELEMENT);
   }

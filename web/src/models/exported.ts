@@ -48,7 +48,9 @@ async function openExport(
   if (!device) {
     const { fallback } = manifest;
     if (!fallback) throw new DeviceError(`this export runs only on WebGPU, and ${NO_ADAPTER}`);
-    const { openShipped } = await import("./fallback.js");
+    const { openShipped } = await import("./fallback.js").catch((cause) => {
+      throw new ModelError("pyweb.fallback.js cannot be loaded from beside pyweb.js.", { cause });
+    });
     const report = (loaded: number, total: number) => onProgress?.(url, loaded, total);
     return {
       ...(await openShipped(files, fallback, report, signal)),
@@ -56,7 +58,7 @@ async function openExport(
       outputs,
       isOfflineCopy: files.isOfflineCopy,
       entry: async (feeds, wanted) => (checkRanges(ranges, feeds), { name: "", outputs: wanted }),
-      loaded: () => files.commit([fallback.wasm, fallback.model, ...fallback.externalData]),
+      loaded: () => files.commit(Object.values(fallback).flat()),
     };
   }
   const { gpu } = device;

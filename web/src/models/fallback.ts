@@ -106,6 +106,23 @@ export async function openOnOrt(
   }
 }
 
+const imported = new Map<string, Ort>(); // by hash, since each starts a WebAssembly module
+
+/** Imports a script by its URL, or else from the content that has been read already. */
+async function importScript(url: string, content: BlobPart): Promise<Ort> {
+  const load = (from: string) => import(/* @vite-ignore */ /* webpackIgnore: true */ from);
+  const copy = URL.createObjectURL(new Blob([content], { type: "text/javascript" }));
+  try {
+    // The URL suits a strict policy. The copy serves offline, and on hosts that are not for pages.
+    return await load(url).catch(() => load(copy));
+  } catch (cause) {
+    const allow = "The page's content security policy must allow it, or blob:, as a script-src.";
+    throw new ModelError(`${url} cannot be imported. ${allow}`, { cause });
+  } finally {
+    URL.revokeObjectURL(copy);
+  }
+}
+
 /** Opens the ONNX model that `pyweb export --fallback` has shipped, on the build beside it. */
 export async function openShipped(
   files: ExportFiles,
@@ -113,16 +130,14 @@ export async function openShipped(
   report: (loaded: number, total: number) => void,
   signal?: AbortSignal,
 ): Promise<Model> {
-  const entries = [wasm, model, ...externalData];
+  const entries = [script, wasm, model, ...externalData];
   const total = entries.reduce((sum, { size }) => sum + size, 0);
   let loaded = 0;
-  const url = files.urlOf(script);
-  const [ort, binary, file, ...weights] = await Promise.all([
-    import(/* @vite-ignore */ /* webpackIgnore: true */ url).catch((error) => {
-      throw new ModelError(`${url} cannot be loaded: ${reasonOf(error)}`);
-    }) as Promise<Ort>,
-    ...entries.map((x) => files.read(x, signal, (size) => report((loaded += size), total))),
-  ]);
+  const [source, binary, file, ...weights] = await Promise.all(
+    entries.map((x) => files.read(x, signal, (size) => report((loaded += size), total))),
+  );
+  const ort = imported.get(script.sha256) ?? (await importScript(files.urlOf(script), source!));
+  imported.set(script.sha256, ort);
   Object.assign(ort.env.wasm, { wasmBinary: binary, numThreads: 1 });
   return openOnOrt(ort, file!, "wasm", {
     externalData: externalData.map(({ path }, index) => ({ path, data: weights[index] })),

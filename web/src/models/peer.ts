@@ -25,10 +25,17 @@ async function importPeer(hasWebNN: boolean): Promise<Ort | undefined> {
   }
 }
 
-/** Returns whether the options ask for WebNN first, and both the browser and the app have it. */
-export async function usesWebNN({ executionProviders = [] }: SessionOptions): Promise<boolean> {
-  const isFirst = executionProviders.map(nameOf)[0] === "webnn";
-  return isFirst && "ml" in navigator && Boolean(await importPeer(true));
+const isOnnx = (file: string | Blob) =>
+  !NOT_ONNX.test(typeof file === "string" ? new URL(file).pathname : "");
+
+/** Returns whether the options ask for WebNN first, and the model, browser and app allow it. */
+export async function usesWebNN(file: string | Blob, options: SessionOptions): Promise<boolean> {
+  if (options.executionProviders?.map(nameOf)[0] !== "webnn" || !isOnnx(file)) return false;
+  // A browser may have the API, and nothing behind it on this platform.
+  const { ml } = navigator as { ml?: { createContext(): Promise<{ destroy?(): void }> } };
+  const context = await ml?.createContext().catch(() => undefined);
+  context?.destroy?.();
+  return Boolean(context && (await importPeer(true)));
 }
 
 /** The files of one model, which are stored as `pyweb.sources.browser` stores them. */
@@ -88,10 +95,8 @@ export function withoutGpu(
   options: SessionOptions,
   onNumpy: (signal?: AbortSignal) => Promise<Model>,
 ) {
-  return async (signal?: AbortSignal): Promise<Model> => {
-    const isOnnx = !NOT_ONNX.test(typeof file === "string" ? new URL(file).pathname : "");
-    const isWebNN = await usesWebNN(options);
-    const ort = isOnnx && (await importPeer(isWebNN));
+  return async (isWebNN: boolean, signal?: AbortSignal): Promise<Model> => {
+    const ort = isOnnx(file) && (await importPeer(isWebNN));
     if (!ort) return onNumpy(signal);
 
     const files = new Files(options);
