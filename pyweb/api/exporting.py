@@ -1,5 +1,6 @@
 """What `pyweb export` and the demo's inspector call. It is not public."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -98,7 +99,7 @@ def compare(stored: InferenceSession, session: InferenceSession, feeds: Feeds) -
     """Raises unless an export agrees with its model. Returns False if that refuses the feeds."""
     drawn = next(entropy_source())
     for each in (stored, session):
-        each._engine.executor.entropy = iter(lambda: drawn, None)
+        each._engine.executor.entropy = itertools.repeat(drawn)
     try:
         wanted = session.run(None, feeds)
     except InputError:

@@ -13,7 +13,7 @@ from pyweb.compiler.windows import fits_a_kernel, with_smaller_windows
 from pyweb.ir import dtypes
 from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
-from pyweb.ir.dims import Size, ceil_div, fits, prod
+from pyweb.ir.dims import Size, fits, prod
 from pyweb.ir.tensor import Tensor, apply
 from pyweb.ir.traversal import rewrite
 from pyweb.kernels.quantized_rows import QuantizedRows
@@ -101,10 +101,9 @@ def in_two_stages(x: Tensor, op: p.Reduce, *, chunk: int) -> Tensor:
     """Reduces chunks of each row, and then their results."""
     kept = [axis for axis in range(x.rank) if axis not in op.axes]
     count, length = (prod(x.shape[axis] for axis in axes) for axes in (kept, op.axes))
-    chunks = ceil_div(length, chunk)
     rows = f.widened(x).permute(*kept, *op.axes).reshape(count, length)
-    rows = f.pad(rows, 1, 0, chunks * chunk - length, value=f.identity_of(op.function, rows.dtype))
-    partial = f.reduce(op.function, rows.reshape(count, chunks, chunk), [2])
+    chunks = f.in_blocks(rows, chunk, f.identity_of(op.function, rows.dtype))
+    partial = f.reduce(op.function, chunks, [2])
     return f.reduce(op.function, partial, [1]).cast(x.dtype)
 
 

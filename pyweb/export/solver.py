@@ -21,7 +21,8 @@ _MOST_INEQUALITIES = 100
 _MOST_RESIDUES = 64
 _DISTANT = 2**22
 
-_Inequalities = dict[frozenset[tuple[Monomial, int]], int]  # terms + constant >= 0
+_Terms = frozenset[tuple[Monomial, int]]
+_Inequalities = dict[_Terms, int]  # terms + constant >= 0
 
 
 class Unproved(UnsupportedError):
@@ -175,6 +176,10 @@ def _between(size: Size, low: int, high: int) -> list[Size]:
     return [size - low] * (low > -_DISTANT) + [high - size] * (high < _DISTANT)
 
 
+def _is_equation(row: _Terms, rows: _Inequalities) -> bool:
+    return rows.get(frozenset((monomial, -c) for monomial, c in row)) == -rows[row]
+
+
 def _is_contradictory(sizes: Iterator[Size]) -> bool:
     """Returns whether Fourier-Motzkin elimination refutes these. Each product is one variable."""
     rows: _Inequalities = {}
@@ -191,7 +196,9 @@ def _is_contradictory(sizes: Iterator[Size]) -> bool:
         if not 0 < len(rows) <= _MOST_INEQUALITIES:
             return False
         signs = Counter((monomial, c > 0) for row in rows for monomial, c in row)
-        _, gone = min((signs[m, True] * signs[m, False], m) for m, _ in signs)
+        # Substituting an equation first keeps what it says of remainders.
+        equated = [(abs(c), m) for x in rows if _is_equation(x, rows) for m, c in x]
+        _, gone = min(equated or [(signs[m, True] * signs[m, False], m) for m, _ in signs])
         having = [(dict(x), rows.pop(x)) for x in list(rows) if any(m == gone for m, _ in x)]
         lower, upper = ([x for x in having if (x[0][gone] > 0) == side] for side in (True, False))
         for (a, first), (b, second) in itertools.product(lower, upper):

@@ -369,7 +369,8 @@ def _floor_div(a: Size, b: Size, scope: Scope) -> Size:
         low, high = bounds(a)
         traced = value(a) // b.value
         return scope.atom(Atom("div", a, b, value=traced, low=min(low, 0), high=max(high, 0)))
-    whole = _size({m: c // b for m, c in _terms(a).items()}, scope)
+    # A small negative coefficient stays in the dividend, where what is known of that still applies.
+    whole = _size({m: c // b for m, c in _terms(a).items() if not (m and -b < c < 0)}, scope)
     rest = a - whole * b
     if isinstance(rest, int):
         return whole + rest // b

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pyweb.errors import InputError
 from pyweb.ir import dtypes
 from pyweb.ir import primitives as p
-from pyweb.ir.dims import Shape, Size, fits, prod, same
+from pyweb.ir.dims import Shape, Size, ceil_div, fits, prod, same
 from pyweb.ir.dtypes import DType
 from pyweb.ir.tensor import (
     OperandError,
@@ -112,13 +112,27 @@ def pad(x: Tensor, axis: int, before: Size, after: Size, value: TensorLike) -> T
         return x
 
     def padding(count: Size) -> Tensor:
-        shape = replaced(x.shape, axis, count)
-        if x.is_empty or isinstance(count, int) or fits(count, 0) or count < 0:
-            return full(shape, value, x.dtype)
-        # No guard says that it has elements, since a concatenation never stores it.
-        return Tensor(p.Expand(), [full((), value, x.dtype)], shape, x.dtype)
+        if fits(count, 0) or count < 0:
+            return full(replaced(x.shape, axis, count), value, x.dtype)
+        return _padding(x, axis, count, value)
 
     return concat([padding(before), x, padding(after)], axis)
+
+
+def in_blocks(x: Tensor, block: int, value: TensorLike) -> Tensor:
+    """Returns [..., n] as [..., ⌈n / block⌉, block], with `value` after the end."""
+    *leading, length = x.shape
+    count, axis = ceil_div(length, block), len(leading)
+    whole = concat([x, _padding(x, axis, count * block - length, value)], axis)
+    return whole.reshape(*leading, count, block)
+
+
+def _padding(x: Tensor, axis: int, count: Size, value: TensorLike) -> Tensor:
+    """Returns what to join to `x`. It may be empty in some runs, since it is never stored."""
+    shape = replaced(x.shape, axis, count)
+    if x.is_empty or isinstance(count, int):
+        return full(shape, value, x.dtype)
+    return Tensor(p.Expand(), [full((), value, x.dtype)], shape, x.dtype)
 
 
 def updated(past: Tensor, rows: Tensor, starts: Tensor, length: Size) -> Tensor:

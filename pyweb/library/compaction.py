@@ -7,8 +7,7 @@ elements that are found.
 from typing import NamedTuple
 
 from pyweb.ir import dtypes
-from pyweb.ir.dims import ceil_div
-from pyweb.ir.ops import iota, pad, reduce, stored, take, where
+from pyweb.ir.ops import in_blocks, iota, reduce, stored, take, where
 from pyweb.ir.tensor import Tensor, apply
 from pyweb.library.scan import scan
 from pyweb.library.sort import count_at_most
@@ -56,12 +55,9 @@ class PackedMask(NamedTuple):
 
 def packed_bits(mask: Tensor) -> Tensor:
     """Returns bools as uint32 words of 32 along the last axis, lowest bit first."""
-    *leading, length = mask.shape
-    count = ceil_div(length, 32)
-    mask = pad(mask, len(leading), 0, count * 32 - length, value=False)
     bits = apply("shl", 1, iota(32).cast(dtypes.UINT32))
-    words = reduce("add", where(mask.reshape(*leading, count, 32), bits, 0), [-1])
-    return words.reshape(*leading, count)
+    words = reduce("add", where(in_blocks(mask, 32, False), bits, 0), [-1])
+    return words.reshape(*words.shape[:-1])
 
 
 def _count_bits(x: Tensor) -> Tensor:

@@ -7,15 +7,16 @@ the mask. Rows that are not selected may then compute anything, but none may fai
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pyweb.ir import dims, dtypes
 from pyweb.ir import ops as f
 from pyweb.ir import primitives as p
 from pyweb.ir.affine import affine_form
 from pyweb.ir.dims import Dim, Shape, Size, prod, same, same_shape
+from pyweb.ir.origins import current_origin
 from pyweb.ir.tensor import Tensor, make, replaced, set_origin
-from pyweb.ir.traversal import is_constant, walk
+from pyweb.ir.traversal import walk
 
 _WIDEST = 32  # how many times as large as the result any tensor may be, since all rows are computed
 
@@ -33,16 +34,24 @@ class Selection(p.Primitive):
 
     mask: Tensor
     count: Dim
-    entry: Shape = ()
+    entry: Shape
+    origin: int  # of the node that made the count
+
+    def follows(self, x: Tensor) -> bool:
+        """Returns whether a tensor cannot depend on the selection, since it was there before."""
+        return x.is_constant or (x.origin is not None and x.origin < self.origin)
 
     @property
     def is_foldable(self) -> bool:
         return False
 
+    def tensor(self) -> Tensor:
+        shape = self.count * prod(self.entry), self.mask.rank + len(self.entry)
+        return Tensor(self, (), shape, dtypes.INT64)
 
-def selection_of(mask: Tensor, count: Dim, entry: Shape = ()) -> Tensor:
-    shape = count * prod(entry), mask.rank + len(entry)
-    return Tensor(Selection(mask, count, entry), (), shape, dtypes.INT64)
+
+def selection_of(mask: Tensor, count: Dim) -> Tensor:
+    return Selection(mask, count, entry=(), origin=current_origin() or 0).tensor()
 
 
 def spread_over_rows(indices: Tensor, expanded: Tensor) -> Tensor:
@@ -55,7 +64,7 @@ def spread_over_rows(indices: Tensor, expanded: Tensor) -> Tensor:
         raise NotRowwise
     if expanded.shape[: mask.rank] != mask.shape:
         raise NotRowwise
-    return selection_of(mask, selection.count, expanded.shape[mask.rank :])
+    return replace(selection, entry=expanded.shape[mask.rank :]).tensor()
 
 
 def coordinates_of(flat: Tensor, shape: Shape, *, axis: int) -> Tensor:
@@ -85,9 +94,10 @@ def assigned(data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     if data.shape[: mask.rank] != mask.shape or updates.shape != (selection.count, *entry):
         raise NotRowwise
     rebuilt: dict[Tensor, Tensor] = {}  # what is not rowwise is left out
-    for x in walk([updates], stop=is_constant):
+    for x in walk([updates], stop=selection.follows):
         with set_origin(x.origin), contextlib.suppress(NotRowwise):
-            rebuilt[x] = x if x.is_constant else _for_all_rows(x, selection, rebuilt, like=updates)
+            is_given = selection.follows(x)
+            rebuilt[x] = x if is_given else _for_all_rows(x, selection, rebuilt, like=updates)
     (rows,) = _looked_up(rebuilt, [updates])
     return f.where(mask.reshape(*mask.shape, *[1] * len(entry)), rows.reshape(*data.shape), data)
 

@@ -54,6 +54,12 @@ def test_it_checks_its_work_and_says_what_it_takes(capsys):
     assert {tuple(x["features"]) for x in plans_of("hardware")["plans"]} == {(), ("subgroups",)}
 
 
+def test_it_checks_a_model_that_draws_random_numbers(capsys):
+    onnx.save(product(body="r = RandomNormalLike(x) y = MatMul(r, w)"), "noisy.onnx")
+    assert main(["export", "noisy.onnx", "-o", "out"]) == 0
+    assert "agrees with the model at 4 sizes" in capsys.readouterr().out
+
+
 def test_it_needs_neither_a_gpu_nor_node_and_is_reproducible():
     bare = {"PATH": "", "VK_ICD_FILENAMES": "absent", "WGPU_BACKEND_TYPE": "Vulkan"}
     bare["__EGL_VENDOR_LIBRARY_FILENAMES"] = "absent"

@@ -187,3 +187,11 @@ def test_a_loop_that_keeps_the_last_rows(tmp_path):
     session, _, _ = exported(tmp_path, model, sample, k=(0, 4))
     for feeds in ({"x": noise(n), "k": np.array(3)} for n in (1, 3, 100, 101, 500)):
         assert_close(session.run(None, feeds), ort(model, feeds))
+
+
+def test_the_solver_knows_that_a_multiple_of_32_is_one_of_8():
+    unknowns = Unknowns()
+    size = 3 * unknowns.new(1) * unknowns.new(1, 512)
+    remainders = [size - n * unknowns.apply("div", size + n - 1, n) for n in (32, 8)]
+    conditions = map(Condition, remainders, ("zero", "nonzero"))
+    assert find_point(Region(unknowns).where(*conditions)) is None

@@ -12,7 +12,7 @@ from pyweb.ir import dtypes
 from pyweb.ir.dims import ceil_div
 from pyweb.ir.dtypes import DType
 from pyweb.ir.gguf_blocks import BLOCK_TYPES
-from pyweb.ir.ops import iota, pad, reduce, stored
+from pyweb.ir.ops import in_blocks, iota, reduce, stored
 from pyweb.ir.tensor import OperandError, Tensor, apply, constant
 from pyweb.library import gguf
 
@@ -26,10 +26,7 @@ def bit_fields(x: Tensor, bits: int, count: int) -> Tensor:
 
 def _from_digits(digits: Tensor, *, radix: int, count: int, dtype: DType) -> Tensor:
     """Joins each `count` digits of the last axis, lowest first, into one number."""
-    size = digits.shape[-1]
-    groups = ceil_div(size, count)
-    padded = pad(digits, digits.rank - 1, before=0, after=groups * count - size, value=0)
-    grouped = padded.cast(dtype).reshape(*digits.shape[:-1], groups, count)
+    grouped = in_blocks(digits, count, 0).cast(dtype)
     return reduce("add", grouped * _powers(radix, count, dtype), [-1]).entry(-1, 0)
 
 
