@@ -15,7 +15,7 @@ def sliced(x: Tensor, axis: int, start: Size, end: Size, step: int) -> Tensor:
 
 
 def slice_bounds(size: Size, start: Size, end: Size, step: int) -> tuple[Size, Size, int]:
-    """Returns the first index, the count and the step of a slice of an axis."""
+    """Returns the first index, the count and the step of a slice of an axis, as in ONNX."""
     if step > 0:
         start = _clamp_index(start, size, low=0, high=size)
         end = _clamp_index(end, size, low=0, high=size)

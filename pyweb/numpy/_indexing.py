@@ -93,6 +93,8 @@ def _range(item: Any, size: Size) -> tuple[Size, Size, int]:
             raise OperandError("the step of a slice is zero")
         first, end = (0, size) if step > 0 else (-1, -size - 1)
         start = first if item.start is None else size_of(item.start)
+        if step < 0 and start < -size:  # where ONNX's Slice takes the first element
+            return 0, 0, 1
         return slice_bounds(size, start, end if item.stop is None else size_of(item.stop), step)
     if number_kind(item) is not int:
         raise ArrayIndexError(f"a {type(item).__name__} is no index.")

@@ -70,6 +70,13 @@ def test_many_more_arguments(name):
     check(name, "webgpu", range(12))
 
 
+def test_a_backward_slice_from_before_the_start_is_empty():
+    x = xp.asarray([1, 2, 3], device="cpu")
+    assert np.asarray(x[-3::-1]).tolist() == [1]
+    assert np.asarray(x[-4::-1]).tolist() == []
+    assert np.asarray(x.at[-4::-2].set(9)).tolist() == [1, 2, 3]
+
+
 def test_every_function_has_a_case():
     functions = {name for name in xp.__all__ if inspect.isfunction(getattr(xp, name))}
     assert functions <= CASES.keys()
