@@ -80,6 +80,15 @@ def test_what_eager_refuses_is_refused(function, device):
         compiled(function, device)(*given)
 
 
+def test_a_linspace_of_integers_truncates_its_ends():
+    def spaced(x):
+        return x + torch.linspace(4.3, -3, 50, dtype=torch.int16)
+
+    x = torch.arange(50)
+    with pytest.warns(UserWarning, match="linspace.* to eager"):
+        assert torch.equal(compiled(spaced)(x), spaced(x))
+
+
 def test_as_strided_and_channels_last():
     net = nn.Sequential(nn.Conv2d(2, 3, 1), nn.AdaptiveAvgPool2d(1))
 

@@ -1,7 +1,7 @@
 """Runs the nodes of an FX graph of ATen operators on lazy tensors."""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -36,7 +36,20 @@ class LackingOperator(UnsupportedError):
 def decompositions() -> dict[Any, Any]:
     """Returns the decompositions that PyTorch must apply before it hands over a graph."""
     spelled_out = get_decompositions([getattr(torch.ops.aten, x) for x in _SPELLED_OUT.split()])
-    return {**core_aten_decompositions(), **spelled_out}
+    return {
+        op: _unless_integers(spell) if name_of(op).startswith("linspace.") else spell
+        for op, spell in {**core_aten_decompositions(), **spelled_out}.items()
+    }
+
+
+def _unless_integers(spell: Callable[..., Any]) -> Callable[..., Any]:
+    """Leaves a `linspace` of integers to eager, which truncates its ends before it divides."""
+
+    def decomposition(*args: Any, **kwargs: Any) -> Any:
+        dtype = kwargs.get("dtype") or torch.float32
+        return spell(*args, **kwargs) if dtype.is_floating_point else NotImplemented
+
+    return decomposition
 
 
 def example_of(node: Node) -> Any:
