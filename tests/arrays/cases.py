@@ -203,10 +203,21 @@ def _(d):
     return x, {"axis": d.axis(x), "include_initial": d.flag()}
 
 
-@cases("cumsum cumprod")
+@cases("cumsum")
 def _(d):
     x = d.ranked()
     return x, d.one(None, d.axis(x))
+
+
+@own_call("cumprod")
+def _(d):
+    def call(xp, x, axis):
+        if xp is np and x.dtype == np.float16:  # whose running product stays infinite once it is
+            return np.cumprod(x, axis, np.float64).astype(np.float16)
+        return xp.cumprod(x, axis)
+
+    x = d.ranked()
+    return call, x, d.one(None, d.axis(x))
 
 
 @cases("diff")

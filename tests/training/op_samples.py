@@ -24,10 +24,12 @@ from pyweb.ir.tensor import Tensor
 UNDEFINED = ("empty", "rand", "uniform", "bernoulli", "native_dropout")
 UNDECIDED = re.compile(
     r"empty|rand|uniform|bernoulli|dropout|normal$|normal\.|multinomial|cauchy|exponential|geometric"
-    r"|rrelu|lowrank|fractional|resize|topk|sort|attention|sparse\.|linalg\.eig$"
+    r"|rrelu|lowrank|fractional|resize|topk|sort|attention|sparse(\.|$)|linalg\.eig$"
 )
 # Of equal elements they may pick any.
 ANY_OF_TIES = ("topk.default", "sort.default")
+# Eager rounds their partial results to 16 bits, so its float32 result is the one to match.
+ROUNDED_EARLY = ("convolution.default", "nn.functional.soft_margin_loss")
 _MOST_EQUAL_CALLS = 2  # with the same types, shapes and settings, that are checked
 TOLERANCES = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float32: 1e-4, torch.float64: 1e-7}
 
@@ -84,6 +86,18 @@ def results_and_gradients(function, sample, mode=None):
     return given, results, gradients
 
 
+def in_float32(function):
+    """Returns the function with 16-bit floats widened before it, and its one result rounded."""
+
+    def widened(first, *rest, **named):
+        if first.dtype not in (torch.float16, torch.bfloat16):
+            return function(first, *rest, **named)
+        wide = tree_map_only(torch.Tensor, torch.Tensor.float, (first, *rest))
+        return function(*wide, **named).to(first.dtype)
+
+    return widened
+
+
 def assert_equal(got, wanted, note=""):
     """Floats may differ by a share of their own size, or of the typical element's."""
     if not isinstance(wanted, torch.Tensor) or not wanted.dtype.is_floating_point:
@@ -117,7 +131,8 @@ class CheckedOnNumPy(TorchDispatchMode):
             return wanted
         if name in OPERATORS and is_supported([args, kwargs, wanted]):
             try:
-                _check_call(name, args, kwargs, wanted)
+                exact = in_float32(function)(*args, **kwargs) if name in ROUNDED_EARLY else wanted
+                _check_call(name, args, kwargs, exact)
                 self.checked.add(name)
             except UnsupportedError:
                 pass  # the backend leaves it to eager
@@ -158,13 +173,14 @@ def _sharing(tensors):
 
 def check_compiled(op, dtype, most, device):
     """Compares values, gradients, changes to the inputs, and which tensors share memory."""
+    eager = in_float32(op.op) if op.name in ROUNDED_EARLY else op.op
     for sample in samples_of(op, dtype, most):
         torch.compiler.reset()
         compiled = torch.compile(
             lambda *a, **k: op.op(*a, **k), backend="pyweb", options={"device": device}
         )
         with warnings.catch_warnings(action="ignore"):
-            wanted, got = (results_and_gradients(x, sample) for x in (op.op, compiled))
+            wanted, got = (results_and_gradients(x, sample) for x in (eager, compiled))
         for x, y in zip(tree_leaves(got), tree_leaves(wanted), strict=True):
             assert_equal(x, y, sample.summary())
         assert _sharing(tree_leaves(got[:2])) == _sharing(tree_leaves(wanted[:2]))
