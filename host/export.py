@@ -4,6 +4,9 @@ Where there is an adapter, the export is then run at several sizes beside the mo
 """
 
 import argparse
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +28,7 @@ from .fallback import prepare_fallback
 from .options import add_precision_arguments, session_options
 from .text import counted, printable
 
+_OBJECTS_A_COLLECTION = 200_000
 _CHECKED_PROMPT, _CHECKED_TOKENS = [1, 2, 3, 4, 5, 6], 3
 
 
@@ -80,7 +84,10 @@ def execute(arguments: argparse.Namespace) -> None:
         return [generated_feeds(exporter.inputs, {})]
 
     with export_folder(target) as draft:
-        with tqdm(desc="compiling", unit=" plans", leave=False, disable=None) as bar:
+        with (
+            tqdm(desc="compiling", unit=" plans", leave=False, disable=None) as bar,
+            _rare_collections(),
+        ):
             exported = exporter.write(
                 lambda name, data: (draft / name).write_bytes(data),
                 samples=samples,
@@ -105,6 +112,17 @@ def execute(arguments: argparse.Namespace) -> None:
     for line in filter(None, [fallback, verdict]):
         print(printable(line))
     print(printable(f"Next: pyweb serve {target}"))
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Slows the garbage collector, which would spend a third of the time on plans that are kept."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _check(draft: Path, exported: Exported, arguments: argparse.Namespace) -> str:

@@ -44,9 +44,7 @@ def _replacement(tensor: Tensor) -> Tensor | None:
             return in_two_stages(inputs[0], op, chunk=_CHUNK)
         case p.Normalize() | p.Softmax() if not fits(row_length(tensor, op.axes), _LONGEST_ROW):
             return from_reductions(f.widened(inputs[0]), op).cast(tensor.dtype)
-        case p.MatMul() if tensor.dtype.bits > 32 or not fits(
-            inputs[0].shape[-1], _DEEPEST_PRODUCT
-        ):
+        case p.MatMul() if tensor.dtype.bits > 32 or inputs[0].shape[-1] > _DEEPEST_PRODUCT:
             return _as_a_sum(*inputs).cast(tensor.dtype)
         case p.Attention() if not fits_the_attention_kernel(*inputs[1:3]):
             return with_stored_scores(op, *inputs).cast(tensor.dtype)
@@ -81,7 +79,7 @@ def _as_a_sum(a: Tensor, b: Tensor) -> Tensor:
 
 
 def fits_the_attention_kernel(k: Tensor, v: Tensor) -> bool:
-    return fits(k.shape[-2], _MOST_KEYS) and all(fits(x.shape[-1], _WIDEST_HEAD) for x in (k, v))
+    return k.shape[-2] <= _MOST_KEYS and max(k.shape[-1], v.shape[-1]) <= _WIDEST_HEAD
 
 
 def with_stored_scores(op: p.Attention, *inputs: Tensor) -> Tensor:

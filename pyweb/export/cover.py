@@ -39,10 +39,6 @@ class TooManyPlans(UnsupportedError):
         return TooManyPlans(f"{node} needs a plan for each value of {value}")
 
 
-class LeftOut(UnsupportedError):
-    """Refuses sizes so large that each would need a plan of its own."""
-
-
 class Built(NamedTuple):
     """A plan and its function. With a `refusal`, its guards mark inputs that are refused."""
 
@@ -123,7 +119,7 @@ class Cover:
         for index, guard in enumerate(function.guards):
             if guard.is_pin and abs(guard.size.terms.get((), 0)) > _LARGE_PIN:
                 node = describe(function.origins, guard.origin)
-                error = LeftOut(f"no sizes so large that {node} needs a plan for each")
+                error = ir.LeftOut(f"no sizes so large that {node} needs a plan for each")
                 before = dataclasses.replace(function, guards=function.guards[:index], pinned={})
                 return self._refusing(before, error)
         return None

@@ -7,21 +7,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pyweb.errors import Error, InputError, OutOfMemoryError, UnsupportedError
-from pyweb.export.cover import LARGEST_BINDING, Cover, LeftOut, TooManyPlans
+from pyweb.export.cover import LARGEST_BINDING, Cover, TooManyPlans
+from pyweb.export.ranges import taken_sizes
 from pyweb.export.regions import Region
 from pyweb.export.sequences import Sequences
 from pyweb.export.sketches import State, sketches_in
-from pyweb.export.solver import Unproved, find_point, may_have_points
+from pyweb.export.solver import Point, Unproved, find_point
 from pyweb.export.space import Range, Space, Variable
 from pyweb.export.tilings import add_tilings
-from pyweb.export.unknowns import Condition, Unknowns, at_most, equal
+from pyweb.export.unknowns import Unknowns, equal
 from pyweb.export.walker import MOST_UNROLLED, Walker
 from pyweb.ir import dims
 from pyweb.ir.dims import Dim, Size
 from pyweb.plan.schema import Plan
 
 _CHEAP = 512  # elements that a trial may have, even if that is over twice the sample's
-_LONGEST_STEP = 1024
 _NARROWER = (2**16, 1024, MOST_UNROLLED, 8)  # the largest sizes to try, if a proof fails
 
 Sizes = Mapping[str, int]  # by variable
@@ -108,7 +108,7 @@ def _explore(name: str, space: Space, new_walker: Callable[..., Walker]) -> Expl
     while count != walker.cover.count:
         count = walker.cover.count
         walker, ends = walk()
-    variables, left_out = _taken(space.variables, sizes, ends, walker)
+    variables, left_out = taken_sizes(space.variables, sizes, ends=ends, refusals=walker.refused)
     return Explored(
         space=space,
         trials=trials,
@@ -139,84 +139,15 @@ def _trials(
     for scale in (1, 0, growth, growth / 2.5, growth / 1.5):
         near = {key: math.ceil(size * scale) for key, size in sample.items()}
         wanted = {max(x.terms)[0]: near[key] for key, x in sizes.items() if isinstance(x, Dim)}
-        points = []
-        for region in ends:
-            with contextlib.suppress(Unproved):
-                if point := find_point(region, wanted):
-                    points.append({key: point(size) for key, size in sizes.items()})
+        found_near = filter(None, (_some_point(region, wanted) for region in ends))
+        points = [{key: point(size) for key, size in sizes.items()} for point in found_near]
         distances = [sum(abs(x[key] - near[key]) for key in near) for x in points]
         if points and (nearest := points[distances.index(min(distances))]) not in found:
             found.append(nearest)
     return found[:4]
 
 
-def _taken(
-    variables: Sequence[Variable], sizes: Mapping[str, Size], ends: Sequence[Region], walker: Walker
-) -> tuple[list[Variable], tuple[str, ...]]:
-    """Returns the variables narrowed to accepted sizes, and the gaps that no range can express."""
-    refused = [x for x in walker.refused if not isinstance(x[1], OutOfMemoryError)]
-    if not refused:
-        return list(variables), ()
-    for region, _ in refused:
-        region.settle()
-    narrowed = [
-        x._replace(range=_narrowed(x.range, sizes[x.name], ends, [y for y, _ in refused]))
-        for x in variables
-    ]
-    within = [at_most(sizes[x.name], x.range.highest) for x in narrowed]
-    gaps = (x for region, x in refused if isinstance(x, LeftOut) and _meets([region], *within))
-    phrases = list(map(str, gaps))
-    for x in narrowed:
-        if x.range.step == 1 and (phrase := _multiples(x.name, sizes[x.name], ends)):
-            phrases.append(phrase)
-    return narrowed, tuple(dict.fromkeys(phrases))
-
-
-def _meets(regions: Sequence[Region], *conditions: Condition) -> bool:
-    return any(may_have_points(region.where(*conditions)) for region in regions)
-
-
-def _first(low: int, high: int, holds: Callable[[int], bool]) -> int:
-    """Returns the least number at which a monotonic test holds. It is taken to hold at `high`."""
-    step = 1
-    while low < high:
-        middle, step = min(low + step - 1, (low + high) // 2), step * 16
-        low, high = (low, middle) if holds(middle) else (middle + 1, high)
-    return low
-
-
-def _next_taken(start: int, size: Size, ends: Sequence[Region]) -> int:
-    """Returns the least size from `start` on at which a run may end. It does not look far."""
-    above = at_most(start, size)
-    return _first(start, start + _LONGEST_STEP, lambda x: _meets(ends, above, at_most(size, x)))
-
-
-def _step_from(start: int, size: Size, ends: Sequence[Region]) -> int:
-    """Returns the distance between the sizes that are taken from `start` on, or else 1."""
-    step = _next_taken(start + 1, size, ends) - start
-    is_between = at_most(start, size), Condition((size - start) % step, "nonzero")
-    return 1 if not 1 < step <= _LONGEST_STEP or _meets(ends, *is_between) else step
-
-
-def _multiples(name: str, size: Size, ends: Sequence[Region]) -> str | None:
-    """Describes a step that only tiny sizes escape, as those do that pooling makes empty."""
-    if isinstance(size, int) or not _meets(ends, equal(size, _LONGEST_STEP)):
-        return None
-    step = _step_from(_LONGEST_STEP, size, ends)
-    if step == 1 or _LONGEST_STEP % step or _step_from(step, size, ends) != step:
-        return None
-    return f"{name} beyond {step} only in multiples of {step}"
-
-
-def _narrowed(within: Range, size: Size, ends: Sequence[Region], refused: list[Region]) -> Range:
-    """Returns a range without the sizes at which no run succeeds, as far as a range can say."""
-    if isinstance(size, int):
-        return within
-    least = min(x.bounds(size)[0] for x in ends)
-    most = max(x.bounds(size)[1] for x in ends)
-    low = _first(least, most, lambda x: _meets(ends, at_most(size, x)))
-    step = _step_from(low, size, ends)
-    # The range stays open if it is memory that ends it, and not a refusal.
-    starts = sorted({start for x in refused if (start := x.bounds(size)[0]) > low})
-    limit = next((x for x in starts if not _meets(ends, at_most(x, size))), None)
-    return Range(low, within.high if limit is None else limit - 1, step)
+def _some_point(region: Region, wanted: Mapping[int, int]) -> Point | None:
+    with contextlib.suppress(Unproved):
+        return find_point(region, wanted)
+    return None

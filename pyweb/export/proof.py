@@ -13,7 +13,7 @@ from pyweb.export.applying import Applied, bind
 from pyweb.export.cover import LARGEST_BINDING, MOST_PLANS, Built, Cover, TooManyPlans
 from pyweb.export.regions import Region
 from pyweb.export.sketches import State, example, sizes_in, sketches_in
-from pyweb.export.solver import Point, Unproved, find_point, may_have_points
+from pyweb.export.solver import Point, Unproved, farthest, find_point, may_have_points
 from pyweb.export.unknowns import at_most
 from pyweb.ir import dims
 from pyweb.ir.dims import MAX_SIZE, Dim
@@ -84,9 +84,16 @@ class Proof:
         self._check_number(built, applied)
         return applied
 
-    def _split(self, region: Region) -> None:
+    def _split(self, region: Region, *, goes_far: bool = False) -> None:
+        """Covers a region. If it `goes_far`, it starts from large sizes, not from usual ones.
+
+        That suits the sizes at which a kernel's limit is passed: the way with longer rows is right
+        for shorter ones too, so one plan stands for all the layers that pass the limit in turn.
+        """
         if not (point := find_point(region)):
             return
+        if goes_far and not self.right_at(point):
+            point = farthest(point)
         plan = next(iter(self.right_at(point)), None)
         if not plan or (self.is_typical and not self._suits(plan, point)):
             plan = self.build_at(point)
@@ -100,7 +107,7 @@ class Proof:
             for condition in conditions:
                 if conditions is not plan.in_memory and not rest.implies(condition):
                     count = len(self.plans)
-                    self._split(rest.where(condition.negated))
+                    self._split(rest.where(condition.negated), goes_far=conditions is plan.compiled)
                     if any(_covers(x, region) for x in self.plans[count:]):
                         return
                 rest.add(condition)

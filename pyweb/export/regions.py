@@ -114,8 +114,24 @@ class Region:
                 result = a if (low >= 0) == (atom.kind == "max") else b
         elif (quotients := self._quotients(a, b))[0] == quotients[1]:
             result = quotients[0]
+        elif isinstance(b, Dim) and (exact := self._exact_quotient(a, b)) is not None:
+            result = exact
         self._simplified[own.key] = result
         return result
+
+    def _exact_quotient(self, a: Size, b: Dim) -> Size | None:
+        """Divides by way of an equation between two products, such as a reshape has checked."""
+        for size, low, high, _ in self.facts.values():
+            if low == high == 0 and len(size.terms) == 2:
+                terms = [self.unknowns.product(*m) * c for m, c in size.terms.items()]
+                for one, other in (terms, terms[::-1]):
+                    factor = dims.exact_div(a, one)
+                    if (
+                        factor is not None
+                        and (exact := dims.exact_div(-other * factor, b)) is not None
+                    ):
+                        return exact
+        return None
 
     def _avoids(self, size: Size, value: int) -> bool:
         size = self.simplified(size)
@@ -131,14 +147,14 @@ class Region:
             return size, size
         base, scale, offset = self.unknowns.normal(size)
         if base.key not in self._intervals:
-            low, high = self._from_parts(base)
+            low, high = self.from_parts(base)
             if fact := self.facts.get(base.key):
                 low, high = max(low, fact.low), min(high, fact.high)
             self._intervals[base.key] = low, high
         low, high = self._intervals[base.key][:: 1 if scale > 0 else -1]
         return low * scale + offset, high * scale + offset
 
-    def _from_parts(self, base: Dim) -> Interval:
+    def from_parts(self, base: Dim) -> Interval:
         product = self.unknowns.product
         if factored := self.unknowns.factored(base):
             shared, factor, rest = map(self._interval, factored)
@@ -257,14 +273,16 @@ class Region:
         """
         product = self.unknowns.product
         for monomial, coefficient in zero.terms.items() if isinstance(zero, Dim) else ():
-            atoms = [(product(i), self.unknowns.atoms[i]) for i in monomial]
-            ratios = [(x.a, x.b) if x.kind == "div" else (own, 1) for own, x in atoms]
-            if len(atoms) < 2 or min(self._interval(own)[0] for own, _ in atoms) < 1:
+            atoms, ratios = (
+                list(map(product, monomial)),
+                list(map(self.unknowns.as_ratio, monomial)),
+            )
+            if len(atoms) < 2 or min(self._interval(own)[0] for own in atoms) < 1:
                 continue
             dividend, divisor = map(dims.prod, zip(*ratios, strict=True))
             others = zero - product(*monomial) * coefficient
             if dims.same(others * divisor + dividend * coefficient, 0):
-                for (own, _), (a, b) in zip(atoms, ratios, strict=True):
+                for own, (a, b) in zip(atoms, ratios, strict=True):
                     self.limit(a - own * b, 0, 0)
 
     def _propagate(self, fact: Fact) -> None:

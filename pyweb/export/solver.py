@@ -33,7 +33,7 @@ class Point:
     """A value for every unknown: the one within its bounds that is nearest to the `wanted` one."""
 
     def __init__(self, region: Region, wanted: Mapping[int, int]) -> None:
-        self._region, self._wanted = region, wanted
+        self.region, self._wanted = region, wanted
         self._values: dict[Hashable, int] = {}
 
     def __call__(self, size: Size) -> int:
@@ -51,18 +51,18 @@ class Point:
         return (value == 0) == (condition.relation == "zero")
 
     def broken_facts(self) -> list[Fact]:
-        facts = self._region.facts.values()
+        facts = self.region.facts.values()
         return [x for x in facts if not x.low <= self(x.size) <= x.high or self(x.size) in x.holes]
 
     def _wish(self, index: int) -> int:
-        unknowns = self._region.unknowns
+        unknowns = self.region.unknowns
         if index in self._wanted or index not in unknowns.wholes:
             return self._wanted.get(index, unknowns.atoms[index].value)
         whole, divisor = unknowns.wholes[index]
         return self._wish(whole) // divisor
 
     def _atom(self, index: int) -> int:
-        region, atom = self._region, self._region.unknowns.atoms[index]
+        region, atom = self.region, self.region.unknowns.atoms[index]
         if index in region.solved:
             return self(region.solved[index])
         if atom.kind == "symbol":
@@ -88,6 +88,22 @@ def find_point(region: Region, wanted: Mapping[int, int] | None = None) -> Point
             if len(part.facts) < len(region.facts) and not _search(part, wanted):
                 return None
     return _search(region, wanted)
+
+
+def farthest(point: Point) -> Point:
+    """Returns the point that doubling each unknown in turn leads to, within the region."""
+    region = point.region
+    within = (region.unknowns.within(x.size) for x in region.facts.values())
+    turns = sorted(frozenset[int]().union(*within) - region.solved.keys())
+    wanted = {index: point(region.unknowns.product(index)) for index in turns}
+    while turns:
+        index = turns.pop(0)
+        further = Point(region, wanted | {index: 2 * wanted[index]})
+        size = further(region.unknowns.product(index))
+        if size > wanted[index] and not further.broken_facts():
+            point, wanted[index] = further, size
+            turns.append(index)
+    return point
 
 
 def may_have_points(region: Region) -> bool:
@@ -158,6 +174,8 @@ def _inequalities(region: Region, about: Fact) -> Iterator[Size]:
     near = [x for x in region.facts.values() if not own.isdisjoint(unknowns.atoms_in(x.size))]
     yield from (about.size - about.low, about.high - about.size)
     sizes = [y for x in near for y in _between(x.size, x.low, x.high)]
+    sizes += [x.high - x.size for x in near if _DISTANT <= x.high < region.from_parts(x.size)[1]]
+    sizes += _undivided(region, about.size)
     for index in sorted(own.union(*(unknowns.atoms_in(x.size) for x in near))):
         (kind, a, b, *_), result = unknowns.atoms[index], unknowns.product(index)
         if kind in ("min", "max"):
@@ -169,6 +187,16 @@ def _inequalities(region: Region, about: Fact) -> Iterator[Size]:
         if monomial:
             product = unknowns.product(*monomial)
             yield from _between(product, *region.bounds(product))
+
+
+def _undivided(region: Region, size: Dim) -> Iterator[Size]:
+    """Yields that a product of quotients is at most that of the exact ratios, as an area is."""
+    unknowns = region.unknowns
+    for monomial in size.terms:
+        ratios = [unknowns.as_ratio(index) for index in monomial]
+        if len(monomial) > 1 and all(region.bounds(a)[0] >= 0 for a, _ in ratios):
+            dividend, divisor = map(dims.prod, zip(*ratios, strict=True))
+            yield dividend - divisor * unknowns.product(*monomial)
 
 
 def _between(size: Size, low: int, high: int) -> list[Size]:

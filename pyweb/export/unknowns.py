@@ -67,6 +67,11 @@ class Unknowns:
     def product(self, *atoms: int) -> Dim:
         return self._scope.dim({atoms: 1})
 
+    def as_ratio(self, index: int) -> tuple[Size, Size]:
+        """Returns the dividend and the constant divisor of an atom, which may be 1."""
+        atom = self.atoms[index]
+        return (atom.a, atom.b) if atom.kind == "div" else (self.product(index), 1)
+
     def apply(self, kind: str, a: Size, b: Size) -> Size:
         """Returns a minimum, a maximum or a quotient. Guards exclude a division by zero."""
         if kind in ("min", "max"):

@@ -14,7 +14,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
-from pyweb.errors import Error
+from pyweb.errors import Error, UnsupportedError
 from pyweb.ir.dims import Guard
 from pyweb.ir.dtypes import Array
 from pyweb.ir.tensor import Tensor
@@ -216,6 +216,13 @@ class HostCall(Exit):
     @property
     def callees(self) -> Sequence[Callee]:
         return [self.next]
+
+
+class LeftOut(UnsupportedError):
+    """Ahead of time, refuses sizes that the model takes, but that are not worth their plans.
+
+    Its text is a phrase that starts with "no sizes".
+    """
 
 
 @dataclass(frozen=True, eq=False)

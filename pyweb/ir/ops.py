@@ -107,12 +107,15 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     return make(p.Concat(axis), parts, replaced(first.shape, axis, total), dtype)
 
 
-def pad(x: Tensor, axis: int, before: Size, after: Size, value: TensorLike) -> Tensor:
+def pad(
+    x: Tensor, axis: int, before: Size, after: Size, value: TensorLike, *, always: bool = False
+) -> Tensor:
+    """Pads an axis. Unless it does so `always`, a symbolic amount of 0 is a case, with no work."""
     if same(before, 0) and same(after, 0):
         return x
 
     def padding(count: Size) -> Tensor:
-        if fits(count, 0) or count < 0:
+        if (not always and fits(count, 0)) or count < 0:
             return full(replaced(x.shape, axis, count), value, x.dtype)
         return _padding(x, axis, count, value)
 

@@ -9,7 +9,9 @@ _SHORT = 256
 
 
 def scaled_size(size: Size, factor: float) -> Size:
-    """Returns `int(np.float32(size) * np.float32(factor))`, for a positive factor."""
+    """Returns `int(np.float32(size) * np.float32(factor))`, for a positive factor other than 1."""
+    if factor == 1:
+        return size
     numerator, denominator = float(np.float32(factor)).as_integer_ratio()
     product = _rounded(size) * numerator
     # A factor with few bits, such as 2 or 1.5, gives an exact product and a simple expression.

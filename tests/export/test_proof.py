@@ -144,13 +144,49 @@ def test_a_size_that_is_computed_in_floats_ends_where_they_are_exact(tmp_path):
     assert 2**24 - 1 <= within["max"] <= 2**24
 
 
-def test_an_error_states_the_multiple_that_a_skip_connection_needs(tmp_path):
-    body = "d = MaxPool <kernel_shape = [4], strides = [4]> (x) u = Tile(d, times) y = Add(u, x)"
+@pytest.mark.parametrize(
+    ("down", "message"),
+    [
+        ("MaxPool <kernel_shape = [4], strides = [4]>", "n from 4 up, in multiples of 4"),
+        (
+            "MaxPool <kernel_shape = [4], strides = [4], ceil_mode = 1>",
+            "n beyond 4 only in multiples of 4",
+        ),
+    ],
+)
+def test_an_error_states_the_multiple_that_a_skip_connection_needs(tmp_path, down, message):
     sample = {"x": noise(1, 1, 8)}
+    body = f"d = {down} (x) u = Tile(d, times) y = Add(u, x)"
     model = model_of(body, sample, {"times": np.int64([1, 1, 4])}, axes={"x": [1, 1, "n"]})
     session, _, _ = exported(tmp_path, model, sample)
-    with pytest.raises(pyweb.InputError, match="n beyond 4 only in multiples of 4"):
+    with pytest.raises(pyweb.InputError, match=message):
         session.run(None, {"x": noise(1, 1, 10)})
+
+
+def test_an_error_states_the_runs_of_sizes_that_a_pyramid_takes(tmp_path):
+    body = """a = Conv <strides = [8], pads = [1, 1]> (x, w)
+        b = Conv <strides = [4], pads = [1, 1]> (a, w)
+        u = Resize(b, , scales) y = Concat <axis = 1> (u, a)"""
+    sample, constants = (
+        {"x": noise(1, 1, 64)},
+        {"w": noise(1, 1, 3), "scales": np.float32([1, 1, 4])},
+    )
+    model = model_of(body, sample, constants, axes={"x": [1, 1, "n"]})
+    session, _, _ = exported(tmp_path, model, sample)
+    for feeds in ({"x": noise(1, 1, n)} for n in (25, 32, 89)):
+        assert_close(session.run(None, feeds), ort(model, feeds))
+    with pytest.raises(pyweb.InputError, match="n only as 25 to 32, 57 to 64 and so on"):
+        session.run(None, {"x": noise(1, 1, 88)})
+
+
+def test_a_global_pool_takes_images_of_any_size(tmp_path):
+    sample = {"x": noise(1, 1, 9, 9)}
+    body, axes = "c = Conv(x, w) y = GlobalAveragePool(c)", {"x": ["batch", 1, "height", "width"]}
+    model = model_of(body, sample, {"w": noise(2, 1, 3, 3)}, axes=axes)
+    session, ranges, _ = exported(tmp_path, model, sample)
+    assert [(x["min"], x["max"]) for x in ranges] == [(1, None), (3, None), (3, None)]
+    for feeds in ({"x": 1 + noise(*x)} for x in [(2, 1, 3, 5), (1, 1, 258, 258), (1, 1, 300, 700)]):
+        assert_close(session.run(None, feeds), ort(model, feeds), 1e-4)
 
 
 LONGEST = """m = ReduceMax <keepdims = 0> (lengths) r = Range(zero, m, one)

@@ -9,7 +9,7 @@ answer. An operator must therefore ask its questions in a fixed order.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -23,9 +23,10 @@ from pyweb.ir.dims import Dim, Size
 from pyweb.ir.dtypes import Array
 from pyweb.ir.evaluate import evaluate
 from pyweb.ir.float_sizes import whole_numbers
-from pyweb.ir.function import HostFunction
+from pyweb.ir.function import HostFunction, LeftOut
 from pyweb.ir.inputs import Inputs
 from pyweb.ir.ops import stack, stored
+from pyweb.ir.origins import current_origin
 from pyweb.ir.tensor import SMALL, Tensor, as_tensor, make
 from pyweb.ir.traversal import is_constant, walk
 from pyweb.ir.values import Nothing, OpenItems, Slices, Value
@@ -126,6 +127,13 @@ class Body:
 
     def __call__(self, *inputs: Value) -> list[Value]:
         return tracer().call(self.graph, [*inputs, *self.captured])
+
+
+def leave_out(condition: Callable[[], bool], which: str) -> None:
+    """Ahead of time, refuses the sizes that meet a condition. The node's name follows `which`."""
+    current = TRACER.get()
+    if current and current.is_ahead_of_time and condition():
+        raise LeftOut(f"no sizes {which} {current.node_of(current_origin())}")
 
 
 def _ask(request: Request) -> list[Any]:

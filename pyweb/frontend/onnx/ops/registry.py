@@ -15,6 +15,7 @@ from pyweb.errors import Error, ModelError, UnsupportedError
 from pyweb.frontend.onnx.graph import Node
 from pyweb.frontend.onnx.ops.context import Body
 from pyweb.frontend.onnx.ops.refusals import way_out
+from pyweb.ir.function import LeftOut
 from pyweb.ir.tensor import MAX_RANK, OperandError, Tensor
 from pyweb.ir.values import Value
 from pyweb.library.elementary import wide as wide
@@ -149,6 +150,8 @@ def build(node: Node, inputs: Sequence[Value | None]) -> dict[str, Value]:
     try:
         arguments = _arguments(operator, node, inputs)
         result = operator.function(*arguments.args, **arguments.kwargs)
+    except LeftOut:
+        raise
     except (OperandError, Error) as error:
         if node.op_type in ("Traced", "MaskedUpdate"):  # the nodes within have named themselves
             raise

@@ -11,10 +11,10 @@ from fractions import Fraction
 
 import numpy as np
 
-from pyweb.frontend.onnx.ops.context import known, known_sizes
+from pyweb.frontend.onnx.ops.context import known, known_sizes, leave_out
 from pyweb.frontend.onnx.ops.registry import one_of, op
 from pyweb.ir import dtypes
-from pyweb.ir.dims import Size, maximum, same
+from pyweb.ir.dims import Dim, Size, maximum, same
 from pyweb.ir.ops import along, clip, iota, reduce, stored, take, where
 from pyweb.ir.tensor import OperandError, Tensor, apply
 from pyweb.library.scaled_size import scaled_size
@@ -131,6 +131,9 @@ def _output_sizes(
     factors = known(scales).tolist() if isinstance(scales, Tensor) else scales
     if not factors or len(factors) != len(olds) or min(factors) <= 0:
         raise OperandError(f"the scales {factors} do not suit axes of {list(olds)}")
+    # Beyond that, each width of a product in bits would need plans of its own.
+    scaled = [(x, y) for x, y in zip(olds, factors, strict=True) if isinstance(x, Dim) and y != 1]
+    leave_out(lambda: any(x > int(2**23 / max(y, 1)) for x, y in scaled), "that floats round in")
     return [
         (scaled_size(old, factor), _simple_fraction(factor).as_integer_ratio())
         for old, factor in zip(olds, factors, strict=True)

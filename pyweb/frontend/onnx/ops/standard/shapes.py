@@ -115,7 +115,7 @@ def pad(
         head, tail = (-amount if amount < 0 else 0 for amount in (before, after))
         before, after = before + head, after + tail
         if mode == "constant":  # negative pads may cut into the padding of the other end
-            x = ops.pad(x, axis, before=before, after=after, value=value)
+            x = ops.pad(x, axis, before=before, after=after, value=value, always=True)
         size = x.shape[axis] - head - tail
         x = x.narrow(axis, head, size)
         if mode != "constant" and not same(before + after, 0):

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from pyweb.frontend.onnx.ops.context import leave_out
 from pyweb.frontend.onnx.ops.registry import one_of, op, wide
 from pyweb.ir import ops
+from pyweb.ir.dims import Dim
 from pyweb.ir.ops import mean, pool, reduce
 from pyweb.ir.primitives import Window
 from pyweb.ir.tensor import OperandError, Tensor, apply
@@ -52,6 +54,15 @@ def conv(
     return windows.convolution(x, w, bias, window, groups=group)
 
 
+def _leave_out_tiny_images(x: Tensor, window: Window, *, ceil_mode: int) -> None:
+    """Keeps out of an export the sizes that are smaller than a pool's window, as PyTorch would.
+
+    Each layer and axis at which that can happen would multiply the plans.
+    """
+    counts = () if ceil_mode or x.is_empty else window.positions(x.shape[2:])
+    leave_out(lambda: any(isinstance(n, Dim) and n < 1 for n in counts), "below the window of")
+
+
 @op("MaxPool", outputs=2)
 def max_pool(
     x: Tensor,
@@ -68,6 +79,7 @@ def max_pool(
     window = window_of(
         x, kernel_shape, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad
     )
+    _leave_out_tiny_images(x, window, ceil_mode=ceil_mode)
     window = windows.for_pooling(x, window, ceil_mode=bool(ceil_mode))
     y = windows.max_pool(x, window)
     if outputs == 1:
@@ -90,6 +102,7 @@ def average_pool(
     window = window_of(
         x, kernel_shape, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad
     )
+    _leave_out_tiny_images(x, window, ceil_mode=ceil_mode)
     return windows.average_pool(
         x, window, ceil_mode=bool(ceil_mode), count_padding=bool(count_include_pad)
     )
@@ -121,6 +134,7 @@ def lp_pool(
     window = window_of(
         x, kernel_shape, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad
     )
+    _leave_out_tiny_images(x, window, ceil_mode=ceil_mode)
     total = pool(
         "add", apply("pow", abs(x), p), windows.for_pooling(x, window, ceil_mode=bool(ceil_mode))
     )
