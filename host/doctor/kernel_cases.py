@@ -309,7 +309,9 @@ def _others() -> Iterator[Case]:
         body = f"y = {op} <kernel_shape = [3, 2], pads = [1, 0, 1, 1], strides = [2, 1]> (x)"
         yield Case("pool/direct", op, body, {"x": noise(2, 5, 8, 7)})
     ties = {"x": noise(3, 77, dtype=np.int64) % 9}
-    yield Case("merge/direct", "ties", "v, y = TopK(x, k)", ties, {"k": ints(70)})
+    yield Case("sort/merge", "ties", "v, y = TopK(x, k)", ties, {"k": ints(70)})
+    long = {"x": noise(2, 4400, 3, dtype=np.int64) % 9}
+    yield Case("scan/levels", "three levels", "y = CumSum(x, axis)", long, {"axis": np.array(1)})
     feeds = {"x": noise(9, 5), "i": ints(8, -9, 3, 8).reshape(4, 1), "u": noise(4, 5)}
     yield Case("search/direct", "scatter", 'y = ScatterND <reduction = "add"> (x, i, u)', feeds)
     feeds = {"x": noise(9, 5), "i": ints(8, -9, 3)}
