@@ -146,9 +146,9 @@ def _keeps_rows_apart(x: Tensor, axis: int, input_axes: Sequence[int | None]) ->
     match x.op:
         case p.Elementwise() | p.Store() | p.Permute() | p.Expand() | p.Concat() | p.Gather():
             return True
-        case p.Slice():
+        case p.Slice() if input_axes[0] == axis:
             return same(x.op.starts[axis], 0) and x.op.steps[axis] == 1
-        case p.Reshape():
+        case p.Reshape() if input_axes[0] is not None:
             return same(prod(x.inputs[0].shape[: input_axes[0]]), prod(x.shape[:axis]))
         case p.Reduce() | p.Normalize() | p.Softmax():
             return axis not in x.op.axes

@@ -53,8 +53,7 @@ def run_in_page(browser, folder, runs):
 def test_a_model_matches_the_desktop(browser, tmp_path, name):
     path = hf_hub_download(*VOICE) if name == "piper" else MODELS[name].fetch()
     sample, *runs = FEEDS[name]()
-    ranges = {"batch_size": (1, 1), "phonemes": (1, 1000)} if name == "piper" else {}
-    export(path, tmp_path / "0", sample, **ranges)
+    export(path, tmp_path / "0", sample)
     results = run_in_page(browser, tmp_path, runs)
     with session_of(path) as session:
         for got, feeds in zip(results, runs, strict=True):

@@ -1,11 +1,13 @@
 """Small models of common architectures export with no range given, and take what they can."""
 
+import re
 import warnings
 
 import numpy as np
 import pytest
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
 from pyweb.host.cli import main
 from torch import nn
 from torch.nn import functional
@@ -112,3 +114,12 @@ def test_it_takes_what_onnxruntime_takes(name, dynamo, tmp_path, capsys):
                     session.run(None, feeds)
             else:
                 assert_close(session.run(None, feeds), wanted, 1e-3)
+
+
+def test_a_piper_voice_takes_few_plans(tmp_path, capsys):
+    voice = hf_hub_download("rhasspy/piper-voices", "en/en_US/john/medium/en_US-john-medium.onnx")
+    assert main(["export", voice, "-o", str(tmp_path)]) == 0
+    printed = capsys.readouterr().out
+    assert int(re.search(r"(\d+) plans", printed)[1]) <= 50
+    assert "It takes phonemes from 1 up." in printed
+    assert "agrees with the model at 4 sizes" in printed

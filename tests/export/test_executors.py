@@ -56,6 +56,11 @@ def test_one_node_case_of_each_operator(node, tmp_path):
         assert sum(x.status == "passed" for x in found.values()) >= 170
 
 
+def test_plans_for_any_size(node, tmp_path):
+    for found in verdicts_of_both(node, tmp_path, cases_of("any_size")):
+        assert {name: x.message for name, x in found.items() if x.status != "passed"} == {}
+
+
 def test_loops(node, tmp_path):
     for found in verdicts_of_both(node, tmp_path, cases_of("loops")):
         failed = {name: x.message for name, x in found.items() if x.status == "failed"}

@@ -76,6 +76,7 @@ ACROSS_ROWS = {
     "each row's number": lambda r: r + torch.arange(r.shape[0])[:, None],
     "the first row": lambda r: r + r[:1],
     "rows by data": lambda r: r.gather(0, (r > 9).long()),
+    "the first rows of a table": lambda r: torch.arange(1200.0).reshape(300, 4)[: r.shape[0]],
     "columns as rows": lambda r: r.T.reshape(-1, 4),
 }
 SWEEP = [noise(2, 9, 4), abs(noise(3, 70, 4)), noise(1, 300, 4), abs(noise(1, 1, 4))]
