@@ -34,9 +34,11 @@ def test_random_graphs(tmp_path_factory, recipe):
     if fed := [feeds["k"].item() for feeds in graph.feeds if "k" in feeds]:
         ranges["k"] = min(fed), max(fed)
     path = export(graph.model, tmp_path_factory.mktemp("random"), graph.feeds[0], **ranges)
-    with session_of(path) as session:
+    read = {name for node in graph.model.graph.node for name in node.input}
+    with session_of(path) as session:  # `far` has no range, so only the sample's is promised
         for feeds, values in zip(graph.feeds, graph.values, strict=True):
-            assert_right(graph, session.run(None, feeds), values)
+            if feeds.get("far") == graph.feeds[0].get("far") or "far" not in read:
+                assert_right(graph, session.run(None, feeds), values)
 
 
 def test_minilm_replays_without_the_compiler(tmp_path):
