@@ -34,10 +34,12 @@ def test_random_graphs(tmp_path_factory, recipe):
     if fed := [feeds["k"].item() for feeds in graph.feeds if "k" in feeds]:
         ranges["k"] = min(fed), max(fed)
     path = export(graph.model, tmp_path_factory.mktemp("random"), graph.feeds[0], **ranges)
-    read = {name for node in graph.model.graph.node for name in node.input}
-    with session_of(path) as session:  # `far` has no range, so only the sample's is promised
+    reads_far = any("far" in node.input for node in graph.model.graph.node)
+    far = graph.feeds[0]["far"].item() if reads_far else None
+    with session_of(path) as session:
         for feeds, values in zip(graph.feeds, graph.values, strict=True):
-            if feeds.get("far") == graph.feeds[0].get("far") or "far" not in read:
+            # `far` has no range. The sample's is promised, unless floats would round it.
+            if far is None or (feeds["far"].item() == far and abs(far) < 2**24):
                 assert_right(graph, session.run(None, feeds), values)
 
 
