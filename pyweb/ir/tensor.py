@@ -267,7 +267,7 @@ def _check_size(tensor: Tensor) -> None:
     for length in lengths:
         if dims.value(length) <= dims.MAX_SIZE:
             dims.check(dims.MAX_SIZE - length, "nonnegative")
-        elif length > dims.MAX_SIZE:
+        elif length > dims.MAX_SIZE:  # true, but the comparison guards the refusal
             raise OutOfMemoryError(
                 f"an axis or a row has {dims.value(length):,} elements,"
                 f" but the limit is {dims.MAX_SIZE:,}"

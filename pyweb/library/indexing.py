@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from pyweb.ir import dtypes
 from pyweb.ir import ops as f
-from pyweb.ir.dims import Size, ceil_div, same
+from pyweb.ir.dims import Shape, Size, ceil_div, prod, same
 from pyweb.ir.ops import clip
 from pyweb.ir.tensor import Tensor, apply, broadcast
 
@@ -41,6 +41,11 @@ def picked(x: Tensor, indices: Mapping[int, Tensor], *, in_front: bool = False) 
         return y
     count = len(broadcast(*(index.shape for index in indices.values())))
     return y.permute(*range(count, count + axes[0]), *range(count), *range(count + axes[0], y.rank))
+
+
+def unravelled(flat: Tensor, shape: Shape) -> list[Tensor]:
+    """Returns the coordinates along each axis of flat indices into a shape."""
+    return [flat / prod(shape[i + 1 :]) % size for i, size in enumerate(shape)]
 
 
 def with_ranges(

@@ -9,7 +9,10 @@ _SHORT = 256
 
 
 def scaled_size(size: Size, factor: float) -> Size:
-    """Returns `int(np.float32(size) * np.float32(factor))`, for a positive factor other than 1."""
+    """Returns `int(np.float32(size) * np.float32(factor))`, for a positive factor.
+
+    A factor of 1 keeps any size, also one that float32 would round.
+    """
     if factor == 1:
         return size
     numerator, denominator = float(np.float32(factor)).as_integer_ratio()

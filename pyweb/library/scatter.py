@@ -37,10 +37,9 @@ def scatter(data: Tensor, targets: Tensor, updates: Tensor, *, reduction: str = 
 
     function = "add" if reduction == "mean" else reduction
     if data.dtype is dtypes.BOOL:
-        function = "max" if function in ("add", "max") else "min"
-    totals = scan(function, take(updates, order, 0, clamped=True), 0, keys=keys)
-    if data.dtype is dtypes.BOOL:
-        function = "or" if function == "max" else "and"
+        function = "or" if function in ("add", "max") else "and"
+    running = {"or": "max", "and": "min"}.get(function, function)
+    totals = scan(running, take(updates, order, 0, clamped=True), 0, keys=keys)
     result = apply(function, data, take(totals, end - 1, 0, clamped=True))
     if reduction == "mean":
         count = (end - count_at_most(keys, rows - 1) + 1).cast(data.dtype).unsqueeze(1)

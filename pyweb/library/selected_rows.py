@@ -17,6 +17,7 @@ from pyweb.ir.dims import Dim, Shape, Size, prod, same, same_shape
 from pyweb.ir.origins import current_origin
 from pyweb.ir.tensor import Tensor, make, replaced, set_origin
 from pyweb.ir.traversal import walk
+from pyweb.library.indexing import unravelled
 
 _WIDEST = 32  # how many times as large as the result any tensor may be, since all rows are computed
 
@@ -65,12 +66,6 @@ def spread_over_rows(indices: Tensor, expanded: Tensor) -> Tensor:
     if expanded.shape[: mask.rank] != mask.shape:
         raise NotRowwise
     return replace(selection, entry=expanded.shape[mask.rank :]).tensor()
-
-
-def coordinates_of(flat: Tensor, shape: Shape, *, axis: int) -> Tensor:
-    """Returns the int64 coordinates of flat indices into a shape, stacked along an axis."""
-    each = [flat / prod(shape[i + 1 :]) % size for i, size in enumerate(shape)]
-    return f.stack(each, axis).cast(dtypes.INT64)
 
 
 def _as_selection(indices: Tensor) -> Selection:
@@ -133,7 +128,8 @@ def _for_all_rows(
         raise NotRowwise
     shape = replaced(x.shape, axis, selection.mask.size)
     if isinstance(x.op, Selection) and not x.op.entry:
-        return coordinates_of(f.iota(shape[0], live=True), selection.mask.shape, axis=1)
+        coordinates = unravelled(f.iota(shape[0], live=True), selection.mask.shape)
+        return f.stack(coordinates, 1).cast(dtypes.INT64)
     if isinstance(x.op, p.Gather) and input_axes[1] is not None:
         return _gathered(x, x.op, selection, rebuilt, axis=axis).reshape(*shape)
     if not _keeps_rows_apart(x, axis, input_axes):

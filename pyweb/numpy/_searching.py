@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import pyweb.numpy as xp
 from pyweb.ir import dtypes
 from pyweb.ir import ops as f
-from pyweb.ir.dims import Size, prod
+from pyweb.ir.dims import Size
 from pyweb.ir.tensor import OperandError, Tensor
 from pyweb.library import sort as sorting
+from pyweb.library.indexing import unravelled
 from pyweb.library.scan import cumulative
 from pyweb.numpy._array import Array, ArrayLike
 from pyweb.numpy._errors import ArrayTypeError, ArrayValueError
@@ -95,8 +96,7 @@ def _nonzero(x: ArrayLike, count: Size) -> list[Tensor]:
     mask = tensor_of(x, dtypes.BOOL)
     totals = cumulative("add", mask.reshape(mask.size).cast(dtypes.INT32), 0)
     flat = sorting.count_at_most(totals, f.iota(count, live=True))
-    indices = (flat / prod(mask.shape[i + 1 :]) % size for i, size in enumerate(mask.shape))
-    return [index.cast(dtypes.INT64) for index in indices]
+    return [index.cast(dtypes.INT64) for index in unravelled(flat, mask.shape)]
 
 
 def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:

@@ -11,12 +11,13 @@ from pyweb.ir.ops import (
     eq,
     iota,
     reduce,
+    stack,
     take,
 )
 from pyweb.ir.tensor import OperandError, Tensor, apply, sizes
 from pyweb.library.elementary import log_add_exp
+from pyweb.library.indexing import unravelled
 from pyweb.library.scan import by_gathers, cumulative, scan
-from pyweb.library.selected_rows import coordinates_of
 from pyweb.library.sort import argsort, count_at_most, lexsort, top_k
 
 
@@ -73,7 +74,7 @@ def truth_of(x: Tensor) -> Tensor:
 def non_zero(x: Tensor) -> Tensor:
     truth = truth_of(x)
     found, _ = true_indices(truth.reshape(x.size))
-    return coordinates_of(found, truth.shape, axis=0)
+    return stack(unravelled(found, truth.shape), 0).cast(dtypes.INT64)
 
 
 @op("Compress")
